@@ -1,0 +1,98 @@
+"""The Parquet tables of the store: their columns, and how they become bytes and arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+UIDS = pa.schema(
+    {
+        "item": pa.int64(),  # Counts the uids met in the part, dropped ones too. Tells copies of a uid apart.
+        "uid": pa.string(),
+        "facts": pa.string(),  # JSON: what the kind found out, such as the source file and the length.
+    }
+)
+SEGMENTS = pa.schema(
+    {
+        "item": pa.int64(),
+        "uid": pa.string(),
+        "segment": pa.int32(),
+        "start": pa.int64(),  # In the source, in the kind's unit: frames, samples or lines.
+        "stop": pa.int64(),
+        "duration_s": pa.float64(),
+    }
+)
+DROPS = pa.schema(
+    {
+        "uid": pa.string(),
+        "segment": pa.int32(),  # Null when the whole uid was dropped.
+        "reason": pa.string(),
+        "detail": pa.string(),
+    }
+)
+ROWS = pa.schema(
+    {
+        "item": pa.int64(),
+        "uid": pa.string(),
+        "segment": pa.int32(),
+        "start": pa.int64(),  # Along axis 0 of the shard's first array.
+        "stop": pa.int64(),
+        "dataset": pa.string(),
+        "duration_s": pa.float64(),
+        "lang": pa.string(),
+        "tags": pa.list_(pa.string()),
+        "quality": pa.float64(),
+        "original_id": pa.string(),
+        "parent_id": pa.string(),
+        "content": pa.uint64(),  # A hash of the uid's data, the same on each of its rows.
+        "meta": pa.string(),  # JSON: what `meta(i)` returns.
+    }
+)
+
+PARQUET_OPTIONS: dict[str, Any] = {
+    "compression": "zstd",
+    "use_dictionary": ["dataset", "lang", "reason", "bundle", "part", "split"],
+    "write_statistics": False,
+    "write_page_checksum": True,
+}
+
+
+def conform(columns: dict[str, Any], schema: pa.Schema) -> pa.Table:
+    """A table of `schema`, with nulls in the columns that are not given."""
+    length = len(next(iter(columns.values())))
+    return pa.table([columns.get(field.name, pa.nulls(length, field.type)) for field in schema], schema=schema)
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table.combine_chunks(), sink, **PARQUET_OPTIONS)
+    return bytes(sink.getvalue())
+
+
+def open_parquet(data: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+
+
+def from_parquet(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    return open_parquet(data).read(columns, use_threads=False)
+
+
+def numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """A numeric or boolean column without nulls, as a read-only array. Unlike `to_numpy`, this imports no pandas."""
+    if not len(column):
+        return np.empty(0, {"float": "float32"}.get(str(column.type), str(column.type)))
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_boolean(array.type):
+        return numbers(array.cast(pa.uint8())).view(np.bool_)
+    return np.from_dlpack(array)
+
+
+def values_of(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """The values that are not null, out of their lists if they are in any, and the row of each."""
+    owners = np.arange(len(array))
+    if pa.types.is_list(array.type):
+        array, owners = array.flatten(), numbers(array.value_parent_indices())
+    return array.drop_null(), owners[numbers(array.is_valid())]
