@@ -1,0 +1,153 @@
+"""Archives of per-track audio tokens, with a manifest, become rows for a music language model."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from prep_assets.errors import CorruptError, MissingError
+from prep_assets.format import Contents
+from prep_assets.inputs.json import members, objects
+from prep_assets.inputs.npz import BadArrayError
+from prep_assets.kinds.base import ExportFolder, Job, Part, Record, Rows, Survey
+from prep_assets.kinds.tokens.export import export_split
+from prep_assets.kinds.tokens.frames import join_streams
+from prep_assets.kinds.tokens.options import TokensOptions
+from prep_assets.kinds.tokens.reader import TokensReader
+from prep_assets.kinds.tokens.segments import USED_FIELDS, Cutter
+from prep_assets.kinds.tokens.source import StreamFiles, list_parts, listed_uids, open_stream, uid_of
+from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
+from prep_assets.storage import Location
+
+
+class Track(NamedTuple):
+    tokens: NDArray[Any]
+    record: dict[str, Any]
+
+
+class Tokens(UidwiseKind[TokensOptions, Track]):
+    options_type = TokensOptions
+    reader = TokensReader
+    code_version = "1"
+    arrays_stored = ("tokens",)
+    training_split = "tr"
+
+    def survey(self) -> Survey:
+        parts, manifests = list_parts(self.root, self.options), {}
+        for path in filter(None, (self.options.manifest, *self.options.overlays)):
+            if (entry := self.locate(path).stat()) is None:
+                raise MissingError(f"{self.locate(path)} does not exist. Check the `manifest` and `overlays` options.")
+            manifests[path] = entry
+        return Survey(parts, manifests)
+
+    def recipe(self) -> dict[str, Any]:
+        recipe = self.options.model_dump(exclude={"path", "manifest", "overlays"})
+        seed = self.seed if self.options.random_offset and self.options.task == "default" else None
+        return {**recipe, "seed": seed, "has_manifest": self.options.manifest is not None}
+
+    def layout(self) -> dict[str, Any]:
+        layout = self.options.layout
+        return {
+            "rate_hz": layout.rate_hz,
+            "row_frames": layout.row_frames,
+            "dtype": layout.dtype,
+            "pad_tokens": layout.pad_tokens,
+            "streams": [stream.model_dump(include={"name", "codebooks", "size"}) for stream in layout.streams],
+        }
+
+    def records(self, survey: Survey, warn: Callable[[str], None]) -> Iterator[Record]:
+        if path := self.options.manifest:
+            found, complaints = 0, list[str]()
+            with self.locate(path).open(survey.manifests[path].version) as file:
+                for where, fields in objects(file, path, complaints.append):
+                    if uid := uid_of(fields):
+                        found += 1
+                        yield Record("manifest", uid, fields)
+                    else:
+                        complaints.append(f"{where} has no usable `id`")
+                    if len(complaints) >= 1000 and not found:
+                        break
+            if complaints and not found:
+                raise CorruptError(f"{path} has no usable record: {complaints[0]}. Expected objects with an `id`.")
+            for complaint in complaints:
+                warn(f"{complaint}, so it was skipped")
+        for number, path in enumerate(self.options.overlays, 1):
+            with self.locate(path).open(survey.manifests[path].version) as file:
+                for uid, fields in members(file, path):
+                    if isinstance(fields, dict):
+                        yield Record(f"overlay {number}", uid, fields)
+                    else:
+                        warn(f"{path}: the value for {uid!r} is not an object, so it was skipped")
+
+    def claims(self, part: Part) -> Iterable[str]:
+        return {uid for name in part.listings for uid in listed_uids(self.root, part, name, [])}
+
+    def trim(self, record: Record) -> dict[str, Any]:
+        keep = self.options.keep_fields
+        return {key: value for key, value in record.fields.items() if key in USED_FIELDS or key in keep}
+
+    def find_uids(self, job: Job) -> Iterator[Item[Track] | Drop]:
+        records = {(record.manifest, record.uid): record.fields for record in job.records}
+        overlays = [f"overlay {number + 1}" for number in range(len(self.options.overlays))]
+        with ExitStack() as stack:
+            layout, metas = self.options.layout, self.options.metas
+            streams = [open_stream(self.root, stream, job.part, metas, stack) for stream in layout.streams]
+            uids = sorted({uid for files in streams for uid in (*files.archives, *files.listed)})
+            lacking = {uid: lacks for uid in uids if (lacks := [*filter(None, (s.lacks(uid) for s in streams))])}
+            hint = "; so are most of this part's uids, so check `files_per_part`" * (2 * len(lacking) > len(uids))
+            for uid in uids:
+                if uid in lacking:
+                    yield Drop("unmatched", f"absent from {' and '.join(lacking[uid])}{hint}", uid)
+                elif self.options.manifest and ("manifest", uid) not in records:
+                    yield Drop("unlisted", "the manifest has no record of it", uid)
+                else:
+                    layers = (records.get((name, uid), {}) for name in ("manifest", *overlays))
+                    yield self._read(uid, streams, {key: value for layer in layers for key, value in layer.items()})
+                for _ in range(max(files.repeats.get(uid, 0) for files in streams)):
+                    yield Drop("duplicate", "a later copy in the same part; the first was used", uid)
+            for complaint in (complaint for files in streams for complaint in files.bad_lines):
+                yield Drop("unreadable", complaint, uid=f"({complaint.partition(' is ')[0].partition(' has ')[0]})")
+
+    def _read(self, uid: str, streams: list[StreamFiles], record: dict[str, Any]) -> Item[Track] | Drop:
+        arrays, sources = [], []
+        for files in streams:
+            name, archive = files.archives[uid]
+            sources.append(name)
+            try:
+                arrays.append(archive[uid])
+            except BadArrayError as error:
+                return Drop("unreadable", f"its array in {name} cannot be read: {error}", uid)
+        tokens = join_streams(arrays, self.options.layout)
+        if isinstance(tokens, Drop):
+            return Drop(tokens.reason, tokens.detail, uid)
+        return Item(uid, Track(tokens, record), {"frames": len(tokens), "sources": sources}, content=tokens)
+
+    def cut(self, item: Item[Track]) -> Iterable[Segment | Drop]:
+        if not len(item.data.tokens):
+            return [Drop("too_short", "it has no frames")]
+        return Cutter(self.options, self.seed, self.name, item.uid, len(item.data.tokens), item.data.record).cut()
+
+    def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:
+        return covering("tokens", item.data.tokens, segments)
+
+    @classmethod
+    def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
+        for name, rows in splits.items():
+            export_split(name, rows, contents.layout, folder)
+
+    @classmethod
+    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
+        from prep_assets.kinds.tokens.recognise import recognise
+
+        return recognise(folder, spell)
+
+    @classmethod
+    def write_sample(cls, folder: Path) -> dict[str, Any]:
+        from prep_assets.kinds.tokens.sample import write_sample
+
+        return write_sample(folder)
+
+
+KIND = Tokens

@@ -1,0 +1,132 @@
+"""Where a token bundle's files lie: which make up each part, and which uids they hold."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from prep_assets.errors import CorruptError, MissingError, some
+from prep_assets.inputs.json import as_uid, objects
+from prep_assets.inputs.npz import Archive
+from prep_assets.kinds.base import Part
+from prep_assets.kinds.tokens.options import Stream, TokensOptions
+from prep_assets.ranges import MAX_PART_NUMBER
+from prep_assets.storage import Entry, Location
+
+_FILE = re.compile(r"part_([0-9]+)\.npz|metas/part_([0-9]+)\.jsonl", re.IGNORECASE)
+
+Numbered = dict[tuple[int, bool], Entry]
+"""A stream's files, by their number and whether they are a listing."""
+
+
+def numbered_files(folder: Location) -> Numbered:
+    files: Numbered = {}
+    for entry in folder.files(recursive=True):
+        if match := _FILE.fullmatch(entry.name):
+            key = int(match[1] or match[2]), match[2] is not None
+            if key in files:
+                raise CorruptError(f"{folder} has both {files[key].name} and {entry.name}. Remove one of them.")
+            if key[0] > MAX_PART_NUMBER:
+                raise CorruptError(f"{folder / entry.name}: part numbers end at {MAX_PART_NUMBER:,}. Rename it.")
+            files[key] = entry
+    return files
+
+
+def list_parts(root: Location, options: TokensOptions) -> list[Part]:
+    streams = options.layout.streams
+    files = {stream: numbered_files(root / stream.folder) for stream in streams}
+    keys = {number // stream.files_per_part for stream in streams for number, _ in files[stream]}
+    if not keys:
+        expected = " and ".join(f"{stream.folder}/part_<number>.npz" for stream in streams)
+        found = f" Its folders are {some(folders)}." if (folders := root.folders()) else ""
+        raise MissingError(f"{root} has no parts: expected {expected}.{found} Check `path` and `layout.streams`.")
+    hint, parts = _ratio_hint(files), []
+    for key in keys:
+        inputs, missing = {}, []
+        for stream in streams:
+            for number in range(key * stream.files_per_part, (key + 1) * stream.files_per_part):
+                for is_listing in (False, True) if options.metas else (False,):
+                    if entry := files[stream].get((number, is_listing)):
+                        inputs[f"{stream.folder}/{entry.name}"] = entry
+                    else:
+                        name = f"metas/part_{number}.jsonl" if is_listing else f"part_{number}.npz"
+                        missing.append(f"{stream.folder}/{name}")
+        listings = tuple(name for name in inputs if _is_listing(name) == options.metas)
+        incomplete = f"{root} lacks {some(missing)}. {hint}" if missing else None
+        if inputs:
+            parts.append(Part(str(key), inputs, listings, incomplete=incomplete))
+    return parts
+
+
+def _ratio_hint(files: dict[Stream, Numbered]) -> str:
+    counts = {stream: sum(not is_listing for _, is_listing in found) for stream, found in files.items()}
+    if not any(is_listing for found in files.values() for _, is_listing in found):
+        return "If this bundle has no listings, set `metas: false`."
+    parts = [count / stream.files_per_part for stream, count in counts.items()]
+    if max(parts) >= 1.5 * min(parts):
+        told = ", ".join(f"{stream.name} has {count}" for stream, count in counts.items())
+        return f"Wait for it to land or, since the streams' archives differ in number ({told}), set `files_per_part`."
+    return "Wait for it to land, or copy it again."
+
+
+def _is_listing(name: str) -> bool:
+    return name.lower().endswith(".jsonl")
+
+
+@dataclass
+class StreamFiles:
+    """One stream of one part."""
+
+    stream: Stream
+    archives: dict[str, tuple[str, Archive]] = field(default_factory=dict)
+    """For each uid, the first archive that has it, after that archive's name."""
+    listed: set[str] = field(default_factory=set)
+    repeats: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    bad_lines: list[str] = field(default_factory=list)
+
+    def lacks(self, uid: str) -> str | None:
+        if uid not in self.archives:
+            return f"{self.stream.name}'s archive"
+        return None if uid in self.listed else f"{self.stream.name}'s listing"
+
+
+def open_stream(root: Location, stream: Stream, part: Part, metas: bool, stack: ExitStack) -> StreamFiles:
+    opened = StreamFiles(stream)
+    names = [name for name, entry in part.inputs.items() if name == f"{stream.folder}/{entry.name}"]
+    for name in names:
+        if _is_listing(name):
+            opened.listed.update(listed_uids(root, part, name, opened.bad_lines))
+            continue
+        archive = Archive(stack.enter_context((root / name).fetch(part.inputs[name].version)), str(root / name))
+        for uid in (*archive.repeats, *(archive.members.keys() & opened.archives.keys())):
+            opened.repeats[uid] += 1
+        opened.archives = dict.fromkeys(archive.members, (name, archive)) | opened.archives
+    if not metas:
+        opened.listed = set(opened.archives)
+    return opened
+
+
+def listed_uids(root: Location, part: Part, name: str, bad_lines: list[str]) -> Iterator[str]:
+    """The uids that a listing names or, for bundles without listings, that an archive's directory does."""
+    location, version = root / name, part.inputs[name].version
+    if not _is_listing(name):
+        with location.open(version) as file:
+            yield from Archive(file, str(location)).members
+        return
+    good, bad_before = 0, len(bad_lines)
+    with location.fetch(version) as file:
+        for where, line in objects(file, name, bad_lines.append):
+            if uid := uid_of(line):
+                good += 1
+                yield uid
+            else:
+                bad_lines.append(f"{where} has no usable `id`")
+    if not good and len(bad_lines) > bad_before:
+        raise CorruptError(f"{location} lists no uid: {bad_lines[bad_before]}. Each line needs an `id`.")
+
+
+def uid_of(record: dict[str, object]) -> str | None:
+    if "id" in record:
+        return as_uid(record["id"])
+    return next((as_uid(value) for key, value in record.items() if key.strip().lower() == "id"), None)

@@ -1,0 +1,105 @@
+"""The usual way to write a kind: find uids, cut each into segments, supply their arrays.
+
+This module numbers them, accounts for each one, and gathers them into the blocks that the engine stores.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from prep_assets.kinds.base import Block, Job, Kind, OptionsT
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+DataT = TypeVar("DataT")
+
+
+@dataclass(slots=True)
+class Item(Generic[DataT]):
+    """A uid that is in."""
+
+    uid: str
+    data: DataT
+    """Whatever `cut` and `arrays` need. It is not stored."""
+    facts: dict[str, Any]
+    """Stored in the uids table, and shown by `explain`: the source file, the length."""
+    content: NDArray[Any] | None = None
+    """What makes two uids copies of each other. By default, the arrays that are stored for it."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """Messages by code, for what users should know though it cost no data. May be added to at any stage."""
+
+
+@dataclass(slots=True, eq=False)
+class Segment:
+    """One training row."""
+
+    start: int
+    """In the source, in the kind's unit."""
+    stop: int
+    duration_s: float
+    meta: dict[str, Any]
+    """What `meta(i)` returns. `arrays` may still add to it."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """What indexes and filters see without decoding `meta`: `dataset` (by default the bundle's name), `lang`, `tags`,
+    `quality`, `original_id`, `parent_id`, and the kind's `extra_columns`."""
+
+
+@dataclass(slots=True)
+class Drop:
+    """A uid or a segment that is left out. `format.INVALID_REASONS` lists the reasons that mean bad data."""
+
+    reason: str
+    detail: str
+    """Names files relative to the bundle, so that the same input gives the same bytes wherever it lies."""
+    uid: str = ""
+    """Set by `find_uids` only."""
+    segment: Segment | None = None
+    """Set by `arrays` only."""
+
+
+@dataclass(slots=True)
+class Piece:
+    """Data to append to a shard, and the rows that lie in it."""
+
+    arrays: dict[str, NDArray[Any]]
+    rows: list[tuple[Segment, int, int]]
+    """Each with its start and stop in this piece of the first array. Of the other arrays, a row spans the piece."""
+
+
+class UidwiseKind(Kind[OptionsT], Generic[OptionsT, DataT]):
+    extra_columns: ClassVar[dict[str, str]] = {}
+    """Further columns that `arrange` needs, each with the name of its Arrow type."""
+
+    @abstractmethod
+    def find_uids(self, job: Job) -> Iterator[Item[DataT] | Drop]:
+        """Every uid of the part, once each, in an order that depends on nothing but the input."""
+
+    @abstractmethod
+    def cut(self, item: Item[DataT]) -> Iterable[Segment | Drop]:
+        """Every candidate segment of a uid. No I/O."""
+
+    @abstractmethod
+    def arrays(self, item: Item[DataT], segments: list[Segment]) -> Iterable[Piece | Drop]:
+        """The data of a uid's segments. Each must be in one piece or one drop; a drop of no segment takes them all."""
+
+    def blocks(self, job: Job) -> Iterator[Block]:
+        from prep_assets.kinds.gather import Gatherer
+
+        return Gatherer(self, job).blocks()
+
+
+def covering(name: str, array: NDArray[Any], segments: Sequence[Segment]) -> Iterator[Piece]:
+    """The stretches of `array` that `segments` cover. Segments that overlap share their data."""
+    runs: list[tuple[int, int, list[Segment]]] = []
+    for segment in sorted(segments, key=lambda segment: segment.start):
+        if runs and segment.start <= runs[-1][1]:
+            start, stop, members = runs.pop()
+            runs.append((start, max(stop, segment.stop), [*members, segment]))
+        else:
+            runs.append((segment.start, segment.stop, [segment]))
+    for start, stop, members in runs:
+        yield Piece({name: array[start:stop]}, [(each, each.start - start, each.stop - start) for each in members])
