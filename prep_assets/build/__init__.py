@@ -1,0 +1,1 @@
+"""Works out which parts are stale and why, runs their stages, and writes their shards."""
