@@ -1,0 +1,1 @@
+"""Reading releases for training. Imports neither Dagster, pandas, torch nor the build side."""

@@ -1,0 +1,1 @@
+"""Turns built parts into releases, and looks after those releases."""
