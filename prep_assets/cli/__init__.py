@@ -1,0 +1,19 @@
+"""The `prep-assets` command. Each module adds its commands to `app`, and imports what they need when they run."""
+
+import sys
+from importlib import import_module
+
+from prep_assets.cli.app import app
+from prep_assets.cli.output import complain
+from prep_assets.errors import PrepError
+
+for _module in ("init", "dagster", "build", "read", "releases", "merge_mono"):  # In the order of the help page.
+    import_module(f"{__name__}.{_module}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="prep-assets")
+    except PrepError as error:
+        complain(str(error))
+        sys.exit(error.exit_code)

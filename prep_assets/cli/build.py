@@ -1,0 +1,142 @@
+"""`plan` and `build`."""
+
+from collections import defaultdict
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project
+from prep_assets.cli.output import complain, emit, say, size, table, warn
+from prep_assets.ranges import describe
+
+if TYPE_CHECKING:
+    from prep_assets.pipeline import BuildResult, Plan
+
+DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every dataset.")]
+
+
+@app.command()
+def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show what would be built, why, and about how many bytes. Writes nothing."""
+    from prep_assets.pipeline import make_plan
+    from prep_assets.release.selection import newest_release
+
+    project = load_project(config)
+    planned = make_plan(project, [dataset] if dataset else list(project.config.datasets), write=False)
+    due: list[dict[str, Any]] = [
+        {
+            "bundle": part.bundle,
+            "part": part.part.key,
+            "reason": planned.bundles[part.bundle].why(part),
+            "bytes": planned.bundles[part.bundle].kind.estimate_bytes(part.part),
+        }
+        for part in planned.parts
+        if part.state in ("stale", "failed")
+    ]
+    waiting = _failures(planned, "incomplete")
+    counts = {"build": len(due), "reuse": sum(part.state == "built" for part in planned.parts)}
+    total = sum(part["bytes"] for part in due)
+    stale = [
+        name for name, each in planned.datasets.items() if not each.is_settled(newest_release(project.store, name))
+    ]
+    for warning in (warning for bundle in planned.bundles.values() for warning in bundle.warnings):
+        warn(warning)
+    for failure in waiting:
+        warn("{bundle} part {part}: {error}".format(**failure))
+    if as_json:
+        emit({**counts, "bytes": total, "parts": due, "incomplete": waiting, "index": stale})
+    else:
+        groups = defaultdict(list)
+        for part in due:
+            groups[part["bundle"], part["reason"]].append(part)
+        rows = [
+            (bundle, describe(part["part"] for part in parts), reason, size(sum(part["bytes"] for part in parts)))
+            for (bundle, reason), parts in groups.items()
+        ]
+        if rows:
+            table(("bundle", "parts", "why", "about"), rows)
+        say(f"Parts: {counts['build']:,} to build (about {size(total)}), {counts['reuse']:,} to reuse.")
+        say(f"Datasets to index: {', '.join(stale) or 'none'}.")
+    for name, error in planned.errors.items():
+        complain(f"Bundle {name!r}: {error}")
+    raise typer.Exit(bool(planned.errors))
+
+
+@app.command()
+def build(
+    dataset: DatasetArgument = None,
+    jobs: WorkersOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Build every part, whatever its build key.")] = False,
+    allow_removed: Annotated[
+        bool, typer.Option("--allow-removed", help="Publish although parts of the last release have vanished.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Build the stale parts, then publish and export, without a Dagster instance."""
+    from prep_assets import pipeline
+    from prep_assets.cli.progress import ProgressBar
+
+    project, datasets = load_project(config), [dataset] if dataset else None
+    with closing(ProgressBar()) as progress:
+        result = pipeline.build(
+            project, datasets, workers=jobs, force=force, allow_removed=allow_removed, observer=progress
+        )
+    for published in result.published.values():
+        for warning in published.release.warnings if published.is_new else ():
+            progress.warn(warning)
+    if not project.config.datasets:
+        warn(f"{project.source.name} has no `datasets`, so there is nothing to publish.")
+    report_build(result, as_json)
+
+
+def report_build(result: "BuildResult", as_json: bool) -> None:
+    """Print what a build did, and exit with its status."""
+    from prep_assets.cli.summary import describe_contents, print_contents
+
+    failures = _failures(result.plan, "failed", "incomplete")
+    manifests = {name: bundle.manifest for name, bundle in result.plan.bundles.items() if bundle.manifest}
+    if as_json:
+        datasets = {
+            name: {
+                "release": each.release.number,
+                "published": each.is_new,
+                "exported": name in result.exported,
+                **describe_contents(each.contents),
+                "warnings": each.release.warnings,
+            }
+            for name, each in result.published.items()
+        }
+        records = {name: {"records": each.records, "unmatched": each.unmatched} for name, each in manifests.items()}
+        errors = [str(error) for error in result.errors]
+        emit({**result.counts, "datasets": datasets, "manifests": records, "failures": failures, "errors": errors})
+    else:
+        for name, each in result.published.items():
+            status = f"published release {each.release.number}"
+            if not each.is_new:
+                status = f"release {each.release.number} is up to date"
+                status += f" ({each.release.cause})" * (each.release.cause != "build")
+            say(f"{name}: {status}{', and exported it' * (name in result.exported)}\n")
+            print_contents(each.contents)
+        for name, manifest in manifests.items():
+            for source, count in manifest.unmatched.items():
+                say(f"{name}: {count:,} records in {source} match no part.")
+        say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**result.counts))
+    told = "\n".join(map(str, result.errors))
+    for failure in failures:
+        if failure["error"] not in told:
+            warn("{bundle} part {part}: {error}".format(**failure))
+    for error in result.errors:
+        complain(str(error))
+    unjudged = bool(failures) and not result.plan.datasets
+    raise typer.Exit(max((error.exit_code for error in result.errors), default=int(unjudged)))
+
+
+def _failures(planned: "Plan", *states: str) -> list[dict[str, str]]:
+    failed = [(part.bundle, part.part.key, part.error or "") for part in planned.parts if part.state in states]
+    absent = [
+        (bundle, describe(key for name, key in planned.absent if name == bundle), "absent, though `parts` names it.")
+        for bundle in sorted({bundle for bundle, _ in planned.absent})
+    ]
+    return [{"bundle": bundle, "part": key, "error": error} for bundle, key, error in (*failed, *absent)]

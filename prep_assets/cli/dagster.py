@@ -1,0 +1,1 @@
+"""`demo`, `dev` and `backfill`."""

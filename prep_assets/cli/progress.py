@@ -1,0 +1,54 @@
+"""A build's progress on stderr: a bar on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from prep_assets.build.plan import PartPlan
+from prep_assets.cli.output import warn
+from prep_assets.pipeline import Observer
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_LOG_EVERY_S = 10
+
+
+class ProgressBar(Observer):
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._done = self._total = 0
+        self._shown = time.monotonic()
+        self.warned: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            warn(message)
+
+    def start(self, parts: int) -> None:
+        self._done, self._total = 0, parts
+        if sys.stderr.isatty():
+            from rich import progress
+            from rich.console import Console
+
+            columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+            # No refresh thread: workers are forked, and would inherit any lock that it held.
+            self._bar = progress.Progress("Building parts", *columns, console=Console(stderr=True), auto_refresh=False)
+            self._task = self._bar.add_task("", total=parts)
+            self._bar.start()
+
+    def finish(self, part: PartPlan) -> None:
+        self._done += 1
+        if self._bar:
+            self._bar.update(self._task, completed=self._done, refresh=True)
+        elif self._done == self._total or time.monotonic() - self._shown > _LOG_EVERY_S:
+            self._shown = time.monotonic()
+            print(f"Building parts: {self._done:,}/{self._total:,}", file=sys.stderr)
+        if self._done == self._total:
+            self.close()
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
