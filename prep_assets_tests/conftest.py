@@ -1,0 +1,69 @@
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from prep_assets.storage import Locator
+from prep_assets_tests.support.servers import seaweedfs
+from prep_assets_tests.support.site import Site
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "DAGSTER_", "PREP_ASSETS_CONFIG"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_EC2_METADATA_DISABLED="true",
+    DAGSTER_DISABLE_TELEMETRY="1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3_url(s3_endpoint, monkeypatch):
+    """An empty prefix on a real S3 server, which the AWS_* variables now point to."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    return f"s3://tests/{secrets.token_hex(6)}"
+
+
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.servers)])
+def root(request, tmp_path):
+    """An empty folder, on each back end in turn."""
+    return Locator()(tmp_path / "root" if request.param == "disk" else request.getfixturevalue("s3_url"))
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A project with everything on disk."""
+    return Site(tmp_path / "site")
+
+
+@pytest.fixture
+def any_site(root, tmp_path):
+    """A project whose sources, store and export are on each back end in turn."""
+    return Site(tmp_path / "site", root if root.remote else None)
+
+
+@pytest.fixture
+def real_data():
+    if not (folder := os.environ.get("PREP_ASSETS_REAL_DATA")):
+        pytest.skip("PREP_ASSETS_REAL_DATA does not name the folder of public sample files")
+    return Path(folder).absolute()
