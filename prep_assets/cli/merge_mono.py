@@ -1,1 +1,59 @@
-"""`merge-mono`."""
+"""`merge-mono`. Its flags keep their underscores, so that it can stand in for the merge step of existing pipelines."""
+
+from typing import Annotated
+
+import typer
+
+from prep_assets.cli.app import JsonOption, app
+from prep_assets.cli.output import emit, say, table, warn
+from prep_assets.errors import ConfigError
+from prep_assets.storage import Locator
+
+
+@app.command("merge-mono")
+def merge_mono(
+    datasets_glob: Annotated[
+        str, typer.Option("--datasets_glob", metavar="GLOB", help="The files to merge: plain, .gz or .zst. Quote it.")
+    ],
+    output: Annotated[str, typer.Option(metavar="FILE", help="The corpus. A preview and statistics go beside it.")],
+    parallel_corpus: Annotated[
+        str | None, typer.Option("--parallel_corpus", metavar="FILE", help="Leave out the lines that this file has.")
+    ] = None,
+    max_sentences: Annotated[
+        int, typer.Option("--max_sentences", help="The most lines to write. Zero or less means no cap.")
+    ] = 0,
+    sample_size: Annotated[int, typer.Option("--sample_size", min=0, help="Lines in the preview.")] = 10_000,
+    seed: Annotated[int, typer.Option(help="Decides the sample and its order, as `seed` in prep.yaml does.")] = 0,
+    skip_invalid: Annotated[
+        bool, typer.Option("--skip_invalid", help="Count and leave out lines that are not UTF-8, instead of failing.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Merge text files without duplicates, cap and shuffle them. Needs no prep.yaml."""
+    from prep_assets.kinds.text.merge import merge
+    from prep_assets.kinds.text.options import TextOptions
+
+    for flag, given in {"datasets_glob": datasets_glob, "output": output, "parallel_corpus": parallel_corpus}.items():
+        if given == "":
+            raise ConfigError(f"--{flag} is empty. Give a path.")
+    if output.endswith("/"):
+        raise ConfigError(f"{output} is a folder. Give --output a file name, such as {output}mono.zst.")
+    target = Locator()(output)
+    options = TextOptions.model_construct(
+        kind="text",
+        path=datasets_glob,
+        parallel_corpus=parallel_corpus,
+        max_sentences=max_sentences,
+        sample_size=sample_size,
+        skip_invalid=skip_invalid,
+        export_name=target.name,
+    )
+    report = merge(options, target.parent, seed, warn)
+    if as_json:
+        emit(report)
+        return
+    columns = ("lines", "invalid", "parallel_duplicates", "duplicates", "capped", "written")
+    rows = [[source.file, *(getattr(source, column) for column in columns)] for source in report.sources]
+    total = ["total", *(sum(getattr(source, column) for source in report.sources) for column in columns)]
+    table(["file", *(column.replace("_", " ") for column in columns)], [*rows, total] if len(rows) > 1 else rows)
+    say("\n".join(f"Wrote {file}" for file in report.files))

@@ -1,0 +1,106 @@
+"""Files of sentences become one corpus: without duplicates, capped and shuffled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.format import Contents
+from prep_assets.inputs.text import compression_of
+from prep_assets.kinds.base import Arrangement, Block, ExportFolder, Job, Kind, Part, Reader, Rows, Survey
+from prep_assets.kinds.text.options import OutputNames, TextOptions
+from prep_assets.kinds.text.source import Source, base_of, is_same_file, matching, parallel_source
+from prep_assets.storage import Location
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_USUAL_COMPRESSION = 3
+
+
+class TextReader(Reader):
+    """Lines as strings, without their line ends."""
+
+    def item(self, rows: Rows, row: int, epoch: int) -> dict[str, Any]:
+        return {"text": rows.array(row)[:-1].tobytes().decode()}
+
+    def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
+        return {"text": [self.item(rows, row, epoch)["text"] for row, epoch in picks]}
+
+
+class Text(Kind[TextOptions]):
+    options_type = TextOptions
+    reader = TextReader
+    code_version = "1"
+    arrays_stored = ("text",)
+    unit = "lines"
+
+    def survey(self) -> Survey:
+        path = self.options.parallel_corpus
+        parallel = parallel_source(self.locate, path) if path else None
+        survey = Survey([], index_inputs={path: parallel.entry} if path and parallel else {})
+        exported = OutputNames.of(self.options.export_name)
+        for name, (location, entry) in matching(self.locate, self.options.path).items():
+            if parallel and is_same_file(location, parallel.location):
+                survey.warnings.append(f"{name} is the parallel corpus, so it is not merged.")
+            elif name.endswith(exported) and (location.parent / "layout.json").stat():
+                survey.warnings.append(f"{name} is an earlier export, so it is not merged.")
+            else:
+                survey.parts.append(Part(name, {name: entry}))
+        if not survey.parts:
+            raise MissingError(f"{self.options.path!r} matches only the parallel corpus or exports. Check the pattern.")
+        return survey
+
+    def recipe(self) -> dict[str, Any]:
+        return {"skip_invalid": self.options.skip_invalid}
+
+    def layout(self) -> dict[str, Any]:
+        return {"export_name": self.options.export_name, "sample_size": self.options.sample_size, "seed": self.seed}
+
+    def estimate_bytes(self, part: Part) -> int:
+        return super().estimate_bytes(part) * (_USUAL_COMPRESSION if compression_of(part.key) else 1)
+
+    def blocks(self, job: Job) -> Iterator[Block]:
+        from prep_assets.kinds.text.keys import read_keyed
+        from prep_assets.kinds.text.part import blocks
+
+        name = job.part.key
+        location = base_of(self.locate, self.options.path)[0] / name
+        with location.open(job.part.inputs[name].version) as file:
+            yield from blocks(self.name, job, read_keyed(file, name, self.options.skip_invalid))
+
+    def arrange(self, rows: pa.Table, survey: Survey) -> Arrangement:
+        from prep_assets.kinds.text.arrange import arrange
+
+        path = self.options.parallel_corpus
+        parallel = Source(self.locate(path), survey.index_inputs[path]) if path else None
+        return arrange(rows, parallel, self.options, self.seed)
+
+    @classmethod
+    def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
+        from prep_assets.kinds.text.export import export
+
+        export(contents, splits, folder)
+
+    @classmethod
+    def uid_for(cls, text: str) -> str:
+        from prep_assets.kinds.text.uids import uid_for
+
+        return uid_for(text)
+
+    @classmethod
+    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
+        from prep_assets.kinds.text.recognise import recognise
+
+        return recognise(folder, spell)
+
+    @classmethod
+    def write_sample(cls, folder: Path) -> dict[str, Any]:
+        from prep_assets.kinds.text.sample import write_sample
+
+        return write_sample(folder)
+
+
+KIND = Text

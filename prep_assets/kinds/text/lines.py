@@ -1,0 +1,103 @@
+"""Lines in bulk: their bytes end to end and where each starts, so that no line needs a Python object."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from prep_assets.errors import CorruptError
+from prep_assets.inputs.text import MAX_LINE_BYTES, utf8_blocks
+
+BLOCK_BYTES = 512 << 10
+"""Small enough for the several passes over a block to stay in the processor's cache."""
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst", ".7z", ".bz2", ".xz")
+
+
+@dataclass(frozen=True)
+class Lines:
+    data: NDArray[np.uint8]
+    """Every line ends with LF."""
+    offsets: NDArray[np.int64]
+    """Where each line starts, and then where the last one stops."""
+
+    @classmethod
+    def split(cls, text: bytes) -> "Lines":
+        data = np.frombuffer(text, np.uint8)
+        return cls(data, np.concatenate([[0], np.flatnonzero(data == 0x0A) + 1]))
+
+    @classmethod
+    def join(cls, pieces: Sequence["Lines"]) -> "Lines":
+        return cls._of(pa.concat_arrays([piece._arrow() for piece in pieces]))
+
+    @classmethod
+    def _of(cls, array: pa.Array) -> "Lines":
+        offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1)
+        return cls(np.frombuffer(array.buffers()[2], np.uint8, int(offsets[-1])), offsets)
+
+    def _arrow(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def text(self, start: int, stop: int) -> NDArray[np.uint8]:
+        """The bytes of a range of lines."""
+        return self.data[self.offsets[start] : self.offsets[stop]]
+
+    def take(self, numbers: NDArray[Any]) -> "Lines":
+        # `pa.array` would import pandas, which takes longer than a million lines do.
+        buffer = pa.py_buffer(np.ascontiguousarray(numbers, np.int64))
+        return self._of(self._arrow().take(pa.Array.from_buffers(pa.int64(), len(numbers), [None, buffer])))
+
+
+class Stretch(NamedTuple):
+    """Some consecutive lines of a file."""
+
+    first: int
+    """How many lines come before them."""
+    text: bytes
+    lines: Lines
+    lone_crs: int
+    """How many of them were ended by a CR with no LF."""
+
+
+def refuse_archive(name: str) -> None:
+    if name.lower().endswith(_ARCHIVES):
+        raise CorruptError(f"{name} is in a format that is not read. Unpack it to plain text, .gz or .zst.")
+
+
+def stretches(file: BinaryIO, name: str) -> Iterator[Stretch]:
+    """All lines of a file, blank ones too. LF, CRLF, CR and the end of the file each end a line, and become LF."""
+    refuse_archive(name)
+    first = 0
+    for text in _whole_lines(utf8_blocks(file, name), name):
+        lone_crs = 0
+        if b"\r" in text:
+            text = text.replace(b"\r\n", b"\n")
+            lone_crs, text = text.count(b"\r"), text.replace(b"\r", b"\n")
+        if not text.endswith(b"\n"):
+            text += b"\n"
+        lines = Lines.split(text)
+        yield Stretch(first, text, lines, lone_crs)
+        first += len(lines)
+
+
+def _whole_lines(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    held: list[bytes | memoryview] = []
+    size = 0
+    for block in blocks:
+        size += len(block)
+        # A CR at the very end may be half of a CRLF.
+        if size >= BLOCK_BYTES and (cut := block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1):
+            yield b"".join([*held, memoryview(block)[:cut]])
+            held, size = [block[cut:]], len(block) - cut
+        elif size > MAX_LINE_BYTES + BLOCK_BYTES:
+            raise CorruptError(f"{name} has a line of over {MAX_LINE_BYTES >> 20} MiB. Put one sentence on a line.")
+        else:
+            held.append(block)
+    if size:
+        yield b"".join(held)

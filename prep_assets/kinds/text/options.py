@@ -1,0 +1,35 @@
+"""The options of a `text` bundle, which are also the flags of `merge-mono`."""
+
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pydantic import Field, field_validator
+
+from prep_assets.kinds.base import Options
+
+
+class TextOptions(Options):
+    parallel_corpus: str | None = Field(None, min_length=1)
+    max_sentences: int | None = None
+    """Absent, zero or negative means no cap."""
+    sample_size: int = Field(10_000, ge=0)
+    skip_invalid: bool = False
+    export_name: str = "mono.zst"
+
+    @field_validator("export_name")
+    @classmethod
+    def _is_a_file_name(cls, name: str) -> str:
+        if "/" in name or not name.strip(". ") or name == "layout.json":
+            raise ValueError("give a file name with no folder, such as mono.ca.zst")
+        return name
+
+
+class OutputNames(NamedTuple):
+    corpus: str
+    preview: str
+    statistics: str
+
+    @classmethod
+    def of(cls, corpus: str) -> "OutputNames":
+        stem = PurePosixPath(corpus).stem
+        return cls(corpus, f"{stem}.sample.txt", f"{stem}.stats.json")

@@ -1,0 +1,88 @@
+"""The three files: the corpus, a preview of it, and statistics."""
+
+import codecs
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zstandard
+from isal import isal_zlib
+
+from prep_assets.inputs.text import compression_of
+from prep_assets.kinds.base import ExportFolder
+from prep_assets.kinds.text.lines import Lines
+from prep_assets.kinds.text.options import OutputNames
+
+_GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
+_ZSTD = {"compression_level": 3, "write_checksum": True, "job_size": 2 << 20}
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What removing duplicates found."""
+
+    parallel_keys: int
+    in_parallel: int
+    repeated: int
+    kept: int
+
+
+def write_outputs(
+    folder: ExportFolder, name: str, corpus: Iterable[Lines], sample_size: int, counts: Counts, **description: Any
+) -> dict[str, Any]:
+    """Write the files and return the statistics. The corpus is shuffled, so its head is a fair preview."""
+    names, compressor = OutputNames.of(name), _compressor(name)
+    written = codepoints = 0
+    with folder.create(names.preview) as preview, folder.create(names.corpus, **description) as file:
+        for lines in corpus:
+            if written < sample_size:
+                preview.write(b"" if written else codecs.BOM_UTF8)
+                preview.write(lines.text(0, min(len(lines), sample_size - written)).data)
+            file.write(compressor.compress(lines.data.data) if compressor else lines.data.data)
+            written += len(lines)
+            codepoints += int(np.count_nonzero(lines.data.view(np.int8) >= -0x40))  # All but 10xxxxxx start one.
+        file.write(compressor.flush() if compressor else b"")
+    statistics = _statistics(written, codepoints, counts)
+    with folder.create(names.statistics) as file:
+        file.write(json.dumps(statistics, indent=2).encode() + b"\n")
+    return statistics
+
+
+def _compressor(name: str) -> Any:
+    match compression_of(name):
+        case "zstd":  # With one thread or more, the bytes do not depend on how many.
+            settings = zstandard.ZstdCompressionParameters(**_ZSTD, threads=min(4, os.cpu_count() or 1))
+            return zstandard.ZstdCompressor(compression_params=settings).compressobj()
+        case "gzip":
+            return isal_zlib.compressobj(wbits=_GZIP_FRAMING)
+    return None
+
+
+def _statistics(written: int, codepoints: int, counts: Counts) -> dict[str, Any]:
+    def entry(value: int, description: str) -> dict[str, Any]:
+        return {"description": description, "value": value}
+
+    filtered = counts.in_parallel + counts.repeated
+    return {
+        "final_truncated_monolingual_lines": entry(written, "Lines in the corpus beside this file."),
+        "final_truncated_monolingual_codepoints": entry(codepoints, "Code points in that corpus, newlines included."),
+        "parallel_corpus_lines": entry(counts.parallel_keys, "Distinct lines in the parallel corpus."),
+        "duplicates_of_parallel_corpus": entry(
+            counts.in_parallel, "Lines removed because the parallel corpus has them."
+        ),
+        "duplicates_of_monolingual_corpus": entry(
+            counts.repeated, "Lines removed because they repeat an earlier line."
+        ),
+        "deduplicated_size": {
+            "description": "Lines removed as duplicates of either sort, lines left, and lines compared.",
+            "filtered": filtered,
+            "kept": counts.kept,
+            "visited": filtered + counts.kept,
+        },
+        "deduplicated_monolingual_lines": entry(
+            counts.kept, "Lines left once duplicates were removed, before any cap, filter or division into splits."
+        ),
+    }
