@@ -1,0 +1,1 @@
+"""Looks after a store once it has releases: inspects, compares, undoes, repairs and removes them."""
