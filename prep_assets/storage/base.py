@@ -32,6 +32,8 @@ class Entry(NamedTuple):
     version: str
     """Changes when the file does: size and mtime, or the ETag."""
     modified: float
+    touched: float = 0.0
+    """When it was last written, moved or linked here. Unlike `modified`, a copy cannot preserve it."""
 
 
 class Sink(Protocol):

@@ -9,15 +9,15 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Self
 
-from prep_assets.errors import ChangedError, MissingError, StorageError, TransientError
+from prep_assets.errors import ChangedError, MissingError, PrepError, StorageError, TransientError
 from prep_assets.storage.base import Entry, Location, Sink, Staged, retrying
+from prep_assets.storage.direct import DirectWriter
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 TEMPORARY_PREFIX = ".prep-assets-tmp-"
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
-_WRITEBACK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -118,39 +118,32 @@ class _StagedFile(Staged):
     def __init__(self, folder: LocalLocation) -> None:
         self._folder = folder
         self._temporary = os.path.join(folder.path, TEMPORARY_PREFIX + secrets.token_hex(8))
-        self._written = self._flushing = 0
         try:
             self._descriptor = os.open(folder.path, os.O_WRONLY | os.O_TMPFILE, 0o666)
             self._source = f"/proc/self/fd/{self._descriptor}"
         except (AttributeError, OSError):
             self._descriptor = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             self._source = self._temporary
+        self._writer = DirectWriter(self._descriptor)
 
     def write(self, data: "ReadableBuffer") -> None:
-        with translated(self._folder):
-            view = memoryview(data)
-            view = view.cast("B") if view.nbytes else view[:0]
-            while view.nbytes:
-                count = os.write(self._descriptor, view)
-                view = view[count:]
-                self._written += count
-            if self._written - self._flushing >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-                # Sets the disk working now, so that the closing fsync has little left to wait for.
-                os.posix_fadvise(self._descriptor, 0, self._written, os.POSIX_FADV_DONTNEED)
-                self._flushing = self._written
+        if (view := memoryview(data)).nbytes:
+            try:
+                self._writer.write(view.cast("B"))
+            except OSError as error:
+                raise _ours(error, self._folder) from error
 
     def commit(self, name: str, head: bytes = b"") -> None:
         with translated(self._folder / name):
-            if head:
-                os.pwrite(self._descriptor, head, 0)
-            if not self.commit_if_absent(name):
+            if not self.commit_if_absent(name, head):
                 if self._source != self._temporary:
                     self._link(self._temporary)
                 os.replace(self._temporary, os.path.join(self._folder.path, name))
                 sync_folder(self._folder.path)
 
-    def commit_if_absent(self, name: str) -> bool:
+    def commit_if_absent(self, name: str, head: bytes = b"") -> bool:
         with translated(self._folder / name):
+            self._writer.flush(head)
             os.fsync(self._descriptor)
             try:
                 self._link(os.path.join(self._folder.path, name))
@@ -164,6 +157,7 @@ class _StagedFile(Staged):
         os.link(self._source, target, src_dir_fd=self._descriptor, follow_symlinks=True)
 
     def close(self) -> None:
+        self._writer.close()
         os.close(self._descriptor)
         with suppress(OSError):
             os.unlink(self._temporary)
@@ -174,15 +168,19 @@ def translated(location: Location) -> Iterator[None]:
     """Turn the operating system's errors into ours."""
     try:
         yield
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise MissingError(f"{location} does not exist. Check the path, or restore the file.") from error
     except OSError as error:
         if error.errno is None:  # Raised by a parser inside the block, not by the disk.
             raise
-        if error.errno in _TRANSIENT:
-            raise TransientError(f"{location}: {error.strerror}. Try again.") from error
-        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its rights"
-        raise StorageError(f"{location}: {error.strerror}. {remedy}, then run this again.") from error
+        raise _ours(error, location) from error
+
+
+def _ours(error: OSError, location: Location) -> PrepError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return MissingError(f"{location} does not exist. Check the path, or restore the file.")
+    if error.errno in _TRANSIENT:
+        return TransientError(f"{location}: {error.strerror}. Try again.")
+    remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its rights"
+    return StorageError(f"{location}: {error.strerror}. {remedy}, then run this again.")
 
 
 def make_folder(path: str) -> None:
@@ -202,7 +200,7 @@ def sync_folder(path: str) -> None:
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:
-    return Entry(name, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_mtime)
+    return Entry(name, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_mtime, status.st_ctime)
 
 
 def _children(path: str) -> list[os.DirEntry[str]]:

@@ -74,12 +74,12 @@ class S3Location(Location):
             head = self.request("head_object") if self.key else None
         except MissingError:
             return None
-        return head and Entry(self.name, head["ContentLength"], head["ETag"], head["LastModified"].timestamp())
+        return head and _entry(self.name, head["ContentLength"], head)
 
     def files(self, *, recursive: bool = False) -> list[Entry]:
         skip = len(self._prefix)
         return sorted(
-            Entry(item["Key"][skip:], item["Size"], item["ETag"], item["LastModified"].timestamp())
+            _entry(item["Key"][skip:], item["Size"], item)
             for page in self._pages(recursive)
             for item in page.get("Contents", ())
             if not item["Key"].endswith("/")
@@ -200,6 +200,11 @@ class S3Location(Location):
         if status >= 500 or status == 429 or code in _BUSY:
             return TransientError(f"{self}: the server answered {status} {code}. Try again.")
         return StorageError(f"{self}: the server answered {status} {code}. Check the credentials and bucket policy.")
+
+
+def _entry(name: str, size: int, reply: dict[str, Any]) -> Entry:
+    written = reply["LastModified"].timestamp()
+    return Entry(name, size, reply["ETag"], written, written)
 
 
 @contextmanager

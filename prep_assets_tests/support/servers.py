@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import boto3
@@ -63,5 +64,6 @@ def seaweedfs(folder):
     with running(command, Path(folder) / "weed.log", cwd=folder):
         client = boto3.client("s3", endpoint_url=endpoint, config=Config(retries={"total_max_attempts": 1}))
         wait_for(lambda: client.create_bucket(Bucket="tests"), "SeaweedFS to start", 120, [Exception])
-        wait_for(lambda: client.put_object(Bucket="tests", Key="ready", Body=b"1"), "a volume", 120, [Exception])
+        for key in ("ready", "steady"):  # Its first writes wait for it to make its volumes.
+            wait_for(partial(client.put_object, Bucket="tests", Key=key, Body=b"1"), "a volume", 120, [Exception])
         yield endpoint
