@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from prep_assets import format
-from prep_assets.build.manifest import index_manifest
+from prep_assets.build.manifest import index_manifest, stored_index
 from prep_assets.format import File, ManifestIndex, PartFailure, PartRecord, Takedown, bundle_folder, slug
 from prep_assets.hashing import digest, fingerprint
 from prep_assets.kinds.base import Kind, Part, Survey
@@ -113,12 +113,21 @@ def takedowns_for(store: Store, bundle: str) -> list[Takedown]:
     return [takedown for takedown in store.takedowns() if takedown.bundle in (None, bundle)]
 
 
-def plan_bundle(store: Store, kind: Kind[Any], *, survey: Survey | None = None, write: bool = True) -> BundlePlan:
-    """Plan from listings alone, unless the manifest must be indexed again. `write=False` leaves the store as it is."""
+def plan_bundle(
+    store: Store, kind: Kind[Any], *, survey: Survey | None = None, write: bool = True, reindex: bool = True
+) -> BundlePlan:
+    """Plan from listings alone, unless the manifest must be indexed again.
+
+    `write=False` leaves the store as it is. `reindex=False` takes the stored manifest index even if it is stale, for
+    callers that have no time to read a manifest.
+    """
     survey = survey or kind.survey()
     takedowns = takedowns_for(store, kind.name)
     excluded = frozenset(uid for takedown in takedowns for uid in takedown.uids)
-    manifest = index_manifest(store, kind, survey, excluded, write=write)
+    if reindex:
+        manifest = index_manifest(store, kind, survey, excluded, write=write)
+    else:
+        manifest = stored_index(store, kind.name) if survey.manifests else None
     bundle = BundlePlan(store, kind, survey, manifest, excluded)
 
     records = manifest.parts if manifest else {}
