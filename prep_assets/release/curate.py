@@ -45,6 +45,8 @@ class Curation:
         config = self.config
         if any(self.excluded.values()):
             self._step("takedown", "taken_down", self._taken_down)
+            if not self.steps[-1].filtered:  # Or any takedown would change the contents of every dataset.
+                self.steps.pop()
         if config.fractions:
             self._divide(config.fractions)
         self._step("repeated uids", "duplicate", lambda _, rows: self._copies(rows, "uid", within_bundle=True))

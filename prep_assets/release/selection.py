@@ -70,9 +70,8 @@ class Selection:
         bundles = [
             [
                 name,
-                self.plans[name].kind.options.model_dump(exclude={"path"}),
+                self.plans[name].kind.options.model_dump(),
                 {path: entry.version for path, entry in self.plans[name].survey.index_inputs.items()},
-                sorted(self.plans[name].excluded),
                 [(plan.part.key, plan.stored if plan.state == "built" else None) for plan in plans],
             ]
             for name, plans in self.parts.items()
