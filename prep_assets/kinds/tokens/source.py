@@ -41,7 +41,7 @@ def list_parts(root: Location, options: TokensOptions) -> list[Part]:
         expected = " and ".join(f"{stream.folder}/part_<number>.npz" for stream in streams)
         found = f" Its folders are {some(folders)}." if (folders := root.folders()) else ""
         raise MissingError(f"{root} has no parts: expected {expected}.{found} Check `path` and `layout.streams`.")
-    hint, parts = _ratio_hint(files), []
+    hint, parts = _remedy(files, options.metas), []
     for key in keys:
         inputs, missing = {}, []
         for stream in streams:
@@ -59,9 +59,9 @@ def list_parts(root: Location, options: TokensOptions) -> list[Part]:
     return parts
 
 
-def _ratio_hint(files: dict[Stream, Numbered]) -> str:
+def _remedy(files: dict[Stream, Numbered], metas: bool) -> str:
     counts = {stream: sum(not is_listing for _, is_listing in found) for stream, found in files.items()}
-    if not any(is_listing for found in files.values() for _, is_listing in found):
+    if metas and not any(is_listing for found in files.values() for _, is_listing in found):
         return "If this bundle has no listings, set `metas: false`."
     parts = [count / stream.files_per_part for stream, count in counts.items()]
     if max(parts) >= 1.5 * min(parts):

@@ -1,0 +1,74 @@
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import yaml
+
+from prep_assets import open_dataset
+from prep_assets.store import Store
+from prep_assets_tests.support.site import GOLDEN, run, track
+
+
+def test_build_closes_with_hours_and_drops(site):
+    site.tokens().land(3, {"brief": track("brief", 5)})
+    result = site.run("build")
+    lines = [" ".join(line.split()) for line in result.out.splitlines()]
+    assert "music: published release 1, and exported it" in lines
+    assert "tr songs 15 0.0347" in lines  # Three parts of 100 + 210 + 300 + 430 frames; one window is too short.
+    assert {"songs in 13 19", "kept 12 15", "dropped: too_short 1 4"} <= set(lines)
+    assert lines[-1] == "Parts: 4 built, 0 reused, 0 failed."
+    assert "Building parts: 4/4" in result.err
+
+
+def test_explain(site):
+    site.tokens().build()
+    told = site.explain("songs-1-2")
+    assert [(row["part"], row["split"], row["row"], row["meta"]["n_tokens"]) for row in told["rows"]] == [
+        ("1", "tr", 7, 300)
+    ]
+    assert [(drop["segment"], drop["reason"]) for drop in told["drops"]] == [(1, "too_short")]
+    assert "semantic/part_1.npz, coarse/part_1.npz" in site.run("explain", "music", "songs-1-2").out
+    assert "holds 'nobody'" in site.run("explain", "music", "nobody", code=1).err
+    assert "Did you mean 'music'?" in site.run("explain", "musik", "nobody", code=2).err
+
+
+def test_init_infers_a_bundle_that_then_builds(tmp_path, monkeypatch):
+    shutil.copytree(GOLDEN / "tokens", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    run("init", "data")
+    assert yaml.safe_load((tmp_path / "prep.yaml").read_text())["bundles"] == {
+        "songs": {
+            "kind": "tokens",
+            "path": "data/bundles/v1/songs",
+            "manifest": "data/manifests/songs.jsonl",
+            "overlays": ["data/manifests/songs_quality.json"],
+        }
+    }
+    assert (tmp_path / "workspace.yaml").exists() and (tmp_path / "dagster.yaml").exists()
+    assert run("build", "--json").json["built"] == 3
+    assert "exists already" in run("init", "data", code=2).err
+
+
+def test_init_infers_the_layout_of_real_bundles(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "check `rate_hz`" in run("init", real_data / "tokens").err
+    run("build")
+    for name, rows, frames in (("speech", 7, 2304), ("voices", 66, 36_799)):
+        dataset = open_dataset("store", name)
+        assert (len(dataset), sum(len(dataset[row]["tokens"]) for row in range(rows))) == (rows, frames)
+
+
+def test_init_in_an_empty_folder_writes_settings_that_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "No bundle was recognised" in run("init").err
+    assert run("plan", "--json").json["build"] == 0
+
+
+def test_numpy_and_pyarrow_alone_can_read_a_shard(site):
+    site.tokens().build()
+    store = Store(site.store)
+    shard = store.contents(store.release("music")).shards[1]
+    tokens = np.load(site.folder / "store" / shard.arrays["tokens"].file.path, mmap_mode="r")
+    rows = pq.read_table(site.folder / "store" / shard.rows.path).to_pylist()
+    assert len(tokens) == sum(row["stop"] - row["start"] for row in rows)
+    assert np.array_equal(tokens[rows[1]["start"] : rows[1]["stop"]], np.hstack(track("songs-1-1", 210)))
