@@ -1,0 +1,78 @@
+"""Padding, the codebook delay pattern and tokenized text. A mask is true where there is data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from prep_assets.errors import ConfigError
+
+Tokenizer = Callable[[str], Any]
+"""Gives a text's ids: as a sequence, under the key `input_ids`, or as the attribute `ids`."""
+
+
+def pad(
+    arrays: Sequence[NDArray[Any]], value: ArrayLike = 0, *, length: int | None = None, dtype: DTypeLike | None = None
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Stack `arrays`, each padded on the right or cut to `length` (by default the longest). Also gives the mask."""
+    if not len(arrays):
+        raise ConfigError("A batch needs at least one row.")
+    length = max(map(len, arrays)) if length is None else length
+    padded = np.empty((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype if dtype is None else dtype)
+    for slot, array in zip(padded, arrays, strict=True):
+        slot[: len(array)] = array[:length]
+        slot[len(array) :] = value
+    return padded, length_mask([len(array) for array in arrays], length)
+
+
+def length_mask(lengths: Sequence[int], width: int) -> NDArray[np.bool_]:
+    mask = np.zeros((len(lengths), width), bool)
+    for slot, length in enumerate(lengths):
+        mask[slot, :length] = True
+    return mask
+
+
+def delay(
+    tokens: NDArray[Any], delays: Sequence[int], value: ArrayLike, mask: NDArray[np.bool_] | None = None
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Move each codebook of (..., frames, codebooks) later by its delay, and fill the gaps with `value`.
+
+    The result is longer by the largest delay. Also gives the loss mask, of the same shape: true at the tokens that
+    `mask`, of (..., frames), marks as data.
+    """
+    check_delays(delays, tokens.shape[-1])
+    frames = tokens.shape[-2]
+    delayed = np.empty((*tokens.shape[:-2], frames + max(delays), len(delays)), tokens.dtype)
+    delayed[...] = value
+    loss_mask = np.zeros(delayed.shape, bool)
+    for codebook, shift in enumerate(delays):
+        delayed[..., shift : shift + frames, codebook] = tokens[..., codebook]
+        loss_mask[..., shift : shift + frames, codebook] = True if mask is None else mask
+    return delayed, loss_mask
+
+
+def undelay(delayed: NDArray[Any], delays: Sequence[int]) -> NDArray[Any]:
+    """The exact inverse of `delay`."""
+    check_delays(delays, delayed.shape[-1])
+    frames = delayed.shape[-2] - max(delays)
+    if frames < 0:
+        raise ConfigError(f"{delayed.shape[-2]} frames cannot have been delayed by {max(delays)}.")
+    return np.stack([delayed[..., shift : shift + frames, codebook] for codebook, shift in enumerate(delays)], -1)
+
+
+def check_delays(delays: Sequence[int], codebooks: int) -> None:
+    if len(delays) != codebooks or min(delays) < 0:
+        raise ConfigError(f"`delays` needs {codebooks} numbers from 0 up, one for each codebook, not {list(delays)}.")
+
+
+def tokenize(
+    texts: Sequence[str | None], tokenizer: Tokenizer, value: int, *, length: int | None = None
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The ids of each text and their mask, as `pad` gives them. An absent or empty text is all padding."""
+    return pad([_ids(tokenizer(text) if text else ()) for text in texts], value, length=length)
+
+
+def _ids(encoded: Any) -> NDArray[np.int64]:
+    ids = encoded["input_ids"] if isinstance(encoded, Mapping) else getattr(encoded, "ids", encoded)
+    return np.asarray(ids, np.int64).reshape(-1)
