@@ -53,7 +53,7 @@ def test_mistakes_are_named_with_their_line(tmp_path, old, new, told):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_windows_files_and_words_that_look_like_other_things(tmp_path, encoding):
-    text = GOOD.replace("songs", "2024").replace("1-", "010") + "    where: {lang: no}\n"
+    text = GOOD.replace("songs", "2024").replace("1-", "010") + "\xa0 \xa0 where:\xa0{lang: no}\n"
     (tmp_path / "prep.yaml").write_text(text, encoding, newline="\r\n")
     dataset = Project.load(tmp_path / "prep.yaml").dataset("music")
     assert (dataset.splits["tr"][0].bundle, dataset.splits["tr"][0].parts) == ("2024", "010")

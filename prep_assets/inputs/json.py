@@ -72,14 +72,15 @@ def objects(file: BinaryIO, name: str, complain: Complain) -> Iterator[tuple[str
 def members(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
     """Each key and value of a file that is one JSON object, in order."""
     scanner = _Scanner(utf8_blocks(file, name), name)
-    if scanner.peek():
-        for _ in scanner.inside("{", "}"):
-            key = scanner.value()
-            if not isinstance(key, str):
-                raise scanner.error("expected a key in double quotes")
-            scanner.expect(":")
-            yield key, scanner.value()
-        scanner.expect("")
+    if not scanner.peek():
+        raise CorruptError(f"{name} is empty. Write it again; if it is meant to hold nothing, write {{}}.")
+    for _ in scanner.inside("{", "}"):
+        key = scanner.value()
+        if not isinstance(key, str):
+            raise scanner.error("expected a key in double quotes")
+        scanner.expect(":")
+        yield key, scanner.value()
+    scanner.expect("")
 
 
 def _values(file: BinaryIO, name: str, complain: Complain) -> Iterator[tuple[str, Any]]:
@@ -100,15 +101,24 @@ def _values(file: BinaryIO, name: str, complain: Complain) -> Iterator[tuple[str
         return
     for number, line in lines(blocks, name):
         try:
-            value = loads(line.removeprefix(codecs.BOM_UTF8))  # Joined files have a mark where each began.
+            line = line.removeprefix(codecs.BOM_UTF8)  # Joined files have a mark where each began.
+            value = _line_value(line)
             if len(line) > 2 * MAX_NESTING and line.count(b"[") + line.count(b"{") > MAX_NESTING:
                 _check_nesting(value)
         except UnicodeDecodeError:
             complain(f"{name}, line {number} is not UTF-8")
         except ValueError as error:
-            complain(f"{name}, line {number} is not valid JSON ({getattr(error, 'msg', error)})")
+            if not line.lstrip().startswith((b"#", b"//", b"```")):
+                complain(f"{name}, line {number} is not valid JSON ({getattr(error, 'msg', error)})")
         else:
             yield f"{name}, line {number}", value
+
+
+def _line_value(line: bytes) -> Any:
+    try:
+        return loads(line)
+    except json.JSONDecodeError:  # A comma may be left before or after the closing brace when a line is edited.
+        return loads(re.sub(rb",?\s{0,80}\}\s{0,80},?\s{0,80}$", b"}", line))
 
 
 def _check_nesting(value: Any) -> None:

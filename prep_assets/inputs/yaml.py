@@ -15,6 +15,13 @@ KeyPath = tuple[str | int, ...]
 
 MAX_VALUES = 1_000_000
 
+_REMEDIES = {
+    "'\\t'": "Indent with spaces",
+    "alias": 'Put "quotes" around a value that starts with *',
+    "'`'": "Remove the Markdown fence",
+}
+_PASTED_SPACES = re.compile(r"(?m)^[ \xa0]+|(?<=[:,-])\xa0")
+
 
 class _Loader(yaml.SafeLoader):
     """Resolves plain words as YAML 1.2 does: `no` is Norwegian, `010` is not eight, and `1:30` is not ninety."""
@@ -52,14 +59,13 @@ class YamlFile:
     def parse(cls, data: bytes, name: str) -> "YamlFile":
         lines: dict[KeyPath, int] = {}
         try:
-            loader = _Loader(read_text(data, name))
+            loader = _Loader(_PASTED_SPACES.sub(lambda found: " " * len(found[0]), read_text(data, name)))
             node = loader.get_single_node()
             _note_lines(node, (), lines, iter(range(MAX_VALUES)))
             value = node and loader.construct_document(node)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            remedy = "Indent with spaces" if "\\t" in str(error.problem) else "Correct the YAML"
-            remedy += ', and put "quotes" around a value that starts with *' * ("alias" in str(error))
+            remedy = next((told for sign, told in _REMEDIES.items() if sign in str(error)), "Correct the YAML")
             raise ConfigError(f"{name}, line {line}: {error.problem}. {remedy}.") from error
         except (RecursionError, StopIteration) as error:
             raise ConfigError(f"{name} nests too deeply, or expands to over {MAX_VALUES:,} values.") from error

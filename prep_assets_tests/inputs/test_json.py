@@ -35,6 +35,7 @@ SAVED = {
     "crlf.jsonl": LINES.replace("\n", "\r\n\r\n").encode(),
     "cr.jsonl": LINES.replace("\n", "\r").encode(),
     "unended.jsonl": b"\n  " + LINES.strip().encode(),
+    "edited.jsonl": ("# note\n" + LINES.replace("]}", "],}").replace('"}', '"},')).encode(),
     "utf16.jsonl": LINES.encode("utf-16"),
     "m.JSONL.GZ": gzip.compress(LINES.encode()),
     "frames.jsonl.zst": zstandard.compress(LINES.encode()[:9]) + zstandard.compress(LINES.encode()[9:]),

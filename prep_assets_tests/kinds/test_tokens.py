@@ -205,6 +205,23 @@ def test_a_damaged_member_costs_one_uid(songs):
     assert "coarse/part_1.npz cannot be read: it fails its CRC" in songs.explain("x")["drops"][0]["detail"]
 
 
+@pytest.mark.parametrize("name", ["manifests/songs.jsonl", "bundles/songs/coarse/metas/part_0.jsonl", "quality.json"])
+def test_a_file_left_empty_fails_by_name(songs, name):
+    songs.put("quality.json", b"{}")
+    songs.settings["bundles"]["songs"]["overlays"] = ["quality.json"]
+    songs.put(name, b"")
+    error = songs.run("build", code=1).err
+    assert name in error and "is empty" in error
+
+
+def test_a_bad_line_in_a_listing_costs_its_uid(songs):
+    songs.land(1, {"x": track("x"), "y": track("y")})
+    songs.put("bundles/songs/coarse/metas/part_1.jsonl", b'{"id": "x\n{"ID": "y"}')
+    songs.build()
+    assert songs.uids() == ["songs-0-0", "y"]
+    assert "coarse/metas/part_1.jsonl, line 1 is not valid JSON" in songs.explain("x")["drops"][0]["detail"]
+
+
 def test_files_per_part(site):
     site.tokens(parts=0, metas=False, manifest=None)
     for number, uid in enumerate("abcd"):

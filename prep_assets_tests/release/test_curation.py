@@ -114,7 +114,7 @@ def test_fractions_keep_families_together_and_never_move_a_row(site, music):
 def test_a_filter_publishes_a_release_and_builds_nothing(site, music, where, kept):
     site.describe(
         {
-            "a": {"lang": "EN", "tags": ["Rock", "live"], "audio_quality": {"score": 0.9}},
+            "a": {"lang": "EN", "tags": ["Rock", "live"], "audio_quality": {"score": "0.9"}},
             "b": {"lang": "en_GB", "tags": "rock", "audio_quality": {"score": 0.5}},
             "c": {"lang": "no", "tags": [], "audio_quality": {"score": 0.1}, "artist": "__import__('os')"},
         }

@@ -69,8 +69,9 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
                         complaints.append(f"{where} has no usable `id`")
                     if len(complaints) >= 1000 and not found:
                         break
-            if complaints and not found:
-                raise CorruptError(f"{path} has no usable record: {complaints[0]}. Expected objects with an `id`.")
+            if not found:
+                cause = complaints[0] if complaints else "it is empty"
+                raise CorruptError(f"{path} has no usable record: {cause}. Expected JSON objects with an `id`.")
             for complaint in complaints:
                 warn(f"{complaint}, so it was skipped")
         for number, path in enumerate(self.options.overlays, 1):
@@ -95,11 +96,10 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
             layout, metas = self.options.layout, self.options.metas
             streams = [open_stream(self.root, stream, job.part, metas, stack) for stream in layout.streams]
             uids = sorted({uid for files in streams for uid in (*files.archives, *files.listed)})
-            lacking = {uid: lacks for uid in uids if (lacks := [*filter(None, (s.lacks(uid) for s in streams))])}
-            hint = "; so are most of this part's uids, so check `files_per_part`" * (2 * len(lacking) > len(uids))
+            unmatched = _unmatched(uids, streams)
             for uid in uids:
-                if uid in lacking:
-                    yield Drop("unmatched", f"absent from {' and '.join(lacking[uid])}{hint}", uid)
+                if uid in unmatched:
+                    yield unmatched[uid]
                 elif self.options.manifest and ("manifest", uid) not in records:
                     yield Drop("unlisted", "the manifest has no record of it", uid)
                 else:
@@ -107,8 +107,6 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
                     yield self._read(uid, streams, {key: value for layer in layers for key, value in layer.items()})
                 for _ in range(max(files.repeats.get(uid, 0) for files in streams)):
                     yield Drop("duplicate", "a later copy in the same part; the first was used", uid)
-            for complaint in (complaint for files in streams for complaint in files.bad_lines):
-                yield Drop("unreadable", complaint, uid=f"({complaint.partition(' is ')[0].partition(' has ')[0]})")
 
     def _read(self, uid: str, streams: list[StreamFiles], record: dict[str, Any]) -> Item[Track] | Drop:
         arrays, sources = [], []
@@ -148,6 +146,13 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
         from prep_assets.kinds.tokens.sample import write_sample
 
         return write_sample(folder)
+
+
+def _unmatched(uids: list[str], streams: list[StreamFiles]) -> dict[str, Drop]:
+    """The uids that some archive or listing lacks."""
+    lacking = {uid: found for uid in uids if (found := [*filter(None, (files.lacks(uid) for files in streams))])}
+    hint = "; so are most of this part's uids, so check `files_per_part`" if 2 * len(lacking) > len(uids) else ""
+    return {uid: Drop("unmatched", f"absent from {' and '.join(found)}{hint}", uid) for uid, found in lacking.items()}
 
 
 KIND = Tokens

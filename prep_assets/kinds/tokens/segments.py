@@ -58,15 +58,15 @@ class Cutter:
 
     def _timed(self, segment: Any) -> Segment | Drop:
         try:
-            start_s, end_s = max(_seconds(segment["start_s"]), 0.0), _seconds(segment["end_s"])
+            start_s, end_s = max(_number(segment["start_s"]), 0.0), _number(segment["end_s"])
             vocal_start, vocal_end = segment.get("vocal_start_s"), segment.get("vocal_end_s")
             lines = segment.get("line_start_s") or []
             if not isinstance(lines, list):
                 raise TypeError(lines)
             timing = (
-                None if vocal_start is None else self._time(self._frame(_seconds(vocal_start))),
-                None if vocal_end is None else self._time(min(self._frame(_seconds(vocal_end)), self.frames)),
-                [round(_seconds(line) - start_s, 2) for line in lines if line is not None] or None,
+                None if vocal_start is None else self._time(self._frame(_number(vocal_start))),
+                None if vocal_end is None else self._time(min(self._frame(_number(vocal_end)), self.frames)),
+                [round(_number(line) - start_s, 2) for line in lines if line is not None] or None,
             )
             start, stop = self._frame(start_s), min(self._frame(end_s), self.frames)
         except KeyError as error:
@@ -122,7 +122,7 @@ class Cutter:
             "dataset": dataset,
             "lang": printable(lang) if isinstance(lang, str) else None,
             "tags": [printable(str(tag)) for tag in tags if tag is not None] if isinstance(tags, list) else None,
-            "quality": float(quality) if isinstance(quality, int | float) and abs(quality) < 1e300 else None,
+            "quality": _number_or_none(quality),
             "original_id": as_uid(self.record.get("original_id")),
             "parent_id": as_uid(self.record.get("parent_id")),
         }
@@ -142,7 +142,14 @@ def _is_english(lang: Any) -> bool:
     return isinstance(lang, str) and re.split("[-_]", lang.strip())[0].lower() == "en"
 
 
-def _seconds(value: Any) -> float:
-    if isinstance(value, bool) or not math.isfinite(seconds := float(value)):
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
         raise ValueError(value)
-    return seconds
+    return number
+
+
+def _number_or_none(value: Any) -> float | None:
+    try:
+        return None if value is None else _number(value)
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -88,7 +88,9 @@ class StreamFiles:
     def lacks(self, uid: str) -> str | None:
         if uid not in self.archives:
             return f"{self.stream.name}'s archive"
-        return None if uid in self.listed else f"{self.stream.name}'s listing"
+        if uid in self.listed:
+            return None
+        return f"{self.stream.name}'s listing" + (f", where {self.bad_lines[0]}" if self.bad_lines else "")
 
 
 def open_stream(root: Location, stream: Stream, part: Part, metas: bool, stack: ExitStack) -> StreamFiles:
@@ -104,6 +106,10 @@ def open_stream(root: Location, stream: Stream, part: Part, metas: bool, stack: 
         opened.archives = dict.fromkeys(archive.members, (name, archive)) | opened.archives
     if not metas:
         opened.listed = set(opened.archives)
+    elif opened.archives and not opened.listed:
+        cause = opened.bad_lines[0] if opened.bad_lines else "it is empty"
+        listing = root / next(filter(_is_listing, names))
+        raise CorruptError(f"{listing} lists no uid: {cause}. Write a line with an `id` for each array.")
     return opened
 
 
@@ -114,16 +120,12 @@ def listed_uids(root: Location, part: Part, name: str, bad_lines: list[str]) -> 
         with location.open(version) as file:
             yield from Archive(file, str(location)).members
         return
-    good, bad_before = 0, len(bad_lines)
     with location.fetch(version) as file:
         for where, line in objects(file, name, bad_lines.append):
             if uid := uid_of(line):
-                good += 1
                 yield uid
             else:
                 bad_lines.append(f"{where} has no usable `id`")
-    if not good and len(bad_lines) > bad_before:
-        raise CorruptError(f"{location} lists no uid: {bad_lines[bad_before]}. Each line needs an `id`.")
 
 
 def uid_of(record: dict[str, object]) -> str | None:
