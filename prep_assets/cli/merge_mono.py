@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prep_assets.cli.app import JsonOption, app
+from prep_assets.cli.app import JsonOption, WorkersOption, app
 from prep_assets.cli.output import emit, say, table, warn
 from prep_assets.errors import ConfigError
 from prep_assets.storage import Locator
@@ -27,6 +27,7 @@ def merge_mono(
     skip_invalid: Annotated[
         bool, typer.Option("--skip_invalid", help="Count and leave out lines that are not UTF-8, instead of failing.")
     ] = False,
+    jobs: WorkersOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Merge text files without duplicates, cap and shuffle them. Needs no prep.yaml."""
@@ -48,7 +49,7 @@ def merge_mono(
         skip_invalid=skip_invalid,
         export_name=target.name,
     )
-    report = merge(options, target.parent, seed, warn)
+    report = merge(options, target.parent, seed, jobs, warn)
     if as_json:
         emit(report)
         return

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.errors import MissingError
 from prep_assets.format import Contents
 from prep_assets.inputs.text import compression_of
 from prep_assets.kinds.base import Arrangement, Block, ExportFolder, Job, Kind, Part, Reader, Rows, Survey

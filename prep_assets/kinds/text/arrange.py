@@ -6,16 +6,17 @@ import pyarrow.compute as pc
 
 from prep_assets.hashing import digest
 from prep_assets.kinds.base import Arrangement, dropping
-from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, place_lines, rank_in_place
+from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
 from prep_assets.kinds.text.options import TextOptions
 from prep_assets.kinds.text.part import joined, line_numbers
-from prep_assets.kinds.text.scan import parallel_ranks
+from prep_assets.kinds.text.scan import scan
 from prep_assets.kinds.text.source import Source
 from prep_assets.tables import numbers
 
 
 def arrange(rows: pa.Table, parallel: Source | None, options: TextOptions, seed: int) -> Arrangement:
-    known, warnings = parallel_ranks(parallel, options.skip_invalid, seed)
+    found = scan(parallel, options.skip_invalid)
+    known = distinct_ranks(found.keys, seed)
     places = place_lines(rank_in_place(numbers(rows["content"]).copy(), seed), known, options.max_sentences)
     shared, repeats, capped = (rows.filter(places == fate) for fate in (IN_PARALLEL, REPEATED, CAPPED))
     firsts = rows.select(["source", "item"]).take(pc.index_in(repeats["content"], rows["content"]))
@@ -30,4 +31,4 @@ def arrange(rows: pa.Table, parallel: Source | None, options: TextOptions, seed:
     ]
     chosen = np.flatnonzero(places >= 0)
     extras = {"parallel_keys": len(known), "parallel_hash": digest(known.data)}
-    return Arrangement({"train": rows.take(chosen[places[chosen].argsort()])}, drops, extras, warnings)
+    return Arrangement({"train": rows.take(chosen[places[chosen].argsort()])}, drops, extras, found.warnings)

@@ -34,8 +34,9 @@ def rank_in_place(keys: Keys, seed: int) -> Keys:
     return keys
 
 
-def distinct(ranks: Keys) -> Keys:
-    """In order. Sorts its argument."""
+def distinct_ranks(keys: bytearray, seed: int) -> Keys:
+    """In order. Overwrites `keys`."""
+    ranks = rank_in_place(np.frombuffer(keys, np.uint64), seed)
     ranks.sort()
     return ranks[_run_starts(ranks)]
 
@@ -43,7 +44,7 @@ def distinct(ranks: Keys) -> Keys:
 def place_lines(ranks: Keys, parallel: Keys, cap: int | None) -> NDArray[np.signedinteger[Any]]:
     """For each line, its place in the output, or else `IN_PARALLEL`, `REPEATED` or `CAPPED`.
 
-    `ranks` is in reading order, and `parallel` is `distinct`.
+    `ranks` is in reading order, and `parallel` is from `distinct_ranks`.
     """
     limit = min(cap, len(ranks)) if cap and cap > 0 else len(ranks)
     places = np.full(len(ranks), REPEATED, np.int32 if len(ranks) < 2**31 else np.int64)

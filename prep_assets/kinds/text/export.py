@@ -12,7 +12,7 @@ from prep_assets.kinds.base import ExportFolder, Rows
 from prep_assets.kinds.text.choose import rank_in_place
 from prep_assets.kinds.text.lines import Lines
 from prep_assets.kinds.text.outputs import Counts, write_outputs
-from prep_assets.kinds.text.shuffle import Placed, in_place_order
+from prep_assets.kinds.text.shuffle import Placed, shuffling
 from prep_assets.kinds.text.uids import keys_of
 from prep_assets.tables import numbers
 
@@ -27,13 +27,14 @@ def export(contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder)
         # An index holds one bundle after another. Ranking again shuffles them together, and leaves one alone as it is.
         places = np.empty(len(rows), np.int64)
         places[rank_in_place(keys_of(rows.column("uid")), layout["seed"]).argsort(kind="stable")] = np.arange(len(rows))
-        corpus = in_place_order(_fetch(rows, shards, starts, stops, places), len(rows), int((stops - starts).sum()))
         sources = [
             {"bundle": shard.bundle, "part": shard.part, "lines": lines}
             for shard, lines in zip(contents.shards, np.bincount(shards).tolist(), strict=False)
             if lines
         ]
-        write_outputs(folder, name, corpus, layout["sample_size"], counts, rows=len(rows), sources=sources)
+        with shuffling(len(rows), int((stops - starts).sum())) as shuffle:
+            corpus = shuffle.in_order(shuffle.spill(_fetch(rows, shards, starts, stops, places)))
+            write_outputs(folder, name, corpus, layout["sample_size"], counts, rows=len(rows), sources=sources)
 
 
 def _counts(contents: Contents) -> Counts:

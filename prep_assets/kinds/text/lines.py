@@ -6,6 +6,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep_assets.errors import CorruptError
@@ -13,6 +14,8 @@ from prep_assets.inputs.text import MAX_LINE_BYTES, utf8_blocks
 
 BLOCK_BYTES = 512 << 10
 """Small enough for the several passes over a block to stay in the processor's cache."""
+_POOL = pa.system_memory_pool()
+"""Shared with NumPy, so that each reuses what the other frees."""
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst", ".7z", ".bz2", ".xz")
 
 
@@ -30,7 +33,7 @@ class Lines:
 
     @classmethod
     def join(cls, pieces: Sequence["Lines"]) -> "Lines":
-        return cls._of(pa.concat_arrays([piece._arrow() for piece in pieces]))
+        return cls._of(pa.concat_arrays([piece._arrow() for piece in pieces], _POOL))
 
     @classmethod
     def _of(cls, array: pa.Array) -> "Lines":
@@ -51,7 +54,8 @@ class Lines:
     def take(self, numbers: NDArray[Any]) -> "Lines":
         # `pa.array` would import pandas, which takes longer than a million lines do.
         buffer = pa.py_buffer(np.ascontiguousarray(numbers, np.int64))
-        return self._of(self._arrow().take(pa.Array.from_buffers(pa.int64(), len(numbers), [None, buffer])))
+        wanted = pa.Array.from_buffers(pa.int64(), len(numbers), [None, buffer])
+        return self._of(pc.take(self._arrow(), wanted, memory_pool=_POOL))
 
 
 class Stretch(NamedTuple):

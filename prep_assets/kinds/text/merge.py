@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.errors import ConfigError
-from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, place_lines, rank_in_place
+from prep_assets.errors import ConfigError, PrepError
+from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
 from prep_assets.kinds.text.lines import refuse_archive, stretches
 from prep_assets.kinds.text.options import OutputNames, TextOptions
 from prep_assets.kinds.text.outputs import Counts, write_outputs
-from prep_assets.kinds.text.scan import Scan, parallel_ranks, scan
-from prep_assets.kinds.text.shuffle import Placed, in_place_order
+from prep_assets.kinds.text.scan import Scan, scan
+from prep_assets.kinds.text.shuffle import Batch, Placed, Shuffle, shuffling
 from prep_assets.kinds.text.source import Source, is_same_file, matching, parallel_source
+from prep_assets.processes import default_workers, worker_pool
 from prep_assets.storage import Location, Locator, Sink
 
 
@@ -49,7 +52,7 @@ class _Folder:
         return (self.location / name).writer()
 
 
-def merge(options: TextOptions, folder: Location, seed: int, warn: Callable[[str], None]) -> Report:
+def merge(options: TextOptions, folder: Location, seed: int, jobs: int | None, warn: Callable[[str], None]) -> Report:
     """Write into `folder` the files that a bundle with these options would export."""
     outputs = [folder / name for name in OutputNames.of(options.export_name)]
     parallel = parallel_source(Locator(), options.parallel_corpus) if options.parallel_corpus else None
@@ -57,30 +60,53 @@ def merge(options: TextOptions, folder: Location, seed: int, warn: Callable[[str
     with folder.stage():  # A folder that cannot be written fails now, and not after the reading.
         pass
 
-    known, warnings = parallel_ranks(parallel, options.skip_invalid, seed)
-    keys = bytearray()
-    scans = {name: scan(source, options.skip_invalid, keys) for name, source in sources.items()}
-    for warning in [*warnings, *(each for name, found in scans.items() for each in found.warnings(name))]:
-        warn(warning)
-    places = place_lines(rank_in_place(np.frombuffer(keys, np.uint64), seed), known, options.max_sentences)
-    del keys
+    with _mapping(min(jobs or default_workers(), len(sources) + bool(parallel))) as for_each:
+        scans, keys = [], bytearray()
+        scanning = for_each(scan, [parallel, *sources.values()], repeat(options.skip_invalid))
+        known = distinct_ranks(_taken(next(scanning), warn), seed)
+        for found in scanning:
+            scans.append(found)
+            keys += _taken(found, warn)
+        places = place_lines(rank_in_place(np.frombuffer(keys, np.uint64), seed), known, options.max_sentences)
+        del keys
 
-    by_file = np.split(places, np.cumsum([found.lines for found in scans.values()])[:-1])
-    reports = [_report(name, scans[name], own) for name, own in zip(scans, by_file, strict=True)]
-    written = sum(each.written for each in reports)
-    counts = Counts(
-        parallel_keys=len(known),
-        in_parallel=sum(each.parallel_duplicates for each in reports),
-        repeated=sum(each.duplicates for each in reports),
-        kept=written + sum(each.capped for each in reports),
-    )
-    about_bytes = sum(found.size for found in scans.values()) * written // max(counts.kept, 1)
-    pieces = (
-        piece for name, own in zip(scans, by_file, strict=True) for piece in _fetch(sources[name], scans[name], own)
-    )
-    corpus = in_place_order(pieces, written, about_bytes)
-    statistics = write_outputs(_Folder(folder), options.export_name, corpus, options.sample_size, counts)
+        by_file = np.split(places, np.cumsum([found.lines - len(found.invalid) for found in scans])[:-1])
+        reports = list(map(_report, sources, scans, by_file))
+        written = sum(each.written for each in reports)
+        counts = Counts(
+            parallel_keys=len(known),
+            in_parallel=sum(each.parallel_duplicates for each in reports),
+            repeated=sum(each.duplicates for each in reports),
+            kept=written + sum(each.capped for each in reports),
+        )
+        with shuffling(written, sum(found.size for found in scans) * written // max(counts.kept, 1)) as shuffle:
+            spilled = for_each(_spill, sources.values(), scans, by_file, repeat(shuffle))
+            corpus = shuffle.in_order([batch for batches in spilled for batch in batches])
+            statistics = write_outputs(_Folder(folder), options.export_name, corpus, options.sample_size, counts)
     return Report(list(map(str, outputs)), reports, statistics)
+
+
+@contextmanager
+def _mapping(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that uses this many processes."""
+    if workers == 1:
+        yield map
+        return
+    pool = worker_pool(workers)
+    try:
+        yield pool.map
+    except BrokenExecutor as error:
+        raise PrepError("A worker was killed, perhaps for lack of memory. Try a lower -j.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _taken(found: Scan, warn: Callable[[str], None]) -> bytearray:
+    """A scan's keys, which it then no longer holds in memory."""
+    for warning in found.warnings:
+        warn(warning)
+    keys, found.keys = found.keys, bytearray()
+    return keys
 
 
 def _sources(
@@ -112,13 +138,17 @@ def _sources(
 
 def _report(name: str, found: Scan, places: NDArray[Any]) -> SourceReport:
     in_parallel, repeated, capped = (int(np.count_nonzero(places == each)) for each in (IN_PARALLEL, REPEATED, CAPPED))
-    invalid, written = len(found.invalid), found.lines - in_parallel - repeated - capped
-    return SourceReport(name, found.lines + invalid, invalid, in_parallel, repeated, capped, written, found.lone_crs)
+    invalid, written = len(found.invalid), len(places) - in_parallel - repeated - capped
+    return SourceReport(name, found.lines, invalid, in_parallel, repeated, capped, written, found.lone_crs)
 
 
-def _fetch(source: Source, found: Scan, places: NDArray[Any]) -> Iterator[Placed]:
-    if found.invalid:
+def _spill(source: Source, found: Scan, places: NDArray[Any], shuffle: Shuffle) -> list[Batch]:
+    if found.invalid:  # They had no place, and must now be counted past.
         places = np.insert(places, np.array(found.invalid) - np.arange(len(found.invalid)), -1)
+    return shuffle.spill(_fetch(source, places))
+
+
+def _fetch(source: Source, places: NDArray[Any]) -> Iterator[Placed]:
     with source.location.open(source.entry.version) as file:
         for stretch in stretches(file, str(source.location)):
             own = places[stretch.first : stretch.first + len(stretch.lines)]

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,10 @@ from prep_assets.inputs.text import compression_of
 from prep_assets.kinds.base import ExportFolder
 from prep_assets.kinds.text.lines import Lines
 from prep_assets.kinds.text.options import OutputNames
+from prep_assets.processes import default_workers
+from prep_assets.storage import Sink
 
+_PIECE_BYTES = 256 << 10
 _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 _ZSTD = {"compression_level": 3, "write_checksum": True, "job_size": 2 << 20}
 
@@ -34,31 +36,50 @@ def write_outputs(
     folder: ExportFolder, name: str, corpus: Iterable[Lines], sample_size: int, counts: Counts, **description: Any
 ) -> dict[str, Any]:
     """Write the files and return the statistics. The corpus is shuffled, so its head is a fair preview."""
-    names, compressor = OutputNames.of(name), _compressor(name)
+    names = OutputNames.of(name)
     written = codepoints = 0
     with folder.create(names.preview) as preview, folder.create(names.corpus, **description) as file:
+        packer = _Packer(file, name)
         for lines in corpus:
             if written < sample_size:
                 preview.write(b"" if written else codecs.BOM_UTF8)
                 preview.write(lines.text(0, min(len(lines), sample_size - written)).data)
-            file.write(compressor.compress(lines.data.data) if compressor else lines.data.data)
+            packer.write(lines.data.data)
             written += len(lines)
             codepoints += int(np.count_nonzero(lines.data.view(np.int8) >= -0x40))  # All but 10xxxxxx start one.
-        file.write(compressor.flush() if compressor else b"")
+        packer.finish()
     statistics = _statistics(written, codepoints, counts)
     with folder.create(names.statistics) as file:
         file.write(json.dumps(statistics, indent=2).encode() + b"\n")
     return statistics
 
 
-def _compressor(name: str) -> Any:
-    match compression_of(name):
-        case "zstd":  # With one thread or more, the bytes do not depend on how many.
-            settings = zstandard.ZstdCompressionParameters(**_ZSTD, threads=min(4, os.cpu_count() or 1))
-            return zstandard.ZstdCompressor(compression_params=settings).compressobj()
-        case "gzip":
-            return isal_zlib.compressobj(wbits=_GZIP_FRAMING)
-    return None
+class _Packer:
+    """Compresses as a file's name asks, in pieces of one size, so that its bytes depend on nothing but its text."""
+
+    def __init__(self, file: Sink, name: str) -> None:
+        self._file, self._held = file, bytearray()
+        self._compressor: Any = None
+        if compression_of(name) == "gzip":
+            self._compressor = isal_zlib.compressobj(wbits=_GZIP_FRAMING)
+        elif compression_of(name) == "zstd":  # With one thread or more, the bytes do not depend on how many.
+            settings = zstandard.ZstdCompressionParameters(**_ZSTD, threads=min(4, default_workers()))
+            self._compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+
+    def write(self, data: memoryview) -> None:
+        if self._compressor is None:
+            self._file.write(data)
+            return
+        while room := min(_PIECE_BYTES - len(self._held), len(data)):
+            self._held += data[:room]
+            data = data[room:]
+            if len(self._held) == _PIECE_BYTES:
+                self._file.write(self._compressor.compress(self._held))
+                self._held.clear()
+
+    def finish(self) -> None:
+        if self._compressor is not None:
+            self._file.write(self._compressor.compress(self._held) + self._compressor.flush())
 
 
 def _statistics(written: int, codepoints: int, counts: Counts) -> dict[str, Any]:

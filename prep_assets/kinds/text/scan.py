@@ -1,48 +1,42 @@
-"""Reads files for their keys alone."""
+"""Reads a file for its keys alone."""
 
 from array import array
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from prep_assets.kinds.text.choose import distinct, rank_in_place
-from prep_assets.kinds.text.keys import Keys, read_keyed
+from prep_assets.kinds.text.keys import read_keyed
 from prep_assets.kinds.text.source import Source
 
 
 @dataclass
 class Scan:
-    lines: int = 0
-    """Those that are UTF-8, and so have a key."""
-    size: int = 0
-    lone_crs: int = 0
+    keys: bytearray = field(default_factory=bytearray)
+    """Of the lines that are UTF-8. Unlike an array, this grows without being copied."""
     invalid: "array[int]" = field(default_factory=lambda: array("q"))
     """The other lines, counted from 0."""
-
-    def warnings(self, name: str) -> list[str]:
-        told = []
-        if self.invalid:
-            told.append(f"{name}: lines skipped as not UTF-8: {len(self.invalid):,}, first line {self.invalid[0] + 1}.")
-        if self.lone_crs:
-            told.append(f"{name}: lines ended by a CR with no LF, which may have split a sentence: {self.lone_crs:,}.")
-        return told
+    lines: int = 0
+    size: int = 0
+    lone_crs: int = 0
+    warnings: list[str] = field(default_factory=list)
 
 
-def scan(source: Source, skip_invalid: bool, keys: bytearray) -> Scan:
-    """Append the file's keys to `keys`, which, unlike an array, grows without being copied."""
+def scan(source: Source | None, skip_invalid: bool) -> Scan:
+    """No source reads as an empty one."""
     found = Scan()
+    if source is None:
+        return found
+    name = str(source.location)
     with source.location.open(source.entry.version) as file:
-        for stretch, some, valid in read_keyed(file, str(source.location), skip_invalid):
-            keys += some[valid].data
-            found.lines += int(valid.sum())
+        for stretch, keys, valid in read_keyed(file, name, skip_invalid):
+            found.keys += keys[valid].data
+            found.invalid.extend((np.flatnonzero(~valid) + stretch.first).tolist())
+            found.lines += len(keys)
             found.size += len(stretch.text)
             found.lone_crs += stretch.lone_crs
-            found.invalid.extend((np.flatnonzero(~valid) + stretch.first).tolist())
+    if found.invalid:
+        first = found.invalid[0] + 1
+        found.warnings.append(f"{name}: skipped {len(found.invalid):,} of its lines as not UTF-8, first line {first}.")
+    if found.lone_crs:
+        found.warnings.append(f"{name}: a lone CR ended {found.lone_crs:,} of its lines, perhaps in mid-sentence.")
     return found
-
-
-def parallel_ranks(source: Source | None, skip_invalid: bool, seed: int) -> tuple[Keys, list[str]]:
-    """The distinct ranks of a parallel corpus, if there is one, and any warnings."""
-    keys = bytearray()
-    warnings = scan(source, skip_invalid, keys).warnings(str(source.location)) if source else []
-    return distinct(rank_in_place(np.frombuffer(keys, np.uint64), seed)), warnings

@@ -1,9 +1,11 @@
-"""Puts lines in their places in the output, by way of a temporary file when they outgrow memory."""
+"""Puts lines in their places in the output, by way of temporary files, so that memory holds only a few piles."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,9 @@ from numpy.typing import NDArray
 from prep_assets.kinds.text.lines import Lines
 from prep_assets.storage.local import LocalLocation, translated
 
-PILE_BYTES = 16 << 20
+PILE_BYTES = 8 << 20
+_MOST_PILES = 1024
+"""Beyond this, piles grow instead: every batch has a share of every pile, so reads go with the square of it."""
 _BOOKKEEPING_BYTES = 32
 """What a line costs in memory besides its text."""
 
@@ -19,65 +23,63 @@ Placed = tuple[NDArray[Any], Lines]
 """Lines, and before them the place of each."""
 
 
-def in_place_order(pieces: Iterable[Placed], count: int, about_bytes: int) -> Iterator[Lines]:
-    """Each place below `count` must be given once. Memory holds a few times `PILE_BYTES`, however many there are.
-
-    The output is divided into piles of consecutive places. Each batch of the input is written out pile by pile, and
-    each pile is then read back from every batch and put in order.
-    """
-    piles = min(count, 1 + (about_bytes + count * _BOOKKEEPING_BYTES) // PILE_BYTES)
-    if piles <= 1:
-        yield from [_ordered(_joined(list(pieces)))] if count else ()
-        return
-    width = -(-count // piles)
-    with translated(LocalLocation(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
-        batches = [_write(spill, batch, width, piles) for batch in _batches(pieces)]
-        for pile in range(-(-count // width)):
-            yield _ordered(_read(spill, [batch[pile].tolist() for batch in batches]))
+class Batch(NamedTuple):
+    path: str
+    shares: NDArray[np.int64]
+    """For each pile, where its share starts in the file, how many lines it has, and the bytes of their text."""
 
 
-def _batches(pieces: Iterable[Placed]) -> Iterator[Placed]:
-    held: list[Placed] = []
-    size = 0
-    for places, lines in pieces:
-        held.append((places, lines))
-        size += lines.data.nbytes + len(lines) * _BOOKKEEPING_BYTES
-        if size >= PILE_BYTES:
-            batch, held, size = _joined(held), [], 0
-            yield batch
-    if held:
-        yield _joined(held)
+@dataclass(frozen=True)
+class Shuffle:
+    """Divides the output into piles of consecutive places. Any number of processes may `spill` at once."""
+
+    folder: str
+    piles: int
+    pile_lines: int
+    pile_bytes: int
+
+    def spill(self, pieces: Iterable[Placed]) -> list[Batch]:
+        batches, held, size = [], list[Placed](), 0
+        for places, lines in pieces:
+            held.append((places, lines))
+            size += len(lines.data) + len(lines) * _BOOKKEEPING_BYTES
+            if size >= self.pile_bytes:
+                batches.append(self._write(held))
+                held, size = [], 0
+        return [*batches, self._write(held)] if held else batches
+
+    def _write(self, pieces: list[Placed]) -> Batch:
+        places = np.concatenate([places for places, _ in pieces], dtype=np.int64)
+        order = places.argsort()
+        places, lines = places[order], Lines.join([lines for _, lines in pieces]).take(order)
+        shares = []
+        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            for start, stop in pairwise(places.searchsorted(np.arange(self.piles + 1) * self.pile_lines).tolist()):
+                text = lines.text(start, stop)
+                shares.append((file.tell(), stop - start, len(text)))
+                file.write(np.stack([places[start:stop], np.diff(lines.offsets[start : stop + 1])]).tobytes())
+                file.write(text.data)
+        return Batch(file.name, np.array(shares))
+
+    def in_order(self, batches: Sequence[Batch]) -> Iterator[Lines]:
+        """`batches` must hold each place once."""
+        for pile in range(self.piles):
+            heads, texts = [], []
+            for path, shares in batches:
+                start, count, size = shares[pile].tolist()
+                with open(path, "rb") as file:
+                    file.seek(start)
+                    heads.append(np.frombuffer(file.read(16 * count), np.int64).reshape(2, count))
+                    texts.append(file.read(size))
+            places, lengths = np.concatenate(heads, axis=1)
+            lines = Lines(np.frombuffer(b"".join(texts), np.uint8), np.concatenate([[0], lengths.cumsum()]))
+            yield lines.take(places.argsort())
 
 
-def _joined(pieces: list[Placed]) -> Placed:
-    return np.concatenate([places for places, _ in pieces], dtype=np.int64), Lines.join([lines for _, lines in pieces])
-
-
-def _write(spill: IO[bytes], batch: Placed, width: int, piles: int) -> NDArray[np.int64]:
-    """For each pile, where its share of this batch starts in the file, its lines, and the bytes of their text."""
-    order = batch[0].argsort()
-    places, lines = batch[0][order], batch[1].take(order)
-    shares = []
-    for start, stop in pairwise(places.searchsorted(np.arange(piles + 1) * width).tolist()):
-        text = lines.text(start, stop)
-        shares.append((spill.tell(), stop - start, len(text)))
-        spill.write(np.stack([places[start:stop], np.diff(lines.offsets[start : stop + 1])]).tobytes())
-        spill.write(text.data)
-    return np.array(shares)
-
-
-def _read(spill: IO[bytes], shares: list[list[int]]) -> Placed:
-    heads, texts = [], []
-    for start, count, size in shares:
-        spill.seek(start)
-        heads.append(np.frombuffer(spill.read(16 * count), np.int64).reshape(2, count))
-        texts.append(spill.read(size))
-    places, lengths = np.concatenate(heads, axis=1)
-    return places, Lines(np.frombuffer(b"".join(texts), np.uint8), np.concatenate([[0], lengths.cumsum()]))
-
-
-def _ordered(pile: Placed) -> Lines:
-    places, lines = pile
-    order = np.empty(len(places), np.int64)
-    order[places - places.min()] = np.arange(len(places))
-    return lines.take(order)
+@contextmanager
+def shuffling(lines: int, about_bytes: int) -> Iterator[Shuffle]:
+    size = about_bytes + lines * _BOOKKEEPING_BYTES
+    pile_bytes = max(PILE_BYTES, size // _MOST_PILES)
+    pile_lines = 1 + lines * pile_bytes // max(size, 1)
+    with translated(LocalLocation(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="prep-assets-") as folder:
+        yield Shuffle(folder, -(-lines // pile_lines), pile_lines, pile_bytes)
