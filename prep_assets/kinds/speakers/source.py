@@ -1,0 +1,80 @@
+"""Lists a corpus's roots, and makes a part of each speaker."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from prep_assets.audio.names import is_audio, is_hidden, list_missing, preference
+from prep_assets.errors import MissingError, some
+from prep_assets.inputs.json import printable
+from prep_assets.kinds.base import Part, Survey
+from prep_assets.kinds.speakers.options import SpeakersOptions
+from prep_assets.kinds.speakers.trials import LAYOUT, Trials, is_laid_out, read_trials, speaker_of, uid_of
+from prep_assets.storage import Entry, Location, Locator
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeakersSurvey(Survey):
+    trials: Trials
+
+
+def files_of(part: Part) -> list[tuple[int, Entry]]:
+    """Each of a part's files after the number of its root. Of those that share an id, the one to use comes first."""
+    files = [(int(name.partition("/")[0]), entry) for name, entry in part.inputs.items()]
+    return sorted(files, key=lambda file: (uid_of(file[1].name), file[0], preference(file[1].name)))
+
+
+def survey_corpus(options: SpeakersOptions, locate: Locator) -> SpeakersSurvey:
+    """A part's `info` is the paths that the trial list names and its speaker lacks."""
+    inputs, warnings = defaultdict[str, dict[str, Entry]](dict), list[str]()
+    for number, root in enumerate(options.roots):
+        entries = [entry for entry in locate(root).files(recursive=True) if not is_hidden(entry.name)]
+        if number and not entries:
+            warnings.append(f"{root} is empty or does not exist, so it was skipped. Check `extra_paths`.")
+            continue
+        for entry in _utterances(root, locate(root), entries, warnings):
+            inputs[speaker_of(entry.name)][f"{number}/{entry.name}"] = entry
+
+    trials, index_inputs, missing = Trials(), {}, defaultdict[str, list[str]](list)
+    if options.trials:
+        place = locate(options.trials)
+        if (listed := place.stat()) is None:
+            raise MissingError(f"{place} does not exist. Check the `trials` option.")
+        trials, index_inputs = read_trials(place.read(listed.version), options.trials), {options.trials: listed}
+        present = {uid_of(entry.name) for speaker in trials.speakers for entry in inputs[speaker].values()}
+        if absent := [path for path in trials.paths if uid_of(path) not in present]:
+            warnings.append(
+                f"{options.trials} names {trials}. {len(absent):,} of these {len(trials.paths):,} files are missing "
+                f"from {options.path}, so they are dropped:{list_missing(absent, speaker_of)}"
+            )
+        for path in absent:
+            missing[speaker_of(path)].append(path)
+    parts = [Part(speaker, files, info=missing[speaker]) for speaker, files in inputs.items()]
+    return SpeakersSurvey(parts, {}, index_inputs, warnings, trials=trials)
+
+
+def _utterances(written: str, root: Location, entries: list[Entry], warnings: list[str]) -> list[Entry]:
+    found, left_out = [], defaultdict(list)
+    for entry in entries:
+        if not is_audio(entry.name):
+            left_out["are not named as audio"].append(printable(entry.name))
+        elif not is_laid_out(entry.name):
+            left_out[f"are not three levels deep, as in {LAYOUT}"].append(printable(entry.name))
+        elif not entry.name.isprintable():
+            left_out["have names that are not printable UTF-8"].append(ascii(entry.name))
+        else:
+            found.append(entry)
+    if not found:
+        raise MissingError(f"{root} has no utterance: expected {LAYOUT}. {_hint(root, entries)}")
+    warnings += [
+        f"{len(names):,} files in {written} {why}, so they are left out: {some(names)}"
+        for why, names in left_out.items()
+    ]
+    return found
+
+
+def _hint(root: Location, entries: list[Entry]) -> str:
+    audio = [entry.name for entry in entries if is_audio(entry.name)]
+    if deeper := Counter(name.rsplit("/", 3)[0] for name in audio if name.count("/") > 2):
+        return f"Did you mean {root / deeper.most_common(1)[0][0]}?"
+    holds = f"It holds {some(audio or (e.name for e in entries), 3)}" if entries else "It is empty, or does not exist"
+    return f"{holds}. Give the folder that holds the speakers' folders."

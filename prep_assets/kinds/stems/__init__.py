@@ -1,0 +1,164 @@
+"""Songs, each a mix and its isolated stems, become spectrogram chunks for training source separation."""
+
+from __future__ import annotations
+
+import posixpath
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prep_assets.errors import some
+from prep_assets.format import Contents
+from prep_assets.inputs.csv import write_table
+from prep_assets.kinds.base import Arrangement, ExportFolder, Job, Part, Rows, Survey
+from prep_assets.kinds.stems.chunks import Chunking
+from prep_assets.kinds.stems.options import StemsOptions, StemsSettings
+from prep_assets.kinds.stems.picture import draw
+from prep_assets.kinds.stems.reader import StemsReader
+from prep_assets.kinds.stems.songs import Song
+from prep_assets.kinds.stems.source import Source, StemsSurvey, is_absolute
+from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
+from prep_assets.storage import Location
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from prep_assets.kinds.stems.tracks import Tracks
+
+
+class Stems(UidwiseKind[StemsOptions, "Tracks"]):
+    options_type = StemsOptions
+    reader = StemsReader
+    code_version = "1"
+    arrays_stored = ("spectrograms", "decibels")
+    extra_columns = {"stems_split": "string"}
+
+    _surveyed: StemsSettings | None = None
+
+    @property
+    def settings(self) -> StemsSettings:
+        """As the last survey found them, so that a part is built with the settings that its key covers."""
+        return self._surveyed or self.survey().settings
+
+    def survey(self) -> StemsSurvey:
+        survey = Source(self.name, self.options, self.locate).survey()
+        self._surveyed = survey.settings
+        return survey
+
+    def recipe(self) -> dict[str, Any]:
+        return self.layout()  # How a song is cut is in its part's `info`, since it differs by split.
+
+    def layout(self) -> dict[str, Any]:
+        shared = {"sample_rate", "frame_length", "frame_step", "T", "F", "n_channels", "convert_to_uint"}
+        return {"tracks": list(self.settings.tracks), **self.settings.model_dump(include=shared)}
+
+    def estimate_bytes(self, part: Part) -> int:
+        """Where no manifest gives a song's duration, it is taken to fill all of its chunks."""
+        settings, frames = self.settings, 0
+        for song in dict.fromkeys(part.info["songs"]):
+            if part.inputs.keys() >= set(song.paths):
+                chunking = Chunking(settings, song.split)
+                available = round(song.duration * settings.sample_rate) if song.duration else sys.maxsize
+                chunks = chunking.cut(song.duration or 1e6, available)
+                frames += sum(chunking.frames(each.stop - each.start) for each in chunks if isinstance(each, Segment))
+        return frames * len(settings.tracks) * settings.F * settings.n_channels * (1 if settings.convert_to_uint else 4)
+
+    def find_uids(self, job: Job) -> Iterator[Item[Tracks] | Drop]:
+        seen = set()
+        for song in job.part.info["songs"]:
+            if song.fault:
+                yield Drop("bad_value", song.fault, song.uid)
+            elif song.split in seen:
+                yield Drop("duplicate", f"the {song.split} manifest lists it again; the first line was used", song.uid)
+            else:
+                seen.add(song.split)
+                with ExitStack() as stack:
+                    yield self._open(song, job.part, stack)
+
+    def _open(self, song: Song, part: Part, stack: ExitStack) -> Item[Tracks] | Drop:
+        from prep_assets.audio.decode import UnreadableError, open_audio
+        from prep_assets.kinds.stems.tracks import Tracks
+
+        if missing := [path for path in song.paths if path not in part.inputs]:
+            return Drop("missing_file", f"there is no {some(missing)}", song.uid)
+        source, files = Source(self.name, self.options, self.locate), []
+        for path in song.paths:
+            try:
+                files.append(stack.enter_context(open_audio(source.track(path), part.inputs[path].version)))
+            except UnreadableError as error:
+                return Drop("unreadable", f"{path} cannot be read as audio: {error}", song.uid)
+            if not files[-1].frames:
+                return Drop("unreadable", f"{path} is empty: it has no samples", song.uid)
+        tracks = Tracks(song, files, self.settings)
+        return Item(song.uid, tracks, tracks.facts(), notes=tracks.notes())
+
+    def cut(self, item: Item[Tracks]) -> Iterable[Segment | Drop]:
+        song = item.data.song
+        about = {"duration": item.data.duration, "paths": dict(zip(self.settings.tracks, song.paths, strict=True))}
+        for chunk in item.data.cut():
+            if isinstance(chunk, Segment):
+                chunk.meta, chunk.columns = {"id": song.uid, **chunk.meta, **about}, {"stems_split": song.split}
+            yield chunk
+
+    def arrays(self, item: Item[Tracks], segments: list[Segment]) -> Iterable[Piece | Drop]:
+        return map(item.data.piece, segments)
+
+    def arrange(self, rows: pa.Table, survey: Survey) -> Arrangement:
+        """Every song's last chunk in manifest order, then every first, every second and so on, as Spleeter has them."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from prep_assets.tables import numbers
+
+        assert isinstance(survey, StemsSurvey)
+        seed = self.seed if survey.settings.random_seed is None else survey.settings.random_seed
+        splits = {}
+        for split, uids in survey.order.items():
+            own = rows.filter(pc.equal(rows["stems_split"], split))
+            places = pc.index_in(own["uid"], pa.array(uids, pa.string()))
+            own = own.append_column("song_number", places).append_column("random_seed", pa.repeat(seed, len(own)))
+            rounds = (numbers(own["segment"]) + 1) % Chunking(survey.settings, split).count
+            splits[split] = own.take(np.lexsort((numbers(places), rounds)))
+        return Arrangement(splits, extras={"root": self.options.path})
+
+    @classmethod
+    def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
+        """A manifest for each split, of the songs that have a row in it."""
+        tracks = contents.layout["tracks"]
+        # One audio root cannot serve several bundles, so their paths start with their own.
+        roots = {
+            name: each.extras.get("root", "") * (len(contents.bundles) > 1) for name, each in contents.bundles.items()
+        }
+        for name, rows in splits.items():
+            bundles = [contents.shards[shard].bundle for shard in rows.column("shard").to_pylist()]
+            songs = zip(map(list(roots).index, bundles), rows.column("song_number").to_pylist(), strict=True)
+            lines = []
+            for _, row in sorted({song: row for row, song in enumerate(songs)}.items()):
+                meta, root = rows.meta(row), roots[bundles[row]]
+                paths = (path if is_absolute(path) else posixpath.join(root, path) for path in meta["paths"].values())
+                lines.append([*paths, meta["duration"]])
+            with folder.create(f"{name}.csv", rows=len(lines)) as file:
+                write_table(file, [*(f"{track}_path" for track in tracks), "duration"], lines)
+
+    @classmethod
+    def preview(cls, layout: dict[str, Any], rows: Rows, row: int) -> bytes:
+        return draw(list(StemsReader(layout, random_crop=False).item(rows, row, 0).values()))
+
+    @classmethod
+    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
+        from prep_assets.kinds.stems.recognise import recognise
+
+        return recognise(folder, spell)
+
+    @classmethod
+    def write_sample(cls, folder: Path) -> dict[str, Any]:
+        from prep_assets.kinds.stems.sample import write_sample
+
+        return write_sample(folder)
+
+
+KIND = Stems

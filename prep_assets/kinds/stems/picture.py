@@ -1,0 +1,40 @@
+"""An example's spectrograms as a PNG."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PANEL_HEIGHT, _WIDTH, _GAP = 128, 640, 4
+_RANGE_DB = 80
+_COLOURS = np.array([(0, 0, 4), (80, 18, 123), (182, 54, 121), (251, 136, 97), (252, 253, 191)])
+_WHITE = 255
+
+
+def draw(spectrograms: Sequence[NDArray[np.float32]]) -> bytes:
+    """One below the other, on one scale of decibels. Time runs to the right, and frequency upward."""
+    peak, panels = max(float(each.max()) for each in spectrograms) or 1.0, []
+    for spectrogram in spectrograms:
+        image = spectrogram.mean(axis=2).T
+        for axis, size in enumerate((_PANEL_HEIGHT, _WIDTH)):  # The loudest of each pixel's values keeps thin lines.
+            image = np.maximum.reduceat(image, np.arange(size) * image.shape[axis] // size, axis)
+        levels = 1 + 20 * np.log10(np.maximum(image[::-1] / peak, 1e-9)) / _RANGE_DB
+        panels += [levels.clip(0, 1) * (_WHITE - 1), np.full((_GAP, _WIDTH), _WHITE)]
+    return _png(np.concatenate(panels[:-1]).astype(np.uint8))
+
+
+def _png(pixels: NDArray[np.uint8]) -> bytes:
+    stops = np.linspace(0, _WHITE - 1, len(_COLOURS))
+    palette = np.stack([np.interp(range(256), stops, channel, right=255) for channel in _COLOURS.T], axis=1)
+    sections = {
+        b"IHDR": struct.pack(">IIBBBBB", pixels.shape[1], len(pixels), 8, 3, 0, 0, 0),  # Eight bits, with a palette.
+        b"PLTE": palette.astype(np.uint8).tobytes(),
+        b"IDAT": zlib.compress(np.pad(pixels, [(0, 0), (1, 0)]).tobytes()),  # Each line starts with its filter: none.
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        for name, data in sections.items()
+    )
