@@ -1,1 +1,136 @@
 """`demo`, `dev` and `backfill`."""
+
+import os
+import shlex
+import socket
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project
+from prep_assets.cli.output import complain, emit, plain, say, warn
+from prep_assets.errors import ConfigError
+
+if TYPE_CHECKING:
+    from prep_assets.defs.session import Report
+    from prep_assets.project import Project
+
+_HOST = "127.0.0.1"
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path("demo"),
+    as_json: JsonOption = False,
+) -> None:
+    """Write sample bundles, materialize them through Dagster, and print hours per dataset."""
+    from prep_assets.cli.samples import write_demo
+    from prep_assets.defs.backfill import BackfillConfig
+    from prep_assets.defs.session import open_session
+
+    config = write_demo(folder.expanduser())
+    project = load_project(config)
+    with open_session(project, _tell) as session:
+        for bundle in project.bundles:
+            session.build(BackfillConfig(bundle=bundle), workers=1)
+        for dataset in project.config.datasets:
+            session.publish(dataset)
+    _report(project, session.report, as_json)
+    if not as_json:
+        say(f"See it in Dagster: prep-assets dev -c {shlex.quote(str(config))}")
+
+
+@app.command()
+def dev(
+    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000, config: ConfigOption = None
+) -> None:
+    """Start Dagster's UI and daemon on 127.0.0.1, with a persistent home and the sensors running."""
+    from prep_assets.defs.session import open_session
+    from prep_assets.deployment import HOME_VARIABLE, Home
+    from prep_assets.project import CONFIG_VARIABLE
+
+    project = load_project(config)
+    with open_session(project, _tell):  # This creates the databases, which Dagster's processes would race to do.
+        home = Home(project.path)
+    if (lock := home.claim()) is None:
+        raise ConfigError(f"`prep-assets dev` is running for {project.path} already. Use that one, or stop it.")
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise ConfigError(f"Port {port}: {os.strerror(error.errno or 0)}. Choose another with --port.") from error
+    _tell(f"Starting Dagster at http://{_HOST}:{port}. Ctrl-C stops it.")
+    os.set_inheritable(lock.fileno(), True)
+    environment = os.environ | {HOME_VARIABLE: str(home.path), CONFIG_VARIABLE: str(project.path)}
+    options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
+    os.execve(sys.executable, [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options], environment)
+
+
+@app.command()
+def backfill(
+    bundle: str,
+    parts: Annotated[
+        str | None, typer.Argument(metavar="[RANGE]", help="Such as 100-250, 0,5-9 or first..last. By default all.")
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only the parts that failed.")] = False,
+    missing: Annotated[bool, typer.Option("--missing", help="Only those not built, or not shown so.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Build the parts whatever their build keys.")] = False,
+    jobs: WorkersOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Materialize a range of parts through the running deployment, or else here, with the index and export."""
+    if parts is not None and not parts.strip():
+        raise ConfigError("The range is empty. Write 7, 3-7 or 10-, or leave it out to mean every part.")
+    project = load_project(config)
+    project.bundle(bundle)
+
+    from prep_assets.processes import default_workers
+    from prep_assets.defs.backfill import BackfillConfig
+    from prep_assets.defs.session import open_session
+
+    wanted = BackfillConfig(bundle=bundle, parts=parts or "", failed=failed, missing=missing, force=force)
+    with open_session(project, _tell) as session:
+        if session.has_deployment():
+            session.hand_over(wanted)
+        else:
+            session.build(wanted, jobs or default_workers())
+            for dataset in project.config.datasets:
+                if bundle in project.bundles_of(dataset):
+                    session.publish(dataset)
+    _report(project, session.report, as_json)
+
+
+def _tell(progress: str) -> None:
+    print(plain(progress), file=sys.stderr, flush=True)
+
+
+def _report(project: "Project", report: "Report", as_json: bool) -> None:
+    """Print what the runs did, and exit with 1 if any failed."""
+    from prep_assets.cli.summary import describe_contents, print_contents
+
+    store = project.store
+    contents = {name: store.contents(store.release(name, number)) for name, number in report.releases.items()}
+    failures = [{"bundle": bundle, "part": part, "error": cause} for (bundle, part), cause in report.causes.items()]
+    if as_json:
+        datasets = {
+            name: {"release": number, "exported": name in report.exported, **describe_contents(contents[name])}
+            for name, number in report.releases.items()
+        }
+        runs = {"runs": report.runs, "deployment": report.deployment, "waiting": report.waiting}
+        emit({**report.counts, "datasets": datasets, **runs, "failures": failures, "errors": report.errors})
+    else:
+        for name, number in report.releases.items():
+            say(f"\n{name}: release {number}{', exported' * (name in report.exported)}\n")
+            print_contents(contents[name])
+        for name in report.waiting:
+            say(f"{name} is not published yet: `prep-assets plan {shlex.quote(name)}` shows the parts that it lacks.")
+        say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**report.counts))
+    for failure in failures:
+        if not any(failure["error"] in error for error in report.errors):
+            warn("{bundle} part {part}: {error}".format(**failure))
+    for error in report.errors:
+        complain(error)
+    if failures or report.errors:
+        raise typer.Exit(1)

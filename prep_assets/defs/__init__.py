@@ -1,1 +1,4 @@
-"""Dagster definitions: the only package that imports Dagster."""
+"""Dagster definitions: the only package that imports Dagster. Start reading at `factory`.
+
+The store is the truth and Dagster shows it: nothing here needs Dagster's history to decide what to build.
+"""

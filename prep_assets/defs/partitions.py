@@ -1,0 +1,64 @@
+"""Keeps a bundle's partitions in step with its parts, and covers a choice of parts with a few ranges.
+
+Dagster orders dynamic partitions as they were added, and reads a run's range in that order. Ranges are therefore
+always cut from the order that Dagster has, and are right whatever it is; sorting only makes them fewer.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+
+import dagster as dg
+
+from prep_assets.defs.names import part_of, partition_of, partitions_name
+
+PARTS_PER_RUN = 100
+_SPARE_RUNS = 4
+_TIDY_S = 3.0
+
+
+def register(instance: dg.DagsterInstance, bundle: str, parts: Sequence[str], *, tidy: bool = False) -> list[str]:
+    """Give each of `parts`, which are in order, a partition. Returns every part that has one, in Dagster's order.
+
+    `tidy` also removes the partitions of vanished parts and sorts the rest, as far as a few seconds allow. That changes
+    what a range means, so it is only for a bundle with no run under way. A partition's history outlives both.
+    """
+    name, wanted = partitions_name(bundle), [partition_of(part) for part in parts]
+    known = instance.get_dynamic_partitions(name)
+    if known == wanted:
+        return list(parts)
+    if tidy:
+        remaining, present, deadline = iter(known), set(known), time.monotonic() + _TIDY_S
+        placed = next((number for number, key in enumerate(wanted) if key not in remaining), len(wanted))
+        for key in (*present.difference(wanted), *wanted[placed:]):
+            if key in present:
+                if time.monotonic() > deadline:
+                    break
+                instance.delete_dynamic_partition(name, key)
+    instance.add_dynamic_partitions(name, wanted)
+    return [part_of(key) for key in instance.get_dynamic_partitions(name)]
+
+
+def spans(order: Sequence[str], wanted: Collection[str], harmless: Collection[str] = ()) -> list[list[str]]:
+    """Stretches of `order`, each for one run, that cover `wanted`.
+
+    A run takes seconds to start and a built part milliseconds to report. So where the wanted parts are scattered, the
+    stretches also take in those between them that are `harmless`.
+    """
+    exact = _stretches(order, set(wanted), set())
+    if len(exact) <= len(wanted) // PARTS_PER_RUN + _SPARE_RUNS:
+        return exact
+    return _stretches(order, set(wanted), set(harmless))
+
+
+def _stretches(order: Sequence[str], wanted: set[str], bridges: set[str]) -> list[list[str]]:
+    found: list[list[str]] = []
+    start = None
+    for position, part in enumerate(order):
+        if part in wanted:
+            if start is None or position - start >= PARTS_PER_RUN:
+                start = position
+                found.append([])
+            found[-1] += order[start + len(found[-1]) : position + 1]
+        elif part not in bridges:
+            start = None
+    return found
