@@ -1,25 +1,16 @@
 """Builds parts in worker processes. Each worker writes its own shards, so only small records come back."""
 
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 
 from prep_assets.build.part import Task, build_part
 from prep_assets.errors import PrepError
 from prep_assets.format import PartRecord
+from prep_assets.processes import default_workers, worker_pool
 
 Outcome = PartRecord | PrepError
-
-
-def default_workers() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_tasks(tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task, Outcome]]:
@@ -40,9 +31,8 @@ def run_tasks(tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task
 
 
 def _until_a_worker_dies(waiting: deque[Task], workers: int, suspects: list[Task]) -> Iterator[tuple[Task, Outcome]]:
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     running: dict[Future[Outcome], Task] = {}
-    with ProcessPoolExecutor(workers, context, _start_worker, (os.getpid(),)) as pool:
+    with worker_pool(workers) as pool:
         try:
             while waiting or running:
                 while waiting and len(running) < 2 * workers:
@@ -55,15 +45,3 @@ def _until_a_worker_dies(waiting: deque[Task], workers: int, suspects: list[Task
             suspects += running.values()
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def _start_worker(parent: int) -> None:
-    """Ctrl-C ends a worker at once and quietly, and so does the death of its parent."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
