@@ -35,7 +35,7 @@ datasets:
         ("tokens", "token", "line 4: bundles.songs.kind: There is no kind 'token'. Did you mean 'tokens'?"),
         ("size: 9", "size: many", "size: it should be a valid integer"),
         ("bundle: songs", "bundle: song", "no bundle matches 'song'. Did you mean 'songs'?"),
-        ("bundle: songs", "bundle: *", 'put "quotes" around'),
+        ("bundle: songs", "bundle: *", 'Put "quotes" around'),
         ("    kind", "\tkind", "line 4"),
         ("datasets:", "store: again\ndatasets:", "line 9: 'store' is given twice"),
         ("  music:", "  ../music:", "cannot be a name"),

@@ -36,6 +36,8 @@ def decompressed(file: BinaryIO, name: str) -> Iterator[bytes]:
                 yield from iter(lambda: plain.read(_BLOCK_BYTES), b"")
         else:
             yield from _zstd_frames(file)
+        if not file.tell():
+            raise EOFError("it has no bytes at all")
     except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError) as error:
         raise CorruptError(f"{name} is cut off or damaged ({error}). Copy or download it again.") from error
 
