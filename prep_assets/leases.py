@@ -4,6 +4,7 @@ Builds share the store, and their leases cover all of it, reused shards included
 looks for the other's, so at least one of them sees the other. A lease expires unless its holder keeps renewing it.
 """
 
+import logging
 import os
 import secrets
 import socket
@@ -51,7 +52,7 @@ class Held:
 @contextmanager
 def lease(store: Store, purpose: str, *, exclusive: bool = False, wait_s: float = 2 * LIFETIME_S) -> Iterator[Held]:
     """Hold a lease, after waiting up to `wait_s` for those that rule it out. An exclusive one rules out all others."""
-    deadline = time.monotonic() + wait_s
+    deadline, told = time.monotonic() + wait_s, False
     while True:
         held = Held(store, purpose, exclusive)
         try:
@@ -65,12 +66,13 @@ def lease(store: Store, purpose: str, *, exclusive: bool = False, wait_s: float 
         if not rivals:
             break
         held.release()
+        rival = rivals[0]
+        busy = f"{store.root} is in use by a {rival.purpose} (process {rival.process} on {rival.host.split()[0]})."
         if time.monotonic() >= deadline:
-            rival = rivals[0]
-            raise BusyError(
-                f"{store.root} is in use by a {rival.purpose} (process {rival.process} on {rival.host.split()[0]}). "
-                f"Try again when it has finished; a dead one's lease lapses within {LIFETIME_S:.0f} s."
-            )
+            raise BusyError(f"{busy} Try again when it has finished; a dead one's lease lapses in {LIFETIME_S:.0f} s.")
+        if not told:
+            logging.getLogger("prep_assets").warning("%s Waiting for up to %.0f s.", busy, wait_s)
+            told = True
         time.sleep(_POLL_S * (1 + secrets.randbelow(100) / 100))
     done = threading.Event()
 

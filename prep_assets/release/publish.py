@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from prep_assets import format
 from prep_assets.errors import BlockedError, CorruptError, MissingError
-from prep_assets.format import Check, Contents, Release, Settled, dataset_folder
+from prep_assets.format import Check, Contents, File, Release, Settled, dataset_folder
 from prep_assets.leases import Held
 from prep_assets.ranges import describe
 from prep_assets.release.selection import Selection, common_kind, newest_release, settled_path
@@ -25,17 +25,25 @@ def publish(
     selection: Selection, held: Held, *, allow_removed: bool = False, force: bool = False, cause: str = "build"
 ) -> Published:
     """The release that answers the selection's built parts, made if need be. Raises `BlockedError` if there is none."""
-    store, name = selection.project.store, selection.name
-    newest = newest_release(store, name)
+    store = selection.project.store
+    newest = newest_release(store, selection.name)
     if newest and not force and selection.is_settled(newest) and (contents := _if_whole(store, newest)):
         return Published(newest, contents, is_new=False)
 
+    wanted, contents = store_index(selection, newest, allow_removed=allow_removed)
+    release, is_new = commit(store, replace(wanted, cause=cause), held)
+    return Published(release, contents, is_new)
+
+
+def store_index(selection: Selection, last: Release | None, *, allow_removed: bool = False) -> tuple[Release, Contents]:
+    """Pass the gates and store the index, mending any damaged file of it. The release has no number yet."""
     from prep_assets.release import gates
     from prep_assets.release.index import draft_index
 
+    store, name = selection.project.store, selection.name
     for bundle, plans in selection.parts.items():
         selection.plans[bundle].load([plan.part.key for plan in plans])
-    checks = [gates.failed_parts(selection), gates.vanished_parts(selection, newest, allow_removed)]
+    checks = [gates.failed_parts(selection), gates.vanished_parts(selection, last, allow_removed)]
     checks.append(gates.invalid_fraction(selection))
     _stop_at_failure(name, checks, checks)
     if (kind := common_kind(selection.project, name)) is None:
@@ -46,24 +54,26 @@ def publish(
     _stop_at_failure(name, [check for check in draft.checks if check.name not in tolerated], checks[:2] + draft.checks)
 
     contents = draft.store(store, name)
-    file = store.put(f"{dataset_folder(name)}/index", ".contents.json", format.encode(contents))
+    file = put_contents(store, name, contents)
     warnings = [warning for bundle in selection.parts for warning in selection.plans[bundle].warnings] + draft.warnings
     warnings += [
         f"{bundle}: part {describe(summary.failed)} failed and is left out"
         for bundle, summary in contents.bundles.items()
         if summary.failed
     ]
-    wanted = Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings, cause)
-    release, is_new = commit(store, wanted, held)
-    return Published(release, contents, is_new)
+    return Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings), contents
 
 
-def commit(store: Store, wanted: Release, held: Held) -> tuple[Release, bool]:
-    """Give `wanted` the next number, unless the newest release has its contents. Also says whether it is new."""
+def put_contents(store: Store, dataset: str, contents: Contents) -> File:
+    return store.put(f"{dataset_folder(dataset)}/index", ".contents.json", format.encode(contents))
+
+
+def commit(store: Store, wanted: Release, held: Held, *, always: bool = False) -> tuple[Release, bool]:
+    """Give `wanted` the next number: `always`, or unless the newest has its contents. Also says whether it is new."""
     while True:
         number = max(store.release_numbers(wanted.dataset), default=0)
         try:
-            newest = store.release(wanted.dataset, number) if number else None
+            newest = store.release(wanted.dataset, number) if number and not always else None
         except CorruptError:
             newest = None
         if newest and newest.contents == wanted.contents and not store.tombstone(newest.dataset, number):
