@@ -235,6 +235,10 @@ class Kind(ABC, Generic[OptionsT]):
         """
         return Arrangement({self.training_split: rows})
 
+    @classmethod
+    def combine(cls, arranged: Mapping[str, Arrangement]) -> None:
+        """Assign, in place, what spans the bundles of a dataset, such as labels. Runs once all are arranged."""
+
     def checks(self, splits: Mapping[str, pa.Table], survey: Survey) -> list[Check]:
         """Test this bundle's rows in the finished splits of a dataset."""
         return []

@@ -75,8 +75,10 @@ def draft_index(selection: Selection, kind: Kind[Any]) -> Draft:
         if shards:
             rows = load_rows(selection.project.store, shards, spans[name].start, fields)
             arranged[name], visited = plan.kind.arrange(rows, plan.survey), visited + len(rows)
-            draft.drops += [(None, dropped) for dropped in arranged[name].drops if len(dropped)]
-            draft.warnings += [f"{name}: {warning}" for warning in arranged[name].warnings]
+    kind.combine(arranged)
+    for name, arrangement in arranged.items():
+        draft.drops += [(None, dropped) for dropped in arrangement.drops if len(dropped)]
+        draft.warnings += [f"{name}: {warning}" for warning in arrangement.warnings]
     _check_shapes(draft.shards)
     _compose(selection, draft, arranged, spans)
     filtered = sum(len(rows) for _, rows in draft.drops)
