@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.format import INVALID_REASONS, Amount, Note, PartRecord, Tally
+from prep_assets.format import INVALID_REASONS, Amount, Note, PartRecord, Step, Tally
 from prep_assets.release.identity import codes
 from prep_assets.tables import numbers
 
@@ -50,6 +50,18 @@ def after_index(built: Tally, kept: Sequence[pa.Table], drops: Sequence[pa.Table
 def _distinct(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     ordered = np.sort(keys)
     return np.extract(np.diff(ordered, prepend=-1), ordered)
+
+
+def arranging_steps(splits: Iterable[pa.Table], drops: Iterable[pa.Table]) -> list[Step]:
+    """A step for each reason that rows were left out before curation. A kind may make several rows of a stored one."""
+    counts = Counter[str]()
+    for rows in drops:
+        counts.update({entry["values"]: entry["counts"] for entry in rows["reason"].value_counts().to_pylist()})
+    left, steps = sum(map(len, splits)) + counts.total(), []
+    for reason, count in counts.items():
+        steps.append(Step(f"arrange: {reason}", left, left - count, count))
+        left -= count
+    return steps
 
 
 def notes_of(records: Iterable[PartRecord]) -> dict[str, Note]:

@@ -36,6 +36,8 @@ class Curation:
     drops: list[tuple[str | None, pa.Table]] = field(default_factory=list)
     """Rows removed, after the split that they left."""
     steps: list[Step] = field(default_factory=list)
+    leaks: list[tuple[str | None, pa.Table]] = field(default_factory=list)
+    """Training rows that leak and stay, in the form of `drops`."""
 
     def run(self) -> Check:
         """Apply each step in turn, and return the leakage check.
