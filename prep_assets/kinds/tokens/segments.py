@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prep_assets.hashing import seeded
-from prep_assets.inputs.json import as_uid, printable
+from prep_assets.kinds.columns import record_columns
 from prep_assets.kinds.tokens.options import TokensOptions
 from prep_assets.kinds.uidwise import Drop, Segment
 
@@ -86,7 +86,8 @@ class Cutter:
         if stop - start > layout.row_frames:
             return Drop("too_long", f"frames {start} to {stop} are more than layout.row_frames, {layout.row_frames}")
         meta = self._meta(start, stop, text, timing)
-        return Segment(start, stop, round(meta["end_s"] - meta["start_s"], 2), meta, self._columns(meta["dataset"]))
+        columns = {"dataset": meta["dataset"], **record_columns(self.record)}
+        return Segment(start, stop, round(meta["end_s"] - meta["start_s"], 2), meta, columns)
 
     def _meta(self, start: int, stop: int, text: str | None, timing: tuple[Any, Any, Any]) -> dict[str, Any]:
         """The keys are in the order that trainers' files have always had."""
@@ -114,19 +115,6 @@ class Cutter:
                 meta.setdefault(key, record[key])
         return meta
 
-    def _columns(self, dataset: str) -> dict[str, Any]:
-        lang, tags, quality = map(self.record.get, ("lang", "tags", "audio_quality"))
-        tags = [tags] if isinstance(tags, str) else tags
-        quality = quality.get("score") if isinstance(quality, dict) else quality
-        return {
-            "dataset": dataset,
-            "lang": printable(lang) if isinstance(lang, str) else None,
-            "tags": [printable(str(tag)) for tag in tags if tag is not None] if isinstance(tags, list) else None,
-            "quality": _number_or_none(quality),
-            "original_id": as_uid(self.record.get("original_id")),
-            "parent_id": as_uid(self.record.get("parent_id")),
-        }
-
     def _frame(self, seconds: float) -> int:
         return round(seconds * self.options.layout.rate_hz)
 
@@ -146,10 +134,3 @@ def _number(value: Any) -> float:
     if isinstance(value, bool) or not math.isfinite(number := float(value)):
         raise ValueError(value)
     return number
-
-
-def _number_or_none(value: Any) -> float | None:
-    try:
-        return None if value is None else _number(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
