@@ -1,1 +1,10 @@
-"""Reading releases for training. Imports neither Dagster, pandas, torch nor the build side."""
+"""Reading releases for training. Imports neither Dagster, pandas, torch nor the build side.
+
+The adapters, which need the `torch` extra, are `prep_assets.loading.torch` and `prep_assets.loading.lightning`.
+"""
+
+from prep_assets.kinds.collate import delay, pad, undelay
+from prep_assets.loading.dataset import Dataset, Index, open_dataset
+from prep_assets.loading.sampler import BatchSampler, EpochReport
+
+__all__ = ["BatchSampler", "Dataset", "EpochReport", "Index", "delay", "open_dataset", "pad", "undelay"]

@@ -1,6 +1,7 @@
 """One split of a release as it is stored: its index in arrays, its shards mapped and its metadata decoded on demand."""
 
-from functools import lru_cache
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,57 +9,87 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep_assets import tables
-from prep_assets.errors import CorruptError, MissingError
 from prep_assets.format import Contents
 from prep_assets.hashing import NPY_HEADER_BYTES
 from prep_assets.inputs.json import loads
 from prep_assets.kinds import kind_named
+from prep_assets.loading.cache import Cache
+from prep_assets.loading.files import OpenFiles
 from prep_assets.store import Store
+
+_DECODED_BYTES = 64 << 20
 
 
 class StoredSplit:
-    """`sequential` suits one pass over the split: few shards stay open, and each is checked against its hash."""
+    """`sequential` suits one pass over the split: few shards stay open, and each is checked against its hash.
 
-    def __init__(self, store: Store, contents: Contents, split: str, *, sequential: bool = False) -> None:
-        self._store, self._contents, self._sequential = store, contents, sequential
-        self._index = store.table(contents.splits[split].index)
-        self._main = kind_named(contents.kind).arrays_stored[0]
-        self._numbers = lru_cache(None)(lambda name: tables.numbers(self._index[name]))
-        self._open = lru_cache(2 if sequential else 128)(self._open_array)
-        self._metas = lru_cache(2 if sequential else 128)(self._read_metas)
-        stored = tables.open_parquet(store.get(contents.shards[0].rows)).schema_arrow.names
-        self._added = [name for name in self._index.column_names if name not in (*stored, "shard", "row")]
+    Without a `cache`, nothing from S3 is written to disk.
+    """
+
+    def __init__(
+        self, store: Store, contents: Contents, split: str, *, sequential: bool = False, cache: Cache | None = None
+    ) -> None:
+        self._shards, self._main = contents.shards, kind_named(contents.kind).arrays_stored[0]
+        self._files = OpenFiles(store, cache, sequential)
+        self._index = _Table(self._files.read(contents.splits[split].index))
+        self.column_names = self._index.names
+        self._columns: dict[str, pa.ChunkedArray] = {}
+        self._metas: dict[tuple[int, int], pa.ChunkedArray] = {}
+        self._meta_bytes, self._meta_limit = 0, 0 if sequential else _DECODED_BYTES
+        # Decoded now, so that forked workers share them.
+        self._shard, self._start, self._stop = map(self.numbers, ("shard", "start", "stop"))
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self._shard)
 
     def column(self, name: str) -> pa.ChunkedArray:
-        return self._index[name]
+        if name not in self._columns:
+            column = tables.open_parquet(self._index.data).read([name], use_threads=False)[name]
+            is_numeric = pa.types.is_primitive(column.type)
+            self._columns[name] = pa.chunked_array([column.combine_chunks()]) if is_numeric else column
+        return self._columns[name]
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        column = self.column(name)
+        return tables.numbers(column.chunk(0) if column.num_chunks == 1 else column)
 
     def array(self, row: int, name: str | None = None) -> NDArray[Any]:
-        prefix = "" if name in (None, self._main) else f"{name}_"
-        whole = self.whole(int(self._numbers("shard")[row]), name)
-        return whole[self._numbers(f"{prefix}start")[row] : self._numbers(f"{prefix}stop")[row]]
+        whole = self.whole(self._shard.item(row), name)
+        if name in (None, self._main):
+            return whole[self._start.item(row) : self._stop.item(row)]
+        return whole[self._cell(f"{name}_start", row) : self._cell(f"{name}_stop", row)]
 
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
-        return self._open(shard, name or self._main)
+        array = self._shards[shard].arrays[name or self._main]
+        return self._files.get(array.file, lambda data: np.ndarray(array.shape, array.dtype, data, NPY_HEADER_BYTES))
 
     def meta(self, row: int) -> dict[str, Any]:
-        meta: dict[str, Any] = loads(
-            self._metas(int(self._numbers("shard")[row]))[self._numbers("row")[row]].as_py() or "{}"
-        )
-        return meta | {name: self._index[name][row].as_py() for name in self._added}
+        """What the shard holds for the row, and the columns that the index stage added."""
+        shard, place = self._shard.item(row), self._cell("row", row)
+        rows = self._files.get(self._shards[shard].rows, _Table)
+        group = bisect_right(rows.group_starts, place) - 1
+        if (metas := self._metas.get((shard, group))) is None:
+            metas = tables.open_parquet(rows.data).read_row_group(group, ["meta"], use_threads=False)["meta"]
+            if self._meta_bytes >= self._meta_limit:
+                self._metas, self._meta_bytes = {}, 0
+            self._metas[shard, group] = metas
+            self._meta_bytes += metas.get_total_buffer_size()
+        meta: dict[str, Any] = loads(metas[place - rows.group_starts[group]].as_py() or "{}")
+        for name in self.column_names:
+            if name not in rows.names and name not in ("shard", "row"):
+                meta[name] = self._cell(name, row)
+        return meta
 
-    def _read_metas(self, shard: int) -> pa.ChunkedArray:
-        return self._store.table(self._contents.shards[shard].rows, ["meta"])["meta"]
+    def _cell(self, name: str, row: int) -> Any:
+        return self.column(name)[row].as_py()
 
-    def _open_array(self, shard: int, name: str) -> NDArray[Any]:
-        array = self._contents.shards[shard].arrays[name]
-        location = self._store.root / array.file.path
-        if location.remote or self._sequential:
-            return np.ndarray(array.shape, array.dtype, self._store.get(array.file), NPY_HEADER_BYTES)
-        if (found := location.stat()) is None:
-            raise MissingError(f"{location} is missing. Run `prep-assets verify --repair`.")
-        if found.size != array.file.size:
-            raise CorruptError(f"{location} is cut short. Run `prep-assets verify --repair`.")
-        return np.asarray(np.load(str(location), mmap_mode="r"))
+
+class _Table:
+    """A Parquet file of which nothing but the footer has been decoded."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = pa.py_buffer(data)
+        file = tables.open_parquet(self.data)
+        self.names = dict.fromkeys(file.schema_arrow.names).keys()
+        sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+        self.group_starts = [0, *accumulate(sizes)]

@@ -62,6 +62,7 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
                 "max_seconds": options.batch_size,
                 "val_batch_size": options.val_batch_size or max(1, int(options.batch_size)),
                 "num_workers": options.nworkers,
+                "val_splits": ["*"],
             },
         }
 

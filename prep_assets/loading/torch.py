@@ -1,0 +1,78 @@
+"""Any kind's rows as tensors, and a loader whose state counts the batches that the trainer has taken."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from prep_assets.errors import ConfigError, needs_extra
+from prep_assets.loading.dataset import Dataset, Index
+from prep_assets.loading.sampler import BatchSampler
+
+with needs_extra("torch"):
+    import torch
+    import torch.utils.data
+
+__all__ = ["Loader", "TorchDataset"]
+
+
+class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """A row number gives an example, and a list of them a padded batch. Tokens become int64, which torch indexes by."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int | Sequence[int]) -> dict[str, Any]:
+        arrays = self.dataset.batch(index) if isinstance(index, Sequence) else self.dataset[index]
+        return {name: _tensor(value) for name, value in arrays.items()}
+
+
+def _tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return torch.from_numpy(np.require(value, np.int64 if value.dtype.kind == "u" else None, "W"))
+
+
+class Loader:
+    """A sampler's batches, as tensors. `options` go to torch's `DataLoader`: `num_workers`, `pin_memory` and so on.
+
+    It is no `DataLoader` itself, or Lightning would divide the batches among the ranks a second time.
+    """
+
+    def __init__(self, sampler: BatchSampler, **options: Any) -> None:
+        if not options.get("in_order", True):
+            raise ConfigError("A loader cannot resume exactly with `in_order=False`. Leave it out.")
+        self.sampler, self._feed = sampler, _Feed()
+        # A loader draws a seed for its workers. With the global generator, a resume would shift the model's draws.
+        options = {"generator": torch.Generator().manual_seed(torch.initial_seed()), **options}
+        self._loader = torch.utils.data.DataLoader(
+            TorchDataset(sampler.dataset), batch_size=None, sampler=self._feed, **options
+        )
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self.sampler.through(self._load)
+
+    def _load(self, batches: Iterator[list[Index]]) -> Iterable[dict[str, Any]]:
+        self._feed.batches = batches
+        return self._loader
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.sampler.load_state_dict(state)
+
+
+class _Feed:
+    """A `DataLoader` keeps one sampler for life, and with it its persistent workers."""
+
+    batches: Iterator[list[Index]]
+
+    def __iter__(self) -> Iterator[list[Index]]:
+        return self.batches
