@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 EXTENSIONS = (
     *(".wav", ".wave", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".caf", ".au", ".sph", ".wv", ".ape"),
@@ -40,9 +40,13 @@ def tidy(written: str) -> str:
     return written if "://" in written else posixpath.normpath(written.replace("\\", "/"))
 
 
-def list_missing(paths: Collection[str], folder_of: Callable[[str], str]) -> str:
-    """Indented lines that cover every path: one for each or, if they are many, one for each folder."""
-    if len(paths) <= _NAMED_ONE_BY_ONE:
-        return "".join(f"\n  {path}" for path in paths)
-    counts = Counter(map(folder_of, paths))
-    return "".join(f"\n  {folder}: {count:,} of its files" for folder, count in counts.items())
+def list_missing(missing: Collection[str], wanted: Iterable[str], folder_of: Callable[[str], str]) -> str:
+    """An indented line for each missing path. Of many, those of a folder that has none of its files share a line."""
+    needed, absent = Counter(map(folder_of, wanted)), Counter(map(folder_of, missing))
+
+    def line(path: str) -> str:
+        folder = folder_of(path)
+        is_whole = len(missing) > _NAMED_ONE_BY_ONE and folder and absent[folder] == needed[folder] > 1
+        return f"\n  {folder}: all {needed[folder]:,} files" if is_whole else f"\n  {path}"
+
+    return "".join(dict.fromkeys(map(line, missing)))

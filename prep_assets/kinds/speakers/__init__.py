@@ -30,6 +30,9 @@ Utterance = Item[NDArray[np.float32]]
 """Its data is its mono samples, or none of them if the build stops before the shard."""
 
 _FILES_AT_ONCE = 20
+_TOLERANCE_S = 0.1
+"""How far a lossy file may fall short of its header's length before it counts as cut off."""
+_HALF = np.float32(0.5)
 _GROWTH = {".wav": 1, ".aif": 1, ".aiff": 1, ".sph": 1, ".flac": 2}
 _LOSSY_GROWTH = 8
 
@@ -69,10 +72,9 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[np.float32]]):
             if (first := used.setdefault(uid_of(entry.name), (root, entry))) != (root, entry):
                 where = f" in extra path {root}" * bool(root)
                 yield Drop("duplicate", f"{entry.name}{where} has the same id as {first[1].name}", uid_of(entry.name))
-        files = list(used.values())
+        files, is_remote = list(used.values()), any(self.locate(root).remote for root in self.options.roots)
         for start in range(0, len(files), _FILES_AT_ONCE):
             group = files[start : start + _FILES_AT_ONCE]
-            is_remote = any(self.locate(root).remote for root in self.options.roots)
             yield from concurrently(lambda file: self._read(*file, job.through == "shard"), group, when=is_remote)
         for uid, path in {uid_of(path): path for path in job.part.info}.items():
             yield Drop("missing_file", f"the trial list names {path}, and there is no such file", uid)
@@ -90,9 +92,11 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[np.float32]]):
         length = len(samples) if decode else audio.frames_at(rate)
         if not length:
             return Drop("unreadable", f"{path} is empty: it has no samples", uid)
+        if length < audio.frames_at(rate) - _TOLERANCE_S * rate:
+            return Drop("unreadable", f"{path} ends at {length / rate:.3f} s, before its header says it does", uid)
         if not np.isfinite(samples[:, :2]).all():
             return Drop("bad_value", f"{path} has samples that are NaN or infinite", uid)
-        mono = samples[:, 0] if audio.channels == 1 else samples[:, 0] / 2 + samples[:, 1] / 2
+        mono = samples[:, 0] if audio.channels == 1 else samples[:, 0] * _HALF + samples[:, 1] * _HALF
         item = Item(uid, mono, {"root": root, "path": path, "samples": length, "sample_rate": rate})
         if audio.channels > 2:
             item.notes["channels_ignored"] = f"{path} has {audio.channels} channels; only the first two are used"

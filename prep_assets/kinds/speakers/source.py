@@ -44,7 +44,7 @@ def survey_corpus(options: SpeakersOptions, locate: Locator) -> SpeakersSurvey:
         if absent := [path for path in trials.paths if uid_of(path) not in present]:
             warnings.append(
                 f"{options.trials} names {trials}. {len(absent):,} of these {len(trials.paths):,} files are missing "
-                f"from {options.path}, so they are dropped:{list_missing(absent, speaker_of)}"
+                f"from {options.path}, so they are dropped:{list_missing(absent, trials.paths, speaker_of)}"
             )
         for path in absent:
             missing[speaker_of(path)].append(path)

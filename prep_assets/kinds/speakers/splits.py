@@ -1,5 +1,6 @@
 """Turns the stored rows, one for each file, into the rows of the four splits. No I/O."""
 
+import os
 import random
 import re
 from collections import Counter
@@ -21,7 +22,7 @@ POOL_SPLITS = ("train", "dev")
 
 
 def arrange(files: pa.Table, trials: Trials, options: SpeakersOptions, seed: int) -> Arrangement:
-    roots = pa.array([root.rstrip("/") for root in options.roots]).take(files["root"])
+    roots = pa.array([os.path.expanduser(root).rstrip("/") for root in options.roots]).take(files["root"])
     files = files.append_column("wav", pc.binary_join_element_wise(roots, files["path"], "/")).sort_by("wav")
     arranged = Arrangement({}, warnings=_mixed_rates(files))
 
@@ -46,14 +47,11 @@ def arrange(files: pa.Table, trials: Trials, options: SpeakersOptions, seed: int
 
     if trials.paths:
         is_listed = _among(held_out["uid"], map(uid_of, trials.paths))
-        held_out = keep(held_out, is_listed, "unlisted", "its speaker is held out, and no trial names it").sort_by(
-            "path"
-        )
+        held_out = keep(held_out, is_listed, "unlisted", "its speaker is held out, and no trial names it")
         for split, paths in (("enroll", trials.enroll), ("test", trials.test)):
-            rows = held_out.filter(_among(held_out["uid"], map(uid_of, paths)))
-            arranged.splits[split] = _spanning(
-                rows, rows["uid"], np.zeros(len(rows), np.int64), numbers(rows["samples"])
-            )
+            rows = held_out.filter(_among(held_out["uid"], map(uid_of, paths))).sort_by("path")
+            lengths = numbers(rows["samples"])
+            arranged.splits[split] = _spanning(rows, rows["uid"], np.zeros_like(lengths), lengths)
     return arranged
 
 

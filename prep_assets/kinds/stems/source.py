@@ -55,7 +55,7 @@ class Source:
         if missing := [path for path in wanted if path not in entries]:
             self._warnings.append(
                 f"{len(missing):,} of {len(wanted):,} audio files are missing, so their songs are dropped. Expected "
-                f"them below `path`, which is {options.path}:{list_missing(missing, posixpath.dirname)}"
+                f"them below `path`, which is {options.path}:{list_missing(missing, wanted, posixpath.dirname)}"
             )
         by_uid = defaultdict(list)
         for song in found:
