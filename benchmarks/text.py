@@ -8,9 +8,9 @@ import argparse
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 import unicodedata
 from pathlib import Path
@@ -124,6 +124,17 @@ def call(function: str, folder: Path, number: int) -> Cost:
     return measure("-c", f"from benchmarks.text import *; {function}(Path({str(folder)!r}), {number})")
 
 
+def workload(lines: int) -> Path:
+    """Written on first use, and kept."""
+    folder = Path(".bench", f"text-{lines}")
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        call("write_workload", partial, lines)
+        partial.rename(folder)
+    return folder
+
+
 def merge_mono(folder: Path, cap: int, with_workers: bool = False) -> Cost:
     inputs = ("--datasets_glob", folder / "mono/*.zst", "--parallel_corpus", folder / "parallel.zst")
     outputs = ("--max_sentences", cap, "--output", folder / "ours.zst")
@@ -142,25 +153,23 @@ def main() -> None:
     parser.add_argument("--scale", action="store_true", help="also run merge-mono once on ten times the lines")
     options = parser.parse_args()
     cap = 0 if options.no_cap else options.lines // 4
-    with tempfile.TemporaryDirectory() as scratch:
-        small, large = Path(scratch, "small"), Path(scratch, "large")
-        call("write_workload", small, options.lines)
-        runs = [(call("baseline", small, cap), merge_mono(small, cap)) for _ in range(options.repeats)]
-        theirs, ours = (Cost(*map(median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
-        counts = our_counts(small)
-        for name, value in json.loads((small / "baseline.stats.json").read_text()).items():
-            if counts[name] != value and not (cap and name.endswith("codepoints")):  # Under a cap, the lines differ.
-                sys.exit(f"{name}: the baseline has {value}, and merge-mono {counts[name]}")
-        print(f"{options.lines:,} lines, median of {options.repeats}\nbaseline   {theirs}\nmerge-mono {ours}")
-        print(f"{theirs.wall_s / ours.wall_s:.2f} times as fast; by CPU time, {theirs.cpu_s / ours.cpu_s:.2f}")
-        if options.scale:
-            call("write_workload", large, 10 * options.lines)
-            before, scaled = merge_mono(small, cap, with_workers=True), merge_mono(large, 10 * cap, with_workers=True)
-            added = our_counts(large)["deduplicated_monolingual_lines"] - counts["deduplicated_monolingual_lines"]
-            print(f"{10 * options.lines:,} lines\nmerge-mono {scaled}")
-            print(f"{scaled.wall_s / ours.wall_s:.1f} times as long; by CPU time, {scaled.cpu_s / ours.cpu_s:.1f}")
-            growth = (scaled.peak_bytes - before.peak_bytes) / added
-            print(f"{growth:.1f} more bytes for each distinct line, workers included")
+    small = workload(options.lines)
+    runs = [(call("baseline", small, cap), merge_mono(small, cap)) for _ in range(options.repeats)]
+    theirs, ours = (Cost(*map(median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+    counts = our_counts(small)
+    for name, value in json.loads((small / "baseline.stats.json").read_text()).items():
+        if counts[name] != value and not (cap and name.endswith("codepoints")):  # Under a cap, the lines differ.
+            sys.exit(f"{name}: the baseline has {value}, and merge-mono {counts[name]}")
+    print(f"{options.lines:,} lines, median of {options.repeats}\nbaseline   {theirs}\nmerge-mono {ours}")
+    print(f"{theirs.wall_s / ours.wall_s:.2f} times as fast; by CPU time, {theirs.cpu_s / ours.cpu_s:.2f}")
+    if options.scale:
+        large = workload(10 * options.lines)
+        before, scaled = merge_mono(small, cap, with_workers=True), merge_mono(large, 10 * cap, with_workers=True)
+        added = our_counts(large)["deduplicated_monolingual_lines"] - counts["deduplicated_monolingual_lines"]
+        print(f"{10 * options.lines:,} lines\nmerge-mono {scaled}")
+        print(f"{scaled.wall_s / ours.wall_s:.1f} times as long; by CPU time, {scaled.cpu_s / ours.cpu_s:.1f}")
+        growth = (scaled.peak_bytes - before.peak_bytes) / added
+        print(f"{growth:.1f} more bytes for each distinct line, workers included")
 
 
 if __name__ == "__main__":

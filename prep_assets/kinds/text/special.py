@@ -29,10 +29,10 @@ def special_lines(lines: Lines) -> NDArray[np.bool_]:
     overlong = codes < np.where(first < 0xE0, 0x80, 0x800)
     special = starts[_SPECIAL[codes] | overlong | (first < 0x20) | (first >= 0xF0)]
 
-    # Continuation bytes must stand exactly where leading bytes call for them.
+    # Continuation bytes must stand exactly where leading bytes call for them. No call reaches past a line's end.
     called_for = np.concatenate([[False], leading[:-1], [False] * 3])
-    called_for[starts[first >= 0xE0] + 2] = True
-    called_for[starts[first >= 0xF0] + 3] = True
+    called_for[starts[(first >= 0xE0) & (second >= 0x80)] + 2] = True
+    called_for[starts[(first >= 0xF0) & (second >= 0x80) & (third >= 0x80)] + 3] = True
     malformed = np.flatnonzero(called_for[: len(data)] != (data.view(np.int8) < -0x40))
 
     flagged = np.zeros(len(lines), bool)
