@@ -83,11 +83,6 @@ class DatasetConfig(Settings):
     def conditions(self) -> list[tuple[str, Condition]]:
         return [(ALIASES.get(field, field), condition) for field, condition in self.where.items()]
 
-    def is_training(self, split: str) -> bool:
-        if self.held_out is not None:
-            return split not in self.held_out
-        return re.fullmatch(r"(tr|train|training)([-_.\d].*)?", split, re.IGNORECASE) is not None
-
 
 class Config(Settings):
     store: str = Field(min_length=1)

@@ -1,10 +1,11 @@
 """Conditions on metadata, for a dataset's `where` and for filtered views. They are data, and never run as code."""
 
+import re
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import ConfigDict, model_validator
 
-from prep_assets.errors import ConfigError
+from prep_assets.errors import ConfigError, some
 from prep_assets.kinds.base import Settings
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 ALIASES = {"language": "lang", "duration": "duration_s", "id": "uid"}
 
 Scalar = bool | int | float | str
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 class Condition(Settings):
@@ -33,6 +36,11 @@ class Condition(Settings):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, given: Any) -> Any:
+        if isinstance(given, str) and (compared := re.fullmatch(rf"\s*([<>])=?\s*({_NUMBER})\s*", given)):
+            bound = "min" if compared[1] == ">" else "max"
+            raise ValueError(
+                f"comparisons are not evaluated: write {{{bound}: {compared[2]}}}, which includes the bound"
+            )
         spelled = given if isinstance(given, dict) else {"any": given}
         lists = ("any", "all", "none")
         return {
@@ -48,65 +56,71 @@ class Condition(Settings):
         return self
 
     def __str__(self) -> str:
-        given = self.model_dump(exclude_defaults=True)
-        return ", ".join(f"{key} {list(value) if isinstance(value, tuple) else value}" for key, value in given.items())
+        bounds, lists = (
+            {"at least": self.min, "at most": self.max},
+            {"any": self.any, "all": self.all, "none": self.none},
+        )
+        told = [f"{words} {bound:.15g}" for words, bound in bounds.items() if bound is not None]
+        told += [f"{word} of [{some(map(str, values), 5)}]" for word, values in lists.items() if values is not None]
+        return " and ".join(told)
 
     def passes(self, field: str, column: "pa.ChunkedArray") -> "NDArray[np.bool_]":
+        """Whether each row does. Where rows are lists, one value that meets a test is enough for that test."""
         import numpy as np
         import pyarrow as pa
 
-        from prep_assets.tables import numbers
+        from prep_assets.tables import values_of
 
         array = column.combine_chunks()
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-        present = numbers(array.is_valid())
+        values, owners = values_of(array.dictionary_decode() if pa.types.is_dictionary(array.type) else array)
+
+        def rows_with(chosen: "NDArray[np.bool_] | slice") -> "NDArray[np.bool_]":
+            rows = np.zeros(len(array), bool)
+            rows[owners[chosen]] = True
+            return rows
+
         passed = np.ones(len(array), bool)
         if self.min is not None or self.max is not None:
-            values = _floats(field, array)
+            floats = _floats(field, values)
             low, high = -np.inf if self.min is None else self.min, np.inf if self.max is None else self.max
-            passed &= (values >= low) & (values <= high)
+            passed &= rows_with((floats >= low) & (floats <= high))
         if self.any is not None:
-            passed &= _holds(field, array, self.any)
+            passed &= rows_with(_among(field, values, self.any))
         for value in self.all or ():
-            passed &= _holds(field, array, (value,))
+            passed &= rows_with(_among(field, values, (value,)))
         if self.missing == "keep":
-            passed |= ~present
+            passed |= ~rows_with(slice(None))
         if self.none is not None:
-            passed &= ~_holds(field, array, self.none)
+            passed &= ~rows_with(_among(field, values, self.none))
         return passed
 
 
-def _floats(field: str, array: "pa.Array") -> "NDArray[np.float64]":
-    import numpy as np
+def _floats(field: str, values: "pa.Array") -> "NDArray[np.float64]":
+    """Text that is no number, such as "n/a", becomes NaN and so costs only its own row."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
-    from prep_assets.tables import numbers, values_of
+    from prep_assets.tables import numbers
 
-    values, owners = values_of(array)
-    try:
-        known = numbers(values.cast(pa.float64(), safe=False))
-    except pa.ArrowException as error:
-        raise ConfigError(f"`min` and `max` need numbers, and {field!r} holds other values. Use `any`.") from error
-    floats = np.full(len(array), np.nan)
-    floats[owners] = known
-    return floats
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        values = pc.utf8_trim_whitespace(values)
+        is_number = pc.match_substring_regex(values, f"^{_NUMBER}$")
+        if len(values) and not is_number.true_count:
+            example = values[0].as_py()
+            raise ConfigError(f"`min` and `max` need numbers, and {field!r} holds such as {example!r:.40}. Use `any`.")
+        values = pc.if_else(is_number, values, "nan")
+    return numbers(values.cast(pa.float64(), safe=False))
 
 
-def _holds(field: str, array: "pa.Array", wanted: tuple[Scalar, ...]) -> "NDArray[np.bool_]":
-    """Whether each row is one of `wanted` or, where rows are lists, has one of them."""
+def _among(field: str, values: "pa.Array", wanted: tuple[Scalar, ...]) -> "NDArray[np.bool_]":
     import numpy as np
 
-    from prep_assets.tables import numbers, values_of
+    from prep_assets.tables import numbers
 
-    values, owners = values_of(array)
-    held = np.zeros(len(array), bool)
-    if len(values):
-        coded = values.dictionary_encode()
-        targets = {_comparable(field, value) for value in wanted}
-        spellings = (_comparable(field, value) for value in coded.dictionary.to_pylist())
-        hits = np.array([each in targets or (field == "lang" and each.split("-")[0] in targets) for each in spellings])
-        held[owners[hits[numbers(coded.indices)]]] = True
-    return held
+    coded, targets = values.dictionary_encode(), {_comparable(field, value) for value in wanted}
+    spellings = (_comparable(field, value) for value in coded.dictionary.to_pylist())
+    hits = [each in targets or (field == "lang" and each.split("-")[0] in targets) for each in spellings]
+    return np.array(hits, bool).take(numbers(coded.indices))
 
 
 def _comparable(field: str, value: Scalar) -> str:

@@ -169,12 +169,18 @@ class Contents(Document):
     bundles: dict[str, BundleSummary]
     steps: list[Step]
     checks: list[Check]
+    leaks: File | None = None
+    """Training rows that leak from a held-out split and were kept, if any do. Its columns are those of `drops`."""
+
+    @property
+    def index_files(self) -> list[File]:
+        return [*(split.index for split in self.splits.values()), self.drops, *filter(None, [self.leaks])]
 
     @property
     def files(self) -> list[File]:
         tables = (file for bundle in self.bundles.values() for part in bundle.parts.values() for file in part.values())
         shards = (file for shard in self.shards for file in shard.files)
-        return [*(split.index for split in self.splits.values()), self.drops, *tables, *shards]
+        return [*self.index_files, *tables, *shards]
 
 
 class Release(Document):

@@ -59,9 +59,11 @@ def explain(
             keys = ("bundle", "part", "split", "row", "segment")
             shown = [key for key in ("dataset", "start_s", "end_s") if key in told.rows[0]["meta"]]
             table((*keys, *shown), [[*map(row.get, keys), *map(row["meta"].get, shown)] for row in told.rows])
-        if told.drops:
-            keys = ("bundle", "part", "segment", "reason", "detail")
-            table(keys, [["all" if drop[key] is None else drop[key] for key in keys] for drop in told.drops])
+        for found, heading in ((told.drops, "reason"), (told.leaks, "kept despite")):
+            if found:
+                keys = ("bundle", "part", "split", "segment", "reason", "detail")
+                shown_drops = (each | {"segment": "all"} if each["segment"] is None else each for each in found)
+                table((*keys[:4], heading, "detail"), [[each[key] for key in keys] for each in shown_drops])
     if not (told.rows or told.drops):
         raise PrepError(
             f"No part in release {told.release} of {dataset!r} holds {uid!r}. Check the spelling; "

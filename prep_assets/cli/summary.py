@@ -42,6 +42,9 @@ def print_contents(contents: Contents) -> None:
         for reason in sorted(uids.dropped | segments.dropped):
             fates.append(("", f"dropped: {reason}", uids.dropped.get(reason), segments.dropped.get(reason)))
     table(("bundle", "", "uids", "segments"), fates)
+    if any(step.filtered for step in contents.steps):
+        steps = [(step.name, step.visited, step.kept, step.filtered) for step in contents.steps]
+        table(("step", "rows visited", "kept", "filtered"), steps)
 
     for name, bundle in contents.bundles.items():
         for code, note in bundle.notes.items():

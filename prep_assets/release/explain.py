@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep_assets.format import Release
-from prep_assets.inputs.json import loads
+from prep_assets.inputs.json import loads, printable
 from prep_assets.kinds import kind_named
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.storage import concurrently
@@ -21,13 +21,15 @@ class Explanation:
     release: int
     rows: list[dict[str, Any]] = field(default_factory=list)
     drops: list[dict[str, Any]] = field(default_factory=list)
+    leaks: list[dict[str, Any]] = field(default_factory=list)
+    """Those of its rows that leak from a held-out split and were kept, in the form of `drops`."""
     sources: list[dict[str, Any]] = field(default_factory=list)
     """Each part that held it, with what was found there."""
 
 
 def explain(store: Store, release: Release, typed: str, bundle: str | None = None) -> Explanation:
     contents = store.contents(release)
-    uid = kind_named(contents.kind).uid_for(typed)
+    uid = kind_named(contents.kind).uid_for(printable(typed))
     told = Explanation(uid, release.number)
 
     def mentions(table: pa.Table) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -47,10 +49,13 @@ def explain(store: Store, release: Release, typed: str, bundle: str | None = Non
         return sources, [{**where, "split": None, **row} for _, row in mentions(store.table(tables["drops"]))]
 
     places = [(name, part) for name, summary in contents.bundles.items() for part in summary.parts]
+    places = [place for place in places if bundle in (None, place[0])]
     for sources, drops in concurrently(search, places, when=store.root.remote):
         told.sources += sources
         told.drops += drops
     told.drops += [row for _, row in mentions(store.table(contents.drops))]
-    for found in (told.rows, told.drops, told.sources):
+    if contents.leaks:
+        told.leaks += [row for _, row in mentions(store.table(contents.leaks))]
+    for found in (told.rows, told.drops, told.leaks):
         found[:] = [entry for entry in found if bundle in (None, entry["bundle"])]
     return told

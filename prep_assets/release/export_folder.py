@@ -59,13 +59,16 @@ def write_folder(store: Store, release: Release, location: Location) -> None:
     (location / LAYOUT).write(json.dumps({**layout, "checksum": fingerprint(layout)}, indent=2).encode() + b"\n")
 
 
-def remove_folder(folder: Location) -> None:
-    """Remove what we wrote. Whatever a user put beside it stays, with the `layout.json` that says what was ours."""
+def remove_folder(folder: Location, *, every_file: bool = False) -> None:
+    """Remove what we wrote. Whatever a user put beside it stays, with the `layout.json` that says what was ours.
+
+    If that file is damaged nothing is known to be ours, and nothing is removed unless `every_file` is set.
+    """
     names, layout = {entry.name for entry in folder.files(recursive=True)}, read_layout(folder)
     if layout:
         ours = {name for name in names if name in layout["files"] or name.startswith(TEMPORARY_PREFIX)}
     else:
-        ours = set() if LAYOUT in names else {name for name in names if "/" not in name}
+        ours = {name for name in names if "/" not in name and (every_file or LAYOUT not in names)}
     for name in sorted(ours):
         (folder / name).delete()
     if names - ours <= {LAYOUT}:

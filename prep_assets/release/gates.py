@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.format import INVALID_REASONS, Check, Release
@@ -66,7 +67,9 @@ def empty_splits(selection: Selection, draft: Draft) -> Check:
     lines = [f"The split {empty[0]!r} is empty." if empty else "It is empty: no part was chosen and built."]
     lines[0] += " Check its `parts`, its filters and the drops."
     for reason, count in dropped.most_common(3):
-        example = next((line for name in selection.parts for line in _examples(selection, name, {reason})), None)
+        built = (line for name in selection.parts for line in _examples(selection, name, {reason}))
+        indexed = (rows.select(["uid", "reason", "detail"])[:1].to_pylist()[0] for _, rows in draft.drops)
+        example = next(chain(built, (f"{d['uid']}: {d['detail']}" for d in indexed if d["reason"] == reason)), None)
         lines.append(f"{count:,} uids were dropped as {reason}" + (f", such as {example}" if example else ""))
     return Check("no_empty_split", False, "\n  ".join(lines))
 

@@ -29,6 +29,7 @@ class Draft:
     shards: list[Shard] = field(default_factory=list)
     splits: dict[str, pa.Table] = field(default_factory=dict)
     drops: list[tuple[str | None, pa.Table]] = field(default_factory=list)
+    leaks: list[tuple[str | None, pa.Table]] = field(default_factory=list)
     bundles: dict[str, BundleSummary] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
@@ -43,16 +44,17 @@ class Draft:
             index = store.put(folder, ".index.parquet", tables.to_parquet(rows.select(columns)))
             amounts = accounts.amounts(rows)
             splits[name] = Split(index, len(rows), round(sum(each.seconds for each in amounts.values()), 6), amounts)
-        drops = store.put(folder, ".drops.parquet", tables.to_parquet(self._drops_table()))
+        drops = store.put(folder, ".drops.parquet", tables.to_parquet(self._table(self.drops)))
+        leaks = store.put(folder, ".leaks.parquet", tables.to_parquet(self._table(self.leaks))) if self.leaks else None
         kind, layout = self.kind.options.kind, self.kind.layout()
-        return Contents(kind, layout, self.shards, splits, drops, self.bundles, self.steps, self.checks)
+        return Contents(kind, layout, self.shards, splits, drops, self.bundles, self.steps, self.checks, leaks)
 
-    def _drops_table(self) -> pa.Table:
+    def _table(self, marked: list[tuple[str | None, pa.Table]]) -> pa.Table:
         places = {
             name: pa.array([getattr(each, name) for each in self.shards], pa.string()) for name in ("bundle", "part")
         }
         pieces = [INDEX_DROPS.empty_table()]
-        for split, rows in self.drops:
+        for split, rows in marked:
             columns = {name: values.take(rows["shard"]) for name, values in places.items()}
             columns |= {name: rows[name] for name in tables.DROPS.names}
             columns["split"] = pa.repeat(pa.scalar(split, pa.string()), len(rows))
@@ -67,22 +69,20 @@ def draft_index(selection: Selection, kind: Kind[Any]) -> Draft:
     records = {name: [p.record for p in plans if p.record] for name, plans in selection.parts.items()}
     arranged: dict[str, Arrangement] = {}
     spans: dict[str, range] = {}
-    visited = 0
     for name, built in records.items():
         shards, plan = [record.shard for record in built if record.shard], selection.plans[name]
         spans[name] = range(len(draft.shards), len(draft.shards) + len(shards))
         draft.shards += shards
         if shards:
             rows = load_rows(selection.project.store, shards, spans[name].start, fields)
-            arranged[name], visited = plan.kind.arrange(rows, plan.survey), visited + len(rows)
+            arranged[name] = plan.kind.arrange(rows, plan.survey)
     kind.combine(arranged)
     for name, arrangement in arranged.items():
         draft.drops += [(None, dropped) for dropped in arrangement.drops if len(dropped)]
         draft.warnings += [f"{name}: {warning}" for warning in arrangement.warnings]
     _check_shapes(draft.shards)
     _compose(selection, draft, arranged, spans)
-    filtered = sum(len(rows) for _, rows in draft.drops)
-    draft.steps.append(Step("splits", visited, visited - filtered, filtered))
+    draft.steps = accounts.arranging_steps(draft.splits.values(), (rows for _, rows in draft.drops))
 
     excluded = {name: selection.plans[name].excluded for name in records}
     seed = selection.project.config.seed
@@ -93,7 +93,7 @@ def draft_index(selection: Selection, kind: Kind[Any]) -> Draft:
         draft.checks.append(curation.run())
     except ConfigError as error:
         raise selection.project.source.error(("datasets", selection.name), str(error)) from error
-    draft.splits = curation.splits
+    draft.splits, draft.leaks = curation.splits, curation.leaks
 
     for name, built in records.items():
         failed = [plan.part.key for plan in selection.parts[name] if not plan.record]

@@ -3,7 +3,9 @@
 A uid and its family fields are one pool of names: a cover's `original_id` is the uid of the song it covers.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep_assets.release.fields import column_for
+from prep_assets.release.identity import item_keys
 from prep_assets.tables import numbers, values_of
+
+LINEAGE = ("original_id", "parent_id")
+"""The family fields that are followed from row to row. Others, such as an artist, would soon link a whole corpus."""
+
+_TRAINING = re.compile(r"(tr|train|training)([-_.\d].*)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(va|val|valid|validation|dev|test|eval|enroll|holdout|held_?out)([-_.\d].*)?", re.IGNORECASE)
+
+Names = tuple[pa.Array, NDArray[np.int64]]
+"""The values of a field that are set, and the row of each."""
+
+
+def named_for_training(splits: Collection[str]) -> list[str]:
+    """Those called `train` or the like or, if none is, all that are not called `val`, `test` or the like."""
+    return [*filter(_TRAINING.fullmatch, splits)] or [name for name in splits if not _HELD_OUT.fullmatch(name)]
 
 
 def family_keys(rows: pa.Table, family: Sequence[str]) -> list[str]:
@@ -24,48 +41,77 @@ def family_keys(rows: pa.Table, family: Sequence[str]) -> list[str]:
     return keys
 
 
-def find_leaks(
-    training: pa.Table,
-    held_out: Mapping[str, pa.Table],
-    family: Sequence[str],
-    bundles: Callable[[pa.Table], NDArray[np.int64]],
-    overlap_by_design: bool,
-) -> tuple[NDArray[np.bool_], list[str]]:
-    """Which training rows leak, and for each of those, with what."""
-    found: dict[int, str] = {}
-    for split, rows in held_out.items():
-        pairs = [(np.ones(len(training), bool), rows)]
-        if overlap_by_design:
-            pairs = [(bundles(training) != each, rows.filter(bundles(rows) == each)) for each in set(bundles(rows))]
-        for compared, others in pairs:
-            for row, what, uid in _shared(training, others, family) if compared.any() and len(others) else ():
-                if compared[row]:
-                    found.setdefault(row, f"shares its {what} with {uid} in {split}")
-    leaks = np.zeros(len(training), bool)
-    leaks[list(found)] = True
-    return leaks, [found[row] for row in sorted(found)]
+@dataclass(frozen=True)
+class LeakSearch:
+    held_out: Mapping[str, pa.Table]
+    family: Sequence[str]
+    bundles: Callable[[pa.Table], NDArray[np.int64]]
+    families_overlap: bool
+    """Whether the splits of one bundle share families by design."""
+    uids_overlap: bool
+    """Whether they also share uids by design. The same content under another uid is still a leak."""
+
+    def run(self, training: pa.Table) -> dict[int, str]:
+        """What each uid that leaks shares, and with what, by its `item_keys`."""
+        items, details, origins = item_keys(training), dict[int, str](), dict[int, str]()
+        for row, what, origin in self._direct(training):
+            origins.setdefault(row, origin)
+            details.setdefault(int(items[row]), f"shares its {what} with {origin}")
+        lineage, fresh = [field for field in self.family if field in LINEAGE], sorted(origins)
+        while fresh:
+            relatives, fresh = fresh, []
+            for row, what, uid, place in _shared(training, training.take(relatives), lineage):
+                if row not in origins:
+                    origin = origins[row] = origins[relatives[place]]
+                    details.setdefault(int(items[row]), f"shares its {what} with {uid}, which is linked to {origin}")
+                    fresh.append(row)
+        return details
+
+    def _direct(self, training: pa.Table) -> Iterator[tuple[int, str, str]]:
+        for split, rows in self.held_out.items():
+            if not (len(rows) and len(training)):
+                continue
+            if not self.families_overlap:
+                yield from (
+                    (row, what, f"{uid} in {split}") for row, what, uid, _ in _shared(training, rows, self.family)
+                )
+                continue
+            ours, theirs = self.bundles(training), self.bundles(rows)
+            for bundle in np.unique(theirs):
+                others = rows.filter(theirs == bundle)
+                for row, what, uid, _ in _shared(training, others, ()):
+                    if not (self.uids_overlap and ours[row] == bundle and training["uid"][row].as_py() == uid):
+                        yield row, what, f"{uid} in {split}"
+                for row, what, uid, _ in _shared(training, others, self.family) if (ours != bundle).any() else ():
+                    if ours[row] != bundle:
+                        yield row, what, f"{uid} in {split}"
 
 
-def _shared(training: pa.Table, others: pa.Table, family: Sequence[str]) -> Iterator[tuple[int, str, str]]:
-    """Each (training row, field, held-out uid) that match."""
-    for fields in (("uid", *family), ("content",)):
-        theirs = [_names(others, field) for field in fields]
-        pool = pa.concat_arrays([names for names, _ in theirs])
-        pool_owners = np.concatenate([owners for _, owners in theirs])
-        for field in fields:
-            names, owners = _names(training, field)
-            places = pc.index_in(names, pool)
-            uids = others["uid"].take(pool_owners[numbers(places.drop_null())]).to_pylist()
-            what = field if field in ("uid", "content") else f"family ({field})"
-            for row, uid in zip(owners[numbers(places.is_valid())].tolist(), uids, strict=True):
-                yield row, what, uid
+def _shared(training: pa.Table, others: pa.Table, family: Sequence[str]) -> Iterator[tuple[int, str, str, int]]:
+    """For each match: the training row, what it shares, and the uid and row of the first in `others` that has it."""
+    labels = {"uid": "uid", **{field: f"family ({field})" for field in family if field != "uid"}}
+    pools = [
+        {what: (_names(training, field), _names(others, field)) for field, what in labels.items()},
+        {"content": (_contents(training), _contents(others))},
+    ]
+    for pool in pools:
+        known = pa.concat_arrays([names for _, (names, _) in pool.values()])
+        holders = np.concatenate([owners for _, (_, owners) in pool.values()])
+        for what, ((names, owners), _) in pool.items():
+            found = pc.index_in(names, known)
+            rows, places = owners[numbers(found.is_valid())], holders[numbers(found.drop_null())]
+            for row, uid, place in zip(
+                rows.tolist(), others["uid"].take(places).to_pylist(), places.tolist(), strict=True
+            ):
+                yield row, what, uid, place
 
 
-def _names(rows: pa.Table, field: str) -> tuple[pa.Array, NDArray[np.int64]]:
-    """The values of a field that are set, and the row of each."""
+def _contents(rows: pa.Table) -> Names:
+    return values_of(rows["content"].combine_chunks())
+
+
+def _names(rows: pa.Table, field: str) -> Names:
     values, owners = values_of(column_for(rows, field).combine_chunks())
-    if field == "content":
-        return values, owners
     values = values.cast(pa.large_string())
     is_set = numbers(pc.binary_length(values)) > 0
     return values.filter(is_set), owners[is_set]

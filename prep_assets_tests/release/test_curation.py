@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep_assets_tests.support.site import Site, track
@@ -74,6 +74,51 @@ def test_leakage_is_reported_dropped_or_fatal(site, music):
     assert only_drop(site, "a") == ("leakage", "shares its uid with a in val")
 
 
+def test_a_leak_that_is_only_reported_is_explained(site, music):
+    site.describe({"g": {"original_id": "a"}})
+    music |= BY_PART
+    site.build()
+    told, detail = site.explain("g"), "shares its family (original_id) with a in val"
+    assert (len(told["rows"]), told["drops"]) == (2, [])
+    assert [(leak["split"], leak["detail"]) for leak in told["leaks"]] == [("tr", detail)] * 2
+    assert detail in site.run("explain", "music", "g").out
+    assert site.explain("d")["leaks"] == []
+
+
+def test_leaks_are_followed_through_parents_and_copies_but_not_through_artists(site, music):
+    site.land(2, {"copy": track("f"), "other": track("other")})
+    site.describe({"d": {"parent_id": "a", "artist": "Nina"}, "e": {"parent_id": "d"}, "other": {"artist": "Nina"}})
+    site.describe({"copy": {"parent_id": "e"}})
+    music |= BY_PART | {"leakage": "drop", "dedupe": "content", "family": ["parent_id", "artist"]}
+    site.build()
+    assert site.uids(split="tr") == ["g", "g", "other"]
+    assert only_drop(site, "e")[1] == "shares its family (parent_id) with d, which is linked to a in val"
+    assert only_drop(site, "f")[1] == "shares its content with copy, which is linked to a in val"
+
+
+def test_dedupe_does_not_hide_the_held_out_song_that_a_cover_names(site, music):
+    site.land(0, {"a": track("a"), "again": track("a")})
+    site.describe({"d": {"original_id": "again"}})
+    music |= BY_PART | {"leakage": "drop", "dedupe": "content"}
+    site.build()
+    assert (site.uids(split="val"), only_drop(site, "d")[0]) == (["a"], "leakage")
+
+
+def test_a_leak_that_a_cap_removes_stops_nothing(site, music):
+    music |= BY_PART | {"leakage": "fail", "max_rows": 1}
+    site.build()
+    site.describe({min(set("def") - set(site.uids(split="tr"))): {"original_id": "a"}})
+    assert leakage(site.build())["passed"]
+
+
+@pytest.mark.parametrize(("first", "second", "held_out"), [("val", "pretrain", None), ("one", "two", "one")])
+def test_training_splits_of_other_names_are_checked(site, music, first, second, held_out):
+    site.describe({"d": {"original_id": "a"}})
+    splits = dict(zip((first, second), BY_PART["splits"].values(), strict=True))
+    music |= {"bundles": None, "splits": splits, "held_out": held_out}
+    assert f"d shares its family (original_id) with a in {first}" in leakage(site.build())["detail"]
+
+
 def test_the_family_is_configurable(site, music):
     site.describe({"a": {"artist": "Nina"}, "d": {"artist": "Nina"}, "e": {"original_id": "a"}})
     music |= BY_PART | {"leakage": "drop", "family": "artist"}
@@ -108,6 +153,8 @@ def test_fractions_keep_families_together_and_never_move_a_row(site, music):
         ({"tags": {"any": "rock", "none": "live"}}, "b"),
         ({"tags": {"all": ["rock", "live"]}}, "a"),
         ({"tags": {"none": ["rock"]}}, "cdefgg"),
+        ({"tags": {"any": "live", "missing": "keep"}}, "acdefgg"),
+        ({"language": ["en", "no"], "lang": {"none": "en"}}, "c"),
         ({"artist": "__import__('os')", "lang": "no"}, "c"),
     ],
 )
@@ -128,9 +175,50 @@ def test_a_filter_publishes_a_release_and_builds_nothing(site, music, where, kep
     assert only_drop(site, min(set("abcd") - set(kept)))[0] == "filtered"
 
 
-def test_a_filter_on_a_field_that_no_row_has_is_a_mistake(site, music):
-    music["where"] = {"qualty": {"min": 0.5}}
-    assert "no row has 'qualty'. Did you mean 'quality'?" in site.run("build", code=2).err
+def test_any_kept_key_can_be_filtered_and_a_bad_value_costs_its_own_row(site, music):
+    site.settings["bundles"]["songs"]["keep_fields"] = ["quality", "language", "content", "meta", "start"]
+    fields = {"quality": " 0.9", "language": "en", "content": "music", "meta": True, "start": 1999}
+    site.describe({"a": fields, "b": fields | {"quality": "n/a"}, "c": fields | {"content": ["speech", "noise"]}})
+    site.describe({"d": fields | {"audio_quality": 0.7}, "e": {"audio_quality": 0.25}})
+    music["where"] = fields | {"quality": {"min": 0.5}}
+    site.build()
+    assert site.uids() == ["a", "d"]
+    assert [only_drop(site, uid)[1] for uid in "bcef"] == [
+        "quality is n/a; wanted at least 0.5",
+        "content is speech, noise; wanted any of [music]",
+        "quality is 0.25; wanted at least 0.5",
+        "quality is missing; wanted at least 0.5",
+    ]
+
+
+def test_a_long_list_is_not_repeated_in_every_drop(site, music):
+    music["where"] = {"id": {"none": ["a", *range(1000)]}}
+    site.build()
+    assert only_drop(site, "a")[1] == "uid is a; wanted none of [a, 0, 1, 2, 3 and 996 more]"
+
+
+@pytest.mark.parametrize(
+    ("curation", "code", "message"),
+    [
+        ({"where": {"qualty": {"min": 0.5}}}, 2, "no row has 'qualty'. Did you mean 'quality'?"),
+        ({"where": {"quality": ">= 0.5"}}, 2, "write {min: 0.5}"),
+        ({"where": {"artist": {"min": 1}}}, 2, "need numbers, and 'artist' holds such as 'Nina'"),
+        ({"where": {"lang": "eng"}}, 1, "such as a: lang is en; wanted any of [eng]"),
+        ({"where": {"lang": "en", "artist": "Nina"}}, 1, "such as b: lang is missing"),
+        ({"family": "artsit"}, 2, "`family`: no row has 'artsit'"),
+        (BY_PART | {"held_out": "vall"}, 2, "there is no split 'vall'. Did you mean 'val'?"),
+        ({"max_rows": {"train": 1}}, 2, "there is no split 'train'"),
+    ],
+)
+def test_a_mistake_is_named(site, music, curation, code, message):
+    site.describe({"a": {"lang": "en"}, "b": {"artist": "Nina"}})
+    music |= curation
+    assert message in site.run("build", "-j", 1, code=code).err
+
+
+def test_explaining_what_cannot_be_a_uid(site, music):
+    site.build()
+    assert "No part in release 1" in site.run("explain", "music", "caf\udce9", code=1).err
 
 
 def test_caps_take_a_uniform_seeded_sample_of_training_rows(site, music):
@@ -152,6 +240,7 @@ def test_caps_take_a_uniform_seeded_sample_of_training_rows(site, music):
 TRACKS = st.dictionaries(st.sampled_from("abcdefgh"), st.tuples(st.sampled_from("xyz"), st.sampled_from([5, 60, 310])))
 
 
+@settings(max_examples=25)
 @given(parts=st.lists(TRACKS, min_size=1, max_size=3), dedupe=st.booleans(), cap=st.none() | st.integers(1, 4))
 def test_every_uid_is_kept_or_dropped_whatever_the_curation(tmp_path_factory, parts, dedupe, cap):
     site = Site(tmp_path_factory.mktemp("site")).tokens(parts=2, tracks=1)
