@@ -31,9 +31,14 @@ class Held:
     def __init__(self, store: Store, purpose: str, exclusive: bool) -> None:
         self._store, self._purpose, self._exclusive = store, purpose, exclusive
         self.path = f"leases/{secrets.token_hex(8)}.json"
+        self._expires = 0.0
+
+    def begin(self) -> None:
         self._expires = float("inf")
+        self.renew()
 
     def renew(self) -> None:
+        """A lease that has lapsed stays lapsed."""
         expires = time.time() + LIFETIME_S
         self._store.save(self.path, Lease(self._purpose, self._exclusive, _host(), os.getpid(), expires))
         if time.time() < self._expires:
@@ -52,28 +57,7 @@ class Held:
 @contextmanager
 def lease(store: Store, purpose: str, *, exclusive: bool = False, wait_s: float = 2 * LIFETIME_S) -> Iterator[Held]:
     """Hold a lease, after waiting up to `wait_s` for those that rule it out. An exclusive one rules out all others."""
-    deadline, told = time.monotonic() + wait_s, False
-    while True:
-        held = Held(store, purpose, exclusive)
-        try:
-            held.renew()
-            rivals = [
-                other for path, other in live_leases(store) if path != held.path and (exclusive or other.exclusive)
-            ]
-        except BaseException:
-            held.release()
-            raise
-        if not rivals:
-            break
-        held.release()
-        rival = rivals[0]
-        busy = f"{store.root} is in use by a {rival.purpose} (process {rival.process} on {rival.host.split()[0]})."
-        if time.monotonic() >= deadline:
-            raise BusyError(f"{busy} Try again when it has finished; a dead one's lease lapses in {LIFETIME_S:.0f} s.")
-        if not told:
-            logging.getLogger("prep_assets").warning("%s Waiting for up to %.0f s.", busy, wait_s)
-            told = True
-        time.sleep(_POLL_S * (1 + secrets.randbelow(100) / 100))
+    held = _acquire(store, purpose, exclusive, wait_s)
     done = threading.Event()
 
     def keep_renewing() -> None:
@@ -89,6 +73,30 @@ def lease(store: Store, purpose: str, *, exclusive: bool = False, wait_s: float 
         done.set()
         renewer.join()
         held.release()
+
+
+def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Held:
+    """An exclusive lease stays in place while shared ones run out, so that a stream of builds cannot starve it."""
+    held, deadline, told = Held(store, purpose, exclusive), time.monotonic() + wait_s, False
+    try:
+        while True:
+            held.begin()
+            others = (other for path, other in live_leases(store) if path != held.path)
+            if not (rivals := [other for other in others if exclusive or other.exclusive]):
+                return held
+            if any(rival.exclusive for rival in rivals):
+                held.release()
+            rival = rivals[0]
+            busy = f"{store.root} is in use by a {rival.purpose} (process {rival.process} on {rival.host.split()[0]})."
+            if time.monotonic() >= deadline:
+                raise BusyError(f"{busy} Try again when it has ended; a dead one's lease lapses in {LIFETIME_S:.0f} s.")
+            if not told:
+                logging.getLogger("prep_assets").warning("%s Waiting for up to %.0f s.", busy, wait_s)
+                told = True
+            time.sleep(_POLL_S * (1 + secrets.randbelow(100) / 100))
+    except BaseException:
+        held.release()
+        raise
 
 
 def live_leases(store: Store) -> Iterator[tuple[str, Lease]]:

@@ -7,7 +7,8 @@ from prep_assets.cli.app import app
 from prep_assets.cli.output import complain
 from prep_assets.errors import PrepError
 
-for _module in ("init", "dagster", "build", "read", "releases", "merge_mono"):  # In the order of the help page.
+# In the order of the help page.
+for _module in ("init", "dagster", "build", "read", "releases", "upkeep", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 

@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
+from prep_assets.errors import PrepError
 from prep_assets.format import Contents, Release, dataset_folder
 from prep_assets.inputs.json import printable
 from prep_assets.kinds import kind_named
@@ -18,8 +19,9 @@ from prep_assets.loading.stored import StoredSplit
 from prep_assets.ranges import describe
 from prep_assets.storage import Location
 from prep_assets.store import Store
-from prep_assets.tables import numbers, values_of
+from prep_assets.tables import ROWS, numbers, values_of
 
+_MARK = b'<meta name="generator" content="prep-assets">'
 _SAMPLES = 6
 _MOST_BARS = 20
 _BINS = 16
@@ -44,10 +46,19 @@ def publish_report(store: Store, release: Release) -> Location:
     return location
 
 
+def write_report(store: Store, release: Release, location: Location) -> Location:
+    """Write the release's card to a file of the user's choice, which may replace only another card."""
+    if location.stat() and _MARK not in next(location.chunks(1024), b""):
+        raise PrepError(f"{location} exists, and is not a data card. Move it, or choose another name.")
+    location.write(render_report(store, release))
+    return location
+
+
 def render_report(store: Store, release: Release) -> bytes:
     contents = store.contents(release)
     columns = ["dataset", "lang", "tags", "duration_s"]
-    rows = pa.concat_tables(store.table(split.index, columns) for split in contents.splits.values())
+    indexes = [store.table(split.index, columns) for split in contents.splits.values()]
+    rows = pa.concat_tables(indexes or [ROWS.empty_table()])
     charts = {
         "By split": [Bar(name, split.rows, split.seconds / 3600) for name, split in contents.splits.items()],
         "By dataset": _bars(rows, "dataset"),

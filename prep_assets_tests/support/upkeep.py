@@ -1,0 +1,128 @@
+"""For tests of what happens to a store over time: a project of any kind, and what its readers see."""
+
+import io
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import zstandard
+
+from prep_assets.kinds import kind_named
+from prep_assets.loading.stored import StoredSplit
+from prep_assets.store import Store
+from prep_assets_tests.support.site import Site
+
+SECRET = "the kestrel sings of marmalade"
+
+
+@dataclass
+class Subject:
+    """A uid to take down."""
+
+    name: str
+    """As a user would type it."""
+    uid: str
+    parts: int = 1
+    text: str | None = None
+
+
+@cache
+def _sample(kind, scratch):
+    folder = scratch / f"sample-{kind}"
+    sections = kind_named(kind).write_sample(folder)
+    if kind == "tts":
+        manifest = folder / "bundles/speech/train.json"
+        before, key, after = manifest.read_text().partition('"train003.wav"')
+        manifest.write_text(before + key + after.replace('"text": "', f'"text": "{SECRET} ', 1))
+    if kind == "text":
+        for name in ("books", "web"):
+            file = folder / f"bundles/sentences/mono/{name}.en.zst"
+            file.write_bytes(zstandard.compress(f"{SECRET}\n".encode() + zstandard.decompress(file.read_bytes())))
+    return folder, sections
+
+
+def furnish(site, kind, scratch):
+    """Give `site` a bundle of `kind` and the dataset `music`, exported to `out`. `scratch` lasts for the session."""
+    if kind == "tokens":
+        site.tokens().describe({"songs-1-2": {"text": SECRET}, "songs-1-1": {"text": "la la"}})
+        return Subject("songs-1-2", "songs-1-2", text=SECRET)
+    folder, sections = _sample(kind, scratch)
+    site.upload(folder, Path())
+    for name, options in sections["bundles"].items():
+        paths = {key: site.path(value) for key, value in options.items() if str(value).startswith("bundles/")}
+        site.settings["bundles"][name] = options | paths | ({"max_sentences": 0} if kind == "text" else {})
+    site.settings["datasets"]["music"] = {"bundles": ["*"], "export": site.path("out")}
+    site.save()
+    name, parts = {
+        "tts": ("train.json:train003.wav", 1),
+        "stems": ("lantern", 1),
+        "speakers": ("id002/interview/00002.wav", 1),
+        "text": (SECRET, 2),
+    }[kind]
+    return Subject(name, kind_named(kind).uid_for(name), parts, SECRET if kind in ("tts", "text") else None)
+
+
+def rows_of(site, number=None, dataset="music"):
+    """Each row of a release as (split, uid, metadata, the bytes of each array), with every file's hash checked."""
+    store = Store(site.store)
+    contents = store.contents(store.release(dataset, number))
+    rows = []
+    for name in contents.splits:
+        split = StoredSplit(store, contents, name, sequential=True)
+        shards, uids = (split.column(column).to_pylist() for column in ("shard", "uid"))
+        found = {}
+        for row in np.argsort(shards, kind="stable").tolist():
+            arrays = [split.array(row, array).tobytes() for array in contents.shards[shards[row]].arrays]
+            found[row] = (name, uids[row], split.meta(row), arrays)
+        rows += [found[row] for row in sorted(found)]
+    return rows
+
+
+def files_of(folder):
+    return {entry.name: (folder / entry.name).read() for entry in folder.files(recursive=True)}
+
+
+def holding(site, needles):
+    """The files of the store and of all exports that hold any of `needles`, once they are decompressed."""
+    found = []
+    for folder in (site.root / name for name in ("store", "out", ".out.versions", "copy", ".copy.versions")):
+        for name, data in files_of(folder).items():
+            if name.endswith(".parquet"):
+                data = str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+            elif name.endswith(".zst"):
+                data = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read()
+            found += [str(folder / name)] * any(needle in data for needle in needles)
+    return found
+
+
+def clean_build(site, folder):
+    """The same sources and takedowns, built into an empty store on disk."""
+    shutil.rmtree(folder, ignore_errors=True)
+    clean = Site(folder)
+    for name in ("bundles", "manifests") if not site.root.remote else ():
+        (folder / name).symlink_to(site.folder / name)
+    datasets = {name: {**each, "export": f"out-{name}"} for name, each in site.settings["datasets"].items()}
+    datasets["music"]["export"] = "out"
+    clean.settings = {**site.settings, "store": "store", "datasets": datasets}
+    for entry in (site.store / "takedowns").files():
+        clean.put(f"store/takedowns/{entry.name}", (site.store / "takedowns" / entry.name).read())
+    clean.build()
+    return clean
+
+
+def result_of(site):
+    return site.release_bytes(), site.exported()
+
+
+def flip(file):
+    data = bytearray(file.read())
+    data[len(data) * 2 // 3] ^= 1
+    file.write(bytes(data))
+
+
+def truncate(file):
+    data = file.read()
+    file.write(data[: len(data) // 2])
