@@ -9,6 +9,7 @@ import yaml
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.yaml import YamlFile
+from prep_assets.processes import default_workers
 from prep_assets.storage import LocalLocation
 
 HOME_VARIABLE = "DAGSTER_HOME"
@@ -57,8 +58,6 @@ nux:
 
 def instance_settings(runs: int | None = None) -> str:
     """The text of `dagster.yaml`, by default for this machine."""
-    from prep_assets.processes import default_workers
-
     return _INSTANCE.format(runs=runs or default_workers())
 
 
@@ -102,11 +101,16 @@ class Home:
             settings["event_log_storage"] = {**event_log, "config": {"base_dir": str(self.path / "events")}}
         return settings
 
-    def claim(self) -> IO[str] | None:
+    def is_claimed(self) -> bool:
+        if lock := self.claim(fcntl.LOCK_SH):
+            lock.close()
+        return lock is None
+
+    def claim(self, mode: int = fcntl.LOCK_EX) -> IO[str] | None:
         """The lock that `dev` holds for as long as the file is open, or None if it is taken."""
         lock = (self._folder / "dev.lock").open("w")
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             lock.close()
             return None

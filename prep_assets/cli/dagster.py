@@ -64,6 +64,7 @@ def dev(
     os.set_inheritable(lock.fileno(), True)
     environment = os.environ | {HOME_VARIABLE: str(home.path), CONFIG_VARIABLE: str(project.path)}
     options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
+    os.chdir(home.path)  # Or Dagster would warn that it ignores the project's dagster.yaml, of which it has a copy.
     os.execve(sys.executable, [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options], environment)
 
 
@@ -86,9 +87,9 @@ def backfill(
     project = load_project(config)
     project.bundle(bundle)
 
-    from prep_assets.processes import default_workers
     from prep_assets.defs.backfill import BackfillConfig
     from prep_assets.defs.session import open_session
+    from prep_assets.processes import default_workers
 
     wanted = BackfillConfig(bundle=bundle, parts=parts or "", failed=failed, missing=missing, force=force)
     with open_session(project, _tell) as session:
@@ -113,13 +114,14 @@ def _report(project: "Project", report: "Report", as_json: bool) -> None:
     store = project.store
     contents = {name: store.contents(store.release(name, number)) for name, number in report.releases.items()}
     failures = [{"bundle": bundle, "part": part, "error": cause} for (bundle, part), cause in report.causes.items()]
+    errors = [str(error) for error in report.errors]
     if as_json:
         datasets = {
             name: {"release": number, "exported": name in report.exported, **describe_contents(contents[name])}
             for name, number in report.releases.items()
         }
         runs = {"runs": report.runs, "deployment": report.deployment, "waiting": report.waiting}
-        emit({**report.counts, "datasets": datasets, **runs, "failures": failures, "errors": report.errors})
+        emit({**report.counts, "datasets": datasets, **runs, "failures": failures, "errors": errors})
     else:
         for name, number in report.releases.items():
             say(f"\n{name}: release {number}{', exported' * (name in report.exported)}\n")
@@ -128,9 +130,9 @@ def _report(project: "Project", report: "Report", as_json: bool) -> None:
             say(f"{name} is not published yet: `prep-assets plan {shlex.quote(name)}` shows the parts that it lacks.")
         say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**report.counts))
     for failure in failures:
-        if not any(failure["error"] in error for error in report.errors):
+        if not any(failure["error"] in error for error in errors):
             warn("{bundle} part {part}: {error}".format(**failure))
-    for error in report.errors:
+    for error in errors:
         complain(error)
-    if failures or report.errors:
-        raise typer.Exit(1)
+    if failures or errors:
+        raise typer.Exit(max((error.exit_code for error in report.errors), default=1))

@@ -12,7 +12,8 @@ from prep_assets.defs.bundles import DATA_VERSION_TAG, data_version
 from prep_assets.defs.names import asset_key, part_of, partition_of, partitions_name
 from prep_assets.defs.partitions import register, spans
 from prep_assets.defs.resources import ProjectResource
-from prep_assets.defs.runs import Work, busy_assets
+from prep_assets.defs.runs import Work, busy_assets, logging_from
+from prep_assets.defs.steps import failure
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.format import STAGES
 from prep_assets.leases import lease
@@ -49,7 +50,7 @@ class Shown:
         red = {part_of(key) for key, status in statuses.items() if status and status.name == "FAILED"}
         green = {key for key, part in plan.parts.items() if part.state == "built"} - red
         for stage in STAGES:
-            tags = instance.get_latest_tags_by_partition(
+            tags = instance.event_log_storage.get_latest_tags_by_partition(
                 asset_key(name, stage), dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION_TAG]
             )
             versions = {part_of(key): found[DATA_VERSION_TAG] for key, found in tags.items()}
@@ -89,7 +90,7 @@ def ask_for_runs(context: dg.OpExecutionContext, config: BackfillConfig, prep: P
     try:
         found = plan_backfill(context.instance, prep.load(), config)
     except PrepError as error:
-        raise dg.Failure(str(error)) from None
+        raise failure(error) from None
     context.instance.add_run_tags(context.run_id, {PENDING_TAG: config.bundle})
     ranges = [[span[0], span[-1]] for span in found]
     facts = {"parts": describe(key for span in found for key in span), "ranges": json.dumps(ranges)}
@@ -102,7 +103,8 @@ _choose_parts = dg.op(name="choose_parts", out=dg.Out(dg.Nothing))(ask_for_runs)
 @dg.job(
     description="Materializes a range of a bundle's parts, as a few ranged runs.",
     config=dg.ConfigMapping(
-        lambda given: {"ops": {"choose_parts": {"config": given}}}, BackfillConfig.to_config_schema().as_field()
+        lambda given: {"ops": {"choose_parts": {"config": given}}, **logging_from("CRITICAL")},
+        BackfillConfig.to_config_schema().as_field(),
     ),
 )
 def backfill() -> None:

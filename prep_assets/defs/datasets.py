@@ -22,6 +22,7 @@ from prep_assets.ranges import describe
 from prep_assets.release.export import export_release
 from prep_assets.release.publish import publish
 from prep_assets.release.selection import INDEX_VERSION, Selection
+from prep_assets.upkeep.report import publish_report
 
 IF_READY_TAG = ".dagster/prep_assets/if_ready"
 """On a run that should do nothing, rather than fail, if a part has started to land since it was asked for."""
@@ -100,6 +101,7 @@ def _publish(context: dg.AssetExecutionContext, project: Project, name: str, hel
         context.log.warning(printable(warning))
     shares = {bundle: share_of(project, name, each).inputs() for bundle, each in plan.bundles.items()}
     facts = metadata.of_release(project.store, release, contents)
+    facts["data card"] = dg.MetadataValue.path(str(publish_report(project.store, release)))
     facts |= {"published": published.is_new, "inputs": inputs_version(shares)}
     yield dg.MaterializeResult(data_version=dg.DataVersion(release.contents.hash), metadata=facts)
     yield from check_results(context, checks_of(project.store, contents))

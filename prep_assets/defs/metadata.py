@@ -99,7 +99,9 @@ def _change(store: Store, release: Release, unit: str, now: Amount) -> str:
     except PrepError:
         return f"release {release.number - 1} is no longer there to compare with"
     rows, hours = now.rows - before.rows, (now.seconds - before.seconds) / 3600
-    told = f"{hours:+,.2f} hours, {rows:+,} rows" if unit == "hours" else f"{rows:+,} {unit}"
+    told = (
+        f"{hours:+,.{2 if abs(hours) >= 0.1 else 4}f} hours, {rows:+,} rows" if unit == "hours" else f"{rows:+,} {unit}"
+    )
     return f"{told} since release {release.number - 1}"
 
 

@@ -51,7 +51,13 @@ class Work:
         return cls([asset_key(dataset, stage) for stage in stages], tags)
 
     def request(self, tags: dict[str, str], run_key: str | None = None) -> dg.RunRequest:
-        return dg.RunRequest(run_key, self.config, self.tags | tags, asset_selection=self.assets)
+        config = self.config | logging_from("WARNING")
+        return dg.RunRequest(run_key, config, self.tags | tags, asset_selection=self.assets)
+
+
+def logging_from(level: str) -> dict[str, Any]:
+    """Run config that keeps lesser events, several for each part, off the terminal. The UI still has them all."""
+    return {"loggers": {"console": {"config": {"log_level": level}}}}
 
 
 def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str] | None = None) -> list[dg.RunRecord]:

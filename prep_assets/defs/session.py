@@ -12,13 +12,13 @@ from prep_assets.defs.backfill import BACKFILL_TAG, PENDING_TAG, BackfillConfig,
 from prep_assets.defs.factory import build_defs
 from prep_assets.defs.names import EXPORT, INDEX, asset_key, part_of
 from prep_assets.defs.resources import keep_bundle_list
-from prep_assets.defs.runs import Work, unfinished_runs
+from prep_assets.defs.runs import Work, logging_from, unfinished_runs
 from prep_assets.deployment import Home
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.project import Project
 from prep_assets.ranges import describe
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_NO_RETRY = {"dagster/max_retries": "0"}  # A daemon cannot launch a run that was made in process.
 _DAEMON_SILENCE_S = 90
 _LAUNCH_LIMIT_S = 300
 
@@ -36,7 +36,7 @@ class Report:
     exported: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     """The datasets that were not published, because other parts of theirs are not built."""
-    errors: list[str] = field(default_factory=list)
+    errors: list[PrepError] = field(default_factory=list)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -53,9 +53,8 @@ class Session:
         return build_defs(self._project.path)
 
     def has_deployment(self) -> bool:
-        if (lock := self._home.claim()) is None:
+        if self._home.is_claimed():
             return True
-        lock.close()
         beat = self._instance.get_daemon_heartbeats().get("SENSOR") if self._home.is_shared else None
         return beat is not None and time.time() - beat.timestamp < _DAEMON_SILENCE_S
 
@@ -83,9 +82,9 @@ class Session:
         """Have the deployment run a backfill, and wait for it."""
         self._project.bundle(config.bundle)
         job = self._defs.resolve_job_def(backfill.name)
-        result = job.execute_in_process(config.model_dump(), self._instance, raise_on_error=False)
+        result = job.execute_in_process(config.model_dump(), self._instance, raise_on_error=False, tags=_NO_RETRY)
         for error in self._errors(result.dagster_run):
-            raise (ConfigError if "range" in error else PrepError)(error)
+            raise error
         self.report.deployment, tags = True, {BACKFILL_TAG: result.run_id}
         self._tell("Handed to the running deployment, which carries on if this command is stopped.")
         deadline, told = time.monotonic() + _LAUNCH_LIMIT_S, 0
@@ -103,8 +102,9 @@ class Session:
 
     def _execute(self, work: Work) -> dg.DagsterRun:
         job = self._defs.resolve_implicit_global_asset_job_def()
+        config, tags = work.config | logging_from("CRITICAL"), work.tags | _NO_RETRY
         return job.execute_in_process(
-            work.config | _QUIET, self._instance, raise_on_error=False, asset_selection=work.assets, tags=work.tags
+            config, self._instance, raise_on_error=False, asset_selection=work.assets, tags=tags
         ).dagster_run
 
     def _read_parts(self, bundle: str, run: dg.DagsterRun) -> None:
@@ -127,13 +127,15 @@ class Session:
         records = self._instance.get_records_for_run(run.run_id, of_type=kinds).records
         return [event for record in records if (event := record.asset_materialization or record.asset_observation)]
 
-    def _errors(self, run: dg.DagsterRun) -> list[str]:
+    def _errors(self, run: dg.DagsterRun) -> list[PrepError]:
         if run.is_success:
             return []
-        records = self._instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE).records
-        failures = [record.event_log_entry.get_dagster_event().step_failure_data for record in records]
-        told = [each.user_failure_data and each.user_failure_data.description for each in failures]
-        return [text for text in told if text] or [f"Run {run.run_id} did not finish. `prep-assets dev` shows its log."]
+        errors: list[PrepError] = []
+        for record in self._instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE).records:
+            if told := record.event_log_entry.get_dagster_event().step_failure_data.user_failure_data:
+                wrong_call = told.metadata.get("exit code") == dg.MetadataValue.int(ConfigError.exit_code)
+                errors.append((ConfigError if wrong_call else PrepError)(told.description))
+        return errors or [PrepError(f"Run {run.run_id} did not finish. `prep-assets dev` shows its log.")]
 
 
 @contextmanager

@@ -30,12 +30,16 @@ def working(context: dg.AssetExecutionContext, resource: ProjectResource) -> Ite
             with lease(project.store, "Dagster run") as held:
                 yield project, held
     except PrepError as error:
-        message = printable(str(error))
         if isinstance(error, BlockedError | CorruptError):
-            context.instance.add_run_tags(context.run.run_id, {REFUSED_TAG: message[:500]})
-        raise dg.Failure(message, allow_retries=isinstance(error, TransientError)) from None
+            context.instance.add_run_tags(context.run.run_id, {REFUSED_TAG: printable(str(error))[:500]})
+        raise failure(error) from None
     except Exception as error:
         raise dg.Failure(f"Unexpected {error!r}. Please report this.", allow_retries=False) from error
+
+
+def failure(error: PrepError) -> dg.Failure:
+    facts = {"exit code": error.exit_code}
+    return dg.Failure(printable(str(error)), facts, allow_retries=isinstance(error, TransientError))
 
 
 @contextmanager

@@ -1,0 +1,84 @@
+"""`prep-assets backfill` with no deployment, and the Launchpad's job."""
+
+import dagster as dg
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prep_assets.defs.names import identifier, part_of, partition_of
+from prep_assets.defs.partitions import PARTS_PER_RUN, spans
+from prep_assets_tests.support.instance import shards
+from prep_assets_tests.support.site import Site, track
+
+
+def backfill(site, *arguments, code=0):
+    report = site.run("backfill", "songs", "-j", 1, "--json", *arguments, code=code).json
+    return report["built"], report["reused"], report["failed"]
+
+
+def test_ranges_are_numeric_whatever_order_the_parts_landed_in(site, instance):
+    site.tokens(parts=0)
+    for part in (100, 9, 5):
+        site.land(part, {f"uid{part}": track("uid")})
+    assert backfill(site, "100") == (1, 0, 0)
+    for part in (10, 7):
+        site.land(part, {f"uid{part}": track("uid")})
+    report = site.run("backfill", "songs", "6-10", "-j", 1, "--json").json
+    assert (report["built"], report["waiting"], report["deployment"]) == (3, ["music"], False)
+    assert list(instance.colours().items()) == [("5", "missing"), *((key, "green") for key in ("7", "9", "10", "100"))]
+
+
+@pytest.mark.parametrize(("text", "cause"), [("7-9", "are 0-1"), ("1-0", "backwards"), (" ", "empty"), ("x", "3-7")])
+def test_an_empty_or_unreadable_range_is_a_wrong_call(site, text, cause):
+    assert cause in site.tokens(parts=2).run("backfill", "songs", text, code=2).err
+
+
+def test_failed_missing_and_force_choose_their_parts(site, tmp_path):
+    archive = site.tokens(parts=4).root / "bundles/songs/coarse/part_1.npz"
+    whole = archive.read()
+    archive.write(b"not an archive")
+    assert backfill(site, "0-1", code=1) == (1, 0, 1)
+    archive.write(whole)
+    assert backfill(site, "--failed") == (1, 0, 0)
+    assert backfill(site, "--missing") == (2, 0, 0)
+    assert backfill(site, "2-", "--force") == (2, 0, 0)
+
+    plain = Site(tmp_path / "plain").tokens(parts=4)
+    plain.build()
+    assert (site.release_bytes(), site.exported()) == (plain.release_bytes(), plain.exported())
+
+
+def test_the_launchpad_job_has_its_range_launched_once(site, instance):
+    site.tokens(parts=4)
+    job = instance.defs().resolve_job_def("backfill")
+    assert job.execute_in_process({"bundle": "songs", "parts": "1-2"}, instance.dagster).success
+    assert instance.tick() == [], "the sensor keeps off a bundle that is being backfilled"
+    results = [instance.launch(request) for request in instance.tick("launch_backfills")]
+    assert (len(results), shards(results, reused=False)) == (1, [("songs", "1"), ("songs", "2")])
+    assert instance.tick("launch_backfills") == []
+    with pytest.raises(dg.Failure, match="is empty"):
+        job.execute_in_process({"bundle": "songs", "parts": "8-9"}, instance.dagster)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["wanted", "harmless", "other"]), st.integers(1, 150)), max_size=30))
+def test_spans_cover_each_wanted_part_once_and_nothing_that_would_be_built(stretches):
+    roles = {str(n): role for n, role in enumerate(role for role, length in stretches for _ in range(length))}
+    order = list(roles)
+    wanted, harmless = ([key for key in order if roles[key] == role] for role in ("wanted", "harmless"))
+    found = spans(order, wanted, harmless)
+    assert [key for span in found for key in span if roles[key] != "harmless"] == wanted
+    for span in found:
+        assert span == order[int(span[0]) : int(span[-1]) + 1] and len(span) <= PARTS_PER_RUN
+
+
+def test_4302_parts_take_44_runs():
+    order = list(map(str, range(4302)))
+    assert len(spans(order, order)) == len(spans(order, order[::2], order)) == 44
+
+
+@given(st.text(min_size=1) | st.text("a.%2E|,[] \n", min_size=1))
+def test_any_name_makes_a_group_and_a_partition_that_dagster_accepts(name):
+    dg.AssetSpec("asset", group_name=identifier(name))
+    dg.op(name=f"{identifier(name)}_parts")(lambda: None)
+    dg.StaticPartitionsDefinition([partition_of(name)])
+    assert part_of(partition_of(name)) == name

@@ -1,0 +1,100 @@
+"""A project's Dagster instance, read as the UI reads it. The test plays the daemon, one tick at a time."""
+
+import dagster as dg
+
+from prep_assets.defs.factory import build_defs
+from prep_assets.defs.names import asset_key, partitions_name
+from prep_assets.deployment import Home
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Instance:
+    def __init__(self, site):
+        self.site, self.cursors, self.message = site, {}, None
+        site.save()
+        home = Home(site.config)
+        home.prepare()
+        self.dagster = dg.DagsterInstance.from_config(str(home.path))
+
+    def defs(self):
+        self.site.save()
+        return build_defs(self.site.config)
+
+    def tick(self, name="reconcile"):
+        """The runs that a sensor asks for. What it says is in `message`."""
+        defs, cursor = self.defs(), self.cursors.get(name)
+        with dg.build_sensor_context(self.dagster, cursor, definitions=defs, resources=defs.resources) as context:
+            result = defs.resolve_sensor_def(name).evaluate_tick(context)
+        self.cursors[name], self.message = result.cursor, result.skip_message
+        return result.run_requests
+
+    def launch(self, request):
+        return self.materialize(request.asset_selection, request.tags, request.run_config)
+
+    def materialize(self, assets, tags=None, config=None):
+        job = self.defs().resolve_implicit_global_asset_job_def()
+        config = {**(config or {}), **QUIET}
+        return job.execute_in_process(config, self.dagster, raise_on_error=False, asset_selection=assets, tags=tags)
+
+    def settle(self):
+        """Tick and run until the sensor asks for nothing. Returns the results of the runs."""
+        results, quiet = [], 0
+        for _ in range(20):
+            requests = self.tick()
+            results += map(self.launch, requests)
+            quiet = 0 if requests else quiet + 1
+            if quiet == 2:  # A tick may only have noted that it needs a fresh look.
+                return results
+        raise AssertionError(f"the sensor keeps asking for runs: {requests}")
+
+    def colours(self, bundle="songs", stage="shard"):
+        """Each partition's status, in Dagster's order."""
+        keys = self.dagster.get_dynamic_partitions(partitions_name(bundle))
+        definition = dg.DynamicPartitionsDefinition(name=partitions_name(bundle))
+        statuses = self.dagster.get_status_by_partition(asset_key(bundle, stage), keys, definition)
+        names = {"MATERIALIZED": "green", "FAILED": "red", "IN_PROGRESS": "running", None: "missing"}
+        return {key: names[statuses[key] and statuses[key].name] for key in keys}
+
+    def facts(self, owner, stage, partition=None):
+        """The metadata of the newest materialization."""
+        wanted = dg.AssetRecordsFilter(asset_key(owner, stage), asset_partitions=partition and [partition])
+        (record,) = self.dagster.fetch_materializations(wanted, limit=1).records
+        return {
+            name: [row.data for row in value.records] if isinstance(value, dg.TableMetadataValue) else value.value
+            for name, value in record.asset_materialization.metadata.items()
+        }
+
+    def cause(self, bundle, partition):
+        wanted = dg.AssetRecordsFilter(asset_key(bundle, "shard"), asset_partitions=[partition])
+        (record,) = self.dagster.fetch_observations(wanted, limit=1).records
+        return record.asset_observation.metadata["error"].value
+
+    def checks(self, dataset="music"):
+        """The newest evaluation of each check that has one."""
+        keys = [key for key in self.defs().resolve_asset_graph().asset_check_keys if key.asset_key.path[0] == dataset]
+        records = self.dagster.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+        return {
+            key.name: record.event.dagster_event.event_specific_data
+            for key, record in records.items()
+            if record.status.name != "PLANNED"
+        }
+
+
+def shards(results, *, reused):
+    """The (bundle, part) of each shard that these runs built, or else reused."""
+    events = (event.materialization for result in results for event in result.get_asset_materialization_events())
+    return sorted(
+        (event.asset_key.path[0], event.partition)
+        for event in events
+        if event.asset_key.path[1] == "shard" and event.metadata["reused"].value == reused
+    )
+
+
+def times(results, stage):
+    """How often these runs materialized a stage."""
+    return sum(e.asset_key.path[1] == stage for each in results for e in each.get_asset_materialization_events())
+
+
+def between(first, last):
+    return {"dagster/asset_partition_range_start": str(first), "dagster/asset_partition_range_end": str(last)}
