@@ -1,6 +1,6 @@
 """The Parquet tables of the store: their columns, and how they become bytes and arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,12 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     if pa.types.is_boolean(array.type):
         return numbers(array.cast(pa.uint8())).view(np.bool_)
     return np.from_dlpack(array)
+
+
+def among(column: pa.ChunkedArray, values: Iterable[str]) -> NDArray[np.bool_]:
+    import pyarrow.compute as pc  # Slow to import.
+
+    return numbers(pc.is_in(column, pa.array(list(values), pa.string())))
 
 
 def values_of(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:

@@ -61,9 +61,9 @@ def explain(
             table((*keys, *shown), [[*map(row.get, keys), *map(row["meta"].get, shown)] for row in told.rows])
         for found, heading in ((told.drops, "reason"), (told.leaks, "kept despite")):
             if found:
-                keys = ("bundle", "part", "split", "segment", "reason", "detail")
+                columns = ("bundle", "part", "split", "segment", "reason", "detail")
                 shown_drops = (each | {"segment": "all"} if each["segment"] is None else each for each in found)
-                table((*keys[:4], heading, "detail"), [[each[key] for key in keys] for each in shown_drops])
+                table((*columns[:4], heading, "detail"), [[each[key] for key in columns] for each in shown_drops])
     if not (told.rows or told.drops):
         raise PrepError(
             f"No part in release {told.release} of {dataset!r} holds {uid!r}. Check the spelling; "

@@ -20,7 +20,7 @@ from prep_assets.leases import lease
 from prep_assets.project import Project
 from prep_assets.ranges import PartRange, describe
 
-PENDING_TAG = ".dagster/prep_assets/pending"
+PENDING_TAG = ".dagster/prep_assets.pending"
 """On a run of the `backfill` job: its bundle, until all the runs that it asked for exist."""
 BACKFILL_TAG = "prep_assets/backfill"
 """On each of those runs: the id of the run that asked."""
@@ -28,10 +28,10 @@ BACKFILL_TAG = "prep_assets/backfill"
 
 class BackfillConfig(dg.Config):
     bundle: str = Field(description="The bundle's name in prep.yaml.")
-    parts: str = Field("", description="Such as 7, 100-250, 10-, 0,5-9 or first..last. Empty means all.")
-    failed: bool = Field(False, description="Only the parts that failed.")
-    missing: bool = Field(False, description="Only the parts that are not built, or that Dagster does not show so.")
-    force: bool = Field(False, description="Build the parts whatever their build keys.")
+    parts: str = Field(default="", description="Such as 7, 100-250, 10-, 0,5-9 or first..last. Empty means all.")
+    failed: bool = Field(default=False, description="Only the parts that failed.")
+    missing: bool = Field(default=False, description="Only the parts that are not built, or not shown so.")
+    force: bool = Field(default=False, description="Build the parts whatever their build keys.")
 
 
 @dataclass

@@ -24,7 +24,7 @@ from prep_assets.release.publish import publish
 from prep_assets.release.selection import INDEX_VERSION, Selection
 from prep_assets.upkeep.report import publish_report
 
-IF_READY_TAG = ".dagster/prep_assets/if_ready"
+IF_READY_TAG = ".dagster/prep_assets.if_ready"
 """On a run that should do nothing, rather than fail, if a part has started to land since it was asked for."""
 
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
@@ -136,7 +136,7 @@ def export_asset(name: str) -> dg.AssetsDefinition:
                 raise PrepError(f"{name!r} no longer has an `export`. Reload the definitions.")
             release, target = project.release(name), project.locate(path)
             written = export_release(project.store, name, target)
-        facts = {"release": release.number, "path": str(target), "written": written}
+        facts: metadata.Metadata = {"release": release.number, "path": str(target), "written": written}
         return dg.MaterializeResult(data_version=dg.DataVersion(release.contents.hash), metadata=facts)
 
     return export

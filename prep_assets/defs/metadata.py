@@ -1,7 +1,6 @@
 """What the UI shows of a manifest, a part and a release. Users' text goes in tables, never in Markdown."""
 
 from base64 import b64encode
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -33,14 +32,16 @@ def of_manifest(plan: BundlePlan) -> Metadata:
 
 def of_part(plan: BundlePlan, stage: str, record: PartRecord) -> Metadata:
     files = record.shard.files if stage == "shard" and record.shard else [record.tables[stage]]
-    dropped = Counter(record.uids.dropped)
+    tallies = {"uids": record.uids}
     if stage == "uids":
         facts: Metadata = {"uids in": record.uids.seen, "uids kept": record.uids.kept}
     else:
-        dropped.update(record.segments.dropped)
+        tallies["segments"] = record.segments
         facts = _amount(plan.kind.unit, Amount(record.segments.kept, record.seconds))
-    facts |= {"bytes": sum(file.size for file in files), "dropped": dropped.total()}
-    facts |= {f"dropped: {reason}": count for reason, count in sorted(dropped.items())}
+    facts["bytes"] = sum(file.size for file in files)
+    for what, tally in tallies.items():
+        facts[f"dropped {what}"] = sum(tally.dropped.values())
+        facts |= {f"dropped {what}: {reason}": count for reason, count in tally.dropped.items()}
     return facts | {"path": str(plan.store.root / files[-1].path)}
 
 

@@ -24,7 +24,7 @@ from prep_assets.format import STAGES, Release
 from prep_assets.hashing import fingerprint
 from prep_assets.project import Project
 from prep_assets.ranges import describe
-from prep_assets.release.export import is_exported
+from prep_assets.release.export_folder import is_exported
 from prep_assets.release.selection import newest_release
 from prep_assets.storage import Entry
 

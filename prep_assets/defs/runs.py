@@ -14,7 +14,7 @@ from prep_assets.defs.steps import HEARTBEAT_S, REFUSED_TAG
 from prep_assets.format import STAGES
 from prep_assets.project import Project
 
-WORK_TAG = ".dagster/prep_assets/work"
+WORK_TAG = ".dagster/prep_assets.work"
 """A fingerprint of what a run was meant to do, by which the sensor knows that it has asked before."""
 
 SILENCE_S = 6 * HEARTBEAT_S
@@ -84,11 +84,12 @@ def busy_assets(instance: dg.DagsterInstance, ours: Iterable[dg.AssetKey]) -> se
 
 
 def last_facts(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, Any]:
-    """The metadata of an asset's newest materialization, and its time as `at`."""
-    event = instance.get_latest_materialization_event(key)
-    if not event or not event.asset_materialization:
+    """The metadata of an asset's newest materialization, and its time as `at`. Nothing, if a later run made none."""
+    entry = next((record.asset_entry for record in instance.get_asset_records([key])), None)
+    event = entry.last_materialization if entry else None
+    if not (entry and event and event.asset_materialization) or entry.last_run_id != event.run_id:
         return {}
-    return {name: entry.value for name, entry in event.asset_materialization.metadata.items()} | {"at": event.timestamp}
+    return {name: each.value for name, each in event.asset_materialization.metadata.items()} | {"at": event.timestamp}
 
 
 class Attempts:

@@ -16,8 +16,8 @@ from prep_assets.project import Project
 RETRIES = dg.RetryPolicy(max_retries=3, delay=3, backoff=dg.Backoff.EXPONENTIAL, jitter=dg.Jitter.PLUS_MINUS)
 
 HEARTBEAT_S = 10
-HEARTBEAT_TAG = ".dagster/prep_assets/heartbeat"  # The UI hides tags that start like this.
-REFUSED_TAG = ".dagster/prep_assets/refused"
+HEARTBEAT_TAG = ".dagster/prep_assets.heartbeat"  # The UI hides tags that start like this.
+REFUSED_TAG = ".dagster/prep_assets.refused"
 """Why a run failed, if the data is to blame. The sensor then waits for other data."""
 
 

@@ -203,6 +203,10 @@ class Kind(ABC, Generic[OptionsT]):
     def layout(self) -> dict[str, Any]:
         """What readers and exports need to know. The bundles of one dataset must agree on it."""
 
+    def loader(self) -> dict[str, Any]:
+        """Defaults for the keywords of `DataModule`. A release keeps its first bundle's, in its layout."""
+        return {}
+
     def estimate_bytes(self, part: Part) -> int:
         """About how large the part's shard will be."""
         return sum(entry.size for entry in part.inputs.values())

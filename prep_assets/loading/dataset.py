@@ -145,7 +145,8 @@ class Dataset:
         return values if self._chosen is None else values[self._chosen]
 
     def _frames(self) -> NDArray[np.int64]:
-        return np.subtract(self._numbers("stop"), self._numbers("start"))
+        frames: NDArray[np.int64] = self._numbers("stop") - self._numbers("start")
+        return frames
 
     def _seconds(self) -> NDArray[np.float64]:
         if self._stored.column("duration_s").null_count:

@@ -44,7 +44,7 @@ class DataModule(LightningDataModule):
         **sampling: Any,
     ) -> None:
         super().__init__()
-        self.store, self.name, self.release = store, name, release
+        self.store, self._name, self.release = store, name, release
         self._train_split, self._val_splits = train_split, [val_splits] if isinstance(val_splits, str) else val_splits
         self._given = {"val_batch_size": val_batch_size, "num_workers": num_workers}
         self._where, self._read_options, self._loader_options = where or {}, read_options or {}, loader_options or {}
@@ -59,20 +59,17 @@ class DataModule(LightningDataModule):
             newest = self._open(self._train_split).release
             self.release = self.trainer.strategy.broadcast(newest) if self.trainer else newest
         self.train_data = self._open(self._train_split).filter(**self._where)
-        others, patterns = (
-            [n for n in self.train_data.splits if n != self.train_data.split],
-            self._setting("val_splits"),
-        )
-        usual = [name for name in others if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        others = [name for name in self.train_data.splits if name != self.train_data.split]
+        usual = [name for name in others if any(fnmatchcase(name, each) for each in self._setting("val_splits"))]
         self.val_data_keys = usual if self._val_splits is None else list(self._val_splits)
         self.val_data = [self._open(split) for split in self.val_data_keys]
         if stage in ("validate", "valid") and not self.val_data:
             remedy = f"Name one in `val_splits`: {', '.join(others)}" if others else "Add one in prep.yaml, and build"
-            raise ConfigError(f"{self.name!r} has no validation split. {remedy}.")
+            raise ConfigError(f"{self._name!r} has no validation split. {remedy}.")
 
     def train_dataloader(self) -> Loader:
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        usual = self.train_data.layout.get("loader", {})
+        usual = self.train_data.layout["loader"]
         names = ("drop_last",) if self._sampling.keys() & SIZES else ("drop_last", *SIZES)
         sampling = {name: usual[name] for name in names if name in usual} | self._sampling
         return Loader(BatchSampler(self.train_data, rank=rank, world_size=ranks, **sampling), **self._loading())
@@ -81,11 +78,11 @@ class DataModule(LightningDataModule):
         return [WholeSplit(dataset, self._setting("val_batch_size"), self._loading()) for dataset in self.val_data]
 
     def _open(self, split: str | None) -> Dataset:
-        return open_dataset(self.store, self.name, split, release=self.release, **self._read_options)
+        return open_dataset(self.store, self._name, split, release=self.release, **self._read_options)
 
     def _setting(self, name: str) -> Any:
         given = self._given.get(name)
-        return self.train_data.layout.get("loader", {}).get(name, _USUAL[name]) if given is None else given
+        return self.train_data.layout["loader"].get(name, _USUAL[name]) if given is None else given
 
     def _loading(self) -> dict[str, Any]:
         pinned = torch.cuda.is_available()

@@ -35,7 +35,7 @@ class RowOrder:
 
     def __init__(self, source: Source) -> None:
         self._key, self._window = source.key, source.window or 1
-        whole = source.rows, np.array([0, len(source.rows)])
+        whole: tuple[Numbers, Numbers] = source.rows, np.array([0, len(source.rows)])
         self._rows, self._bounds = source.by_shard() if source.window and source.key else whole
 
     def __len__(self) -> int:

@@ -82,6 +82,7 @@ class BatchSampler:
         self.dataset, self._rank = dataset, rank
         self._view = digest(b"all" if dataset._chosen is None else dataset._chosen.astype("<i8").data)
         self._held: tuple[tuple[int, int], Stretch] | None = None
+        self._stop: int | None = None
         self.seek(0)
 
     def __len__(self) -> int:
@@ -133,7 +134,7 @@ class BatchSampler:
     def seek(self, step: int) -> None:
         """Make `step` the next, without going through those before it."""
         self._step, self._restored = _counted(step), False
-        self._stop: int | None = None
+        self._stop = None
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, unless a state from within that epoch has just been loaded."""

@@ -50,4 +50,5 @@ def _scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     values = values * np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
+    values ^= values >> np.uint64(31)
+    return values

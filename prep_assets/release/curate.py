@@ -19,7 +19,7 @@ from prep_assets.kinds.base import dropping
 from prep_assets.release.fields import as_texts, column_for, require
 from prep_assets.release.identity import codes, first_occurrence, item_keys
 from prep_assets.release.leakage import LINEAGE, LeakSearch, family_keys, named_for_training
-from prep_assets.tables import numbers
+from prep_assets.tables import among, numbers
 
 Mask = NDArray[np.bool_]
 Verdict = tuple[Mask, str | pa.ChunkedArray | pa.Array]
@@ -112,7 +112,7 @@ class Curation:
         """Builds leave these uids out. This is the second lock, for a shard that was built before the takedown."""
         goes, bundles = np.zeros(len(rows), bool), self._bundles(rows)
         for number, uids in enumerate(self.excluded.values()):
-            goes |= (bundles == number) & numbers(pc.is_in(rows["uid"], pa.array(uids, pa.string())))
+            goes |= (bundles == number) & among(rows["uid"], uids)
         return goes, "excluded by a takedown"
 
     def _divide(self, fractions: Mapping[str, float]) -> None:

@@ -46,7 +46,7 @@ class Draft:
             splits[name] = Split(index, len(rows), round(sum(each.seconds for each in amounts.values()), 6), amounts)
         drops = store.put(folder, ".drops.parquet", tables.to_parquet(self._table(self.drops)))
         leaks = store.put(folder, ".leaks.parquet", tables.to_parquet(self._table(self.leaks))) if self.leaks else None
-        kind, layout = self.kind.options.kind, self.kind.layout()
+        kind, layout = self.kind.options.kind, {**self.kind.layout(), "loader": self.kind.loader()}
         return Contents(kind, layout, self.shards, splits, drops, self.bundles, self.steps, self.checks, leaks)
 
     def _table(self, marked: list[tuple[str | None, pa.Table]]) -> pa.Table:

@@ -100,8 +100,5 @@ def _if_whole(store: Store, release: Release) -> Contents | None:
         contents = store.contents(release)
     except (MissingError, CorruptError):
         return None
-    files = (contents.drops, *(split.index for split in contents.splits.values()))
-    found = ((store.root / file.path).stat() for file in files)
-    return (
-        contents if all(entry and entry.size == file.size for entry, file in zip(found, files, strict=True)) else None
-    )
+    found = ((file, (store.root / file.path).stat()) for file in contents.index_files)
+    return contents if all(entry and entry.size == file.size for file, entry in found) else None

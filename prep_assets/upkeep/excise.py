@@ -23,8 +23,7 @@ from prep_assets.kinds import kind_named
 from prep_assets.release.accounts import amounts
 from prep_assets.release.index import INDEX_DROPS
 from prep_assets.store import Store
-from prep_assets.tables import numbers
-from prep_assets.upkeep.holders import among
+from prep_assets.tables import among, numbers
 
 _DETAIL = "excluded by a takedown"
 
@@ -125,13 +124,21 @@ def _cut_index(
         _count_out(summary.uids, len(set(cuts[number].items[list(rows)])))
         _count_out(summary.segments, len(rows))
     earlier = store.table(contents.drops)
-    theirs = np.zeros(len(earlier), bool)
-    for bundle in contents.bundles:
-        theirs |= among(earlier["bundle"], {bundle}) & among(earlier["uid"], excluded[bundle])
     added = pa.Table.from_pylist([{**drop, "reason": "taken_down", "detail": _DETAIL} for drop in drops], INDEX_DROPS)
-    every_drop = pa.concat_tables([_blanked(earlier, theirs), added])
+    every_drop = pa.concat_tables([_blanked(earlier, _naming(earlier, excluded)), added])
     contents.drops = store.put(folder, ".drops.parquet", tables.to_parquet(every_drop))
     contents.steps.append(Step("takedown", visited, visited - len(drops), len(drops)))
+    if contents.leaks:
+        leaks = store.table(contents.leaks)
+        leaks = leaks.filter(~_naming(leaks, excluded))
+        contents.leaks = store.put(folder, ".leaks.parquet", tables.to_parquet(leaks)) if len(leaks) else None
+
+
+def _naming(table: pa.Table, excluded: Mapping[str, frozenset[str]]) -> NDArray[np.bool_]:
+    theirs = np.zeros(len(table), bool)
+    for bundle, uids in excluded.items():
+        theirs |= among(table["bundle"], {bundle}) & among(table["uid"], uids)
+    return theirs
 
 
 def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.bool_]]:

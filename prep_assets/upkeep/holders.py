@@ -5,15 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.format import Contents, File, PartRecord
 from prep_assets.store import Store
-from prep_assets.tables import numbers
+from prep_assets.tables import among
 from prep_assets.upkeep.inventory import Inventory, Listed
 
 
@@ -94,7 +89,3 @@ def _hits(store: Store, built: Built, uids: Collection[str]) -> Hits:
 
     stored = look_in(built.uids)
     return Hits(look_in(built.rows) if stored is None else stored, look_in(built.drops) or set())
-
-
-def among(column: pa.ChunkedArray, values: Collection[str]) -> NDArray[np.bool_]:
-    return numbers(pc.is_in(column, pa.array(list(values), pa.string())))

@@ -18,9 +18,9 @@ _USUAL_FAMILY = ("original_id", "parent_id")
 
 
 def read_names(file: Location) -> list[str]:
-    """One to a line. A spreadsheet's heading is skipped."""
+    """One to a line. A spreadsheet's heading and empty rows are skipped."""
     text = read_text(file.read(), str(file)).encode()
-    names = [name for _, line in lines(iter([text]), str(file)) if (name := line.decode().strip())]
+    names = [name for _, line in lines(iter([text]), str(file)) if _unquoted(name := line.decode().strip())]
     return names[1:] if names and _unquoted(names[0]).lower() in _HEADERS else names
 
 

@@ -21,8 +21,9 @@ def site(site, empty_home):
 
 
 @pytest.fixture
-def instance(site):
-    """The Dagster instance of `site`, whose files count as landed at once."""
+def instance(site, monkeypatch):
+    """The Dagster instance of `site`, whose files count as landed at once and are looked at on every tick."""
+    monkeypatch.setattr("prep_assets.defs.reconcile._REST", 0)
     site.settings["settle_s"] = 0
     opened = Instance(site)
     with opened.dagster:

@@ -43,7 +43,7 @@ def test_parts_and_the_index_show_what_they_hold(site, instance):
     site.run("backfill", "songs", "-j", 1)
 
     part = instance.facts("songs", "shard", "2")
-    assert (part["rows"], part["dropped: too_short"], part["hours"]) == (1, 1, pytest.approx(10 / 3600, abs=1e-6))
+    assert (part["rows"], part["dropped uids: too_short"], part["hours"]) == (1, 1, pytest.approx(10 / 3600, abs=1e-6))
     assert part["bytes"] > Path(part["path"]).stat().st_size > 250 * 4 * 2
     assert instance.facts("songs", "uids", "2")["uids in"] == 2
 

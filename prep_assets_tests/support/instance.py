@@ -52,9 +52,9 @@ class Instance:
         """Each partition's status, in Dagster's order."""
         keys = self.dagster.get_dynamic_partitions(partitions_name(bundle))
         definition = dg.DynamicPartitionsDefinition(name=partitions_name(bundle))
-        statuses = self.dagster.get_status_by_partition(asset_key(bundle, stage), keys, definition)
+        statuses = self.dagster.get_status_by_partition(asset_key(bundle, stage), keys, definition) or {}
         names = {"MATERIALIZED": "green", "FAILED": "red", "IN_PROGRESS": "running", None: "missing"}
-        return {key: names[statuses[key] and statuses[key].name] for key in keys}
+        return {key: names[statuses.get(key) and statuses[key].name] for key in keys}
 
     def facts(self, owner, stage, partition=None):
         """The metadata of the newest materialization."""

@@ -57,7 +57,7 @@ def furnish(site, kind, scratch):
     site.settings["datasets"]["music"] = {"bundles": ["*"], "export": site.path("out")}
     site.save()
     name, parts = {
-        "tts": ("train.json:train003.wav", 1),
+        "tts": ("train003.wav", 1),
         "stems": ("lantern", 1),
         "speakers": ("id002/interview/00002.wav", 1),
         "text": (SECRET, 2),

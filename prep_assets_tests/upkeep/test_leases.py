@@ -48,7 +48,6 @@ def test_new_builds_queue_behind_a_waiting_takedown(site):
 
 def test_a_build_whose_lease_has_lapsed_publishes_nothing(site, monkeypatch):
     site.tokens(parts=1)
-    monkeypatch.setattr(leases, "LIFETIME_S", 1e-3)
-    monkeypatch.setattr(leases.threading.Thread, "run", lambda self: None)
+    monkeypatch.setattr(leases, "LIFETIME_S", 1e-6)  # No renewal can come in time.
     assert "lapsed" in site.run("build", "-j", 1, code=1).err
     assert Store(site.store).release_numbers("music") == []

@@ -80,7 +80,7 @@ def test_a_takedown_needs_no_sources(songs):
     shutil.rmtree(songs.folder / "bundles")
     take_down(songs, UID, "--purge", "--yes")
     assert (rows_of(songs), holding(songs, TRACES)) == (expected, [])
-    assert songs.explain(UID)["drops"][0]["reason"] == "taken_down"
+    assert (songs.explain(UID)["rows"], songs.explain(UID)["drops"][-1]["reason"]) == ([], "taken_down")
     songs.run("verify", "--deep")
 
 

@@ -39,4 +39,5 @@ def _hum(pitch: float, seconds: float, rng: np.random.Generator) -> NDArray[Any]
     phase = 2 * np.pi * np.cumsum(pitch * (1 + 0.1 * np.sin(rng.uniform(1, 4) * time))) / _RATE
     syllables = np.sin(rng.uniform(8, 14) * time) ** 2
     voice: NDArray[Any] = 0.25 * syllables * sum(np.sin(n * phase) / n for n in range(1, 12))
-    return voice + rng.normal(0, 0.003, len(time))
+    voice += rng.normal(0, 0.003, len(time))
+    return voice

@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from prep_assets.format import Check
 from prep_assets.kinds.base import Arrangement, dropping
 from prep_assets.kinds.speakers.options import SpeakersOptions
 from prep_assets.kinds.speakers.trials import Trials, uid_of
-from prep_assets.tables import numbers
+from prep_assets.tables import among, numbers
 
 POOL_SPLITS = ("train", "dev")
 
@@ -32,7 +32,7 @@ def arrange(files: pa.Table, trials: Trials, options: SpeakersOptions, seed: int
 
     is_first = numbers(pc.index_in(files["uid"], files["uid"].combine_chunks())) == np.arange(len(files))
     files = keep(files, is_first, "duplicate", "a file of another speaker has the same id")
-    is_held_out = _among(files["spk_id"], trials.speakers)
+    is_held_out = among(files["spk_id"], trials.speakers)
     pool, held_out = files.filter(~is_held_out), files.filter(is_held_out)
     arranged.extras = {"speakers": sorted(pool["spk_id"].unique().to_pylist()), "held_out": trials.speakers}
 
@@ -46,10 +46,10 @@ def arrange(files: pa.Table, trials: Trials, options: SpeakersOptions, seed: int
         arranged.splits[split] = _chunks(share, options.chunk_duration)
 
     if trials.paths:
-        is_listed = _among(held_out["uid"], map(uid_of, trials.paths))
+        is_listed = among(held_out["uid"], map(uid_of, trials.paths))
         held_out = keep(held_out, is_listed, "unlisted", "its speaker is held out, and no trial names it")
         for split, paths in (("enroll", trials.enroll), ("test", trials.test)):
-            rows = held_out.filter(_among(held_out["uid"], map(uid_of, paths))).sort_by("path")
+            rows = held_out.filter(among(held_out["uid"], map(uid_of, paths))).sort_by("path")
             lengths = numbers(rows["samples"])
             arranged.splits[split] = _spanning(rows, rows["uid"], np.zeros_like(lengths), lengths)
     return arranged
@@ -63,7 +63,7 @@ def label(arranged: Mapping[str, Arrangement]) -> None:
         each.extras = {"speakers": speakers}
         for split, rows in each.splits.items():
             if split in POOL_SPLITS:
-                goes = _among(rows["spk_id"], held_out)
+                goes = among(rows["spk_id"], held_out)
                 each.drops.append(
                     dropping(rows.filter(goes), "unlisted", "another bundle's trials hold its speaker out")
                 )
@@ -86,10 +86,6 @@ def check_held_out(name: str, splits: Mapping[str, pa.Table], trials: Trials) ->
         return Check(name, False, f"Trial speakers are trained on: {some(found)}. Correct the dataset's `splits`.")
     told = f"the trial list has {trials}; none is in train or dev" if trials.paths else "there is no trial list"
     return Check(name, True, told)
-
-
-def _among(column: pa.ChunkedArray, values: Iterable[str]) -> NDArray[np.bool_]:
-    return numbers(pc.is_in(column, pa.array(list(values), pa.string())))
 
 
 def _mixed_rates(files: pa.Table) -> list[str]:

@@ -56,6 +56,10 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
         shared = {"sample_rate", "frame_length", "frame_step", "T", "F", "n_channels", "convert_to_uint"}
         return {"tracks": list(self.settings.tracks), **self.settings.model_dump(include=shared)}
 
+    def loader(self) -> dict[str, Any]:
+        size = self.settings.batch_size
+        return {"global_batch_size": size, "val_batch_size": size, "drop_last": False}
+
     def estimate_bytes(self, part: Part) -> int:
         """Where no manifest gives a song's duration, it is taken to fill all of its chunks."""
         settings, frames = self.settings, 0
@@ -77,24 +81,25 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
             else:
                 seen.add(song.split)
                 with ExitStack() as stack:
-                    yield self._open(song, job.part, stack)
+                    yield self._open(song, job, stack)
 
-    def _open(self, song: Song, part: Part, stack: ExitStack) -> Item[Tracks] | Drop:
+    def _open(self, song: Song, job: Job, stack: ExitStack) -> Item[Tracks] | Drop:
         from prep_assets.audio.decode import UnreadableError, open_audio
         from prep_assets.kinds.stems.tracks import Tracks
 
-        if missing := [path for path in song.paths if path not in part.inputs]:
+        if missing := [path for path in song.paths if path not in job.part.inputs]:
             return Drop("missing_file", f"there is no {some(missing)}", song.uid)
         source, files = Source(self.name, self.options, self.locate), []
         for path in song.paths:
             try:
-                files.append(stack.enter_context(open_audio(source.track(path), part.inputs[path].version)))
+                files.append(stack.enter_context(open_audio(source.track(path), job.part.inputs[path].version)))
             except UnreadableError as error:
                 return Drop("unreadable", f"{path} cannot be read as audio: {error}", song.uid)
             if not files[-1].frames:
                 return Drop("unreadable", f"{path} is empty: it has no samples", song.uid)
         tracks = Tracks(song, files, self.settings)
-        return Item(song.uid, tracks, tracks.facts(), notes=tracks.notes())
+        content = tracks.excerpt() if job.through == "shard" else None
+        return Item(song.uid, tracks, tracks.facts(), content, tracks.notes())
 
     def cut(self, item: Item[Tracks]) -> Iterable[Segment | Drop]:
         song = item.data.song

@@ -39,9 +39,10 @@ class Chunking:
         """Why no song could give an example."""
         if self.samples >= self._needed:
             return None
+        frames, least = self.frames(self.samples), math.ceil(self._needed * 1000 / self._rate) / 1000
         return (
-            f"a `{self._key}` of {self.seconds:g} s gives {self.frames(self.samples)} frames at {self._rate} Hz, and `T` "
-            f"is {self._settings.T}. Set it to at least {math.ceil(self._needed * 1000 / self._rate) / 1000}, or lower `T`"
+            f"a `{self._key}` of {self.seconds:g} s gives {frames} frames at {self._rate} Hz, and `T` is "
+            f"{self._settings.T}. Set it to at least {least}, or lower `T`"
         )
 
     def cut(self, duration: float, available: int) -> Iterator[Segment | Drop]:

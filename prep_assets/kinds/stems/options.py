@@ -32,6 +32,7 @@ class StemsSettings(Settings):
     n_chunks_per_song: int = Field(2, ge=1, le=100_000)
     validation_chunk_duration: float = Field(12.0, gt=0, le=86_400)
     convert_to_uint: bool = True
+    batch_size: int = Field(4, ge=1)
     random_seed: int | None = Field(None, ge=-(2**63), lt=2**63)
 
     @property
@@ -41,8 +42,7 @@ class StemsSettings(Settings):
 
 class StemsOptions(StemsSettings, Options):
     settings: str | None = None
-    # A config's keys may be pasted here. These are the loader's, or the cache's, whose place shards take.
-    batch_size: int | None = None
+    # A config's keys may be pasted here. These are the cache's, whose place shards take.
     training_cache: str | None = None
     validation_cache: str | None = None
 

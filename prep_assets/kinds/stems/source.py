@@ -79,9 +79,8 @@ class Source:
             if entry := place.stat():
                 self._index_inputs[key] = entry
                 return place, place.read(entry.version)
-        raise MissingError(
-            f"There is no file at {' or '.join(dict.fromkeys(map(str, places)))}. Set `{key}` among the bundle's options."
-        )
+        tried = " or ".join(dict.fromkeys(map(str, places)))
+        raise MissingError(f"There is no file at {tried}. Set `{key}` among the bundle's options.")
 
     def _by_manifest(
         self, settings: StemsSettings, splits: list[str]

@@ -13,6 +13,7 @@ from prep_assets.kinds.stems.options import StemsSettings
 from prep_assets.kinds.stems.songs import Song
 from prep_assets.kinds.uidwise import Drop, Piece, Segment
 
+_EXCERPT_S = 2
 _TOLERANCE_S = 0.1
 """How far a manifest's duration may be from the header's before it is worth telling."""
 
@@ -44,6 +45,17 @@ class Tracks:
         if abs(self.duration - (seconds := self._files[self.song.paths[0]].seconds)) > _TOLERANCE_S:
             notes["wrong_duration"] = f"the manifest's duration is {self.duration:g} s, and the mix lasts {seconds:g} s"
         return notes
+
+    def excerpt(self) -> NDArray[np.float32] | None:
+        """The middle of every track, by which a copy of the song is known though its split cuts it elsewhere."""
+        try:
+            middles = [
+                file.read(max((file.frames - _EXCERPT_S * file.rate) // 2, 0), _EXCERPT_S * file.rate).ravel()
+                for file in self._files.values()
+            ]
+        except UnreadableError:
+            return None
+        return np.concatenate(middles) if middles[0].any() else None  # Silence is no sign of a copy.
 
     def cut(self) -> list[Segment | Drop]:
         shortest = min(file.frames_at(self._settings.sample_rate) for file in self._files.values())

@@ -47,7 +47,7 @@ def place_lines(ranks: Keys, parallel: Keys, cap: int | None) -> NDArray[np.sign
     `ranks` is in reading order, and `parallel` is from `distinct_ranks`.
     """
     limit = min(cap, len(ranks)) if cap and cap > 0 else len(ranks)
-    places = np.full(len(ranks), REPEATED, np.int32 if len(ranks) < 2**31 else np.int64)
+    places: NDArray[Any] = np.full(len(ranks), REPEATED, np.int32 if len(ranks) < 2**31 else np.int64)
     bands = np.empty(len(ranks), np.uint8)
     np.floor_divide(ranks, np.uint64(2**64 // _BANDS), out=bands, casting="unsafe")
     kept = 0

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prep_assets.format import Contents
-from prep_assets.inputs.json import printable
 from prep_assets.kinds.base import Arrangement, ExportFolder, Job, Record, Rows, Survey, dropping
+from prep_assets.kinds.columns import record_columns
 from prep_assets.kinds.tts.clips import INLINE_CODES, Clip, ClipReader
 from prep_assets.kinds.tts.embedder import Embedder
 from prep_assets.kinds.tts.export import export_split
@@ -49,8 +49,7 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
         return Survey(self._source.parts(), manifests, index_inputs, warnings)
 
     def recipe(self) -> dict[str, Any]:
-        recipe = {key: value for key, value in self.layout().items() if key != "loader"}
-        return recipe | self.options.model_dump(include={"speaker_embedder", "sample_rate"})
+        return self.layout() | self.options.model_dump(include={"speaker_embedder", "sample_rate"})
 
     def layout(self) -> dict[str, Any]:
         options = self.options
@@ -58,12 +57,14 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
             **options.model_dump(include={"vocoder_type", "n_codes", "n_semantic_codes", "max_length", "frame_rate"}),
             "markers": list(options.turn_markers),
             "speaker_size": options.speaker_size if options.has_speakers else None,
-            "loader": {
-                "max_seconds": options.batch_size,
-                "val_batch_size": options.val_batch_size or max(1, int(options.batch_size)),
-                "num_workers": options.nworkers,
-                "val_splits": ["*"],
-            },
+        }
+
+    def loader(self) -> dict[str, Any]:
+        return {
+            "max_seconds": self.options.batch_size,
+            "val_batch_size": self.options.val_batch_size or max(1, int(self.options.batch_size)),
+            "num_workers": self.options.nworkers,
+            "val_splits": ["*"],
         }
 
     def records(self, survey: Survey, warn: Callable[[str], None]) -> Iterator[Record]:
@@ -95,8 +96,7 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
             frames = self.options.max_length
             seconds = min(seconds, frames / self.options.frame_rate)
         columns = {"manifest": record.manifest, "key": key_of(record.manifest, record.uid)}
-        if isinstance(lang := fields.get("lang") or fields.get("language"), str):
-            columns["lang"] = printable(lang)
+        columns |= record_columns({"lang": fields.get("language"), "audio_quality": fields.get("quality"), **fields})
         return [Segment(0, frames, seconds, meta, columns)]
 
     def arrays(self, item: Item[Clip], segments: list[Segment]) -> Iterable[Piece]:

@@ -173,7 +173,7 @@ def test_statistics_are_true_of_each_curated_split(site):
 def test_a_takedown_removes_every_copy_and_keeps_it_out(site):
     bundle(site, {"mono/a.zst": ["One.", "A secret.", "Two."], "mono/b.zst": [" A secret. ", "Three."]})
     site.build()
-    site.run("takedown", "A secret.", "--yes")
+    site.run("takedown", "A secret.", "--purge", "--yes")
     assert sorted(exported(site)[0]) == ["One.", "Three.", "Two."]
     land(site, {"mono/c.zst": ["A secret.", "Four."]})
     site.build()
