@@ -53,9 +53,10 @@ def test_init_infers_the_layout_of_real_bundles(real_data, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert "check `rate_hz`" in run("init", real_data / "tokens").err
     run("build")
-    for name, rows, frames in (("speech", 7, 2304), ("voices", 66, 36_799)):
+    for name, uids, frames in (("speech", 7, 2304), ("voices", 66, 36_799)):
         dataset = open_dataset("store", name)
-        assert (len(dataset), sum(len(dataset[row]["tokens"]) for row in range(rows))) == (rows, frames)
+        metas = dataset.to_pandas()
+        assert (metas["uid"].nunique(), metas["n_tokens"].sum()) == (uids, frames)
 
 
 def test_init_in_an_empty_folder_writes_settings_that_load(tmp_path, monkeypatch):
