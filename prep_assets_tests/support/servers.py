@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -67,3 +68,35 @@ def seaweedfs(folder):
         for key in ("ready", "steady"):  # Its first writes wait for it to make its volumes.
             wait_for(partial(client.put_object, Bucket="tests", Key=key, Body=b"1"), "a volume", 120, [Exception])
         yield endpoint
+
+
+@contextmanager
+def redis(folder):
+    (port,) = free_ports(1)
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
+    with running(command, Path(folder) / "redis.log"):
+        wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() or True, "Redis", errors=[OSError])
+        yield f"redis://127.0.0.1:{port}"
+
+
+@contextmanager
+def postgres(folder):
+    """The URL of an empty database. Postgres will not run as root, so its files lie where its own user can reach."""
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    assert initdb, "Postgres is not installed: see docs/development.md"
+    programs, (port,) = Path(initdb).parent, free_ports(1)
+    with tempfile.TemporaryDirectory() as data:
+        as_owner = {"cwd": data, "user": "postgres" if os.getuid() == 0 else None}
+        shutil.chown(data, as_owner["user"] or os.getuid())
+        subprocess.run(
+            [initdb, "-U", "dagster", "-A", "trust", "-N", data], check=True, capture_output=True, **as_owner
+        )
+        command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", data, "-F"]
+        with running(command, Path(folder) / "postgres.log", **as_owner) as server:
+            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+            wait_for(lambda: not subprocess.run(ready).returncode, "Postgres")
+            try:
+                yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGQUIT)  # Its children have groups of their own, and only it can end them.
+                server.wait()

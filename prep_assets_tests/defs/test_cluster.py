@@ -1,0 +1,82 @@
+"""The files of `deploy/`, on Postgres, Redis, S3 and two Celery workers."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from prep_assets.errors import MissingError
+from prep_assets.storage import Locator
+from prep_assets_tests.support.dev import PREP, kill_tree, service
+from prep_assets_tests.support.servers import postgres, redis, wait_for
+from prep_assets_tests.support.site import Site
+
+CHECKOUT = Path(__file__).parents[2]
+PARTS = 200
+
+
+@pytest.mark.servers
+@pytest.mark.timeout(900)
+def test_a_backfill_over_two_workers_outlives_one_and_gives_the_release_of_a_local_build(s3_url, tmp_path, monkeypatch):
+    local = Site(tmp_path / "local").tokens(parts=PARTS, tracks=1)
+    site = Site(tmp_path / "site", Locator()(s3_url)).tokens(parts=0)
+    for name in ("bundles", "manifests"):
+        site.upload(local.folder / name, Path(name))
+    site.settings["settle_s"] = 3600  # The sensor leaves the parts to the backfill.
+    site.save()
+    (home := tmp_path / "home").mkdir()
+    shutil.copy(CHECKOUT / "deploy/dagster.yaml", home)
+
+    with ExitStack() as stack:
+        broker = stack.enter_context(redis(tmp_path))
+        variables = {
+            "DAGSTER_HOME": home,
+            "PREP_ASSETS_CONFIG": site.config,
+            "DAGSTER_POSTGRES_URL": stack.enter_context(postgres(tmp_path)),
+            "CELERY_BROKER_URL": f"{broker}/0",
+            "CELERY_RESULT_BACKEND": f"{broker}/1",
+        }
+        assert all(f"\n{name}=" in (CHECKOUT / "deploy/cluster.env").read_text() for name in variables)
+        for name, value in {**variables, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}.items():
+            monkeypatch.setenv(name, str(value))
+        instance = stack.enter_context(dg.DagsterInstance.from_config(str(home)))
+
+        def start(name, *command):
+            return stack.enter_context(service(command, tmp_path / f"{name}.log", cwd=home))
+
+        workers = [start(name, CHECKOUT / "deploy/worker.sh", "-c", 1, "-n", name) for name in ("one", "two")]
+        start("daemon", "dagster-daemon", "run", "-w", CHECKOUT / "workspace.yaml")
+        wait_for(lambda: instance.get_daemon_heartbeats().get("SENSOR"), "the daemon", 180)
+        backfill = subprocess.Popen([*PREP, "backfill", "songs", f"0-{PARTS - 1}", "--json"], stdout=subprocess.PIPE)
+        stack.callback(backfill.kill)
+
+        def built():
+            return {entry.name: entry.modified for entry in (site.store / "bundles/songs/parts").files()}
+
+        def both_are_busy():
+            parts = [int(name.partition(".")[0]) for name in built()]
+            return min(sum(part < 100 for part in parts), sum(part >= 100 for part in parts)) >= 3
+
+        wait_for(both_are_busy, "a run on each worker", 180)
+        kill_tree(workers[0].pid)
+        early = built()
+        assert len(early) < PARTS
+
+        report = json.loads(backfill.communicate(timeout=500)[0])
+        assert (backfill.returncode, report["deployment"], report["failed"]) == (0, True, 0)
+        assert report["built"] + report["reused"] == PARTS
+        statuses = sorted(instance.get_run_by_id(run).status.name for run in report["runs"])
+        assert statuses == ["FAILURE", "SUCCESS", "SUCCESS"]
+        assert early.items() <= built().items(), "a finished part was built again"
+
+        site.settings["settle_s"] = 0
+        site.save()
+        wait_for(site.exported, "the release and its export", 180, [MissingError])
+    local.build()
+    assert (site.release_bytes(), site.exported()) == (local.release_bytes(), local.exported())
