@@ -34,6 +34,12 @@ def run(*command: object, cwd: Path) -> Cost:
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
+def timed(work: Callable[[], object]) -> Cost:
+    started = time.perf_counter()
+    work()
+    return Cost(time.perf_counter() - started)
+
+
 def repeated(measure: Callable[[], Cost], times: int) -> Cost:
     """The median time and the worst memory."""
     costs = [measure() for _ in range(times)]
@@ -87,3 +93,10 @@ def show(name: str, cost: Cost, comparison: str = "", target: str = "", met: boo
     memory = f"{cost.megabytes:,.0f} MB" if cost.megabytes else ""
     verdict = "" if met is None else f"{'met' if met else 'MISSED'}: {target}"
     print(f"{name:<44}{cost.seconds:>8.2f} s{memory:>10}  {comparison:<42}{verdict}".rstrip(), flush=True)
+
+
+def against(name: str, cost: Cost, baseline: Cost, least: Cost | None = None, target: float | None = None) -> None:
+    ratio = baseline.seconds / cost.seconds
+    told = f"{ratio:.1f}x as fast" + (f", {cost.seconds / least.seconds:.2f}x the floor" if least else "")
+    met = ratio >= target and cost.megabytes <= 500 if target else None
+    show(f"  {name}", cost, told, f"{target}x" + ", 500 MB" * bool(cost.megabytes), met)

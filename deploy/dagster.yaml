@@ -5,7 +5,7 @@ storage:
       env: DAGSTER_POSTGRES_URL
 
 run_launcher:
-  module: dagster_celery
+  module: dagster_celery.launcher
   class: CeleryRunLauncher
   config:
     broker:

@@ -82,7 +82,7 @@ def redis(folder):
 @contextmanager
 def postgres(folder):
     """The URL of an empty database. Postgres will not run as root, so its files lie where its own user can reach."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     assert initdb, "Postgres is not installed: see docs/development.md"
     programs, (port,) = Path(initdb).parent, free_ports(1)
     with tempfile.TemporaryDirectory() as data:

@@ -1,0 +1,102 @@
+"""Token bundles to measure on. Each is written once, under `.bench/`, and kept."""
+
+import compileall
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.measure import Cost, floor, remove, repeated, run, show, sizes, warm
+from prep_assets.storage import Location, Locator, concurrently
+
+HERE = Path(__file__).parent
+BENCH = HERE.parent / ".bench"
+PREP = (sys.executable, "-m", "prep_assets")
+
+
+class Workload:
+    def __init__(self, name: str, times: int, *arguments: object, records: int = 0) -> None:
+        self.folder, self.times = BENCH / name, times
+        if not (self.folder / "written").exists():
+            print(f"Writing the workload {name}...", file=sys.stderr)
+            run(sys.executable, HERE / "make_bundle.py", self.folder, *arguments, cwd=HERE)
+            self._pad_manifest(records)
+            (self.folder / "written").touch()
+        self.configure()
+        compileall.compile_dir(HERE.parent / "prep_assets", quiet=1)  # As an install does.
+
+    def _pad_manifest(self, records: int) -> None:
+        """Repeat the manifest's records under other ids until there are `records` in all."""
+        manifest = self.folder / "manifests/songs.jsonl"
+        with manifest.open("rb") as source, manifest.open("ab") as sink:
+            count = sum(1 for _ in source)
+            source.seek(0)
+            for number in range(count, records):
+                line = source.readline()
+                sink.write(b'{"id": "%016d' % number + line[line.index(b'", ') :])
+
+    def configure(self, root: str = ".", store: str = "store", parts: str = "1-", export: str | None = None) -> None:
+        songs = {
+            "kind": "tokens",
+            "path": f"{root}/bundles/v1/songs",
+            "manifest": f"{root}/manifests/songs.jsonl",
+            "overlays": [f"{root}/manifests/songs_quality.json"],
+        }
+        splits = {"val": [{"bundle": "songs", "parts": "0"}], "tr": [{"bundle": "songs", "parts": parts}]}
+        datasets = {"music": {"export": export, "splits": splits}}
+        settings = {"store": store, "bundles": {"songs": songs}, "datasets": datasets}
+        (self.folder / "prep.yaml").write_text(json.dumps(settings))
+
+    def clean(self) -> None:
+        remove(*(self.folder / name for name in ("store", "out", ".out.versions", "plain", ".dagster")))
+
+    def from_scratch(self, *command: object) -> Cost:
+        def once() -> Cost:
+            self.clean()
+            warm(self.folder / "bundles", self.folder / "manifests")
+            return run(*command, cwd=self.folder)
+
+        return repeated(once, self.times)
+
+    def baseline(self) -> Cost:
+        cost = self.from_scratch(sys.executable, HERE / "plain_prep.py", ".", "plain", 2)
+        show(f"{self.folder.name}: baseline", cost)
+        return cost
+
+    def build(self) -> Cost:
+        return self.from_scratch(*PREP, "build", "-j", 2)
+
+    def rebuild(self) -> Cost:
+        return run(*PREP, "build", "-j", 2, cwd=self.folder)
+
+    def floor(self, *folders: str) -> Cost:
+        written = sizes(*(self.folder / name for name in folders))
+        cost = repeated(lambda: floor(written, self.folder / "floor"), self.times)
+        show(f"  floor: write and fsync {sum(written) / 1e9:.2f} GB", cost)
+        return cost
+
+
+def many_parts() -> Workload:
+    return Workload("many-parts", 1, "--parts=4302", "--tracks=10", "--median-s=5")
+
+
+@contextmanager
+def on_seaweedfs(work: Workload) -> Iterator[Location]:
+    """A bucket that holds the workload's sources, on a server that shares this machine's cores."""
+    import prep_assets_tests.conftest  # noqa: F401  Sets dummy keys, and turns the metadata service off.
+    from prep_assets_tests.support.servers import seaweedfs
+
+    remove(server := work.folder / "server")
+    server.mkdir()
+    with seaweedfs(server) as endpoint:
+        os.environ["AWS_ENDPOINT_URL"] = endpoint
+        local, bucket = Locator()(work.folder), Locator()("s3://tests")
+        concurrently(lambda name: (bucket / name).write((local / name).read()), sources_in(local))
+        yield bucket
+    remove(server)
+
+
+def sources_in(root: Location) -> list[str]:
+    return [f"{top}/{entry.name}" for top in ("bundles", "manifests") for entry in (root / top).files(recursive=True)]

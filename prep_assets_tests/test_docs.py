@@ -1,0 +1,78 @@
+"""Each page's `sh` and `python` blocks run, in order, in a fresh copy of the demo project."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from prep_assets import kinds
+from prep_assets.cli.samples import write_demo
+from prep_assets.project import Project
+from prep_assets_tests.support.site import run
+from prep_assets_tests.support.tts import npy
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def pages_with(*languages):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, *languages)], ids=lambda p: p.name)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    run("build", "-j", 1, "-c", write_demo(folder))
+    return folder
+
+
+@pages_with("sh", "python")
+def test_the_blocks_of_a_page_run(page, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo", symlinks=True))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    names = {}
+    for language, code in blocks(page, "sh", "python"):
+        if language == "sh":
+            subprocess.run(["bash", "-euc", code], check=True)
+        else:
+            exec(code, names)
+
+
+@pages_with("yaml")
+def test_the_settings_on_a_page_load(page, tmp_path):
+    for _, text in blocks(page, "yaml"):
+        if "bundles" in yaml.safe_load(text):
+            (tmp_path / "prep.yaml").write_text(text if "store:" in text else f"store: store\n{text}")
+            assert Project.load(tmp_path).bundles
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / path if path else page).exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w ]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_sixth_kind_of_the_architecture_page_builds_and_loads(site, monkeypatch):
+    ((_, code),) = blocks(CHECKOUT / "docs/architecture.md", "python")
+    (site.folder / "signals.py").write_text(code)
+    monkeypatch.setattr(kinds, "__path__", [*kinds.__path__, str(site.folder)])
+    monkeypatch.setattr(kinds, "NAMES", (*kinds.NAMES, "signals"))
+    site.put("data/ramp.npy", npy(range(250)))
+    site.settings["bundles"]["ramps"] = {"kind": "signals", "path": "data"}
+    site.settings["datasets"]["music"] = {"bundles": ["ramps"], "export": "out"}
+    site.build()
+    assert site.open().batch([1])["signal"].tolist() == [list(range(100, 200))]
+    assert (len(site.exported()["train.bin"]), site.explain("ramp.npy")["drops"][0]["reason"]) == (800, "too_short")
