@@ -172,6 +172,10 @@ def translated(location: Location) -> Iterator[None]:
         if error.errno is None:  # Raised by a parser inside the block, not by the disk.
             raise
         raise _ours(error, location) from error
+    except UnicodeEncodeError as error:
+        if error.encoding == "utf-8":
+            raise
+        raise StorageError(f"{location}: this locale cannot spell the name. Set PYTHONUTF8=1.") from error
 
 
 def _ours(error: OSError, location: Location) -> PrepError:

@@ -20,25 +20,24 @@ def test_one_stage_and_then_the_whole_graph_are_materialized_and_the_page_shows_
     instance = Instance(site)
     with instance.dagster, dev(site.config) as server, browser_page() as page:
 
-        def launch_backfill(path):
+        def launch_backfill(path, *answers):
             count = len(instance.dagster.get_backfills())
             page.goto(server.url + path)
             page.get_by_role("button", name="Materialize").first.click()
-            dialog = page.get_by_role("dialog")
-            dialog.get_by_text("All", exact=True).click()
-            dialog.get_by_role("button", name="Launch backfill").click()
+            for answer in (*answers, "Launch backfill"):
+                page.get_by_role("dialog").get_by_text(answer, exact=True).click()
             wait_for(lambda: len(instance.dagster.get_backfills()) > count, "the backfill to start")
             wait_for(lambda: instance.dagster.get_backfills()[0].status.name != "REQUESTED", "the backfill", 400)
             assert instance.dagster.get_backfills()[0].status.name == "COMPLETED_SUCCESS"
 
         wait_for(lambda: len(instance.colours()) == 3, "the partitions")
-        launch_backfill("/assets/songs/segments")
+        launch_backfill("/assets/songs/segments", "Confirm", "All")  # It asks, since `uids` has never run.
         assert [set(instance.colours(stage=each).values()) for each in ("segments", "shard")] == [
             {"green"},
             {"missing"},
         ]
 
-        launch_backfill("/asset-groups")
+        launch_backfill("/asset-groups", "All")
         assert len(site.exported()["metas_tr.jsonl"].splitlines()) == 150
         page.goto(f"{server.url}/assets/music/info_index")
 

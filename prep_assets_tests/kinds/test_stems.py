@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+import unicodedata
 
 import numpy as np
 import pytest
@@ -68,6 +69,12 @@ def test_a_spleeter_config_works_unchanged_and_the_export_is_its_manifests(site)
     assert site.open(split="validation").meta(0)["start_s"] == 0.5
     exported = list(csv.reader(io.StringIO(site.exported()["train.csv"].decode())))
     assert exported == list(csv.reader([HEADER, *(f"{line}.0" for line in lines)]))
+
+
+@pytest.mark.parametrize("value", ["NaN", "null", '"long"'])
+def test_a_setting_that_is_no_number_does_not_become_the_default(site, value):
+    site.put("c.json", f'{{"validation_csv": null, "chunk_duration": {value}}}'.encode())
+    assert "c.json: chunk_duration" in bundle(site, settings="c.json").run("build", code=2).err
 
 
 def test_a_plain_folder_is_a_bundle_and_a_new_song_builds_alone(site):
@@ -161,6 +168,7 @@ def test_without_eight_bit_storage(site):
     "save",
     [
         lambda text: ("\ufeff" + text.replace("\n", "\r\n\r\n")).encode(),
+        lambda text: unicodedata.normalize("NFD", text).encode(),
         lambda text: ("Songs\n" + text.replace(",", ";").replace("4.5", "4,5")).encode("utf-16"),
         lambda text: text.replace(HEADER, HEADER.upper().replace("_", " ")).replace("/", "\\").encode("cp1252"),
     ],

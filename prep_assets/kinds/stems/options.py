@@ -63,7 +63,8 @@ def read_config(data: bytes, name: str) -> StemsSettings:
         found = [(known.get(_letters(key)), value) for key, value in members(io.BytesIO(data), name)]
     except CorruptError as error:
         raise ConfigError(str(error)) from error
-    given = {key: value for key, value in found if key and value not in (None, "")}
+    optional = {key for key, field in StemsSettings.model_fields.items() if field.default is None}
+    given = {key: value for key, value in found if key and not (key in optional and value in (None, ""))}
     if not given:
         raise ConfigError(f"{name} is not a Spleeter config: expected keys such as instrument_list and sample_rate.")
     return YamlFile(name, given, {}).validate(StemsSettings, given)

@@ -48,7 +48,13 @@ def instruments_listed(table: Table, mix_name: str) -> list[str]:
 
 
 def songs_listed(
-    table: Table, name: str, split: str, tracks: Sequence[str], root: str, warn: Callable[[str], None]
+    table: Table,
+    name: str,
+    split: str,
+    tracks: Sequence[str],
+    root: str,
+    spell: Callable[[str], str],
+    warn: Callable[[str], None],
 ) -> list[Song]:
     """In the manifest's order. Lines that share a mix and differ in a stem are songs of their own."""
     columns = list(map(path_column, tracks))
@@ -63,7 +69,7 @@ def songs_listed(
         if not written[0] or not any(extension(path) or "/" in path for path in written):
             warn(f"{name}, line {line.number} names no mix, so it was skipped")
             continue
-        paths = tuple(path and tidy(path) for path in written)
+        paths = tuple(path and spell(tidy(path)) for path in written)
         uid = _uid(paths[0].removeprefix(f"{root}/"), tracks[0])
         number = variants[uid].setdefault(paths, len(variants[uid]) + 1)
         song = Song(uid if number == 1 else f"{uid} ({number})", split, paths)

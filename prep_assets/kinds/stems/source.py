@@ -3,6 +3,8 @@
 import posixpath
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from unicodedata import normalize
 
 from prep_assets.audio.names import list_missing
 from prep_assets.errors import ConfigError, MissingError, some
@@ -98,19 +100,30 @@ class Source:
             table = read_table(data, str(place), songs.path_column(settings.mix_name))
             settings = _with_instruments(settings, songs.instruments_listed(table, settings.mix_name))
             listed = songs.songs_listed(
-                table, place.name, split, settings.tracks, str(self._root), self._warnings.append
+                table, place.name, split, settings.tracks, str(self._root), self._spelling, self._warnings.append
             )
             if not listed:
                 raise MissingError(f"{place} lists no song. Add a line for each, or set `{key}: null`.")
             found += listed
         return settings, found, self._entries({path for song in found if not song.fault for path in song.paths})
 
-    def _entries(self, paths: set[str]) -> dict[str, Entry]:
+    @cached_property
+    def _listing(self) -> dict[str, Entry]:
         """A bucket is listed once. On disk, the root may hold far more than the manifests name."""
-        entries = {entry.name: entry for entry in self._root.files(recursive=True)} if self._root.remote else {}
+        return {entry.name: entry for entry in self._root.files(recursive=True)} if self._root.remote else {}
+
+    def _spelling(self, path: str) -> str:
+        """The path as its file has it. macOS writes an accent apart from its letter, and other systems as one."""
+        spellings = dict.fromkeys([path, normalize("NFC", path), normalize("NFD", path)])
+        if len(spellings) == 1:
+            return path
+        is_listed = self._root.remote and not is_absolute(path)
+        return next((s for s in spellings if (s in self._listing if is_listed else self.track(s).stat())), path)
+
+    def _entries(self, paths: set[str]) -> dict[str, Entry]:
         rest = [path for path in paths if is_absolute(path) or not self._root.remote]
         stats = concurrently(lambda path: self.track(path).stat(), rest, when=any("://" in path for path in rest))
-        return entries | {path: entry for path, entry in zip(rest, stats, strict=True) if entry}
+        return self._listing | {path: entry for path, entry in zip(rest, stats, strict=True) if entry}
 
     def _by_folder(self, settings: StemsSettings) -> tuple[StemsSettings, list[Song], dict[str, Entry]]:
         entries = {entry.name: entry for entry in self._root.files(recursive=True)}
