@@ -1,6 +1,5 @@
 """Times whole commands, and prints each figure beside the one that it is held against."""
 
-import mmap
 import os
 import shutil
 import subprocess
@@ -12,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-_BLOCK_BYTES = 4 << 20
+from prep_assets.storage.direct import BLOCK_BYTES, new_block
 
 
 class Cost(NamedTuple):
@@ -59,7 +58,7 @@ def sizes(*folders: Path) -> list[int]:
 
 def warm(*folders: Path) -> None:
     """Read sources into the page cache, so that no contender pays for the disk and leaves the gain to the next."""
-    block = bytearray(_BLOCK_BYTES)
+    block = bytearray(BLOCK_BYTES)
     for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
         with path.open("rb", buffering=0) as file:
             while file.readinto(block):
@@ -68,14 +67,14 @@ def warm(*folders: Path) -> None:
 
 def floor(file_sizes: Iterable[int], folder: Path) -> Cost:
     """The time to write and fsync files of these sizes from memory, four at a time and past the page cache."""
-    block = mmap.mmap(-1, _BLOCK_BYTES)
-    block.write(os.urandom(_BLOCK_BYTES))
+    block = new_block()
+    block.write(os.urandom(BLOCK_BYTES))
 
     def write(numbered: tuple[int, int]) -> None:
         number, size = numbered
         descriptor = os.open(folder / str(number), os.O_WRONLY | os.O_CREAT | getattr(os, "O_DIRECT", 0))
-        for offset in range(0, size, _BLOCK_BYTES):
-            os.write(descriptor, memoryview(block)[: -(-min(size - offset, _BLOCK_BYTES) // 4096) * 4096])
+        for offset in range(0, size, BLOCK_BYTES):
+            os.write(descriptor, memoryview(block)[: -(-min(size - offset, BLOCK_BYTES) // 4096) * 4096])
         os.fsync(descriptor)
         os.close(descriptor)
 

@@ -1,5 +1,6 @@
 """The Parquet tables of the store: their columns, and how they become bytes and arrays."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -60,6 +61,25 @@ PARQUET_OPTIONS: dict[str, Any] = {
 }
 
 
+def spare_pandas() -> None:
+    """The first time that Arrow is given Python values, it imports pandas to ask whether they are a Series.
+
+    That takes as long as building three parts. Told once that there is no pandas, it looks again only when it needs it.
+    """
+    if "pandas" not in sys.modules:
+        sys.meta_path.insert(0, finder := _NoPandas())
+        try:
+            pa.array([0])
+        finally:
+            sys.meta_path.remove(finder)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def conform(columns: dict[str, Any], schema: pa.Schema) -> pa.Table:
     """A table of `schema`, with nulls in the columns that are not given."""
     length = len(next(iter(columns.values())))
@@ -91,7 +111,7 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 
 def among(column: pa.ChunkedArray, values: Iterable[str]) -> NDArray[np.bool_]:
-    import pyarrow.compute as pc  # Slow to import.
+    import pyarrow.compute as pc  # Slow to import, and readers do without it.
 
     return numbers(pc.is_in(column, pa.array(list(values), pa.string())))
 

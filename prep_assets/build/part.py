@@ -3,7 +3,10 @@
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
+
+import pyarrow.compute as pc
 
 from prep_assets import tables
 from prep_assets.build.manifest import load_records
@@ -13,7 +16,9 @@ from prep_assets.errors import ConfigError, PrepError, StorageError
 from prep_assets.format import Note, PartFailure, PartRecord, Shard, Tally, bundle_folder
 from prep_assets.inputs.json import printable
 from prep_assets.kinds.base import Block, Job, Kind
+from prep_assets.storage import concurrently
 from prep_assets.store import Store
+from prep_assets.turns import computing
 
 _SMALL_BYTES = 1 << 20
 _REBUILD_BYTES = 128 << 20
@@ -82,21 +87,23 @@ def _run_stages(task: Task) -> PartRecord:
         if task.through != "uids":
             stages["segments"] = table("segments", tables.SEGMENTS)
         rows, arrays, books = table("rows", tables.ROWS, "shards"), dict[str, ArrayWriter](), _Books(task.through)
-        for block in task.kind.blocks(job):
-            for name, array in block.arrays.items():
-                if name not in arrays:
-                    arrays[name] = ArrayWriter(name, array_file(), array)
-                arrays[name].append(array)
-            for name, writer in (*stages.items(), ("rows", rows)):
-                if (found := getattr(block, name)) is not None:
-                    writer.append(found)
-            books.enter(block)
+        with computing():
+            for block in task.kind.blocks(job):
+                for name, array in block.arrays.items():
+                    if name not in arrays:
+                        arrays[name] = ArrayWriter(name, array_file(), array)
+                    arrays[name].append(array)
+                for name, writer in (*stages.items(), ("rows", rows)):
+                    if (found := getattr(block, name)) is not None:
+                        writer.append(found)
+                books.enter(block)
         uids, segments = books.close()
-        files = {name: writer.finish() for name, writer in stages.items()}
-        shard = None
-        if task.through == "shard":
-            finished = {name: arrays[name].finish() for name in task.kind.arrays_stored if name in arrays}
-            shard = Shard(plan.bundle, plan.part.key, rows.finish(), finished)
+        writers = [*arrays.values(), *stages.values(), *([rows] if task.through == "shard" else [])]
+        # Together, since each waits for an fsync or a request.
+        done: dict[object, Any] = dict(zip(writers, concurrently(methodcaller("finish"), writers), strict=True))
+    files = {name: done[writer] for name, writer in stages.items()}
+    finished = {name: done[arrays[name]] for name in task.kind.arrays_stored if name in arrays}
+    shard = Shard(plan.bundle, plan.part.key, done[rows], finished) if rows in done else None
     seconds = round(books.seconds, 6)
     return PartRecord(
         plan.bundle, plan.part.key, plan.key, plan.basis, files, shard, uids, segments, seconds, books.notes
@@ -117,7 +124,7 @@ class _Books:
         self._uids.seen += block.seen
         self._segments.seen += block.cut
         if (kept := getattr(block, self._kept_table)) is not None:
-            self._uids.kept += len(kept["item"].unique())
+            self._uids.kept += pc.count_distinct(kept["item"]).as_py()
             if self._kept_table != "uids":
                 self._segments.kept += len(kept)
                 self.seconds += float(tables.numbers(kept["duration_s"].drop_null()).sum())

@@ -1,5 +1,7 @@
 """The `prep-assets` command. Each module adds its commands to `app`, and imports what they need when they run."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -13,6 +15,8 @@ for _module in ("init", "dagster", "build", "read", "releases", "upkeep", "merge
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(200_000)  # Records are made by the million and hold no cycles. Looking for any takes a tenth.
+    atexit.register(gc.freeze)  # Nor is there any need to look on the way out.
     try:
         app(arguments, prog_name="prep-assets")
     except PrepError as error:

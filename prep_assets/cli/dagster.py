@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -64,6 +65,7 @@ def dev(
     os.set_inheritable(lock.fileno(), True)
     environment = os.environ | {HOME_VARIABLE: str(home.path), CONFIG_VARIABLE: str(project.path)}
     options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # If a shell has it ignored, Dagster ignores SIGTERM too.
     os.chdir(home.path)  # Or Dagster would warn that it ignores the project's dagster.yaml, of which it has a copy.
     os.execve(sys.executable, [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options], environment)
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 _MAPPINGS = 8192
 """Linux allows a process 65,530, and a trainer opens several splits."""
 _FEW = 3
+"""In one pass over a split, and for files in memory: enough for one shard."""
 
 
 class OpenFiles:
@@ -25,6 +27,7 @@ class OpenFiles:
     def __init__(self, store: Store, cache: Cache | None, sequential: bool) -> None:
         self._store, self._cache, self._sequential = store, cache, sequential
         self._limit = _FEW if sequential or (store.root.remote and not cache) else _MAPPINGS
+        self._ahead: dict[File, Future[memoryview]] = {}
         self._open: OrderedDict[File, Any] = OrderedDict()
         self._checked: set[File] = set()
         self._unswept_bytes = 0
@@ -36,10 +39,19 @@ class OpenFiles:
             with suppress(KeyError):  # Threads may share this object.
                 while len(self._open) >= self._limit:
                     self._open.popitem(last=False)
-            found = decode(self.read(file))
+            found = decode(self._ahead.pop(file).result() if file in self._ahead else self.read(file))
             self._sweep(file.size)
         self._open[file] = found
         return found
+
+    def read_ahead(self, file: File) -> None:
+        """Start reading the file that will be wanted next, and close all but the one in use."""
+        while len(self._open) > 1:
+            self._open.popitem(last=False)
+        if file not in self._open:
+            pool = ThreadPoolExecutor(1)
+            self._ahead = {file: pool.submit(self.read, file)}
+            pool.shutdown(wait=False)
 
     def read(self, file: File) -> memoryview:
         """Checked against its hash, except an array on disk, where that would read a whole shard for one row."""

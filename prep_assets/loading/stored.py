@@ -1,7 +1,7 @@
 """One split of a release as it is stored: its index in arrays, its shards mapped and its metadata decoded on demand."""
 
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ _DECODED_BYTES = 64 << 20
 
 
 class StoredSplit:
-    """`sequential` suits one pass over the split: few shards stay open, and each is checked against its hash.
+    """`sequential` suits one pass over the split: few shards stay open, each is checked, and the next is read ahead.
 
     Without a `cache`, nothing from S3 is written to disk.
     """
@@ -38,6 +38,7 @@ class StoredSplit:
         self._meta_bytes, self._meta_limit = 0, 0 if sequential else _DECODED_BYTES
         # Decoded now, so that forked workers share them.
         self._shard, self._start, self._stop = map(self.numbers, ("shard", "start", "stop"))
+        self._following = dict(pairwise(np.unique(self._shard).tolist())) if sequential else {}
 
     def __len__(self) -> int:
         return len(self._shard)
@@ -61,7 +62,10 @@ class StoredSplit:
 
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
         array = self._shards[shard].arrays[name or self._main]
-        return self._files.get(array.file, lambda data: np.ndarray(array.shape, array.dtype, data, NPY_HEADER_BYTES))
+        whole = self._files.get(array.file, lambda data: np.ndarray(array.shape, array.dtype, data, NPY_HEADER_BYTES))
+        if (following := self._following.pop(shard, None)) is not None:
+            self._files.read_ahead(self._shards[following].arrays[self._main].file)
+        return whole
 
     def meta(self, row: int) -> dict[str, Any]:
         """What the shard holds for the row, and the columns that the index stage added."""

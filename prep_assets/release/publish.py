@@ -39,7 +39,9 @@ def store_index(selection: Selection, last: Release | None, *, allow_removed: bo
     """Pass the gates and store the index, mending any damaged file of it. The release has no number yet."""
     from prep_assets.release import gates
     from prep_assets.release.index import draft_index
+    from prep_assets.tables import spare_pandas
 
+    spare_pandas()
     store, name = selection.project.store, selection.name
     for bundle, plans in selection.parts.items():
         selection.plans[bundle].load([plan.part.key for plan in plans])

@@ -13,11 +13,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 BLOCK_BYTES = 4 << 20
-_BLOCKS_IN_FLIGHT = 3
+_BLOCKS_IN_FLIGHT = 8
 _DIRECT = getattr(os, "O_DIRECT", 0)
 
 _spare: list[mmap.mmap] = []
 """Page-aligned blocks, kept because touching fresh memory costs as much as filling it."""
+
+
+def new_block() -> mmap.mmap:
+    """In huge pages if they are to be had: the disk then takes a block in one request, and not in pieces."""
+    block = mmap.mmap(-1, BLOCK_BYTES, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block
 
 
 class DirectWriter:
@@ -64,7 +72,7 @@ class DirectWriter:
             try:
                 block = _spare.pop()
             except IndexError:
-                block = mmap.mmap(-1, BLOCK_BYTES, flags=mmap.MAP_PRIVATE)
+                block = new_block()
         block.seek(0)
         return block
 

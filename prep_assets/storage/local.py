@@ -5,18 +5,20 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from prep_assets.errors import ChangedError, MissingError, PrepError, StorageError, TransientError
 from prep_assets.storage.base import Entry, Location, Sink, Staged, retrying
 from prep_assets.storage.direct import DirectWriter
+from prep_assets.turns import waiting
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 TEMPORARY_PREFIX = ".prep-assets-tmp-"
+_AHEAD_BYTES, _MOST_AHEAD_BYTES = 512 << 10, 1 << 30
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
 
 
@@ -69,8 +71,12 @@ class LocalLocation(Location):
                 raise
             self._expect(version, file)
 
-    def fetch(self, version: str | None = None) -> AbstractContextManager[BinaryIO]:
-        return self.open(version)
+    @contextmanager
+    def fetch(self, version: str | None = None) -> Iterator[BinaryIO]:
+        with self.open(version) as file:
+            with waiting():
+                _read_ahead(file.fileno())
+            yield file
 
     def _expect(self, version: str | None, file: BinaryIO) -> None:
         if version is not None and not file.closed and version != _entry("", os.fstat(file.fileno())).version:
@@ -201,6 +207,13 @@ def sync_folder(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _read_ahead(descriptor: int) -> None:
+    """Have the kernel read a file in order, before its reader jumps about in it. One call asks for only so much."""
+    with suppress(AttributeError, OSError):
+        for offset in range(0, min(os.fstat(descriptor).st_size, _MOST_AHEAD_BYTES), _AHEAD_BYTES):
+            os.posix_fadvise(descriptor, offset, _AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:

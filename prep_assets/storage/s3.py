@@ -17,6 +17,7 @@ from urllib3.exceptions import HTTPError
 from prep_assets.errors import ChangedError, MissingError, StorageError, TransientError
 from prep_assets.storage.base import REQUESTS_AT_ONCE, Entry, Location, Sink, Staged, retrying
 from prep_assets.storage.local import LocalLocation, translated
+from prep_assets.turns import waiting
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -118,7 +119,8 @@ class S3Location(Location):
     @contextmanager
     def fetch(self, version: str | None = None) -> Iterator[BinaryIO]:
         with _spool() as file:
-            self.download(file, version)
+            with waiting():
+                self.download(file, version)
             file.seek(0)
             yield cast(BinaryIO, file)
 
@@ -146,6 +148,15 @@ class S3Location(Location):
 
     def write(self, data: bytes) -> None:
         self.request("put_object", Body=data)
+
+    def upload(self, file: IO[bytes]) -> None:
+        """In one request, and without a copy in memory."""
+
+        def attempt() -> None:
+            file.seek(0)
+            self.client().put_object(Bucket=self.bucket, Key=self.key, Body=file)
+
+        self._attempt(attempt)
 
     def create(self, data: bytes) -> bool:
         try:
@@ -261,6 +272,9 @@ class _StagedObject(Staged):
     def commit(self, name: str, head: bytes = b"") -> None:
         self._spool.seek(0)
         self._spool.write(head)
+        if self._spool.seek(0, os.SEEK_END) <= IN_MEMORY_BYTES:
+            (self._folder / name).upload(self._spool)
+            return
         self._spool.seek(0)
         with (self._folder / name).writer() as sink:
             while chunk := self._spool.read(_CHUNK_BYTES):

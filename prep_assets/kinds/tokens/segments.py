@@ -1,9 +1,9 @@
 """The rule that cuts a track into rows, and what each row says of itself. No I/O."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from prep_assets.hashing import seeded
@@ -18,7 +18,7 @@ USED_FIELDS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Cutter:
     """Cuts one track, of `frames` frames, with its manifest `record`."""
 
@@ -28,6 +28,9 @@ class Cutter:
     uid: str
     frames: int
     record: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self._rate, self._columns = self.options.layout.rate_hz, record_columns(self.record)
 
     def cut(self) -> Iterator[Segment | Drop]:
         timed = self.record.get("text_segments")
@@ -86,7 +89,7 @@ class Cutter:
         if stop - start > layout.row_frames:
             return Drop("too_long", f"frames {start} to {stop} are more than layout.row_frames, {layout.row_frames}")
         meta = self._meta(start, stop, text, timing)
-        columns = {"dataset": meta["dataset"], **record_columns(self.record)}
+        columns = {"dataset": meta["dataset"], **self._columns}
         return Segment(start, stop, round(meta["end_s"] - meta["start_s"], 2), meta, columns)
 
     def _meta(self, start: int, stop: int, text: str | None, timing: tuple[Any, Any, Any]) -> dict[str, Any]:
@@ -116,10 +119,15 @@ class Cutter:
         return meta
 
     def _frame(self, seconds: float) -> int:
-        return round(seconds * self.options.layout.rate_hz)
+        return round(seconds * self._rate)
 
     def _time(self, frame: int) -> float:
-        return round(frame / self.options.layout.rate_hz, 2)
+        return _seconds(frame, self._rate)
+
+
+@lru_cache(1 << 15)
+def _seconds(frame: int, rate: float) -> float:
+    return round(frame / rate, 2)  # Slow, since it goes by way of decimal digits.
 
 
 def _text(value: Any) -> str | None:
@@ -127,7 +135,7 @@ def _text(value: Any) -> str | None:
 
 
 def _is_english(lang: Any) -> bool:
-    return isinstance(lang, str) and re.split("[-_]", lang.strip())[0].lower() == "en"
+    return isinstance(lang, str) and lang.strip()[:3].lower() in ("en", "en-", "en_")
 
 
 def _number(value: Any) -> float:

@@ -14,15 +14,16 @@ from prep_assets.kinds.tts.turns import turn_starts
 def export_split(name: str, rows: Rows, layout: dict[str, Any], folder: ExportFolder) -> None:
     """A manifest is read from beside its files, so a split that spans folders gives one for each."""
     by_folder: dict[str, dict[str, int]] = defaultdict(dict)
-    for row, (path, key) in enumerate(
-        zip(rows.column("path").to_pylist(), rows.column("key").to_pylist(), strict=True)
-    ):
+    paths, keys, shards, places = (rows.column(column).to_pylist() for column in ("path", "key", "shard", "row"))
+    # A manifest's order jumps from shard to shard, so the entries are read in the order that they are stored.
+    entries = {row: json.dumps(_entry(rows, row, layout)) for row in np.lexsort((places, shards)).tolist()}
+    for row, (path, key) in enumerate(zip(paths, keys, strict=True)):
         by_folder[path.removesuffix(f"audios/{key}").rstrip("/") or "."][key] = row
     for number, (beside, members) in enumerate(by_folder.items(), 1):
         file_name = f"{name}.json" if len(by_folder) == 1 else f"{name}.{number}.json"
         with folder.create(file_name, rows=len(members), beside=beside) as file:
             for place, (key, row) in enumerate(members.items()):
-                line = f"{json.dumps(key)}: {json.dumps(_entry(rows, row, layout))}"
+                line = f"{json.dumps(key)}: {entries[row]}"
                 file.write((",\n" if place else "{\n").encode() + line.encode())
             file.write(b"\n}\n")
 
