@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.measure import Cost, against, remove, repeated, show, timed, warm
+from benchmarks.measure import Cost, against, in_turn, remove, show, timed, warm
 from benchmarks.workload import BENCH
 from prep_assets import pipeline
 from prep_assets.audio.mel import MelSpectrogram
@@ -54,9 +54,9 @@ def stems(extension: str) -> None:
         return cost
 
     warm(folder)
-    theirs = repeated(lambda: timed(baseline), TIMES)
+    theirs, ours = in_turn(TIMES, lambda: timed(baseline), build)
     show(f"{len(files) * CHUNKS} chunks of {extension}: subprocesses", theirs)
-    against("build", repeated(build, TIMES), theirs, target=5)
+    against("build", ours, theirs, target=5)
     remove(folder)
 
 
@@ -69,8 +69,11 @@ def mel() -> None:
         return librosa.power_to_db(librosa.feature.melspectrogram(y=clip, sr=16_000, **options), top_db=None)
 
     np.testing.assert_allclose(features(clips[0], 16_000), by_librosa(clips[0]), atol=0.01)
-    theirs = repeated(lambda: timed(lambda: list(map(by_librosa, clips))), TIMES)
-    ours = repeated(lambda: timed(lambda: [features(clip, 16_000) for clip in clips]), TIMES)
+    theirs, ours = in_turn(
+        TIMES,
+        lambda: timed(lambda: list(map(by_librosa, clips))),
+        lambda: timed(lambda: [features(clip, 16_000) for clip in clips]),
+    )
     show(f"mel features of {len(clips)} clips: librosa", theirs)
     against("ours", ours, theirs, target=1)
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.measure import Cost, against, remove, repeated, run, show, timed, warm
+from benchmarks.measure import Cost, against, in_turn, remove, repeated, run, show, timed, warm
 from benchmarks.workload import BENCH, PREP, Workload
 from prep_assets import open_dataset
 from prep_assets.build.writers import ArrayWriter, ContentFile, TableWriter
 from prep_assets.storage import Locator
 from prep_assets.store import Store
 
-TIMES, BATCHES = 3, 300
+TIMES, BATCHES = 5, 300
 MOSAIC = ("mosaicml-streaming==0.13.0", "torch==2.13.0")
 
 
@@ -63,9 +63,9 @@ def write_rows(work: Workload) -> None:
         remove(work.folder / "written-rows")
         return cost
 
-    theirs = repeated(lambda: mosaic(work, "write"), TIMES)
+    theirs, written = in_turn(TIMES, lambda: mosaic(work, "write"), ours)
     show(f"{len(rows):,} rows: MDSWriter", theirs)
-    against("the shard writer", repeated(ours, TIMES), theirs, target=2)
+    against("the shard writer", written, theirs, target=2)
 
 
 def fill_batches(work: Workload) -> None:
@@ -83,10 +83,14 @@ def fill_batches(work: Workload) -> None:
 
         warm(work.folder / folder)
         one_pass()
-        return repeated(lambda: timed(one_pass), 2 * TIMES + 1)
+        return timed(one_pass)
 
-    ours, raw = filling(dataset.batch, "store"), filling(classic.__getitem__, "out")
-    streaming = repeated(lambda: mosaic(work, "read"), TIMES)
+    ours, raw, streaming = in_turn(
+        TIMES,
+        lambda: filling(dataset.batch, "store"),
+        lambda: filling(classic.__getitem__, "out"),
+        lambda: mosaic(work, "read"),
+    )
     show(f"{BATCHES} random batches of 32: np.memmap", raw)
     against("ds.batch", ours, raw, target=1.3)
     show(f"{BATCHES} random batches of 32: Streaming", streaming)
@@ -95,7 +99,7 @@ def fill_batches(work: Workload) -> None:
 
 def open_a_million_rows() -> None:
     """Each track has 60 timed segments. The time is a fresh process's, from its first import to its first row."""
-    work = Workload("million-rows", 1, "--median-s=20")
+    work = Workload("million-rows", "--median-s=20")
     manifest = work.folder / "manifests/songs.jsonl"
     segments = [{"start_s": n / 20, "end_s": 3 + n / 20, "text": f"line {n}"} for n in range(60)]
     records = [json.loads(line) | {"text_segments": segments} for line in manifest.read_text().splitlines()]
@@ -109,9 +113,8 @@ def open_a_million_rows() -> None:
 
 
 if __name__ == "__main__":
-    default = Workload("default", 1)
-    default.configure(export="out")
-    default.build()
+    default = Workload("default")
+    default.build(export="out")
     write_rows(default)
     fill_batches(default)
     default.clean()

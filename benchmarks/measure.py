@@ -3,9 +3,9 @@
 import os
 import shutil
 import subprocess
-import tempfile
+import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -13,24 +13,28 @@ from typing import NamedTuple
 
 from prep_assets.storage.direct import BLOCK_BYTES, new_block
 
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
+"""
+
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float = 0.0
     """The peak resident memory of the largest process."""
+    spread: str = ""
 
 
 def run(*command: object, cwd: Path) -> Cost:
+    """By way of a small process, since a child's peak memory starts from its parent's."""
     os.sync()
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        if status:
-            log.seek(0)
-            raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    done = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], cwd=cwd, capture_output=True)
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stderr.decode()[-3000:]}")
+    return Cost(*map(float, done.stdout.split()))
 
 
 def timed(work: Callable[[], object]) -> Cost:
@@ -39,10 +43,19 @@ def timed(work: Callable[[], object]) -> Cost:
     return Cost(time.perf_counter() - started)
 
 
+def in_turn(times: int, *measures: Callable[[], Cost]) -> list[Cost]:
+    """Each measure's median time and worst memory. They take turns, so that a machine's slow spells fall on all."""
+    rounds = [[measure() for measure in measures] for _ in range(times)]
+    return [_summary(costs) for costs in zip(*rounds, strict=True)]
+
+
+def _summary(costs: Sequence[Cost]) -> Cost:
+    seconds, megabytes, _ = zip(*costs, strict=True)
+    return Cost(median(seconds), max(megabytes), f"{min(seconds):.2f} to {max(seconds):.2f}" * (len(seconds) > 1))
+
+
 def repeated(measure: Callable[[], Cost], times: int) -> Cost:
-    """The median time and the worst memory."""
-    costs = [measure() for _ in range(times)]
-    return Cost(median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+    return in_turn(times, measure)[0]
 
 
 def remove(*paths: Path) -> None:
@@ -91,7 +104,9 @@ def floor(file_sizes: Iterable[int], folder: Path) -> Cost:
 def show(name: str, cost: Cost, comparison: str = "", target: str = "", met: bool | None = None) -> None:
     memory = f"{cost.megabytes:,.0f} MB" if cost.megabytes else ""
     verdict = "" if met is None else f"{'met' if met else 'MISSED'}: {target}"
-    print(f"{name:<44}{cost.seconds:>8.2f} s{memory:>10}  {comparison:<42}{verdict}".rstrip(), flush=True)
+    print(
+        f"{name:<44}{cost.seconds:>8.2f} s{cost.spread:>17}{memory:>10}  {comparison:<36}{verdict}".rstrip(), flush=True
+    )
 
 
 def against(name: str, cost: Cost, baseline: Cost, least: Cost | None = None, target: float | None = None) -> None:

@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Callable
 
-from benchmarks.measure import Cost, against, repeated, show, timed
+from benchmarks.measure import Cost, against, in_turn, repeated, show, timed
 from benchmarks.workload import PREP, Workload, many_parts, on_seaweedfs, sources_in
 from prep_assets.storage import concurrently
 
@@ -16,10 +16,7 @@ def share(name: str, cost: Cost, baseline: Cost, target: int) -> None:
 
 
 def main_job(times: int) -> None:
-    work = Workload("default", times)
-    baseline, built = work.baseline(), work.build()
-    against("build -j 2", built, baseline, work.floor("store"), 7)
-    share("nothing changed", repeated(work.rebuild, times), baseline, 3)
+    work = Workload("default")
 
     def one_new_part() -> Cost:
         work.clean()
@@ -33,44 +30,59 @@ def main_job(times: int) -> None:
                 os.rename(f"{file}.later", file)
         return work.rebuild()
 
-    share("one new part in 40", repeated(one_new_part, times), baseline, 6)
-    against("through Dagster", work.from_scratch(*PREP, "backfill", "songs", "0-39", "-j", 2), baseline, target=2)
-    if not list(work.folder.glob("store/datasets/music/releases/*.json")):
-        raise SystemExit("The backfill published no release.")
-    work.configure(export="out")
-    exported = work.build()
-    against("build -j 2 with the export", exported, baseline, work.floor("store", ".out.versions"), 3)
+    def through_dagster() -> Cost:
+        cost = work.from_scratch(*PREP, "backfill", "songs", "0-39", "-j", 2)
+        if not list(work.folder.glob("store/datasets/music/releases/*.json")):
+            raise SystemExit("The backfill published no release.")
+        return cost
+
+    baseline, built, least, unchanged, one_more, backfilled, exported, least_exported = in_turn(
+        times,
+        *(work.baseline, work.build, work.floor, work.rebuild, one_new_part, through_dagster),
+        *(lambda: work.build(export="out"), work.floor),
+    )
     work.clean()
+    show("baseline", baseline)
+    show("  floor: write and fsync the store's bytes", least)
+    against("build -j 2", built, baseline, least, 7)
+    show("  floor: those and the export's", least_exported)
+    against("build -j 2 with the export", exported, baseline, least_exported, 3)
+    against("through Dagster", backfilled, baseline, target=2)
+    share("nothing changed", unchanged, baseline, 3)
+    share("one new part in 40", one_more, baseline, 6)
 
 
 def archives(times: int) -> None:
     for name, option in (("deflated", "--compress"), ("int64", "--dtype=int64")):
-        work = Workload(name, times, "--parts=10", option)
-        baseline, built = work.baseline(), work.build()
-        against("build -j 2, 10 parts", built, baseline, work.floor("store"))
+        work = Workload(name, "--parts=10", option)
+        baseline, built, least = in_turn(times, work.baseline, work.build, work.floor)
         work.clean()
+        show(f"10 parts, {name}: baseline", baseline)
+        against("build -j 2", built, baseline, least)
 
 
 def s3(times: int) -> None:
     """The floor is moving the same bytes and doing no work."""
-    work = Workload("default", times)
-    baseline = work.baseline()
-    work.clean()
+    work = Workload("default")
     with on_seaweedfs(work) as bucket:
 
         def build() -> Cost:
             work.configure(str(bucket), f"{bucket}/store-{secrets.token_hex(4)}")
             return work.rebuild()
 
-        def transfer() -> None:
-            concurrently(lambda name: sum(map(len, (bucket / name).chunks())), sources_in(bucket))
-            concurrently(lambda entry: (bucket / "floor" / entry.name).write(noise[: entry.size]), stored)
+        def transfer() -> Cost:
+            store = bucket / next(name for name in bucket.folders() if name.startswith("store"))
+            stored = store.files(recursive=True)
+            noise = os.urandom(max(entry.size for entry in stored))
+            down = timed(lambda: concurrently(lambda name: len((bucket / name).read()), sources_in(bucket)))
+            up = timed(
+                lambda: concurrently(lambda each: (bucket / "floor" / each.name).write(noise[: each.size]), stored)
+            )
+            return Cost(down.seconds + up.seconds)
 
-        built = repeated(build, times)
-        stored = (bucket / next(name for name in bucket.folders() if name.startswith("store"))).files(recursive=True)
-        noise = os.urandom(max(entry.size for entry in stored))
-        show("  floor: download and upload the same bytes", least := timed(transfer))
-        against("source and store on SeaweedFS", built, baseline, least)
+        built, least = in_turn(times, build, transfer)
+    show("floor: download and upload the same bytes", least)
+    show("  source and store on SeaweedFS", built, f"{built.seconds / least.seconds:.2f}x the floor")
 
 
 def parts(times: int) -> None:
@@ -82,9 +94,9 @@ def parts(times: int) -> None:
 
 
 def scale(times: int) -> None:
-    small = Workload("short", times, "--median-s=20", records=200_000)
-    large = Workload("short-tenfold", times, "--median-s=20", "--parts=400", records=2_000_000)
-    once, tenfold = small.build(), large.build()
+    small = Workload("short", "--median-s=20", records=200_000)
+    large = Workload("short-tenfold", "--median-s=20", "--parts=400", records=2_000_000)
+    once, tenfold = in_turn(times, small.build, large.build)
     show("20,000 short tracks, 200,000 records", once)
     ratio = tenfold.seconds / once.seconds
     met = ratio <= 11 and tenfold.megabytes <= 1000

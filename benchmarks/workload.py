@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.measure import Cost, floor, remove, repeated, run, show, sizes, warm
+from benchmarks.measure import Cost, floor, remove, run, sizes, warm
 from prep_assets.storage import Location, Locator, concurrently
 
 HERE = Path(__file__).parent
@@ -17,8 +17,8 @@ PREP = (sys.executable, "-m", "prep_assets")
 
 
 class Workload:
-    def __init__(self, name: str, times: int, *arguments: object, records: int = 0) -> None:
-        self.folder, self.times = BENCH / name, times
+    def __init__(self, name: str, *arguments: object, records: int = 0) -> None:
+        self.folder = BENCH / name
         if not (self.folder / "written").exists():
             print(f"Writing the workload {name}...", file=sys.stderr)
             run(sys.executable, HERE / "make_bundle.py", self.folder, *arguments, cwd=HERE)
@@ -37,14 +37,14 @@ class Workload:
                 line = source.readline()
                 sink.write(b'{"id": "%016d' % number + line[line.index(b'", ') :])
 
-    def configure(self, root: str = ".", store: str = "store", parts: str = "1-", export: str | None = None) -> None:
+    def configure(self, root: str = ".", store: str = "store", export: str | None = None) -> None:
         songs = {
             "kind": "tokens",
             "path": f"{root}/bundles/v1/songs",
             "manifest": f"{root}/manifests/songs.jsonl",
             "overlays": [f"{root}/manifests/songs_quality.json"],
         }
-        splits = {"val": [{"bundle": "songs", "parts": "0"}], "tr": [{"bundle": "songs", "parts": parts}]}
+        splits = {"val": [{"bundle": "songs", "parts": "0"}], "tr": [{"bundle": "songs", "parts": "1-"}]}
         datasets = {"music": {"export": export, "splits": splits}}
         settings = {"store": store, "bundles": {"songs": songs}, "datasets": datasets}
         (self.folder / "prep.yaml").write_text(json.dumps(settings))
@@ -52,34 +52,28 @@ class Workload:
     def clean(self) -> None:
         remove(*(self.folder / name for name in ("store", "out", ".out.versions", "plain", ".dagster")))
 
-    def from_scratch(self, *command: object) -> Cost:
-        def once() -> Cost:
-            self.clean()
-            warm(self.folder / "bundles", self.folder / "manifests")
-            return run(*command, cwd=self.folder)
-
-        return repeated(once, self.times)
+    def from_scratch(self, *command: object, export: str | None = None) -> Cost:
+        self.configure(export=export)
+        self.clean()
+        warm(self.folder / "bundles", self.folder / "manifests")
+        return run(*command, cwd=self.folder)
 
     def baseline(self) -> Cost:
-        cost = self.from_scratch(sys.executable, HERE / "plain_prep.py", ".", "plain", 2)
-        show(f"{self.folder.name}: baseline", cost)
-        return cost
+        return self.from_scratch(sys.executable, HERE / "plain_prep.py", ".", "plain", 2)
 
-    def build(self) -> Cost:
-        return self.from_scratch(*PREP, "build", "-j", 2)
+    def build(self, export: str | None = None) -> Cost:
+        return self.from_scratch(*PREP, "build", "-j", 2, export=export)
 
     def rebuild(self) -> Cost:
         return run(*PREP, "build", "-j", 2, cwd=self.folder)
 
-    def floor(self, *folders: str) -> Cost:
-        written = sizes(*(self.folder / name for name in folders))
-        cost = repeated(lambda: floor(written, self.folder / "floor"), self.times)
-        show(f"  floor: write and fsync {sum(written) / 1e9:.2f} GB", cost)
-        return cost
+    def floor(self) -> Cost:
+        """For all that the last build wrote."""
+        return floor(sizes(self.folder / "store", self.folder / ".out.versions"), self.folder / "floor")
 
 
 def many_parts() -> Workload:
-    return Workload("many-parts", 1, "--parts=4302", "--tracks=10", "--median-s=5")
+    return Workload("many-parts", "--parts=4302", "--tracks=10", "--median-s=5")
 
 
 @contextmanager

@@ -83,13 +83,13 @@ def index_manifest(
 
 def load_records(store: Store, bundle: str, file: File | None) -> list[Record]:
     try:
-        lines = store.get(file).splitlines() if file else []
+        lines = store.get(file) if file else b""
     except (MissingError, CorruptError) as error:
         assert file is not None
         (store.root / file.path).delete()
         (store.root / _folder(bundle) / "index.json").delete()
         raise ChangedError(f"{store.root / file.path} was missing or damaged. The next build remakes it.") from error
-    return [Record(*loads(line)[:3]) for line in lines]
+    return [Record(*line[:3]) for line in loads(b"[%b]" % lines[:-1].replace(b"\n", b","))]
 
 
 def _folder(bundle: str) -> str:
@@ -121,25 +121,24 @@ def _gather_claims(store: Store, kind: Kind[Any], survey: Survey, previous: Mani
 
 def _route(records: Iterable[Record], claims: Claims) -> Iterator[tuple[Record, list[str]]]:
     """Each record with the parts that want it. A collision of hashes only gives a part a record it will not use."""
-    keys = list(claims)
     hashes = np.frombuffer(b"".join(claimed for _, claimed in claims.values()), "<u8")
-    owners = np.repeat(np.arange(len(keys), dtype=np.int32), [len(claimed) // 8 for _, claimed in claims.values()])
+    owners = np.repeat(np.array(list(claims), object), [len(claimed) // 8 for _, claimed in claims.values()])
     order = np.argsort(hashes, kind="stable")
     hashes, owners, stream = hashes[order], owners[order], iter(records)
     while batch := list(islice(stream, _RECORDS_AT_ONCE)):
         wanted = np.array([hash64(record.uid) for record in batch], np.uint64)
         firsts, stops = hashes.searchsorted(wanted).tolist(), hashes.searchsorted(wanted, "right").tolist()
         for record, first, stop in zip(batch, firsts, stops, strict=True):
-            yield record, [record.part] if record.part is not None else [keys[owners[n]] for n in range(first, stop)]
+            yield record, [record.part] if record.part is not None else owners[first:stop].tolist()
 
 
 def _line(kind: Kind[Any], record: Record, excluded: frozenset[str]) -> bytes:
     """The record's identity, a tab (which JSON never holds raw), the fields in use, and a hash of the others."""
     fields = {} if record.uid in excluded else record.fields
     used = kind.trim(record) if fields else {}
-    rest = {key: fields[key] for key in sorted(fields.keys() - used.keys())}
-    head = dumps([record.manifest, record.uid])[:-1]
-    return b'%b,\t%b,"%b"]\n' % (head, dumps(dict(sorted(used.items()))), digest(dumps(rest))[:16].encode())
+    rest = [(key, fields[key]) for key in sorted(fields) if key not in used] if len(used) < len(fields) else None
+    head, unused = dumps(record[:2])[:-1], digest(dumps(rest))[:16].encode() if rest else b""
+    return b'%b,\t%b,"%b"]\n' % (head, dumps(dict(sorted(used.items()))), unused)
 
 
 def _last_of_each(lines: list[bytes], warnings: "_Warnings") -> bytes:

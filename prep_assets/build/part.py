@@ -87,13 +87,14 @@ def _run_stages(task: Task) -> PartRecord:
         if task.through != "uids":
             stages["segments"] = table("segments", tables.SEGMENTS)
         rows, arrays, books = table("rows", tables.ROWS, "shards"), dict[str, ArrayWriter](), _Books(task.through)
+        tabled = [*stages.items(), ("rows", rows)]
         with computing():
             for block in task.kind.blocks(job):
                 for name, array in block.arrays.items():
                     if name not in arrays:
                         arrays[name] = ArrayWriter(name, array_file(), array)
                     arrays[name].append(array)
-                for name, writer in (*stages.items(), ("rows", rows)):
+                for name, writer in tabled:
                     if (found := getattr(block, name)) is not None:
                         writer.append(found)
                 books.enter(block)

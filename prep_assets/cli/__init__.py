@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -16,6 +17,7 @@ for _module in ("init", "dagster", "build", "read", "releases", "upkeep", "merge
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(200_000)  # Records are made by the million and hold no cycles. Looking for any takes a tenth.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Work is spread by process, and idle BLAS threads spin.
     atexit.register(gc.freeze)  # Nor is there any need to look on the way out.
     try:
         app(arguments, prog_name="prep-assets")

@@ -10,16 +10,18 @@ from typing import Any, BinaryIO
 import msgspec
 
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.text import MAX_LINE_BYTES, lines, utf8_blocks
+from prep_assets.inputs.text import MAX_LINE_BYTES, line_batches, utf8_blocks
 
 MAX_NESTING = 100
 
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 # Python writes NaN, Infinity and half an emoji into JSON, which strict parsers refuse.
 _lenient = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 Complain = Callable[[str], None]
+Found = tuple[str, dict[str, Any]]
 
 
 def loads(data: bytes | str) -> Any:
@@ -45,10 +47,8 @@ def as_uid(value: Any) -> str | None:
     """An id as the string that it is matched by, or None if it cannot be one."""
     if isinstance(value, str):
         return value if value and (value.isascii() or printable(value) == value) else None
-    if (
-        isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    ):  # An integer column, once it held a null.
-        return str(int(value))
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # An integer column, once it held a null.
     return str(value) if type(value) is int else None
 
 
@@ -57,16 +57,21 @@ def printable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def objects(file: BinaryIO, name: str, complain: Complain) -> Iterator[tuple[str, dict[str, Any]]]:
+def objects(file: BinaryIO, name: str, complain: Complain) -> Iterator[Found]:
     """Each object of a JSON Lines file, a JSON array or a Parquet file, after words that say where it is.
 
     A bad line or item goes to `complain` and costs only itself. An array that is not JSON raises `CorruptError`.
     """
-    for where, value in _values(file, name, complain):
-        if isinstance(value, dict):
-            yield where, value
-        else:
-            complain(f"{where} is not a JSON object")
+    is_parquet = file.read(4) == b"PAR1"
+    file.seek(0)
+    if is_parquet:
+        return _parquet_rows(file, name)
+    blocks = utf8_blocks(file, name)
+    first = next(blocks)
+    blocks = chain([first], blocks)
+    if re.match(rb"\s*(\[\s*(\{|\]\s*$)|\{[ \t]*[\r\n])", first):  # An array, or objects spread over several lines.
+        return _only_objects(_scanned(_Scanner(blocks, name), name), complain)
+    return chain.from_iterable(_batch(number, lines, name, complain) for number, lines in line_batches(blocks, name))
 
 
 def members(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
@@ -83,35 +88,51 @@ def members(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
     scanner.expect("")
 
 
-def _values(file: BinaryIO, name: str, complain: Complain) -> Iterator[tuple[str, Any]]:
-    is_parquet = file.read(4) == b"PAR1"
-    file.seek(0)
-    if is_parquet:
-        yield from _parquet_rows(file, name)
-        return
-    blocks = utf8_blocks(file, name)
-    first = next(blocks)
-    blocks = chain([first], blocks)
-    if re.match(rb"\s*(\[\s*(\{|\]\s*$)|\{[ \t]*[\r\n])", first):  # An array, or objects spread over several lines.
-        scanner = _Scanner(blocks, name)
-        places = scanner.inside("[", "]") if scanner.peek() == "[" else iter(scanner.peek, "")
-        for number, _ in enumerate(places, 1):
-            yield f"{name}, record {number}", scanner.value()
-        scanner.expect("")
-        return
-    for number, line in lines(blocks, name):
-        try:
-            line = line.removeprefix(codecs.BOM_UTF8)  # Joined files have a mark where each began.
-            value = _line_value(line)
-            if len(line) > 2 * MAX_NESTING and line.count(b"[") + line.count(b"{") > MAX_NESTING:
-                _check_nesting(value)
-        except UnicodeDecodeError:
-            complain(f"{name}, line {number} is not UTF-8")
-        except ValueError as error:
-            if not line.lstrip().startswith((b"#", b"//", b"```")):
-                complain(f"{name}, line {number} is not valid JSON ({getattr(error, 'msg', error)})")
+def _only_objects(values: Iterator[tuple[str, Any]], complain: Complain) -> Iterator[Found]:
+    for where, value in values:
+        if isinstance(value, dict):
+            yield where, value
         else:
-            yield f"{name}, line {number}", value
+            complain(f"{where} is not a JSON object")
+
+
+def _scanned(scanner: "_Scanner", name: str) -> Iterator[tuple[str, Any]]:
+    places = scanner.inside("[", "]") if scanner.peek() == "[" else iter(scanner.peek, "")
+    for number, _ in enumerate(places, 1):
+        yield f"{name}, record {number}", scanner.value()
+    scanner.expect("")
+
+
+def _batch(first: int, lines: list[bytes], name: str, complain: Complain) -> Iterator[Found]:
+    """Sound lines, as nearly all are, go through no Python code but this."""
+    places = [f"{name}, line {number}" for number in range(first, first + len(lines))]
+    try:
+        found = list(map(_decode_object, lines))
+        for line, value in zip(lines, found, strict=True):
+            if len(line) > 2 * MAX_NESTING:
+                _check_line(line, value)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return _only_objects(_one_by_one(zip(places, lines, strict=True), complain), complain)
+    return zip(places, found, strict=True)
+
+
+def _one_by_one(lines: Iterator[tuple[str, bytes]], complain: Complain) -> Iterator[tuple[str, Any]]:
+    for where, line in lines:
+        line = line.removeprefix(codecs.BOM_UTF8)  # Joined files have a mark where each began.
+        try:
+            _check_line(line, value := _line_value(line))
+        except UnicodeDecodeError:
+            complain(f"{where} is not UTF-8")
+        except ValueError as error:
+            if line.strip() and not line.lstrip().startswith((b"#", b"//", b"```")):
+                complain(f"{where} is not valid JSON ({getattr(error, 'msg', error)})")
+        else:
+            yield where, value
+
+
+def _check_line(line: bytes, value: Any) -> None:
+    if line.count(b"[") + line.count(b"{") > MAX_NESTING:
+        _check_nesting(value)
 
 
 def _line_value(line: bytes) -> Any:

@@ -20,10 +20,10 @@ MAX_ARRAY_BYTES = 1 << 30
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _USUAL_HEADER = re.compile(
-    rb"\x93NUMPY\x01\x00(..)\{'descr': '([<>|][iuf][1248])', 'fortran_order': (False|True), "
-    rb"'shape': \((0|[1-9]\d{0,17}),(?: (0|[1-9]\d{0,17}))?\), \} *\n",
-    re.DOTALL,
+    rb"\x93NUMPY\x01\x00v\x00(?=[^\n]{117}\n)\{'descr': '([<>|](?:[iu][1248]|f[248]))', "
+    rb"'fortran_order': (False|True), 'shape': \((0|[1-9]\d{0,17}),(?: (0|[1-9]\d{0,17}))?\), \} *\n",
 )
+_USUAL_HEADER_BYTES = 128
 _dtype = cache(lambda code: np.dtype(code.decode()))
 
 
@@ -81,15 +81,13 @@ class Archive:
 
 def parse_npy(data: bytes) -> NDArray[Any]:
     """The array in the bytes of an `.npy` file, as a read-only view of them."""
-    usual = _USUAL_HEADER.match(data)
-    if usual and int.from_bytes(usual[1], "little") + 10 == usual.end() and usual[2][1:] != b"f1":
-        dtype, fortran, offset = _dtype(usual[2]), usual[3] == b"True", usual.end()
-        shape: tuple[int, ...] = (int(usual[4]), int(usual[5])) if usual[5] else (int(usual[4]),)
+    if usual := _USUAL_HEADER.match(data):
+        code, order, rows, columns = usual.groups()
+        dtype, fortran, offset = _dtype(code), order == b"True", _USUAL_HEADER_BYTES
+        shape: tuple[int, ...] = (int(rows), int(columns)) if columns else (int(rows),)
     else:
         shape, fortran, dtype, offset = _any_header(data)
-    if dtype.hasobject:
-        raise BadArrayError("it holds pickled objects, which are never loaded; save it as a numeric array")
-    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > len(data) - offset:
+    if math.prod(shape) * dtype.itemsize > len(data) - offset:
         raise BadArrayError(f"it declares shape {shape} of {dtype}, and holds {len(data) - offset} bytes")
     try:
         return np.ndarray(shape, dtype, data, offset, order="F" if fortran else "C")
@@ -107,4 +105,8 @@ def _any_header(data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]
             shape, fortran, dtype = readers[npy.read_magic(file)](file)
     except Exception as error:  # It lets through whatever the tokenizer and literal_eval raise.
         raise BadArrayError("it has no valid .npy header") from error
+    if dtype.hasobject:
+        raise BadArrayError("it holds pickled objects, which are never loaded; save it as a numeric array")
+    if min(shape, default=0) < 0:
+        raise BadArrayError(f"it declares an impossible shape, {shape}")
     return shape, fortran, dtype, file.tell()

@@ -75,22 +75,19 @@ def utf8_blocks(file: BinaryIO, name: str) -> Iterator[bytes]:
         raise CorruptError(f"{name} starts as {encoding.upper()} and is not. Save it as UTF-8.") from error
 
 
-def lines(blocks: Iterator[bytes], name: str) -> Iterator[tuple[int, bytes]]:
-    """Each line that is not blank, with its number. LF, CRLF and CR end a line; U+2028 and its like do not."""
-    number, rest = 0, b""
+def line_batches(blocks: Iterator[bytes], name: str) -> Iterator[tuple[int, list[bytes]]]:
+    """Some lines at a time, after the number of the first. LF, CRLF and CR end a line; U+2028 and its like do not."""
+    number, rest = 1, b""
     for block in blocks:
         found = (rest + block).splitlines(keepends=True)
         rest = found.pop() if found and not found[-1].endswith(b"\n") else b""
-        for line in found:
-            number += 1
-            if not line.isspace():
-                yield number, line
+        yield number, found
+        number += len(found)
         if len(rest) > MAX_LINE_BYTES:
             raise CorruptError(
-                f"{name}, line {number + 1} is over the limit of {MAX_LINE_BYTES >> 20} MiB. Put one record on a line."
+                f"{name}, line {number} is over the limit of {MAX_LINE_BYTES >> 20} MiB. Put one record on a line."
             )
-    if rest.strip():
-        yield number + 1, rest
+    yield number, rest.splitlines()
 
 
 def read_text(data: bytes, name: str) -> str:

@@ -88,7 +88,7 @@ class Job:
     """The last of `format.STAGES` to run."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     """A stretch of a part's output, with the columns of `tables`. Every field is optional, and each is appended."""
 

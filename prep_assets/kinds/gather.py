@@ -100,11 +100,19 @@ class Gatherer:
                     content.update(np.ascontiguousarray(array).data)
             for segment, start, stop in piece.rows:
                 index = waiting.pop(segment)
-                span = {"segment": index, "start": offset + start, "stop": offset + stop}
-                described = {"duration_s": segment.duration_s, "meta": dumps(segment.meta)}
-                rows[index] = {**shared, **span, **described, **segment.columns}
+                rows[index] = {
+                    **shared,
+                    "segment": index,
+                    "start": offset + start,
+                    "stop": offset + stop,
+                    "duration_s": segment.duration_s,
+                    "meta": dumps(segment.meta),
+                    **segment.columns,
+                }
             yield Block(arrays=piece.arrays)
-        self._rows += [rows[index] | {"content": content.intdigest()} for index in sorted(rows)]
+        for index in sorted(rows):
+            rows[index]["content"] = content.intdigest()
+            self._rows.append(rows[index])
 
     def _drop(self, uid: str, segment: int | None, drop: Drop) -> None:
         self._drops.append({"uid": uid, "segment": segment, "reason": drop.reason, "detail": printable(drop.detail)})

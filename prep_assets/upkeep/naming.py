@@ -1,11 +1,12 @@
 """From what a user names in a takedown to uids: typed or listed in a file, in each kind's spelling, and their kin."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from prep_assets.errors import ConfigError
 from prep_assets.format import Shard
-from prep_assets.inputs.text import lines, read_text
+from prep_assets.inputs.text import read_text
 from prep_assets.kinds import kind_named
 from prep_assets.project import Project
 from prep_assets.release.fields import column_for, load_rows
@@ -19,8 +20,8 @@ _USUAL_FAMILY = ("original_id", "parent_id")
 
 def read_names(file: Location) -> list[str]:
     """One to a line. A spreadsheet's heading and empty rows are skipped."""
-    text = read_text(file.read(), str(file)).encode()
-    names = [name for _, line in lines(iter([text]), str(file)) if _unquoted(name := line.decode().strip())]
+    lines = re.split(r"[\r\n]", read_text(file.read(), str(file)))
+    names = [line.strip() for line in lines if _unquoted(line)]
     return names[1:] if names and _unquoted(names[0]).lower() in _HEADERS else names
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.text import lines, utf8_blocks
+from prep_assets.inputs.text import line_batches, utf8_blocks
 from prep_assets.storage import Location
 
 _DEPTH = 3
@@ -50,7 +50,8 @@ def _is_prose(location: Location) -> bool:
 
 def _lines(location: Location) -> Iterator[str]:
     with location.open() as file:
-        yield from (line.decode().strip() for _, line in lines(utf8_blocks(file, location.name), location.name))
+        for _, lines in line_batches(utf8_blocks(file, location.name), location.name):
+            yield from filter(None, (line.decode().strip() for line in lines))
 
 
 def _is_sentence(line: str) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import cached_property, reduce
+from operator import or_
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,8 +88,11 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
         return {uid for name in part.listings for uid in listed_uids(self.root, part, name, [])}
 
     def trim(self, record: Record) -> dict[str, Any]:
-        keep = self.options.keep_fields
-        return {key: value for key, value in record.fields.items() if key in USED_FIELDS or key in keep}
+        return {key: record.fields[key] for key in self._kept_fields.intersection(record.fields)}
+
+    @cached_property
+    def _kept_fields(self) -> frozenset[str]:
+        return USED_FIELDS.union(self.options.keep_fields)
 
     def find_uids(self, job: Job) -> Iterator[Item[Track] | Drop]:
         records = {(record.manifest, record.uid): record.fields for record in job.records}
@@ -96,16 +101,18 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
             layout, metas = self.options.layout, self.options.metas
             streams = [open_stream(self.root, stream, job.part, metas, stack) for stream in layout.streams]
             uids = sorted({uid for files in streams for uid in (*files.archives, *files.listed)})
-            unmatched = _unmatched(uids, streams)
+            unmatched, repeats = _unmatched(uids, streams), reduce(or_, (files.repeats for files in streams))
             for uid in uids:
                 if uid in unmatched:
                     yield unmatched[uid]
                 elif self.options.manifest and ("manifest", uid) not in records:
                     yield Drop("unlisted", "the manifest has no record of it", uid)
                 else:
-                    layers = (records.get((name, uid), {}) for name in ("manifest", *overlays))
-                    yield self._read(uid, streams, {key: value for layer in layers for key, value in layer.items()})
-                for _ in range(max(files.repeats.get(uid, 0) for files in streams)):
+                    record: dict[str, Any] = {}
+                    for name in ("manifest", *overlays):
+                        record |= records.get((name, uid), {})
+                    yield self._read(uid, streams, record)
+                for _ in range(repeats.get(uid, 0)):
                     yield Drop("duplicate", "a later copy in the same part; the first was used", uid)
 
     def _read(self, uid: str, streams: list[StreamFiles], record: dict[str, Any]) -> Item[Track] | Drop:
@@ -150,7 +157,8 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
 
 def _unmatched(uids: list[str], streams: list[StreamFiles]) -> dict[str, Drop]:
     """The uids that some archive or listing lacks."""
-    lacking = {uid: found for uid in uids if (found := [*filter(None, (files.lacks(uid) for files in streams))])}
+    whole = set(uids).intersection(*(files.listed & files.archives.keys() for files in streams))
+    lacking = {uid: [*filter(None, (files.lacks(uid) for files in streams))] for uid in uids if uid not in whole}
     hint = "; so are most of this part's uids, so check `files_per_part`" if 2 * len(lacking) > len(uids) else ""
     return {uid: Drop("unmatched", f"absent from {' and '.join(found)}{hint}", uid) for uid, found in lacking.items()}
 

@@ -1,6 +1,7 @@
 """Checks a track's arrays, one for each stream, and lays them side by side as frames."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def _bad_token(tokens: NDArray[Any], stream: Stream) -> Drop | None:
         return None
     if tokens.dtype.kind == "i" and stream.size <= 1 << (8 * tokens.itemsize - 1):
         # Seen as unsigned, a negative token is a very large one, so one pass checks both ends.
-        if int(tokens.view(tokens.dtype.str.replace("i", "u")).max()) < stream.size:
+        if int(tokens.view(_unsigned(tokens.dtype)).max()) < stream.size:
             return None
     elif tokens.dtype.kind == "u" and int(tokens.max()) < stream.size:
         return None
@@ -68,16 +69,17 @@ def _bad_token(tokens: NDArray[Any], stream: Stream) -> Drop | None:
     return Drop("bad_value", f"{where}; its `size` setting allows whole numbers from 0 to {stream.size - 1}")
 
 
+@cache
+def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(dtype.str.replace("i", "u"))
+
+
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
     """NumPy copies a narrow 2-D array row by row. Taking a frame's codebooks as one record is far faster."""
     if source.shape[1] == 1 or not source.size:
         target[:, 0] = source[:, 0]
         return
-    if (
-        source.dtype.str[::2] != target.dtype.str[::2]
-        or source.dtype.kind == "f"
-        or source.strides[1] != source.itemsize
-    ):
+    if _unsigned(source.dtype) != target.dtype or source.strides[1] != source.itemsize:
         source = source.astype(target.dtype, order="C")
     record = f"V{source.shape[1] * source.itemsize}"
     target.view(record)[:, 0] = source.view(record)[:, 0]

@@ -1,5 +1,6 @@
 """The options of a `tokens` bundle."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -37,7 +38,7 @@ class Layout(Settings):
             raise ValueError("row_frames is under 1 s at this rate_hz, so every row would be too short")
         return self
 
-    @property
+    @cached_property
     def dtype(self) -> Literal["<u2", "<u4"]:
         return "<u2" if max(stream.size for stream in self.streams) + 1 < 2**16 else "<u4"
 

@@ -1,9 +1,9 @@
 """The rule that cuts a track into rows, and what each row says of itself. No I/O."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from prep_assets.hashing import seeded
@@ -31,6 +31,8 @@ class Cutter:
 
     def __post_init__(self) -> None:
         self._rate, self._columns = self.options.layout.rate_hz, record_columns(self.record)
+        self._time = _times_at(self._rate)
+        self._copied = {key: self.record[key] for key in COPIED_FIELDS if key in self.record}
 
     def cut(self) -> Iterator[Segment | Drop]:
         timed = self.record.get("text_segments")
@@ -107,7 +109,7 @@ class Cutter:
             "vocal_start_s": timing[0],
             "vocal_end_s": timing[1],
             "line_start_s": timing[2],
-            **{key: record[key] for key in COPIED_FIELDS if key in record},
+            **self._copied,
             **({"text": text, "text_lang": record.get("lang")} if text else {}),
             "n_tokens": stop - start,
         }
@@ -121,13 +123,11 @@ class Cutter:
     def _frame(self, seconds: float) -> int:
         return round(seconds * self._rate)
 
-    def _time(self, frame: int) -> float:
-        return _seconds(frame, self._rate)
 
-
-@lru_cache(1 << 15)
-def _seconds(frame: int, rate: float) -> float:
-    return round(frame / rate, 2)  # Slow, since it goes by way of decimal digits.
+@cache
+def _times_at(rate: float) -> Callable[[int], float]:
+    """A frame's time, remembered: rounding goes by way of decimal digits, and is slow."""
+    return lru_cache(1 << 15)(lambda frame: round(frame / rate, 2))
 
 
 def _text(value: Any) -> str | None:

@@ -1,7 +1,7 @@
 """Where a token bundle's files lie: which make up each part, and which uids they hold."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -82,7 +82,7 @@ class StreamFiles:
     archives: dict[str, tuple[str, Archive]] = field(default_factory=dict)
     """For each uid, the first archive that has it, after that archive's name."""
     listed: set[str] = field(default_factory=set)
-    repeats: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    repeats: Counter[str] = field(default_factory=Counter)
     bad_lines: list[str] = field(default_factory=list)
 
     def lacks(self, uid: str) -> str | None:
@@ -101,8 +101,7 @@ def open_stream(root: Location, stream: Stream, part: Part, metas: bool, stack: 
             opened.listed.update(listed_uids(root, part, name, opened.bad_lines))
             continue
         archive = Archive(stack.enter_context((root / name).fetch(part.inputs[name].version)), str(root / name))
-        for uid in (*archive.repeats, *(archive.members.keys() & opened.archives.keys())):
-            opened.repeats[uid] += 1
+        opened.repeats.update([*archive.repeats, *(archive.members.keys() & opened.archives.keys())])
         opened.archives = dict.fromkeys(archive.members, (name, archive)) | opened.archives
     if not metas:
         opened.listed = set(opened.archives)
