@@ -1,5 +1,6 @@
 """Filling batches, writing rows and opening a large release: `python -m benchmarks.loading`."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -11,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.measure import Cost, against, in_turn, remove, repeated, run, show, timed, warm
+from benchmarks.measure import Cost, against, evict, in_turn, remove, repeated, run, show, timed, warm
 from benchmarks.workload import BENCH, PREP, Workload
 from prep_assets import open_dataset
 from prep_assets.build.writers import ArrayWriter, ContentFile, TableWriter
 from prep_assets.storage import Locator
 from prep_assets.store import Store
 
-TIMES, BATCHES = 5, 300
+TIMES, BATCHES = 5, 1000
 MOSAIC = ("mosaicml-streaming==0.13.0", "torch==2.13.0")
 
 
@@ -69,6 +70,10 @@ def write_rows(work: Workload) -> None:
 
 
 def fill_batches(work: Workload) -> None:
+    """How a file came into the page cache decides the size of its pages, so all are dropped and read in alike."""
+    for name in ("store", "out", "mds"):
+        evict(work.folder / name)
+        warm(work.folder / name)
     dataset = open_dataset(work.folder / "store", "music")
     batches = np.random.default_rng(0).integers(len(dataset), size=(BATCHES, 32))
     np.save(work.folder / "batches.npy", batches)
@@ -85,16 +90,17 @@ def fill_batches(work: Workload) -> None:
         one_pass()
         return timed(one_pass)
 
-    ours, raw, streaming = in_turn(
+    ours, raw, stacked, streaming = in_turn(
         TIMES,
         lambda: filling(dataset.batch, "store"),
         lambda: filling(classic.__getitem__, "out"),
+        lambda: filling(lambda batch: np.stack([classic[row] for row in batch]), "out"),
         lambda: mosaic(work, "read"),
     )
-    show(f"{BATCHES} random batches of 32: np.memmap", raw)
-    against("ds.batch", ours, raw, target=1.3)
-    show(f"{BATCHES} random batches of 32: Streaming", streaming)
-    against("ds.batch", ours, streaming, target=5)
+    others = {"np.memmap": (raw, 1.3), "np.memmap, by row": (stacked, None), "Streaming": (streaming, 5)}
+    for name, (theirs, target) in others.items():
+        show(f"{BATCHES:,} random batches: {name}", theirs)
+        against("ds.batch", ours, theirs, target=target)
 
 
 def open_a_million_rows() -> None:
@@ -116,6 +122,7 @@ if __name__ == "__main__":
     default = Workload("default")
     default.build(export="out")
     write_rows(default)
+    gc.collect()  # Its mappings would keep the shards in the cache.
     fill_batches(default)
     default.clean()
     remove(default.folder / "mds")

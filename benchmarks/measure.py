@@ -78,6 +78,12 @@ def warm(*folders: Path) -> None:
                 pass
 
 
+def evict(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def floor(file_sizes: Iterable[int], folder: Path) -> Cost:
     """The time to write and fsync files of these sizes from memory, four at a time and past the page cache."""
     block = new_block()

@@ -8,9 +8,15 @@ import os
 import sys
 import time
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
-from streaming import MDSWriter, StreamingDataset
+
+# Its ready-made datasets are not used here, and import a torchvision that fails beside a CPU build of torch.
+for unused in ("vision", "text", "multimodal"):
+    sys.modules[f"streaming.{unused}"] = ModuleType(unused)
+
+from streaming import MDSWriter, StreamingDataset  # noqa: E402
 
 PADDING = np.tile(np.array([4000] + [2048] * 12, np.uint16), (6016, 1))
 

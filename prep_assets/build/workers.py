@@ -14,8 +14,11 @@ from prep_assets.tables import spare_pandas
 
 Outcome = PartRecord | PrepError
 
-_LANES = 2
-"""Parts in a worker at once: while one is computed, another is downloaded, uploaded or fsynced."""
+_LANES, _REMOTE_LANES = 3, 2
+"""Parts in a worker at once: while one is computed, the others are downloaded, uploaded or fsynced.
+
+On S3 each waits in memory, so there are fewer.
+"""
 
 
 def run_tasks(tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task, Outcome]]:
@@ -38,9 +41,10 @@ def run_tasks(tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task
 
 def _until_a_worker_dies(waiting: deque[Task], count: int, suspects: list[Task]) -> Iterator[tuple[Task, Outcome]]:
     """After a death, the other workers finish what they have. The dead one's tasks are added to `suspects`."""
+    lanes = _REMOTE_LANES if any(task.store.root.remote or task.kind.root.remote for task in waiting) else _LANES
     with ExitStack() as stack:
-        workers = [stack.enter_context(closing(Worker(build_part, _LANES))) for _ in range(count)]
-        idle = deque(worker.lanes[lane] for lane in range(_LANES) for worker in workers)
+        workers = [stack.enter_context(closing(Worker(build_part, lanes))) for _ in range(count)]
+        idle = deque(worker.lanes[lane] for lane in range(lanes) for worker in workers)
         running: dict[Any, Task] = {}
         while running or (waiting and not suspects):
             while idle and waiting and not suspects:

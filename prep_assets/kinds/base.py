@@ -136,6 +136,9 @@ class Rows(Protocol):
     def array(self, row: int, name: str | None = None) -> NDArray[Any]:
         """A read-only view of a row's span of one array, by default the first."""
 
+    def raw(self, rows: Sequence[int]) -> list[memoryview]:
+        """The bytes of several rows of the first array, for far less work than `array` of each."""
+
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
         """All of one shard's array, for work on many rows at once with the `shard`, `start` and `stop` columns."""
 

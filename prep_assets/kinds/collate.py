@@ -1,9 +1,11 @@
 """Padding, the codebook delay pattern and tokenized text. A mask is true where there is data."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from prep_assets.errors import ConfigError
@@ -26,11 +28,14 @@ def pad(
     return padded, length_mask([len(array) for array in arrays], length)
 
 
-def length_mask(lengths: Sequence[int], width: int) -> NDArray[np.bool_]:
-    mask = np.zeros((len(lengths), width), bool)
-    for slot, length in enumerate(lengths):
-        mask[slot, :length] = True
-    return mask
+def length_mask(lengths: ArrayLike, width: int) -> NDArray[np.bool_]:
+    return _masks(width)[np.minimum(lengths, width)]
+
+
+@lru_cache(64)
+def _masks(width: int) -> NDArray[np.bool_]:
+    """The mask of every length, as views of one row of ones and zeros."""
+    return sliding_window_view(np.arange(2 * width) < width, width)[::-1]
 
 
 def delay(

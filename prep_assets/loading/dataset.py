@@ -80,9 +80,13 @@ class Dataset:
 
     def batch(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
         """Examples in the order given, padded and stacked into new arrays."""
-        if not (picks := [(self._row(index), getattr(index, "epoch", 0)) for index in indices]):
+        if not (given := list(indices)):
             raise ConfigError("A batch needs at least one row.")
-        return self._reader.batch(self._stored, picks)
+        rows = list(map(operator.index, given))
+        if self._chosen is not None or min(rows) < 0 or max(rows) >= len(self):
+            rows = list(map(self._row, rows))
+        epochs = [getattr(index, "epoch", 0) for index in given]
+        return self._reader.batch(self._stored, list(zip(rows, epochs, strict=True)))
 
     def filter(self, **conditions: Any) -> Self:
         """A view of the rows that meet every condition, numbered from 0. It shares this one's index and shards.

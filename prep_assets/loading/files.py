@@ -44,6 +44,10 @@ class OpenFiles:
         self._open[file] = found
         return found
 
+    def keeps_all(self, count: int) -> bool:
+        """Whether this many files may stay mapped for good."""
+        return not self._cache and count <= self._limit
+
     def read_ahead(self, file: File) -> None:
         """Start reading the file that will be wanted next, and close all but the one in use."""
         while len(self._open) > 1:

@@ -1,6 +1,7 @@
 """One split of a release as it is stored: its index in arrays, its shards mapped and its metadata decoded on demand."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -34,6 +35,7 @@ class StoredSplit:
         self._index = _Table(self._files.read(contents.splits[split].index))
         self.column_names = self._index.names
         self._columns: dict[str, pa.ChunkedArray] = {}
+        self._bytes: dict[int, tuple[memoryview, int]] = {}
         self._metas: dict[tuple[int, int], pa.ChunkedArray] = {}
         self._meta_bytes, self._meta_limit = 0, 0 if sequential else _DECODED_BYTES
         # Decoded now, so that forked workers share them.
@@ -59,6 +61,22 @@ class StoredSplit:
         if name in (None, self._main):
             return whole[self._start.item(row) : self._stop.item(row)]
         return whole[self._cell(f"{name}_start", row) : self._cell(f"{name}_stop", row)]
+
+    def raw(self, rows: Sequence[int]) -> list[memoryview]:
+        chosen, found = np.array(rows), []
+        spans = (column[chosen].tolist() for column in (self._shard, self._start, self._stop))
+        for shard, start, stop in zip(*spans, strict=True):
+            data, step = self._bytes.get(shard) or self._bytes_of(shard)
+            found.append(data[start * step : stop * step])
+        return found
+
+    def _bytes_of(self, shard: int) -> tuple[memoryview, int]:
+        """A shard's first array, and the bytes in each step along it."""
+        whole = self.whole(shard)
+        found = whole.reshape(-1).view(np.uint8).data, whole.strides[0]
+        if self._files.keeps_all(len(self._shards)):
+            self._bytes[shard] = found
+        return found
 
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
         array = self._shards[shard].arrays[name or self._main]

@@ -48,7 +48,7 @@ class TokensReader(Reader):
         frames = len(self.padding) if self._pad_to == "row" else max(len(rows.array(row)) for row in numbers)
         tokens = np.empty((len(picks), frames, self.padding.shape[1]), self.padding.dtype)
         lengths = self.fill(tokens, rows, numbers)
-        mask = collate.length_mask(lengths.tolist(), frames)
+        mask = collate.length_mask(lengths, frames)
         batch = {"tokens": tokens, "lengths": lengths, "mask": mask}
         if self._delays is not None:
             batch["delayed"], batch["loss_mask"] = collate.delay(tokens, self._delays, self.padding[0], mask)
@@ -58,13 +58,14 @@ class TokensReader(Reader):
 
     def fill(self, tokens: NDArray[Any], rows: Rows, numbers: Sequence[int]) -> NDArray[np.int64]:
         """Copy rows into the start of `tokens`, writing each byte once, and return their lengths."""
-        lengths, frames = np.empty(len(numbers), np.int64), tokens.shape[1]
-        for slot, number in enumerate(numbers):
-            row = rows.array(number)
-            lengths[slot] = length = len(row)
-            tokens[slot, :length] = row
-            tokens[slot, length:] = self.padding[: frames - length]
-        return lengths
+        target, padding, found = tokens.data.cast("B"), self.padding.data.cast("B"), rows.raw(numbers)
+        start, size = 0, tokens.strides[0]
+        for row in found:
+            middle, stop = start + len(row), start + size
+            target[start:middle] = row
+            target[middle:stop] = padding[: stop - middle]
+            start = stop
+        return np.fromiter(map(len, found), np.int64, len(found)) // tokens.strides[1]
 
     def _texts(
         self, tokenizer: collate.Tokenizer, rows: Rows, numbers: Sequence[int]
