@@ -148,7 +148,7 @@ def our_counts(folder: Path) -> dict[str, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=2_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--no-cap", action="store_true", help="write every line that is kept")
     parser.add_argument("--scale", action="store_true", help="also run merge-mono once on ten times the lines")
     options = parser.parse_args()

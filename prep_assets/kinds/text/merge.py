@@ -62,8 +62,8 @@ def merge(options: TextOptions, folder: Location, seed: int, jobs: int | None, w
 
     with _mapping(min(jobs or default_workers(), len(sources) + bool(parallel))) as for_each:
         scans, keys = [], bytearray()
-        scanning = for_each(scan, [parallel, *sources.values()], repeat(options.skip_invalid))
-        known = distinct_ranks(_taken(next(scanning), warn), seed)
+        scanning = for_each(scan, sources.values(), repeat(options.skip_invalid))
+        known = distinct_ranks(_taken(scan(parallel, options.skip_invalid), warn), seed)  # While the workers read.
         for found in scanning:
             scans.append(found)
             keys += _taken(found, warn)
