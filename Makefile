@@ -26,6 +26,10 @@ check: .venv/.all  ## Format, lint, types and import rules
 bench: .venv/.all  ## The main job beside its baseline; needs 20 GB of free disk
 	$(BIN)/python -m benchmarks.tokens $(ARGS)
 
+bench-%: .venv/.all  ## The others: loading, audio, text and orchestration
+	$(INSTALL) --editable ".[bench]"
+	$(BIN)/python -m benchmarks.$* $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

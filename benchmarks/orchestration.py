@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from types import SimpleNamespace
 
 from benchmarks.measure import Cost, remove, run, show, timed
@@ -25,7 +26,7 @@ def backfill(work: Workload) -> None:
 
         def load() -> None:
             page.goto(f"{server.url}/assets/songs/shard?view=partitions")
-            page.get_by_text(f"Materialized ({PARTS:,})").wait_for()
+            page.get_by_text(re.compile(r"Materialized \(4,?302\)")).wait_for()
 
         show("  its partitions page", timed(load))
 
@@ -40,7 +41,7 @@ def ticks(work: Workload, where: str) -> None:
         while not costs or not all(each["at"] for each in json.loads(instance.cursors["reconcile"])["sights"].values()):
             costs.append(timed(instance.tick))
     slowest = max(costs)
-    told = f"the slowest of the {len(costs)} that cover them"
+    told = f"the slowest of {len(costs)}"
     show(f"a tick at {BUNDLES} such bundles, {where}", slowest, told, "under 30 s", slowest.seconds < 30)
 
 

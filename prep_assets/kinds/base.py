@@ -11,6 +11,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -267,14 +269,21 @@ class Kind(ABC, Generic[OptionsT]):
         """The uid that a user means by `text`, for kinds whose uids are derived from something easier to type."""
         return text
 
-    # First use
+    # First use. A kind that is a package keeps these in modules of their own, which only `init` and `demo` import.
 
     @classmethod
     def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
         """For `init`: the bundles of this kind at or below `folder`, as options by name. `spell` writes a path."""
-        return {}
+        return cls._from_module("recognise", "recognise", folder, spell)
 
     @classmethod
     def write_sample(cls, folder: Path) -> dict[str, Any]:
         """For `demo`: write a small seeded bundle below `folder`; return its `bundles` and `datasets` sections."""
-        return {}
+        return cls._from_module("sample", "write_sample", folder)
+
+    @classmethod
+    def _from_module(cls, module: str, function: str, *arguments: Any) -> dict[str, Any]:
+        name = f"{cls.__module__}.{module}"
+        if not (hasattr(import_module(cls.__module__), "__path__") and find_spec(name)):
+            return {}
+        return dict(getattr(import_module(name), function)(*arguments))

@@ -144,17 +144,5 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[np.float32]]):
         path = "/".join(tidy(text).split("/")[-3:])
         return uid_of(path) if is_audio(path) and "/" in path else path.replace("/", "-")
 
-    @classmethod
-    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
-        from prep_assets.kinds.speakers.recognise import recognise
-
-        return recognise(folder, spell)
-
-    @classmethod
-    def write_sample(cls, folder: Path) -> dict[str, Any]:
-        from prep_assets.kinds.speakers.sample import write_sample
-
-        return write_sample(folder)
-
 
 KIND = Speakers

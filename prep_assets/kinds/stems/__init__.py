@@ -153,17 +153,5 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
     def preview(cls, layout: dict[str, Any], rows: Rows, row: int) -> bytes:
         return draw(list(StemsReader(layout, random_crop=False).item(rows, row, 0).values()))
 
-    @classmethod
-    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
-        from prep_assets.kinds.stems.recognise import recognise
-
-        return recognise(folder, spell)
-
-    @classmethod
-    def write_sample(cls, folder: Path) -> dict[str, Any]:
-        from prep_assets.kinds.stems.sample import write_sample
-
-        return write_sample(folder)
-
 
 KIND = Stems

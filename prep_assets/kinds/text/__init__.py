@@ -90,17 +90,5 @@ class Text(Kind[TextOptions]):
 
         return uid_for(text)
 
-    @classmethod
-    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
-        from prep_assets.kinds.text.recognise import recognise
-
-        return recognise(folder, spell)
-
-    @classmethod
-    def write_sample(cls, folder: Path) -> dict[str, Any]:
-        from prep_assets.kinds.text.sample import write_sample
-
-        return write_sample(folder)
-
 
 KIND = Text

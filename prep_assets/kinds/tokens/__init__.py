@@ -142,18 +142,6 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
         for name, rows in splits.items():
             export_split(name, rows, contents.layout, folder)
 
-    @classmethod
-    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
-        from prep_assets.kinds.tokens.recognise import recognise
-
-        return recognise(folder, spell)
-
-    @classmethod
-    def write_sample(cls, folder: Path) -> dict[str, Any]:
-        from prep_assets.kinds.tokens.sample import write_sample
-
-        return write_sample(folder)
-
 
 def _unmatched(uids: list[str], streams: list[StreamFiles]) -> dict[str, Drop]:
     """The uids that some archive or listing lacks."""

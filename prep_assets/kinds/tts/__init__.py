@@ -130,17 +130,5 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
         for name, rows in splits.items():
             export_split(name, rows, contents.layout, folder)
 
-    @classmethod
-    def recognise(cls, folder: Location, spell: Callable[[Location], str]) -> dict[str, dict[str, Any]]:
-        from prep_assets.kinds.tts.recognise import recognise
-
-        return recognise(folder, spell)
-
-    @classmethod
-    def write_sample(cls, folder: Path) -> dict[str, Any]:
-        from prep_assets.kinds.tts.sample import write_sample
-
-        return write_sample(folder)
-
 
 KIND = Tts
