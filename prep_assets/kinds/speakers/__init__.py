@@ -5,8 +5,7 @@ A shard has one row for each file. Splits, chunks and labels are worked out in `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +20,8 @@ from prep_assets.kinds.speakers.reader import SpeakersReader
 from prep_assets.kinds.speakers.source import SpeakersSurvey, files_of, survey_corpus
 from prep_assets.kinds.speakers.trials import speaker_of, uid_of
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.storage import Entry, Location, concurrently
+from prep_assets.storage import Entry, concurrently
+from prep_assets.storage import Location as Location
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from prep_assets.kinds.stems.reader import StemsReader
 from prep_assets.kinds.stems.songs import Song
 from prep_assets.kinds.stems.source import Source, StemsSurvey, is_absolute
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.storage import Location
+from prep_assets.storage import Location as Location
 
 if TYPE_CHECKING:
     import pyarrow as pa

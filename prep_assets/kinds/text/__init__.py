@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from prep_assets.errors import MissingError
@@ -12,7 +11,7 @@ from prep_assets.inputs.text import compression_of
 from prep_assets.kinds.base import Arrangement, Block, ExportFolder, Job, Kind, Part, Reader, Rows, Survey
 from prep_assets.kinds.text.options import OutputNames, TextOptions
 from prep_assets.kinds.text.source import Source, base_of, is_same_file, matching, parallel_source
-from prep_assets.storage import Location
+from prep_assets.storage import Location as Location
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, reduce
 from operator import or_
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from prep_assets.kinds.tokens.reader import TokensReader
 from prep_assets.kinds.tokens.segments import USED_FIELDS, Cutter
 from prep_assets.kinds.tokens.source import StreamFiles, list_parts, listed_uids, open_stream, uid_of
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
-from prep_assets.storage import Location
+from prep_assets.storage import Location as Location
 
 
 class Track(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from prep_assets.kinds.tts.reader import TtsReader
 from prep_assets.kinds.tts.source import Source
 from prep_assets.kinds.tts.turns import UnusableError
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.storage import Location
+from prep_assets.storage import Location as Location
 
 if TYPE_CHECKING:
     import pyarrow as pa
