@@ -40,16 +40,21 @@ def test_a_build_killed_at_any_moment_resumes(long_update):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_the_command_and_blame_no_input(long_update, sent):
     site = long_update.site
-    with building(site) as process:
-        while not (workers := psutil.Process(process.pid).children()):
-            assert process.poll() is None
-        process.send_signal(sent)
-        process.wait()
 
-        def is_gone(worker):
-            return not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    def is_gone(worker):
+        return not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
-        wait_for(lambda: all(map(is_gone, workers)), "the workers to end", errors=[psutil.NoSuchProcess])
+    def signal_a_build_that_has_workers():
+        long_update.rewind()
+        with building(site) as process:
+            while not (workers := psutil.Process(process.pid).children()) and process.poll() is None:
+                pass
+            process.send_signal(sent)
+            process.wait()
+            wait_for(lambda: all(map(is_gone, workers)), "the workers to end", errors=[psutil.NoSuchProcess])
+        return workers
+
+    wait_for(signal_a_build_that_has_workers, "a build to be caught in time")
     assert not list(site.folder.glob("store/**/*.failed.json"))
     long_update.expect_recovery()
 
@@ -67,14 +72,20 @@ def test_two_builders_publish_one_release(update):
 
 
 def test_gc_takes_nothing_from_a_build_in_flight(update):
-    site, refused = update.site, 0
-    with building(site) as process:
-        while process.poll() is None:
-            refused += "in use by a build" in site.run("gc", "--keep", 1, "--yes", "--wait", 0, code=None).err
-            time.sleep(0.01)
-        assert process.returncode == 0
-    assert refused and result_of(site) == update.expected
-    site.run("verify", "--deep")
+    site = update.site
+
+    def race():
+        update.rewind()
+        refused = False
+        with building(site) as process:
+            while process.poll() is None:
+                refused |= "in use by a build" in site.run("gc", "--keep", 1, "--yes", "--wait", 0, code=None).err
+                time.sleep(0.05)
+        assert (process.returncode, result_of(site)) == (0, update.expected)
+        site.run("verify", "--deep")
+        return refused
+
+    wait_for(race, "gc to meet the build's lease", 200)
 
 
 @pytest.mark.servers

@@ -111,6 +111,8 @@ class Site:
         folder = self.root / relative
         if folder.remote:
             folder /= (folder / "CURRENT").read().decode()
+        else:
+            folder = Locator()(Path(str(folder)).resolve())  # Once, since it may switch between two of the files.
         return {entry.name: (folder / entry.name).read() for entry in folder.files()}
 
     def release_bytes(self, dataset="music"):
