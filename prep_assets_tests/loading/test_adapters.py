@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from prep_assets import PrepError
-from prep_assets.kinds import NAMES, kind_named
+from prep_assets.kinds import kind_named
 from prep_assets.loading import BatchSampler
 from prep_assets.loading.lightning import DataModule
 from prep_assets.loading.torch import Loader, TorchDataset
@@ -31,12 +31,13 @@ def test_a_loaders_state_counts_the_batches_taken_and_not_those_prefetched(mixed
 
 @pytest.mark.parametrize(
     ("kind", "key", "validation"),
-    zip(
-        NAMES,
-        ("tokens", "semantic_tokens", "mix_spectrogram", "feat", "text"),
-        ([], ["dev"], ["validation"], ["dev"], []),
-        strict=True,
-    ),
+    [
+        ("tokens", "tokens", []),
+        ("tts", "semantic_tokens", ["dev"]),
+        ("stems", "mix_spectrogram", ["validation"]),
+        ("speakers", "feat", ["dev"]),
+        ("text", "text", []),
+    ],
 )
 def test_the_data_module_serves_every_kind(site, tmp_path_factory, kind, key, validation):
     furnish(site, kind, tmp_path_factory.getbasetemp())
