@@ -1,7 +1,7 @@
 """A store: where each document of `format` lives, and checked reads and writes of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -46,6 +46,10 @@ class Store:
             return file_digest(file.path, (self.root / file.path).chunks()) == file.hash
         except MissingError:
             return False
+
+    def files_in(self, folders: Iterable[str]) -> set[File]:
+        """What these folders hold now, each file at the size that it has."""
+        return {File(f"{folder}/{e.name}", e.size) for folder in folders for e in (self.root / folder).files()}
 
     def table(self, file: File, columns: Sequence[str] | None = None) -> "pa.Table":
         from prep_assets.tables import from_parquet

@@ -87,8 +87,7 @@ class BundlePlan:
 
     def check_files(self) -> None:
         """Make stale every loaded part with a file that is missing from the store, or of the wrong size."""
-        folders = [f"{bundle_folder(self.kind.name)}/{name}" for name in ("shards", "stages")]
-        present = {File(f"{path}/{e.name}", e.size) for path in folders for e in (self.store.root / path).files()}
+        present = self.store.files_in(f"{bundle_folder(self.kind.name)}/{name}" for name in ("shards", "stages"))
         for plan in self.parts.values():
             if plan.record and not present.issuperset(plan.record.files):
                 plan.state, plan.record, plan.redo = "stale", None, "its files in the store are missing or cut short"
@@ -105,12 +104,21 @@ class BundlePlan:
         return " and ".join(told for name, told in _CHANGES.items() if previous.basis.get(name) != plan.basis[name])
 
 
+def code_version(kind: Kind[Any]) -> str:
+    """As build keys cover it, and as Dagster shows it."""
+    return f"{kind.options.kind} {kind.code_version}/{format.VERSION}"
+
+
 def records_folder(bundle: str) -> str:
     return f"{bundle_folder(bundle)}/parts"
 
 
 def takedowns_for(store: Store, bundle: str) -> list[Takedown]:
     return [takedown for takedown in store.takedowns() if takedown.bundle in (None, bundle)]
+
+
+def excluded_by(takedowns: list[Takedown]) -> frozenset[str]:
+    return frozenset(uid for takedown in takedowns for uid in takedown.uids)
 
 
 def plan_bundle(
@@ -123,7 +131,7 @@ def plan_bundle(
     """
     survey = survey or kind.survey()
     takedowns = takedowns_for(store, kind.name)
-    excluded = frozenset(uid for takedown in takedowns for uid in takedown.uids)
+    excluded = excluded_by(takedowns)
     if reindex:
         manifest = index_manifest(store, kind, survey, excluded, write=write)
     else:
@@ -136,10 +144,7 @@ def plan_bundle(
     for takedown in takedowns:
         for key in takedown.held_by.get(kind.name, ()):
             exclusions[key].append(fingerprint(takedown.uids))
-    shared = {
-        "options": fingerprint(kind.recipe()),
-        "code": f"{kind.options.kind} {kind.code_version}/{format.VERSION}",
-    }
+    shared = {"options": fingerprint(kind.recipe()), "code": code_version(kind)}
     stored = _stored_by_part(store, kind.name)
     for key in in_order(parts):
         part, own = parts[key], records.get(key)

@@ -11,9 +11,8 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from prep_assets import format
 from prep_assets.build.part import Task, settle
-from prep_assets.build.plan import BundlePlan, PartPlan, plan_bundle
+from prep_assets.build.plan import BundlePlan, PartPlan, code_version, plan_bundle
 from prep_assets.build.workers import Outcome, run_tasks
 from prep_assets.defs import metadata
 from prep_assets.defs.names import MANIFEST, asset_key, identifier, part_of, partition_of, partitions_name
@@ -41,10 +40,6 @@ _DESCRIPTIONS = {
 class PartsConfig(dg.Config):
     force: bool = Field(False, description="Build every part, whatever its build key.")
     workers: int = Field(1, description="Worker processes. Keep to 1 under Celery, whose workers may start none.")
-
-
-def code_version(kind: Kind[Any]) -> str:
-    return f"{kind.options.kind} {kind.code_version}/{format.VERSION}"
 
 
 def data_version(plan: BundlePlan, stage: str, part: PartPlan | None = None) -> str:

@@ -6,7 +6,7 @@ import dagster as dg
 
 from prep_assets.defs.names import INDEX, asset_key
 from prep_assets.errors import some
-from prep_assets.format import Check, Contents, File
+from prep_assets.format import Check, Contents
 from prep_assets.inputs.json import printable
 from prep_assets.project import Project
 from prep_assets.ranges import describe
@@ -38,8 +38,7 @@ def check_specs(project: Project, dataset: str) -> list[dg.AssetCheckSpec]:
 
 def checks_of(store: Store, contents: Contents) -> list[Check]:
     """Those that a release recorded, and those that it need not: they follow from it, or may change afterwards."""
-    folders = {file.path.rpartition("/")[0] for shard in contents.shards for file in shard.files}
-    present = {File(f"{folder}/{e.name}", e.size) for folder in folders for e in (store.root / folder).files()}
+    present = store.files_in({file.path.rpartition("/")[0] for shard in contents.shards for file in shard.files})
     lost = [(shard.bundle, shard.part) for shard in contents.shards if not present.issuperset(shard.files)]
     failed = [f"{name} part {describe(bundle.failed)}" for name, bundle in contents.bundles.items() if bundle.failed]
     told = f"left out: {'; '.join(failed)}" if failed else "no part failed"

@@ -4,7 +4,7 @@ import dagster as dg
 import msgspec
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
 
-from prep_assets.defs.bundles import code_version
+from prep_assets.build.plan import code_version
 from prep_assets.defs.checks import check_names
 from prep_assets.defs.reconcile import Sight, Tick
 from prep_assets.defs.resources import ProjectResource, keep_bundle_list

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from prep_assets.format import Check, Contents
 from prep_assets.storage import Entry, Location, Locator, Sink
@@ -30,6 +30,14 @@ class Settings(BaseModel):
     """A section of `prep.yaml`. Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given or ()
+
+
+Paths = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+"""An option that takes one path, a list of them, or nothing."""
 
 
 class Options(Settings):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from prep_assets.build.plan import takedowns_for
+from prep_assets.build.plan import excluded_by, takedowns_for
 from prep_assets.errors import CorruptError, some
 from prep_assets.format import Release, bundle_folder, dataset_folder
 from prep_assets.leases import Held, lease
@@ -101,10 +101,7 @@ def rollback(project: Project, old: Release) -> Rollback:
 def republish(store: Store, release: Release, held: Held) -> tuple[Release, bool]:
     """Publish a release's contents again, less every uid that has been taken down. Also says whether that is new."""
     before = store.contents(release)
-    excluded = {
-        bundle: frozenset(uid for takedown in takedowns_for(store, bundle) for uid in takedown.uids)
-        for bundle in before.bundles
-    }
+    excluded = {bundle: excluded_by(takedowns_for(store, bundle)) for bundle in before.bundles}
     after = without(store, release.dataset, before, excluded)
     emptied = [f"a takedown emptied the split {name!r}" for name in before.splits if name not in after.splits]
     file = release.contents if after == before else put_contents(store, release.dataset, after)

@@ -10,12 +10,12 @@ from prep_assets.inputs.text import read_text
 from prep_assets.kinds import kind_named
 from prep_assets.project import Project
 from prep_assets.release.fields import column_for, load_rows
+from prep_assets.release.leakage import LINEAGE
 from prep_assets.storage import Location
 from prep_assets.tables import values_of
 from prep_assets.upkeep.inventory import Inventory
 
 _HEADERS = ("id", "ids", "uid", "uids")
-_USUAL_FAMILY = ("original_id", "parent_id")
 
 
 def read_names(file: Location) -> list[str]:
@@ -46,7 +46,7 @@ def readings(name: str, kind: str) -> list[str]:
 
 def with_family(project: Project, inventory: Inventory, uids: set[str], bundle: str | None) -> set[str]:
     """`uids`, and every name that a chain of family fields links to one, either way. Not every name is a uid."""
-    fields = sorted({field for each in project.config.datasets.values() for field in each.family}) or _USUAL_FAMILY
+    fields = sorted({field for each in project.config.datasets.values() for field in each.family}) or LINEAGE
     shards = [record.shard for record in inventory.records.values() if record and record.shard]
     distinct = {shard.rows: shard for shard in shards}
     for listed in inventory.releases:

@@ -3,11 +3,11 @@
 import posixpath
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from prep_assets.kinds.base import Options
+from prep_assets.kinds.base import Options, Paths
 
 SEMANTIC_FOLDER = "audios-speech-tokenizer/semantic"
 ACOUSTIC_FOLDERS = {
@@ -19,15 +19,11 @@ USUAL_MARKERS = (1025, 1026)
 WITHOUT_EFFECT = ("train_bucket_size", "distributed", "world_size", "rank")
 
 
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given or ()
-
-
 def _tidied(paths: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(path if "://" in path else posixpath.normpath(path) for path in paths))
 
 
-Manifests = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_tidied)]
+Manifests = Annotated[Paths, AfterValidator(_tidied)]
 Vocoder = Annotated[
     Literal["SPEECHTOKENIZER", "ENCODEC", "DAC", "NATIVE"], BeforeValidator(lambda given: str(given).upper())
 ]
