@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from benchmarks.measure import Cost, show
 from benchmarks.scale import DATASET, Corpus
 from prep_assets.backends import Locator
-from prep_assets.defs.names import INDEX, asset_key
+from prep_assets.defs.scope import INDEX, asset_key
 from prep_assets.store import Store
 from prep_assets_tests.support.instance import Instance
 

@@ -3,19 +3,19 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
+from types import FrameType
 
 from typer.main import get_command
 
 from prep_assets.cli.app import app
 from prep_assets.cli.output import complain
-from prep_assets.cli.termination import tidy_up_on_sigterm
 from prep_assets.errors import PrepError
 
 # In the order of the help page.
-_BUILDING, _READING = ("init", "build", "dagster", "dev"), ("read", "pull", "listen", "drops", "releases")
-for _module in (*_BUILDING, *_READING, "maintenance", "merge_mono"):
+for _module in ("init", "build", "dagster", "read", "pull", "releases", "maintenance", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 
@@ -34,5 +34,22 @@ def console_main() -> None:
     atexit.register(gc.freeze)  # Skips the collection at exit.
     if "OPENBLAS_NUM_THREADS" not in os.environ:  # Work is spread by process, and idle BLAS threads spin.
         os.putenv("OPENBLAS_NUM_THREADS", "1")  # Not in `os.environ`, which `dev` hands on to users' code.
-    tidy_up_on_sigterm()
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # Workers keep the default, so one's end removes nothing.
+        signal.signal(signal.SIGTERM, _terminate)
     main()
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """End the command, leaving no worker and no temporary folder.
+
+    No exception is raised: a decoder's callback would swallow it and report a short file, and a pool would wait for its
+    work. The store is safe against a process that stops anywhere.
+    """
+    try:
+        # Neither module is imported for this: one that is not loaded has started nothing.
+        if forkserver := sys.modules.get("prep_assets.backends.forkserver"):
+            forkserver.end_workers()  # First, since they write into the folders.
+        if scratch := sys.modules.get("prep_assets.store.scratch"):
+            scratch.remove_scratch_folders()
+    finally:
+        os._exit(128 + number)

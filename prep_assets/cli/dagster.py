@@ -1,7 +1,10 @@
-"""`demo` and `backfill`."""
+"""`demo`, `backfill` and `dev`: the commands that go through Dagster."""
 
+import os
 import shlex
+import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,12 +12,14 @@ import typer
 
 from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
 from prep_assets.cli.build import BUILDING, AllowRemovedOption
-from prep_assets.cli.output import complain, emit, plain, say, warn
-from prep_assets.errors import ConfigError
+from prep_assets.cli.output import complain, emit, say, show_progress, warn
+from prep_assets.errors import ConfigError, PrepError
 
 if TYPE_CHECKING:
     from prep_assets.config.project import Project
     from prep_assets.defs.runner import Report
+
+_HOST = "127.0.0.1"
 
 
 @app.command()
@@ -29,7 +34,7 @@ def demo(
 
     config = write_demo(folder.expanduser(), warn)
     project = load_project(config)
-    with open_session(project, _show_progress) as session:
+    with open_session(project, show_progress) as session:
         for bundle in project.bundles:
             session.build(BackfillConfig(bundle=bundle), workers=1)
         for dataset in project.config.datasets:
@@ -65,7 +70,7 @@ def backfill(
     from prep_assets.defs.session import open_session
 
     wanted = BackfillConfig(bundle=bundle, parts=parts or "", failed=failed, missing=missing, force=force)
-    with open_session(project, _show_progress) as session:
+    with open_session(project, show_progress) as session:
         if session.has_deployment():
             if allow_removed:
                 raise ConfigError("The running deployment publishes. Set `allow_removed` in the index's Launchpad.")
@@ -76,10 +81,6 @@ def backfill(
                 if bundle in project.bundles_of(dataset):
                     session.publish(dataset, allow_removed=allow_removed, workers=jobs or default_workers())
     _report(project, session.report, as_json)
-
-
-def _show_progress(progress: str) -> None:
-    print(plain(progress), file=sys.stderr, flush=True)
 
 
 def _report(project: "Project", report: "Report", as_json: bool) -> None:
@@ -113,3 +114,55 @@ def _report(project: "Project", report: "Report", as_json: bool) -> None:
         complain(error)
     if failures or errors:
         raise typer.Exit(max((error.exit_code for error in report.errors), default=1))
+
+
+@app.command()
+def dev(
+    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000, config: ConfigOption = None
+) -> None:
+    """Start Dagster's UI and daemon on 127.0.0.1, with a persistent home and the sensors running."""
+    from prep_assets.cli.supervisor import Supervisor
+    from prep_assets.config.project import CONFIG_VARIABLE
+    from prep_assets.defs.home import HOME_VARIABLE, Home
+    from prep_assets.defs.runs import fail_interrupted_runs
+    from prep_assets.defs.session import open_session
+    from prep_assets.maintenance.card_server import CARDS_VARIABLE, serve_cards
+
+    project = load_project(config)
+    with open_session(
+        project, show_progress
+    ):  # This creates the databases, which Dagster's processes would race to do.
+        home = Home(project.path)
+    if (lock := home.claim()) is None:
+        raise ConfigError(f"`prep-assets dev` is running for {project.path} already. Use that one, or stop it.")
+    options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
+    command = [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options]
+
+    with (
+        lock,
+        Supervisor() as supervisor,
+        serve_cards(project.path) as cards_url,
+        tempfile.TemporaryDirectory(prefix="prep-") as scratch,
+    ):
+        _check_port(port)
+        show_progress(
+            f"Starting Dagster at http://{_HOST}:{port}, with data cards at {cards_url}/DATASET. Ctrl-C stops it."
+        )
+        environment = os.environ | {
+            HOME_VARIABLE: str(home.path),
+            CONFIG_VARIABLE: str(project.path),
+            CARDS_VARIABLE: cards_url,
+            "TMPDIR": scratch,
+        }
+        # In the project's folder Dagster would warn that it ignores dagster.yaml, of which its home has a copy.
+        status = supervisor.run(command, cwd=home.path, env=environment, pass_fds=[lock.fileno()])
+        fail_interrupted_runs(home.path, scratch)
+    if status is not None:
+        raise PrepError(f"Dagster stopped by itself, with status {status}. Its messages above say why.")
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise ConfigError(f"Port {port}: {os.strerror(error.errno or 0)}. Choose another with --port.") from error

@@ -28,6 +28,10 @@ def say_fields(fields: Iterable[str]) -> None:
     print("\t".join(map(plain, fields)))
 
 
+def show_progress(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
 def warn(*texts: str) -> None:
     for text in texts:
         print(plain(f"warning: {text}"), file=sys.stderr)

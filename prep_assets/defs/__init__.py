@@ -3,7 +3,6 @@
 The store is the truth and Dagster shows it: nothing here needs Dagster's history to decide what to build.
 """
 
-from prep_assets.defs.component import PrepAssetsComponent
-from prep_assets.defs.factory import build_defs
+from prep_assets.defs.factory import PrepAssetsComponent, build_defs
 
 __all__ = ["PrepAssetsComponent", "build_defs"]

@@ -11,11 +11,9 @@ from prep_assets.config.project import Project
 from prep_assets.config.ranges import PartRange, describe
 from prep_assets.defs import internals
 from prep_assets.defs.partitions import PartitionStatus, register, spans
-from prep_assets.defs.runner import Runner
-from prep_assets.defs.runs import busy_assets
+from prep_assets.defs.runner import Runner, RunSpec, logging_from
+from prep_assets.defs.runs import busy_assets, step_context
 from prep_assets.defs.scope import Scope
-from prep_assets.defs.steps import step_context
-from prep_assets.defs.work import Work, logging_from
 from prep_assets.engine.planner import Planner
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.store.leases import lease
@@ -162,7 +160,7 @@ def launch_sensor(scope: Scope) -> dg.SensorDefinition:
                 internals.tag_run(instance, run_id, {PENDING_TAG: ""})
             elif (bundle, "shard") in scope.specs:
                 for number, ends in enumerate(ranges):
-                    work = Work.on_bundle(scope, bundle, ends, force=chosen["force"])
+                    work = RunSpec.on_bundle(scope, bundle, ends, force=chosen["force"])
                     yield work.request(tags, f"{run_id}/{number}")
 
     return launch_backfills

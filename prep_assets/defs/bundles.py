@@ -15,11 +15,16 @@ from pydantic import Field
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals, metadata
-from prep_assets.defs.names import INDEX, MANIFEST, part_of, partition_of
-from prep_assets.defs.partitions import PARTS_PER_RUN, register
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.steps import step_context, will_retry
-from prep_assets.defs.versions import DATA_VERSION_TAG, manifest_version, part_version, source_version
+from prep_assets.defs.partitions import (
+    DATA_VERSION_TAG,
+    PARTS_PER_RUN,
+    manifest_version,
+    part_version,
+    register,
+    source_version,
+)
+from prep_assets.defs.runs import asset_events, step_context, will_retry
+from prep_assets.defs.scope import INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.plan import PartPlan, code_version
 from prep_assets.engine.planner import Planner
@@ -228,6 +233,6 @@ def _reported_before(context: dg.AssetExecutionContext) -> set[str]:
     runs = [context.run.run_id] if context.retry_number else []
     if "dagster/retry_number" in context.run.tags:
         runs += filter(None, {context.run.parent_run_id, context.run.root_run_id})
-    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
-    records = (record for run in runs for record in context.instance.get_records_for_run(run, of_type=kinds).records)
-    return {part_of(record.partition_key) for record in records if record.partition_key}
+    return {
+        part_of(event.partition) for run in runs for event in asset_events(context.instance, run) if event.partition
+    }

@@ -1,6 +1,9 @@
-"""A dataset's assets: its index, which publishes a release and carries the checks, and its export."""
+"""A dataset's assets: its index, which publishes a release and carries the checks, and its export.
 
-from collections.abc import Iterator
+The gates run the checks and stop a release. The asset checks here only show what the gates found.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
@@ -8,25 +11,33 @@ from pydantic import Field
 
 from prep_assets.config.project import Project
 from prep_assets.defs import metadata
-from prep_assets.defs.checks import check_results, check_specs, not_evaluated
-from prep_assets.defs.names import EXPORT, INDEX
-from prep_assets.defs.partitions import PartitionStatus, register, spans
+from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, spans
 from prep_assets.defs.runner import Runner
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.steps import step_context
-from prep_assets.defs.versions import inputs_version, selection_from
+from prep_assets.defs.runs import step_context
+from prep_assets.defs.scope import EXPORT, INDEX, Scope
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.selection import Selection, newest_release
-from prep_assets.errors import BlockedError, ConfigError, PrepError, one_line, printable
+from prep_assets.errors import BlockedError, ConfigError, PrepError, abbreviate, one_line, printable
 from prep_assets.export.switch import export_release
 from prep_assets.maintenance.report import publish_report
+from prep_assets.release import gates
 from prep_assets.release.gates import pass_gates
 from prep_assets.release.index import stored_leaks
 from prep_assets.release.publish import publish
-from prep_assets.store.format import Release
+from prep_assets.store.format import Check, Release
 from prep_assets.store.leases import lease
 
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
+
+
+_CHECKS = {
+    "counts_reconcile": "Every uid and segment that came in was kept, or dropped with a reason.",
+    "no_empty_split": "Every split has rows.",
+    "invalid_fraction": "No bundle has more invalid uids than `max_invalid_fraction`.",
+    "shards_present": "The shard of every part is in the store, at its full size.",
+    "failed_parts": "No part failed. More than `max_failed_parts` stop the release.",
+    "leakage": "No training row shares a uid, content, family or, under `leakage_by`, sound with a held-out split.",
+}
 
 
 class IndexConfig(dg.Config):
@@ -38,10 +49,11 @@ class IndexConfig(dg.Config):
 
 def index_asset(scope: Scope, defined: Project, name: str) -> dg.AssetsDefinition:
     spec = scope.specs[name, INDEX]
+    checks = [
+        dg.AssetCheckSpec(each, asset=spec.key, description=_CHECKS.get(each)) for each in check_names(defined, name)
+    ]
 
-    @dg.multi_asset(
-        name=scope.name(name, INDEX), specs=[spec], check_specs=check_specs(defined, name, spec.key), can_subset=True
-    )
+    @dg.multi_asset(name=scope.name(name, INDEX), specs=[spec], check_specs=checks, can_subset=True)
     def index(context: dg.AssetExecutionContext, config: IndexConfig) -> Events:
         unreported = set(context.selected_asset_check_keys)
         try:
@@ -51,7 +63,7 @@ def index_asset(scope: Scope, defined: Project, name: str) -> dg.AssetsDefinitio
                         unreported.discard(dg.AssetCheckKey(spec.key, str(event.check_name)))
                     yield event
         except dg.Failure as failure:
-            yield from (not_evaluated(key, str(failure.description)) for key in sorted(unreported))
+            yield from (_not_evaluated(key, str(failure.description)) for key in sorted(unreported))
             raise
 
     return index
@@ -81,7 +93,7 @@ class _IndexRun:
                 checks, leaks = draft.checks, draft.first_leaks()
             except BlockedError as error:
                 checks, leaks = error.checks, error.leaks
-        yield from check_results(self._context, selection, checks, leaks)
+        yield from _check_results(self._context, selection, checks, leaks)
 
     def _publish(self, config: IndexConfig) -> Events:
         with lease(self._store, "Dagster run"):
@@ -99,7 +111,7 @@ class _IndexRun:
             try:
                 published = publish(selection, lease_handle, allow_removed=config.allow_removed)
             except BlockedError as error:
-                yield from check_results(self._context, selection, error.checks, error.leaks)
+                yield from _check_results(self._context, selection, error.checks, error.leaks)
                 raise
             for warning in published.release.warnings if published.is_new else ():
                 self._context.log.warning(printable(warning))
@@ -109,7 +121,7 @@ class _IndexRun:
             }
             yield self._result(published.release, published=published.is_new, inputs=inputs_version(by_bundle))
             leaks = stored_leaks(self._store, published.contents)
-            yield from check_results(self._context, selection, published.contents.checks, leaks)
+            yield from _check_results(self._context, selection, published.contents.checks, leaks)
 
     def _build_missing(self, selection: Selection, config: IndexConfig) -> Runner:
         """Run the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
@@ -161,3 +173,50 @@ def export_asset(scope: Scope, name: str) -> dg.AssetsDefinition:
         return dg.MaterializeResult(data_version=dg.DataVersion(release.contents.hash), metadata=entries)
 
     return export
+
+
+def check_names(project: Project, dataset: str) -> list[str]:
+    own = (name for bundle in project.bundles_of(dataset) for name in project.bundles[bundle].check_names)
+    return list(dict.fromkeys([*_CHECKS, *own]))
+
+
+def _check_results(
+    context: dg.AssetExecutionContext, selection: Selection, checks: Sequence[Check], leaks: Sequence[dict[str, Any]]
+) -> Iterator[dg.AssetCheckResult]:
+    """Yield a result for each selected check. A kind runs its own once for each bundle."""
+    gate = gates.failed_parts(selection)
+    unbuilt = [f"{part.name}: {part.error or 'not built'}" for part in selection.all_parts if part.state != "built"]
+    unbuilt += [f"{bundle} part {part}: absent" for bundle, part in selection.absent]
+    lost = [part.name for part in selection.all_parts if part.redo and part.state != "built"]
+    checks = [
+        *(check for check in checks if check.name != gate.name),
+        Check(gate.name, not unbuilt, abbreviate(unbuilt) or "no part failed"),
+        Check("shards_present", not lost, f"missing or cut short: {abbreviate(lost)}" if lost else "all are there"),
+    ]
+    only_warns = {"leakage": selection.config.leakage != "fail", gate.name: gate.passed}
+    for key in sorted(context.selected_asset_check_keys):
+        if not (found := [check for check in checks if check.name == key.name]):
+            yield _not_evaluated(key, "another check stopped the index first")
+            continue
+        entries = {"detail": printable("\n".join(check.detail for check in found))}
+        if key.name == "leakage" and leaks:
+            entries["rows"] = metadata.table(leaks)
+        yield dg.AssetCheckResult(
+            check_name=key.name,
+            asset_key=key.asset_key,
+            passed=all(check.passed for check in found),
+            severity=dg.AssetCheckSeverity.WARN if only_warns.get(key.name) else dg.AssetCheckSeverity.ERROR,
+            metadata=entries,
+        )
+
+
+def _not_evaluated(key: dg.AssetCheckKey, cause: str) -> dg.AssetCheckResult:
+    """Report a check that did not run as a warning. With no result it would be red, and a pass would be untrue."""
+    return dg.AssetCheckResult(
+        check_name=key.name,
+        asset_key=key.asset_key,
+        passed=False,
+        severity=dg.AssetCheckSeverity.WARN,
+        description="Not evaluated.",
+        metadata={"detail": printable(f"not evaluated: {cause}")},
+    )

@@ -1,20 +1,48 @@
-"""Makes a project's definitions."""
+"""Makes a project's definitions: by `build_defs`, or as a component for `defs.yaml` and `dg`.
+
+For each bundle:   manifest -> uids -> segments -> shard    (the last three partitioned by part)
+For each dataset:  info_index -> export
+
+A kind that encodes files has `encoded` before `uids`.
+"""
 
 import logging
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import dagster as dg
 from dagster_aws.s3 import S3Resource
+from pydantic import BaseModel, Field
 
+from prep_assets.config.project import Project
 from prep_assets.defs.backfill import backfill_job, launch_sensor
 from prep_assets.defs.bundles import manifest_asset, stage_assets
 from prep_assets.defs.datasets import export_asset, index_asset
-from prep_assets.defs.names import EXPORT, split_prefix
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.sensors import reconcile_sensor
-from prep_assets.defs.specs import SpecTranslator, add_specs
-from prep_assets.errors import PrepError
+from prep_assets.defs.reconcile import reconcile_sensor
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
+from prep_assets.engine.plan import code_version
+from prep_assets.engine.selection import INDEX_VERSION
+from prep_assets.errors import ConfigError, PrepError
+from prep_assets.kinds.encoding import stages_of
+from prep_assets.store.format import ENCODED, VERSION
+
+SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]
+
+_DESCRIPTIONS = {
+    MANIFEST: "The bundle's parts, and its manifest indexed once so that each part loads only its own records.",
+    ENCODED: "What the model makes of each of the part's files, kept by content so that none is encoded twice.",
+    "uids": "Who is in: each uid of the part, kept or dropped with a reason.",
+    "segments": "Where to cut: the training rows of each kept uid.",
+    "shard": "The part's rows, as memory-mappable arrays with no padding.",
+    INDEX: "The dataset's rows, curated, checked and published as a numbered release.",
+    EXPORT: "The newest release, as the files that existing trainers read.",
+}
+_FORMATS = {MANIFEST: "json", ENCODED: "numpy", "shard": "numpy", EXPORT: "file"}
 
 
 def build_defs(
@@ -30,7 +58,7 @@ def build_defs(
     `get_asset_spec` may change each asset's spec. By default, `s3` follows the AWS_* variables and profiles.
     Settings that cannot be loaded give the sensor alone, which shows the cause and reloads once they are fixed.
     """
-    return make_scope(config, s3, split_prefix(key_prefix or ()), get_asset_spec).definitions
+    return make_scope(config, s3, _split_prefix(key_prefix or ()), get_asset_spec).definitions
 
 
 def make_scope(
@@ -50,7 +78,7 @@ def make_scope(
         scope.definitions = dg.Definitions(sensors=[reconcile_sensor(scope, None)])
         return scope
 
-    add_specs(scope, project, translate)
+    _add_specs(scope, project, translate)
     assets = [make(scope, name) for name in project.bundles for make in (manifest_asset, stage_assets)]
     for name in project.config.datasets:
         assets.append(index_asset(scope, project, name))
@@ -59,3 +87,105 @@ def make_scope(
     sensors = [reconcile_sensor(scope, project), launch_sensor(scope)]
     scope.definitions = dg.Definitions(assets=assets, jobs=[backfill_job(scope)], sensors=sensors)
     return scope
+
+
+def _split_prefix(prefix: str | Sequence[str]) -> list[str]:
+    """Read a key prefix, in which a slash parts two words, as it does in Dagster's UI."""
+    text = prefix if isinstance(prefix, str) else "/".join(prefix)
+    words = [word for word in text.split("/") if word]
+    if not all(re.fullmatch(r"[A-Za-z0-9_-]+", word) for word in words):
+        raise ConfigError(f"The key_prefix {prefix!r} cannot start an asset key. Use letters, digits, _, - and /.")
+    return words
+
+
+def _add_specs(scope: Scope, project: Project, translate: SpecTranslator | None) -> None:
+    """Fill `scope.specs`. Each is translated before its children are made, so that they follow a changed key."""
+
+    def add(owner: str, stage: str, **options: Any) -> None:
+        spec = dg.AssetSpec(
+            asset_key(owner, stage).with_prefix(scope.prefix),
+            description=_DESCRIPTIONS[stage],
+            group_name=scope.name(owner),
+            kinds={"python", _FORMATS.get(stage, "parquet")},
+            **options,
+        )
+        final = translate(spec) if translate else spec
+        if (final.partitions_def, final.skippable) != (spec.partitions_def, spec.skippable):
+            raise ConfigError(
+                f"get_asset_spec changed `partitions_def` or `skippable` of {spec.key.to_user_string()}, which "
+                "its runs rely on. Keep both, by returning `spec.replace_attributes(...)`."
+            )
+        scope.specs[owner, stage] = final
+
+    for name, kind in project.bundles.items():
+        shared = {"code_version": code_version(kind), "metadata": {"bundle": name, "kind": kind.options.kind}}
+        add(name, MANIFEST, **shared)
+        partitions = dg.DynamicPartitionsDefinition(name=scope.partitions(name))
+        for parent, stage in pairwise((MANIFEST, *stages_of(kind))):
+            add(name, stage, deps=[scope.key(name, parent)], partitions_def=partitions, skippable=True, **shared)
+
+    for name, dataset in project.config.datasets.items():
+        shards = [scope.key(bundle, "shard") for bundle in project.bundles_of(name)]
+        metadata = {"dataset": name, **_card_link(name)}
+        add(name, INDEX, deps=shards, code_version=INDEX_VERSION, metadata=metadata, skippable=True)
+        if dataset.export:
+            add(name, EXPORT, deps=[scope.key(name, INDEX)], code_version=str(VERSION), metadata={"dataset": name})
+
+
+def _card_link(dataset: str) -> dict[str, Any]:
+    """Link to the newest data card, if `dev` serves them. Its port changes, so no event keeps the link."""
+    if base := os.environ.get("PREP_ASSETS_CARDS_URL"):
+        return {"open the data card": dg.MetadataValue.url(f"{base}/{quote(dataset, safe='')}")}
+    return {}
+
+
+class S3Settings(dg.Model, dg.Resolvable):
+    """How to reach S3. What is left out follows the AWS_* variables and profiles."""
+
+    endpoint_url: str | None = Field(None, description="The address of an S3 server other than Amazon's.")
+    region_name: str | None = None
+    profile_name: str | None = None
+    aws_access_key_id: str | None = None
+    aws_secret_access_key: str | None = Field(None, examples=["{{ env.DATA_SECRET_KEY }}"], repr=False)
+    aws_session_token: str | None = Field(None, repr=False)
+
+
+class ScaffoldParams(BaseModel):
+    config: str = Field("prep.yaml", description="The project's prep.yaml, relative to the working folder.")
+    key_prefix: str | None = Field(None, description="What to put before each asset key.")
+
+
+class PrepAssetsScaffolder(dg.Scaffolder[ScaffoldParams]):
+    """Writes a `defs.yaml` that points to a `prep.yaml`."""
+
+    @classmethod
+    def get_scaffold_params(cls) -> type[ScaffoldParams]:
+        return ScaffoldParams
+
+    def scaffold(self, request: dg.ScaffoldRequest[ScaffoldParams]) -> None:
+        folder = request.target_path.parent if request.append else request.target_path
+        config = os.path.relpath(Path(request.params.config).expanduser().resolve(), folder.resolve())
+        dg.scaffold_component(request, request.params.model_dump(exclude_none=True) | {"config": config})
+
+
+@dg.scaffold_with(PrepAssetsScaffolder)
+class PrepAssetsComponent(dg.Component, dg.Model, dg.Resolvable):
+    """The assets, checks, backfill job and sensors of a prep-assets project."""
+
+    config: str = Field(description="The project's prep.yaml, relative to this defs.yaml.")
+    key_prefix: str | list[str] | None = Field(
+        None, description="Goes before each asset key, and the names of groups, partitions, the job and the sensors."
+    )
+    s3: S3Settings | None = Field(None, description="How to reach S3. By default, as the AWS_* variables say.")
+
+    def get_asset_spec(self, spec: dg.AssetSpec) -> dg.AssetSpec:
+        """Return the spec to define an asset with. Override this to change its key, group, owners, tags or deps.
+
+        The key of `spec` ends in its stage, and its metadata has its `bundle` or `dataset`.
+        """
+        return spec
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        s3 = S3Resource(max_attempts=0, **self.s3.model_dump()) if self.s3 else None
+        config = context.path / Path(self.config).expanduser()
+        return build_defs(config, s3, key_prefix=self.key_prefix, get_asset_spec=self.get_asset_spec)

@@ -20,8 +20,7 @@ from prep_assets.errors import CorruptError, MissingError, PrepError, printable
 from prep_assets.inputs.json import dumps
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture
-from prep_assets.maintenance.drops import index_drop_count, index_drops
-from prep_assets.maintenance.lookup import open_rows
+from prep_assets.maintenance.lookup import index_drop_count, index_drops, open_rows
 from prep_assets.store import Store, tables
 from prep_assets.store.caches import Ledger
 from prep_assets.store.format import Amount, Contents, File, PartRecord, Release

@@ -1,24 +1,53 @@
 """Keeps a bundle's partitions in step with its parts, and covers a choice of parts with a few ranges.
 
+The sensor tells whether Dagster shows what the store holds by the versions here, which all come from listings alone.
+
 Dagster orders dynamic partitions as they were added, and reads a run's range in that order. Ranges are therefore
 always cut from the order that Dagster has, and are right whatever it is; sorting only makes them fewer.
 """
 
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import dagster as dg
 
+from prep_assets.config.project import Project
 from prep_assets.defs import internals
-from prep_assets.defs.names import part_of, partition_of
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.versions import DATA_VERSION_TAG, part_version
-from prep_assets.engine.plan import BundlePlan
+from prep_assets.defs.scope import Scope, part_of, partition_of
+from prep_assets.engine.plan import BundlePlan, PartPlan
+from prep_assets.engine.selection import Selection
+from prep_assets.store.hashing import fingerprint
 
 PARTS_PER_RUN = 100
 _SPARE_RUNS = 4
 _TIDY_S = 3.0
+DATA_VERSION_TAG = "dagster/data_version"
+
+
+def manifest_version(plan: BundlePlan) -> str:
+    """Fingerprint what all parts share. If this covered the records, one edit would mark every part stale."""
+    return fingerprint(plan.kind.recipe())
+
+
+def part_version(part: PartPlan, stage: str) -> str:
+    return fingerprint(part.stored) if stage == "shard" else part.key
+
+
+def source_version(plan: BundlePlan) -> str:
+    """Fingerprint what the manifest asset has to show."""
+    return fingerprint([plan.manifest and plan.manifest.key, list(plan.parts), manifest_version(plan)])
+
+
+def selection_from(project: Project, dataset: str, plan: BundlePlan) -> Selection:
+    """Select what a dataset takes from one bundle. The sensor has time for only so many bundles in a tick."""
+    name = plan.kind.name
+    return Selection(replace(project, bundles={name: plan.kind}), dataset, {name: plan})
+
+
+def inputs_version(by_bundle: Mapping[str, str]) -> str:
+    """Fingerprint what the index depends on, from the `inputs` of each `selection_from`."""
+    return fingerprint(by_bundle)
 
 
 @dataclass

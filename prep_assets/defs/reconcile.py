@@ -1,29 +1,34 @@
-"""One tick of the sensor: compare the sources with the store, and the store with Dagster, and ask for the difference.
+"""The sensor that runs a project unattended.
 
-A tick reacts to no event, so none can be missed. It lists bundles in turn until its time is spent, and keeps what it
-last saw of each, which is all that it needs to tell whether a dataset's parts are done.
+Each tick compares the sources with the store, and the store with Dagster, and asks for the difference. It reacts to no
+event, so none can be missed. It lists bundles in turn until its time is spent, and keeps what it last saw of each,
+which is all that it needs to tell whether a dataset's parts are done.
 """
 
+import textwrap
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 import dagster as dg
+import msgspec
 from msgspec import Struct
 
+from prep_assets.backends import Entry
+from prep_assets.backends.retries import BRIEFLY
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import backfill, internals
-from prep_assets.defs.names import EXPORT, INDEX, MANIFEST
-from prep_assets.defs.partitions import PartitionStatus, register, spans
+from prep_assets.defs.datasets import check_names
+from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, source_version, spans
+from prep_assets.defs.runner import RunSpec
 from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.settling import Sightings, still_landing
-from prep_assets.defs.versions import inputs_version, selection_from, source_version
-from prep_assets.defs.work import Work
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list
 from prep_assets.engine.manifest import manifest_key
-from prep_assets.engine.plan import BundlePlan, plan_bundle
+from prep_assets.engine.plan import BundlePlan, code_version, plan_bundle
 from prep_assets.engine.selection import newest_release
 from prep_assets.errors import PrepError, printable
 from prep_assets.export.folder import is_exported
@@ -31,13 +36,21 @@ from prep_assets.export.plain import is_plain
 from prep_assets.release import gates
 from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.leases import live_leases
 
+_RELOAD_EVERY_S = 60
+_MOST_NOTES, _NOTE_CHARACTERS = 8, 400
+_OUTDATED = "The bundles or datasets have changed, and the definitions have yet to be reloaded"
 BUDGET_S = 10.0
 """No further bundle is listed after this long. Dagster allows a tick 60 s."""
 _REST = 20
 """A bundle with nothing going on is listed again after this many times as long as that took."""
 _SHARED = ""
 """Stands among the keys of parts for a bundle's manifests, and the other files that belong to no one part."""
+_HASH_BYTES = 5
+
+Sightings = list[tuple[float, bytes]]
+"""Each time at which groups of files were first seen as they are, and a short hash of each such group."""
 
 
 class DatasetInputs(Struct):
@@ -56,6 +69,92 @@ class BundleSnapshot(Struct):
     notes: list[str] = []
     datasets: dict[str, DatasetInputs] = {}
     """One is absent while there is work to do for it."""
+
+
+class State(Struct):
+    """What one tick leaves for the next. Losing it costs only time. It is too long for a cursor, which names it."""
+
+    settings: str = ""
+    snapshots: dict[str, BundleSnapshot] = {}
+    sightings: dict[str, Sightings] = {}
+    reloaded_for: str = ""
+    reloaded_at: float = 0.0
+    notes: str = ""
+
+
+def reconcile_sensor(scope: Scope, defined: Project | None) -> dg.SensorDefinition:
+    """Make the sensor. `defined` is the project as the definitions have it, or None if it could not be loaded."""
+    name, shape = scope.name("reconcile"), _shape(defined) if defined else None
+    state_key = f"prep_assets/{name}/{fingerprint(str(scope.config))}"
+
+    @dg.sensor(
+        name=name,
+        asset_selection=dg.AssetSelection.assets(*scope.keys) if scope.keys else None,
+        minimum_interval_seconds=5,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Builds the parts that are new or changed, then publishes and exports their datasets.",
+    )
+    def reconcile(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        try:
+            project = scope.load(BRIEFLY)  # Dagster allows a tick 60 s, and the next tick is a retry.
+            if rival := next((each for _, each in live_leases(project.store) if each.exclusive), None):
+                return dg.SensorResult(skip_reason=f"Waiting for a {rival.purpose} to finish with the store.")
+            found, notes = project.discover()
+            project = project.with_discovered(found)
+            keep_bundle_list(project)
+        except PrepError as error:
+            raise dg.Failure(printable(str(error))) from None
+
+        stored = internals.read_value(context.instance, state_key) or ""
+        state = msgspec.json.decode(stored, type=State) if context.cursor == _cursor_for(stored) else State()
+        settings, wanted = fingerprint(repr(project.config)), _shape(project)
+        snapshots = state.snapshots if state.settings == settings else {}
+        tick = Tick(context.instance, scope, project, snapshots, state.sightings)
+        if wanted == shape:
+            notes += tick.run()
+        elif state.reloaded_for != wanted or time.time() - state.reloaded_at > _RELOAD_EVERY_S:
+            internals.request_reload(context)
+            state.reloaded_for, state.reloaded_at = wanted, time.time()
+            notes.append(_OUTDATED)
+        else:
+            notes += [f"{_OUTDATED}. If this lasts, restart their code server; until then only they are built"]
+            notes += tick.run()
+
+        if tick.requests or fingerprint(notes) != state.notes:  # A tick that launches runs has a log, and no message.
+            for note in notes:
+                context.log.info(printable(note))
+        state.settings, state.snapshots, state.notes = settings, tick.snapshots, fingerprint(notes)
+        state.sightings = tick.sightings
+        stored = msgspec.json.encode(state).decode()
+        internals.write_value(context.instance, state_key, stored)
+        if tick.requests:
+            return dg.SensorResult(tick.requests, cursor=_cursor_for(stored))
+        return dg.SensorResult(skip_reason=_message(notes), cursor=_cursor_for(stored))
+
+    return reconcile
+
+
+def _shape(project: Project) -> str:
+    """Fingerprint all that the definitions take from the settings."""
+    datasets = {
+        name: (project.bundles_of(name), check_names(project, name), bool(dataset.export))
+        for name, dataset in project.config.datasets.items()
+    }
+    return fingerprint([{name: code_version(kind) for name, kind in project.bundles.items()}, datasets])
+
+
+def _cursor_for(state: str) -> str:
+    return fingerprint(state)[:12]
+
+
+def _message(notes: list[str]) -> str:
+    """Number the notes and shorten them, since the tick's dialog runs lines together."""
+    shown = [textwrap.shorten(printable(note), _NOTE_CHARACTERS, placeholder=" …") for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        shown.append(f"and {len(notes) - _MOST_NOTES:,} more, in the log of the tick that first had them")
+    if len(shown) > 1:
+        shown = [f"[{number}] {note.rstrip('.')}." for number, note in enumerate(shown, 1)]
+    return " ".join(shown) or "Everything is up to date."
 
 
 @dataclass
@@ -175,7 +274,7 @@ class Tick:
             subject = f"part {describe(span)}" if span else "its manifest"
             notes.append(f"{subject}: {reason}")
         else:
-            work = Work.on_bundle(self.scope, name, span, manifest=bool(manifest))
+            work = RunSpec.on_bundle(self.scope, name, span, manifest=bool(manifest))
             self.requests.append(work.request({WORK_TAG: identity}))
 
     def _landing(self, plan: BundlePlan) -> set[str]:
@@ -197,7 +296,9 @@ class Tick:
         if waiting and newest:
             is_shown = shown.get("release") == newest.number
             if not (is_shown and self._has_export(newest)):
-                work = Work.on_dataset(self.scope, name, index=not is_shown, export=self._exports(name), publish=False)
+                work = RunSpec.on_dataset(
+                    self.scope, name, index=not is_shown, export=self._exports(name), publish=False
+                )
                 if reason := self._ask(work, name, newest.number, is_shown):
                     waiting += f". Showing release {newest.number}: {reason}"
         return waiting
@@ -221,14 +322,15 @@ class Tick:
         is_indexed = (shown.get("inputs"), shown.get("release"), shown.get("is_last")) == (inputs, number, True)
         if newest and is_indexed and self._has_export(newest):
             return None
-        if newest and not is_indexed and (wait := self._wait_for_interval(newest)):
+        wait = self._wait_for_interval(newest) if newest and not is_indexed else None
+        if wait:
             return wait
         outdated = [snapshot for snapshot in snapshots.values() if snapshot.at < shown.get("at", 0)]
         if outdated and not is_indexed:
             for snapshot in outdated:  # The index knows better than they do.
                 snapshot.rest_until = 0
             return "waiting for a fresh look at its bundles"
-        work = Work.on_dataset(self.scope, name, index=not is_indexed, export=self._exports(name))
+        work = RunSpec.on_dataset(self.scope, name, index=not is_indexed, export=self._exports(name))
         return self._ask(work, name, inputs, number, is_indexed)
 
     def _wait_for_interval(self, newest: Release) -> str | None:
@@ -241,7 +343,7 @@ class Tick:
             f"{interval_s:,.0f} s after release {newest.number} (`min_release_interval_s`)"
         )
 
-    def _ask(self, work: Work, dataset: str, *more: object) -> str | None:
+    def _ask(self, work: RunSpec, dataset: str, *more: object) -> str | None:
         """Request a dataset's run, unless earlier attempts at it give a reason not to. Returns that reason."""
         config = self.project.dataset(dataset)
         export = config.export if config.export_format == "classic" else [config.export, config.export_format]
@@ -264,3 +366,26 @@ class Tick:
         folder = target / str(release.number) if target.remote and not is_plain(target) else target
         shown = last_metadata(self.instance, self.scope.key(release.dataset, EXPORT))
         return shown.get("release") == release.number and is_exported(folder, release, config.export_format)
+
+
+def still_landing(
+    groups: Mapping[str, Mapping[str, Entry]], before: Sightings, now: float, settle_s: float
+) -> tuple[set[str], Sightings]:
+    """Return the groups first seen less than `settle_s` ago, and the sightings to pass next time, of these alone.
+
+    A file's own time cannot tell whether it has settled: that of an object uploaded in parts is when its upload began.
+    """
+    first_seen = {
+        hashes[start : start + _HASH_BYTES]: at for at, hashes in before for start in range(0, len(hashes), _HASH_BYTES)
+    }
+    landing, by_time = set(), defaultdict(list)
+    for key, files in groups.items():
+        if not files:
+            continue
+        versions = fingerprint([key, sorted((name, entry.version) for name, entry in files.items())])
+        short = bytes.fromhex(versions[: 2 * _HASH_BYTES])
+        at = min(first_seen.get(short, now), now)  # The clock may have been set back.
+        by_time[at].append(short)
+        if now - at < settle_s:
+            landing.add(key)
+    return landing, [(at, b"".join(hashes)) for at, hashes in by_time.items()]

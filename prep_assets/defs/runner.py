@@ -1,19 +1,67 @@
-"""Executes runs in this process, for commands and for steps that cannot wait for a sensor, and reads what they did."""
+"""Describes the runs that sensors, commands and steps ask for, and executes them for those that need no sensor.
+
+`Runner` executes runs in this process, and reads what they did from their events.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import dagster as dg
 
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals
-from prep_assets.defs.names import EXPORT, INDEX, part_of
-from prep_assets.defs.runs import errors_of
-from prep_assets.defs.scope import Scope
-from prep_assets.defs.work import Work, logging_from
+from prep_assets.defs.runs import asset_events, errors_of
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.errors import ConfigError, PrepError
 
 NO_RETRY = {"dagster/max_retries": "0"}  # Whoever made a run in process has reported its failure by then.
+_PUBLISH_LIMIT_S = 12 * 3600  # Unlike a range of parts, an export that is stopped must start again.
+
+
+@dataclass
+class RunSpec:
+    """One run of some assets."""
+
+    scope: Scope
+    assets: list[dg.AssetKey] = field(default_factory=list)
+    tags: dict[str, str] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    runs_checks: bool = True
+
+    @classmethod
+    def on_bundle(
+        cls, scope: Scope, bundle: str, span: Sequence[str], *, manifest: bool = False, **options: Any
+    ) -> "RunSpec":
+        """Describe a run of some parts, the manifest, or both. `options` are those of `PartsConfig`."""
+        work = cls(scope, [scope.key(bundle, MANIFEST)] if manifest else [])
+        if span:
+            work.assets += [scope.key(bundle, stage) for stage in scope.stages(bundle)]
+            work.tags["dagster/asset_partition_range_start"] = partition_of(span[0])
+            work.tags["dagster/asset_partition_range_end"] = partition_of(span[-1])
+            work.config["ops"] = {scope.partitions(bundle): {"config": options}}
+        return work
+
+    @classmethod
+    def on_dataset(cls, scope: Scope, dataset: str, *, index: bool = True, export: bool, **options: Any) -> "RunSpec":
+        """Describe a run of the index, the export or both, which builds no part. `options` are for `IndexConfig`."""
+        work = cls(scope, tags={"dagster/max_runtime": str(_PUBLISH_LIMIT_S)}, runs_checks=options.get("publish", True))
+        if index:
+            work.assets.append(scope.key(dataset, INDEX))
+            work.config["ops"] = {scope.name(dataset, INDEX): {"config": {"build_parts": False, **options}}}
+        if export:
+            work.assets.append(scope.key(dataset, EXPORT))
+        return work
+
+    def request(self, tags: dict[str, str], run_key: str | None = None) -> dg.RunRequest:
+        config = self.config if self.scope.is_guest else self.config | logging_from("WARNING")
+        checks = None if self.runs_checks else list[dg.AssetCheckKey]()
+        return dg.RunRequest(run_key, config, self.tags | tags, asset_selection=self.assets, asset_check_keys=checks)
+
+
+def logging_from(level: str) -> dict[str, Any]:
+    """Make run config that keeps lesser events, several for each part, off the terminal. The UI still has them all."""
+    return {"loggers": {"console": {"config": {"log_level": level}}}}
 
 
 @dataclass
@@ -51,14 +99,14 @@ class Runner:
         """Run each span of parts, the first with the manifest. Wrong settings raise, and stop the rest."""
         for number, span in enumerate(spans):
             self.show_progress(f"Materializing {bundle} part {describe(span)}")
-            work = Work.on_bundle(self.scope, bundle, span, manifest=not number, force=force, workers=workers)
+            work = RunSpec.on_bundle(self.scope, bundle, span, manifest=not number, force=force, workers=workers)
             self.read_parts(bundle, self._execute(work))
 
     def publish(self, dataset: str, *, allow_removed: bool = False, workers: int = 1) -> None:
         """Run a dataset's index and export."""
         self.show_progress(f"Materializing {dataset}")
         has_export = (dataset, EXPORT) in self.scope.specs
-        work = Work.on_dataset(self.scope, dataset, export=has_export, allow_removed=allow_removed, workers=workers)
+        work = RunSpec.on_dataset(self.scope, dataset, export=has_export, allow_removed=allow_removed, workers=workers)
         run = self._execute(work)
         made = {event.asset_key: event.metadata for event in self._events(run)}
         index = made.get(self.scope.key(dataset, INDEX), {})
@@ -91,7 +139,7 @@ class Runner:
                 if not explained:
                     report.errors.append(error)
 
-    def _execute(self, work: Work) -> dg.DagsterRun:
+    def _execute(self, work: RunSpec) -> dg.DagsterRun:
         job = self.scope.definitions.resolve_implicit_global_asset_job_def()
         config, tags = work.config | logging_from("CRITICAL"), work.tags | self.tags | NO_RETRY
         with internals.placing_runs(self.instance, job.name, self.parent):
@@ -104,6 +152,4 @@ class Runner:
 
     def _events(self, run: dg.DagsterRun) -> list[dg.AssetMaterialization | dg.AssetObservation]:
         self.report.runs.append(run.run_id)
-        kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
-        records = self.instance.get_records_for_run(run.run_id, of_type=kinds).records
-        return [event for record in records if (event := record.asset_materialization or record.asset_observation)]
+        return asset_events(self.instance, run.run_id)

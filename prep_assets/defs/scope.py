@@ -1,10 +1,15 @@
-"""One project within a Dagster deployment: where its settings are, and what its definitions are called."""
+"""One project within a Dagster deployment: where its settings are, and what its definitions are called.
+
+Dagster allows fewer characters in a name than a folder does, so bundles, datasets and parts are spelled for it here.
+"""
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
 
 import dagster as dg
 from dagster_aws.s3 import S3Resource
@@ -12,7 +17,6 @@ from dagster_aws.s3 import S3Resource
 from prep_assets.backends import Retry
 from prep_assets.backends.s3_client import CachedClient
 from prep_assets.config.project import Project
-from prep_assets.defs.names import identifier
 from prep_assets.errors import ConfigError
 from prep_assets.store import paths
 from prep_assets.store.format import ENCODED, STAGES, Document
@@ -20,6 +24,30 @@ from prep_assets.store.hashing import fingerprint
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+MANIFEST, INDEX, EXPORT = "manifest", "info_index", "export"
+
+_NOT_IN_A_KEY = re.compile(r"[%|,\[\]\x00-\x1f\x7f]|\.(?=\.)|(?<=\.)\.|^[ .]|[ .]$")
+
+
+def identifier(name: str) -> str:
+    """Return a name that Dagster accepts: `name` itself if possible. Distinct names get distinct identifiers."""
+    if len(name) <= 60 and re.fullmatch(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*", name):
+        return name
+    return f"{'_'.join(re.findall('[A-Za-z0-9]+', name))[:40]}__{fingerprint(name)[:8]}"
+
+
+def asset_key(owner: str, stage: str) -> dg.AssetKey:
+    return dg.AssetKey([identifier(owner), stage])
+
+
+def partition_of(part: str) -> str:
+    """Escape, as in a URL, the characters of a part's key that mean something in a range of partitions."""
+    return _NOT_IN_A_KEY.sub(lambda found: "%2E" if found[0] == "." else quote(found[0]), part)
+
+
+def part_of(partition: str) -> str:
+    return unquote(partition)
 
 
 class BundleList(Document):

@@ -1,5 +1,6 @@
-"""Counts a release's rows by dataset, language, tag and duration, in one pass over its index."""
+"""The charts of a data card: a release's rows and hours by split, dataset, language, tag, duration and score."""
 
+import math
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -15,15 +16,18 @@ from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.conditions import split_lone_tags
 from prep_assets.inputs.languages import language_code
-from prep_assets.store import Store
+from prep_assets.store import Store, sql
 from prep_assets.store.format import Contents
-from prep_assets.store.index import read_pieces
+from prep_assets.store.index import SCORES, read_pieces
 from prep_assets.store.tables import to_numpy, values_of
 
-MAX_BARS = 20
+_MAX_BARS = 20
 _BINS = 16
 _TITLES = {"dataset": "By dataset", "lang": "By language", "tags": "By tag"}
 _MICROSECONDS_AN_HOUR = 3600e6
+_MAX_CHARTS = 12
+_ROWS = pa.schema({SCORES: pa.string(), "duration_s": pa.float64()})
+_AMOUNTS = "sum(rows), fsum(hours)"
 
 
 @dataclass
@@ -97,7 +101,7 @@ class _Groups:
         """Return the largest groups, then the rest together, then the rows with no value."""
         names = list(self._numbers)
         order = np.lexsort(-self._totals[:, : len(names)])
-        shown = order[:MAX_BARS] if len(names) > MAX_BARS + 1 else order
+        shown = order[:_MAX_BARS] if len(names) > _MAX_BARS + 1 else order
         bars = [_bar(names[number], self._totals[:, number]) for number in shown]
         if others := len(names) - len(shown):
             bars.append(_bar(f"({others:,} others)", self._with_any_but(shown)))
@@ -134,7 +138,7 @@ def _run_starts(column: pa.Array) -> NDArray[np.int64]:
     return np.flatnonzero(differs)
 
 
-def round_width(span: float) -> float:
+def _round_width(span: float) -> float:
     """Choose a round width for the bins of a histogram over `span`."""
     least = span / _BINS
     return float(min(step for digit in (1, 2, 5, 10) if (step := digit * 10 ** np.floor(np.log10(least))) >= least))
@@ -147,7 +151,7 @@ def _duration_bars(batches: list[tuple[NDArray[np.float64], NDArray[np.int64]]])
     if (shortest := min(seconds[0] for seconds, _ in batches)) == longest:
         count = sum(int(rows.sum()) for _, rows in batches)
         return [Bar(f"{longest:g} s", count, float(count * longest) / 3600)]
-    width = round_width(longest)
+    width = _round_width(longest)
     bins = range(int(shortest // width), int(longest // width) + 1)
     counts, hours = np.zeros((2, bins.stop))
     for seconds, rows in batches:
@@ -155,3 +159,46 @@ def _duration_bars(batches: list[tuple[NDArray[np.float64], NDArray[np.int64]]])
         counts += np.bincount(which, rows, bins.stop)
         hours += np.bincount(which, rows * seconds, bins.stop) / 3600
     return [Bar(f"{n * width:g} to {(n + 1) * width:g} s", int(counts[n]), float(hours[n])) for n in bins]
+
+
+def score_charts(store: Store, contents: Contents) -> dict[str, list[Bar]]:
+    """Return the bars of the first columns by their titles: a histogram of numbers, or else the commonest values."""
+    is_numeric: dict[str, bool] = {}
+    for table in (table for bundle in contents.bundles.values() for table in bundle.scores):
+        is_numeric |= {column: is_numeric.get(column, True) and column in table.numeric for column in table.columns}
+    if not is_numeric:
+        return {}
+    charts, pieces = {}, [piece for split in contents.splits.values() for piece in split.pieces]
+    with sql.database() as db:
+        sql.load(db, "scored", _ROWS, read_pieces(store, pieces, _ROWS.names))
+        for column in list(is_numeric)[:_MAX_CHARTS]:
+            value = f"json_extract_string({SCORES}, ?)"
+            query = f"""
+                CREATE OR REPLACE TABLE counts AS
+                SELECT {f"TRY_CAST({value} AS DOUBLE)" if is_numeric[column] else value} AS value, count(*) AS rows,
+                    fsum(coalesce(duration_s, 0)) / 3600 AS hours
+                FROM (SELECT if(json_valid({SCORES}), {SCORES}, NULL) AS {SCORES}, duration_s FROM scored) GROUP BY 1
+            """
+            db.execute(query, ["/" + column.replace("~", "~0").replace("/", "~1")])
+            bars = _histogram(db) if is_numeric[column] else _commonest(db)
+            unset = db.execute("SELECT '(none)', rows, hours FROM counts WHERE value IS NULL").fetchall()
+            charts[f"By {column}, a score"] = [*bars, *(Bar(*each) for each in unset)]
+    return charts
+
+
+def _histogram(db: sql.Database) -> list[Bar]:
+    ((distinct, span),) = db.execute("SELECT count(value), max(value) - min(value) FROM counts").fetchall()
+    if distinct <= _MAX_BARS or not math.isfinite(span):
+        found = db.execute(f"FROM counts WHERE value IS NOT NULL ORDER BY value LIMIT {_MAX_BARS}").fetchall()
+        return [Bar(f"{value:.15g}", rows, hours) for value, rows, hours in found]
+    width = _round_width(span)
+    query = f"SELECT floor(value / ? + 1e-9), {_AMOUNTS} FROM counts WHERE value IS NOT NULL GROUP BY 1 ORDER BY 1"
+    bins = db.execute(query, [width]).fetchall()
+    return [Bar(f"{n * width:.12g} to {(n + 1) * width:.12g}", rows, hours) for n, rows, hours in bins]
+
+
+def _commonest(db: sql.Database) -> list[Bar]:
+    ranked = "FROM counts WHERE value IS NOT NULL ORDER BY rows DESC, value"
+    bars = [Bar(value[:80], rows, hours) for value, rows, hours in db.execute(f"{ranked} LIMIT {_MAX_BARS}").fetchall()]
+    ((others, rows, hours),) = db.execute(f"SELECT count(*), {_AMOUNTS} FROM ({ranked} OFFSET {_MAX_BARS})").fetchall()
+    return [*bars, Bar(f"({others:,} others)", rows, hours)] if others else bars

@@ -14,9 +14,8 @@ from prep_assets.config.ranges import describe
 from prep_assets.errors import PrepError, printable
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture, Rows, SilentError
-from prep_assets.maintenance.charts import count_rows
+from prep_assets.maintenance.charts import count_rows, score_charts
 from prep_assets.maintenance.lookup import open_rows
-from prep_assets.maintenance.score_charts import score_charts
 from prep_assets.release.index import stored_leaks
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Release

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from prep_assets.backends import LocalLocation, Locator
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets.errors import TransientError
 from prep_assets.store.format import STAGES
 from prep_assets_tests.support.instance import between

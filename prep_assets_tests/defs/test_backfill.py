@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prep_assets.defs.names import identifier, part_of, partition_of
 from prep_assets.defs.partitions import PARTS_PER_RUN, spans
+from prep_assets.defs.scope import identifier, part_of, partition_of
 from prep_assets_tests.support.instance import shards
 from prep_assets_tests.support.site import Site, track
 from prep_assets_tests.support.tts import corpus

@@ -8,7 +8,7 @@ from dagster._core.execution.backfill import BulkActionStatus
 
 from prep_assets.backends import LocalLocation
 from prep_assets.config.project import Project
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets.defs.session import open_session
 from prep_assets.store.format import STAGES
 from prep_assets_tests.support.instance import between

@@ -2,7 +2,7 @@
 
 import pytest
 
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.encoding import talks, wav
 from prep_assets_tests.support.instance import between, shards
 

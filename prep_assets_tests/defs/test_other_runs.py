@@ -8,8 +8,7 @@ import dagster as dg
 import pytest
 
 from prep_assets.defs import build_defs
-from prep_assets.defs.runs import busy_assets
-from prep_assets.defs.steps import HEARTBEAT_TAG
+from prep_assets.defs.runs import HEARTBEAT_TAG, busy_assets
 
 OURS, THEIRS = dg.AssetKey(["songs", "shard"]), dg.AssetKey("model")
 STARTED, FAILURE = dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.FAILURE

@@ -4,7 +4,7 @@ import time
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets.store import Store
 from prep_assets_tests.support.instance import shards, times
 from prep_assets_tests.support.site import track

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from prep_assets.backends import LocalLocation
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.instance import Instance, shards, times
 from prep_assets_tests.support.site import SMALL_LAYOUT, track
 

@@ -3,7 +3,7 @@
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.instance import between
 from prep_assets_tests.support.site import track
 

@@ -8,7 +8,7 @@ from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 
-from prep_assets.defs.names import asset_key
+from prep_assets.defs.scope import asset_key
 from prep_assets.scaffold.dagster_files import instance_settings
 from prep_assets.store.format import STAGES
 from prep_assets_tests.support.audio import sound

@@ -10,7 +10,7 @@ from dagster._daemon.types import DaemonHeartbeat
 
 from prep_assets.defs import build_defs
 from prep_assets.defs.home import Home
-from prep_assets.defs.names import asset_key, identifier
+from prep_assets.defs.scope import asset_key, identifier
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
