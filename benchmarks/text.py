@@ -15,9 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import zstandard
-
 from benchmarks.measure import Cost, in_turn, run, show
+from prep_assets.inputs.text import zstd
 
 FILES, DUPLICATES, SAMPLE_SIZE = 4, 0.3, 10_000
 ALPHABETS = ("eeettaaooiinnsshhrrdlcumwfgypbvk", "оооееааииннттссррвлкмдпуяыьгзбчйхжшюё")
@@ -46,25 +45,25 @@ def write_workload(folder: Path, lines: int) -> None:
     (folder / "mono").mkdir(parents=True)
     fresh = 0
     for number in range(FILES):
-        with zstandard.open(folder / "mono" / f"{number}.zst", "wt", encoding="utf-8") as file:
+        with zstd.open(folder / "mono" / f"{number}.zst", "wt", encoding="utf-8") as file:
             for _ in range(lines // FILES):
                 if fresh and rng.random() < DUPLICATES:
                     file.write(respelled(sentence(rng.randrange(fresh))) + "\n")
                 else:
                     file.write(sentence(fresh) + "\n")
                     fresh += 1
-    with zstandard.open(folder / "parallel.zst", "wt", encoding="utf-8") as file:
+    with zstd.open(folder / "parallel.zst", "wt", encoding="utf-8") as file:
         for number in range(lines // 4):  # One in twenty is also in the monolingual files.
             file.write(sentence(fresh + number if number % 20 else rng.randrange(fresh)) + "\n")
 
 
 def baseline(folder: Path, cap: int) -> None:
     """Merge the obvious way, with nothing wasted: one pass, sets of hashes, and every kept line in memory."""
-    with zstandard.open(folder / "parallel.zst", "rt", encoding="utf-8") as file:
+    with zstd.open(folder / "parallel.zst", "rt", encoding="utf-8") as file:
         parallel = {hash(unicodedata.normalize("NFC", line.strip())) for line in file}
     seen, kept, in_parallel, repeated = set(), [], 0, 0
     for path in sorted(folder.glob("mono/*.zst")):
-        with zstandard.open(path, "rt", encoding="utf-8") as file:
+        with zstd.open(path, "rt", encoding="utf-8") as file:
             for line in file:
                 key = hash(unicodedata.normalize("NFC", line.strip()))
                 if key in parallel:
@@ -75,7 +74,7 @@ def baseline(folder: Path, cap: int) -> None:
                     seen.add(key)
                     kept.append(line)
     chosen = random.Random(0).sample(kept, min(cap or len(kept), len(kept)))
-    with zstandard.open(folder / "baseline.zst", "wt", encoding="utf-8") as file:
+    with zstd.open(folder / "baseline.zst", "wt", encoding="utf-8") as file:
         file.writelines(chosen)
     (folder / "baseline.sample.txt").write_text("".join(chosen[:SAMPLE_SIZE]), encoding="utf-8-sig")
     values = {

@@ -1,4 +1,4 @@
-"""Reads text files, plain or compressed, as UTF-8."""
+"""Reads text files, plain or compressed, as UTF-8. Other modules take `zstd` from here, whatever the Python."""
 
 import bz2
 import codecs
@@ -16,9 +16,9 @@ from isal import igzip, isal_zlib
 from prep_assets.errors import CorruptError
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 MAX_LINE_BYTES = 64 << 20
 WIDE_ENCODINGS = ("utf-16", "utf-32")

@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -146,7 +145,7 @@ def test_keeping_nothing_is_a_success():
 def test_files_as_people_save_them():
     write({"mono/a": codecs.BOM_UTF8 + b"one\r\ntwo", "mono/b.gzip": b"three\rfour\r\none\n"})
     write({"mono/c": "five\r\ntwo\r\n".encode("utf-16")})
-    Path("mono/d.zst").write_bytes(zstandard.compress(b"six\nsev") + zstandard.compress(b"en\n"))
+    Path("mono/d.zst").write_bytes(packed("d.zst", b"six\nsev") + packed("d.zst", b"en\n"))
     told = merge("--json")
     assert sorted(corpus()) == ["five", "four", "one", "seven", "six", "three", "two"]
     assert [source["lone_crs"] for source in told.json["sources"]] == [0, 1, 0, 0]

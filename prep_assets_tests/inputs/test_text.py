@@ -6,12 +6,11 @@ import random
 import tarfile
 
 import pytest
-import zstandard
 
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.text import read_text
+from prep_assets.inputs.text import read_text, zstd
 
-PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "xz": lzma.compress, "bz2": bz2.compress}
+PACKERS = {"gz": gzip.compress, "zst": zstd.compress, "xz": lzma.compress, "bz2": bz2.compress}
 every_compression = pytest.mark.parametrize(("ending", "pack"), PACKERS.items(), ids=PACKERS)
 
 

@@ -7,9 +7,9 @@ import json
 import lzma
 import unicodedata
 
-import zstandard
+from prep_assets.inputs.text import zstd
 
-_FORMATS = {"zst": zstandard, "gz": gzip, "gzip": gzip, "xz": lzma, "bz2": bz2}
+_FORMATS = {"zst": zstd, "gz": gzip, "gzip": gzip, "xz": lzma, "bz2": bz2}
 
 
 def packed(name, lines):
@@ -21,9 +21,7 @@ def packed(name, lines):
 
 def unpacked(name, data):
     """The lines of an output, each of which must end with LF."""
-    if name.endswith(".zst"):
-        data = zstandard.ZstdDecompressor().stream_reader(data).read()
-    elif module := _FORMATS.get(name.split(".")[-1]):
+    if module := _FORMATS.get(name.split(".")[-1]):
         data = module.decompress(data)
     *lines, rest = data.decode().split("\n")
     assert rest == ""

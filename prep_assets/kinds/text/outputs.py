@@ -9,19 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import zstandard
 from isal import isal_zlib
 
 from prep_assets.backends import Sink
 from prep_assets.backends.processes import default_workers
-from prep_assets.inputs.text import compression_of
+from prep_assets.inputs.text import compression_of, zstd
 from prep_assets.kinds.exporting import OutputFolder
 from prep_assets.kinds.text.lines import Lines
 from prep_assets.kinds.text.options import OutputNames
 
 _PIECE_BYTES = 256 << 10
 _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
-_ZSTD = {"compression_level": 3, "write_checksum": True, "job_size": 2 << 20}
 
 
 @dataclass(frozen=True)
@@ -67,9 +65,8 @@ class _Compressor:
         self._compressor: Any = None
         if compression_of(name) == "gzip":
             self._compressor = isal_zlib.compressobj(wbits=_GZIP_FRAMING)
-        elif compression_of(name) == "zstd":  # With one thread or more, the bytes do not depend on how many.
-            settings = zstandard.ZstdCompressionParameters(**_ZSTD, threads=min(4, default_workers()))
-            self._compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+        elif compression_of(name) == "zstd":
+            self._compressor = _zstd_compressor()
         elif compression_of(name) == "xz":
             self._compressor = lzma.LZMACompressor()
         elif compression_of(name) == "bzip2":
@@ -89,6 +86,15 @@ class _Compressor:
     def finish(self) -> None:
         if self._compressor is not None:
             self._file.write(self._compressor.compress(self._pending) + self._compressor.flush())
+
+
+def _zstd_compressor() -> zstd.ZstdCompressor:
+    """Make a compressor that has threads of its own. With one or more, the bytes do not depend on how many."""
+    parameter = zstd.CompressionParameter
+    options: dict[int, int] = {parameter.compression_level: 3, parameter.checksum_flag: True}
+    if parameter.nb_workers.bounds()[1]:  # Python 3.14 uses the system's library, which may be built without threads.
+        options |= {parameter.nb_workers: min(4, default_workers()), parameter.job_size: 2 << 20}
+    return zstd.ZstdCompressor(options=options)
 
 
 def _statistics(written: int, codepoints: int, counts: DuplicateCounts) -> dict[str, Any]:
