@@ -5,11 +5,9 @@ import os
 from pathlib import Path
 from typing import IO
 
-import yaml
-
 from prep_assets.backends import LocalLocation
 from prep_assets.errors import ConfigError
-from prep_assets.inputs.yaml import read_yaml
+from prep_assets.inputs.yaml import read_yaml, with_entries
 from prep_assets.scaffold.dagster_files import WORKSPACE, instance_settings
 
 HOME_VARIABLE = "DAGSTER_HOME"
@@ -33,20 +31,21 @@ class Home:
         (folder / self.workspace.name).write(WORKSPACE.encode())
         if not self.is_shared:
             heading = f"# Made from ../{self._settings.name} by each command. Edit that one.\n"
-            (folder / "dagster.yaml").write((heading + yaml.safe_dump(self._own_settings())).encode())
+            (folder / "dagster.yaml").write((heading + self._own_settings()).encode())
 
-    def _own_settings(self) -> dict[str, object]:
+    def _own_settings(self) -> str:
+        """Return the project's `dagster.yaml`, with our event log and compute logs unless it chooses its own."""
         text = self._settings.read_bytes() if self._settings.is_file() else instance_settings().encode()
-        read_yaml(text, str(self._settings))  # For its messages. The values must be as Dagster would read them.
-        settings = yaml.safe_load(text) or {}
-        if not isinstance(settings, dict):
-            raise ConfigError(f"{self._settings} must hold Dagster's settings as `key: value`. Fix it, or remove it.")
-        if not any(str(key).endswith("storage") for key in settings.keys() - {"local_artifact_storage"}):
-            event_log = {"module": "prep_assets.defs.internals", "class": "PooledEventLog"}
-            settings["event_log_storage"] = {**event_log, "config": {"base_dir": str(self.path / "events")}}
-        compute_logs = {"module": "prep_assets.defs.internals", "class": "QuietComputeLogs"}
-        settings.setdefault("compute_logs", {**compute_logs, "config": {"base_dir": str(self.path / "storage")}})
-        return settings
+        given, _ = read_yaml(text, str(self._settings))
+        added = {}
+        if not any(key.endswith("storage") for key in given.keys() - {"local_artifact_storage"}):
+            added["event_log_storage"] = self._component("PooledEventLog", "events")
+        if "compute_logs" not in given:
+            added["compute_logs"] = self._component("QuietComputeLogs", "storage")
+        return with_entries(text, str(self._settings), added)
+
+    def _component(self, name: str, folder: str) -> dict[str, object]:
+        return {"module": "prep_assets.defs.internals", "class": name, "config": {"base_dir": str(self.path / folder)}}
 
     def is_claimed(self) -> bool:
         if lock := self.claim(fcntl.LOCK_SH):

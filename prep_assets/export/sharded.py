@@ -8,13 +8,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import yaml
-
 from prep_assets.backends.base import map_ahead
 from prep_assets.export.encoders import write_parquet, write_tar
 from prep_assets.export.folder import CARD, FolderWriter
 from prep_assets.export.records import Group, batches_of, groups_of
 from prep_assets.export.scan import threads_for
+from prep_assets.inputs.yaml import dump_yaml
 from prep_assets.store import paths
 from prep_assets.store.hashing import fingerprint
 
@@ -94,7 +93,7 @@ def _card(folder: FolderWriter, format: str, labels: dict[str, str], names: dict
     splits = ((label, contents.splits[name]) for name, label in labels.items())
     title = re.sub(r"[^\w .-]", lambda found: f"&#{ord(found[0])};", release.dataset)
     lines = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n",
+        f"---\n{dump_yaml(header)}---\n",
         f"# {title}\n",
         f"Release {release.number}, of {release.created[:10]}, exported by prep-assets.",
         f"Its contents have the hash `{release.contents.hash}`, and `layout.json` has that of each file.\n",

@@ -1,5 +1,6 @@
-"""Reads settings from YAML 1.2, with the line of every key so that errors can point at it."""
+"""Reads settings from YAML 1.2, with the line of every key so that errors can point at it, and writes YAML."""
 
+import io
 import re
 from typing import Any
 
@@ -22,12 +23,13 @@ _NO_BREAK_SPACE = re.compile(r"(?m)(^ *|[:,-] *)\xa0")  # YAML would take it for
 # `007` and `2024-01-31` name parts, bundles and ids. As a number, `.nan` would pass for a limit that nothing exceeds.
 _STAYS_TEXT = re.compile(r"[-+]?0\w+|\d{4}-\d\d?-\d.*|=|[-+]?\.(inf|nan)", re.IGNORECASE)
 _STRING = "tag:yaml.org,2002:str"
+_OLD_VERSION_HEADER = re.compile(r"\A%YAML 1\.1\n---\s")
 
 
 def read_yaml(data: bytes, name: str) -> tuple[dict[str, Any], Origin]:
     """Parse a mapping of settings. Keys, dates and numbers with a leading zero stay text."""
     lines: dict[KeyPath, int] = {}
-    yaml = YAML(typ="safe", pure=True)
+    yaml = _new_yaml()
     try:
         text = read_text(data, name)
         if found := _NO_BREAK_SPACE.search(text):
@@ -47,6 +49,34 @@ def read_yaml(data: bytes, name: str) -> tuple[dict[str, Any], Origin]:
     if not isinstance(value, dict):
         raise ConfigError(f"{name} holds no settings. Run `prep-assets init` for an example.")
     return value, Origin(name, lines)
+
+
+def dump_yaml(values: dict[str, Any]) -> str:
+    """Write a mapping that means the same in YAML 1.2 and in YAML 1.1, which Dagster and Hugging Face read.
+
+    The rules of 1.1 quote the most: without quotes, `no` is false there and `1:3` is 63.
+    """
+    yaml, text = _new_yaml(), io.StringIO()
+    yaml.version = (1, 1)
+    yaml.dump(values, text)
+    return _OLD_VERSION_HEADER.sub("", text.getvalue())
+
+
+def with_entries(data: bytes, name: str, entries: dict[str, Any]) -> str:
+    """Add entries to a mapping that `read_yaml` accepts. Its own values keep their spelling, and so their meaning."""
+    yaml, text = _new_yaml(), io.StringIO()
+    mapping = yaml.compose(read_text(data, name))
+    mapping.value += _new_yaml().compose(dump_yaml(entries)).value
+    yaml.serialize(mapping, text)
+    return text.getvalue()
+
+
+def _new_yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 1 << 20
+    return yaml
 
 
 def _visit(node: Node | None, path: KeyPath, lines: dict[KeyPath, int]) -> None:

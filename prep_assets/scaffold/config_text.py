@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from prep_assets.errors import one_line
 from prep_assets.inputs.settings import KeyPath
+from prep_assets.inputs.yaml import dump_yaml
 from prep_assets.scaffold.detectors.findings import Guess
 
 _WIDTH = 120
@@ -55,12 +54,8 @@ def _mapping(values: dict[str, Any], path: KeyPath, comments: dict[KeyPath, list
             yield from (f"{indent}# {line}\n" for line in lines)
         if key in absent:
             yield f"{indent}# {key}:\n"
-        elif isinstance(values[key], dict) and values[key] and len(heading := _dump({key: None}).splitlines()) == 1:
+        elif isinstance(values[key], dict) and values[key] and len(heading := dump_yaml({key: None}).splitlines()) == 1:
             yield f"{indent}{heading[0].removesuffix(' null')}\n"
             yield from _mapping(values[key], (*path, key), comments)
         else:
-            yield textwrap.indent(_dump({key: values[key]}), indent)
-
-
-def _dump(value: dict[str, Any]) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1 << 20)
+            yield textwrap.indent(dump_yaml({key: values[key]}), indent)
