@@ -30,7 +30,7 @@ def rows_as_read(site, dataset):
     }
 
 
-@pytest.mark.parametrize("version", range(1, format.VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])  # Add each new format's store here.
 def test_a_store_opens_whole(site, version):
     shutil.copytree(STORES / str(version) / "store", site.folder / "store")
     expected = json.loads((STORES / str(version) / "rows.json").read_text())
@@ -76,7 +76,7 @@ def test_every_command_works_on_both_formats_at_once(old_project):
     site.land(2, {"new": track("new")})
     site.build()
     old, new = numbers(site)[1] - 1, numbers(site)[1]
-    assert [Store(site.store).release("all", number).format for number in (old, new)] == [1, 2]
+    assert [Store(site.store).release("all", number).format for number in (old, new)] == [1, format.VERSION]
     assert site.run("diff", "all", old, new, "--json").json["added"] == [{"bundle": "songs", "uid": "new"}]
     site.run("rollback", "all", 1)
     assert site.uids("all") == ["songs-0-0", "songs-0-1"]

@@ -166,6 +166,9 @@ def plan_bundle(
     excluded, watched = takedowns.excluded(identity), takedowns.watched(identity)
     if reindex:
         manifest = index_manifest(store, kind, survey, excluded, write=write, workers=workers)
+        if write and manifest and manifest.exclusions != excluded.version:
+            manifest.exclusions = excluded.version
+            store.save(paths.bundle(name).manifest_index, manifest)
     else:
         manifest = stored_index(store, name) if survey.manifests else None
     bundle = BundlePlan(

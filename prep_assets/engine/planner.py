@@ -7,6 +7,7 @@ from prep_assets.config.project import Project
 from prep_assets.engine.plan import BundlePlan, PartPlan, plan_bundle
 from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import ConfigError, PrepError
+from prep_assets.store import paths
 
 
 @dataclass
@@ -66,6 +67,15 @@ class Planner:
             return selection if selection.parts else None
         except PrepError:
             return None
+
+    def keyed_caches(self) -> set[str]:
+        """List the paths of the caches that serve a single setting, for the settings that the project has today."""
+        datasets = self.project.config.datasets
+        found = {paths.dataset(name).match_cache for name, dataset in datasets.items() if dataset.similar_setting}
+        for name in self.project.bundles:
+            if plan := self.bundle_or_none(name):
+                found.update(table.copy_path for table in plan.scores)
+        return found
 
     def plan(self, datasets: Sequence[str]) -> Plan:
         """Plan the parts that `datasets` ask for or, in a project that has no dataset yet, all parts."""

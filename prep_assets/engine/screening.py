@@ -10,13 +10,20 @@ from typing import NamedTuple
 from prep_assets.backends import concurrently
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store, paths
-from prep_assets.store.caches import Screening
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import PartRecord
+from prep_assets.store.format import Cache, PartRecord
 from prep_assets.store.hashing import fingerprint
 
 Data = Set[tuple[str, int]]
 """Uids, each with the hash of its data."""
+
+
+class Screening(Cache):
+    """The part records of a bundle that need not be searched again, while the same things are looked for."""
+
+    watched: str
+    """A fingerprint of the data that was looked for, besides the excluded uids."""
+    labels: list[str]
 
 
 class Finding(NamedTuple):
@@ -34,20 +41,23 @@ def screen(
     """Find the records, by path, that hold an excluded uid or `watched` data. Each comes with what it has of that."""
     if not (excluded or watched):
         return {}
-    version = fingerprint([excluded.version, sorted(watched)]) if watched else excluded.version
-    known = store.load_or_none(paths.bundle(bundle).screening, Screening)
-    cleared = set(known.labels) if known and known.exclusions == version else set()
+    known = store.load_or_none(paths.bundle(bundle).cache("screening"), Screening)
+    is_current = known and (known.exclusions, known.watched) == (excluded.version, fingerprint(sorted(watched)))
+    cleared = set(known.labels) if known and is_current else set()
     unknown = [path for path in records if _label(path) not in cleared]
     uids = {uid for uid, _ in watched}
     found = concurrently(lambda path: _search(store, path, excluded, watched, uids), unknown, when=store.root.remote)
     findings = dict(zip(unknown, found, strict=True))
     if write and _CLEAR in found:
-        note_cleared(store, bundle, (path for path in records if findings.get(path, _CLEAR) == _CLEAR), version)
+        note_cleared(
+            store, bundle, (path for path in records if findings.get(path, _CLEAR) == _CLEAR), excluded, watched
+        )
     return {path: finding.moved for path, finding in findings.items() if finding and finding.is_holder}
 
 
-def note_cleared(store: Store, bundle: str, records: Iterable[str], version: str) -> None:
-    store.save(paths.bundle(bundle).screening, Screening(version, sorted(map(_label, records))))
+def note_cleared(store: Store, bundle: str, records: Iterable[str], excluded: Exclusions, watched: Data) -> None:
+    screening = Screening(fingerprint(sorted(watched)), sorted(map(_label, records)), exclusions=excluded.version)
+    store.save(paths.bundle(bundle).cache("screening"), screening)
 
 
 def _label(record: str) -> str:

@@ -1,77 +1,88 @@
-"""Decides which encoded files stay. They are costly to make again, so `gc` keeps any that a build may still want."""
+"""What `gc`, a purge, `verify` and repair do with encoded files, and with the ledgers that list them.
 
-from collections.abc import Collection
-from typing import NamedTuple
+Encoded files are costly to make again, so `gc` keeps any that a build may still want.
+"""
 
-from msgspec.structs import replace
+from collections.abc import Collection, Iterator, Mapping
 
+from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
+from prep_assets.engine.encoding.stage import encode_parts
+from prep_assets.engine.part import Task
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.selection import newest_release
 from prep_assets.engine.takedowns import Takedowns, configured_bundles
+from prep_assets.export.registry import size_problem
 from prep_assets.kinds.encoding import Encodes
 from prep_assets.maintenance.inventory import Inventory
+from prep_assets.maintenance.removal import Removal
 from prep_assets.release.gates import missed_since, vanished_parts
 from prep_assets.store import paths
 from prep_assets.store.caches import Ledger
+from prep_assets.store.encodings import load_encoding
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
 
-
-class Kept(NamedTuple):
-    ledgers: dict[str, Ledger | None]
-    """A damaged one stays for `verify` to find."""
-    spared: set[str]
-    """The folders of the encoders all of whose files stay."""
-    unfinished: list[str]
-    """The bundles for whose sake they do."""
+Ledgers = Mapping[str, Ledger | None]
+"""By path. A damaged one is None."""
 
 
-def kept_by_gc(project: Project, planner: Planner, inventory: Inventory) -> Kept:
+def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
     """Keep the ledgers of today's parts, and all that an encoder has made while any part's needs are unknown.
 
     That part's files may have been renamed, or encoded by a build that was killed. Only reading them would tell.
+    Returns the bundles that have such a part. A damaged ledger stays for `verify` to find.
     """
-    kept, encoders = Kept({}, set(), []), set(map(owner, inventory.paths["encoding"]))
-    for name, kind in project.bundles.items():
+    inventory = removal.inventory
+    ledgers, encoders = inventory.load_all("ledger", Ledger), set(map(owner, inventory.paths["encoding"]))
+    kept, spared, unfinished = set[str](), set[str](), []
+    for name, kind in planner.project.bundles.items():
         if not isinstance(kind, Encodes):
             continue
         if (plan := planner.bundle_or_none(name)) is None:
-            kept.ledgers.update(_ledgers_of(inventory, name))
-            kept.spared.update(encoders)
+            kept.update(_ledgers_of(ledgers, name))
+            spared.update(encoders)
             continue
-        current = (path for part in plan.parts.values() for path in part.ledger_paths)
-        kept.ledgers.update({path: inventory.ledgers[path] for path in current if path in inventory.ledgers})
+        kept.update(path for part in plan.parts.values() for path in part.ledger_paths)
         folder = paths.encoder(fingerprint(kind.encoder().identity))
-        if folder in encoders and _has_unknown_needs(planner, inventory, plan):
-            kept.spared.add(folder)
-            kept.unfinished.append(name)
-    return kept
+        if folder in encoders and _has_unknown_needs(planner, ledgers, plan):
+            spared.add(folder)
+            unfinished.append(name)
+    _sweep(removal, {path: ledger for path, ledger in ledgers.items() if path in kept}, spared)
+    return unfinished
 
 
-def kept_by_purge(project: Project, inventory: Inventory) -> dict[str, Ledger]:
+def sweep_for_purge(removal: Removal, project: Project) -> None:
     """Keep the ledgers of today's bundles, less each result that any of them lists for a uid that was taken down."""
-    takedowns, ledgers, gone = Takedowns(project), dict[str, Ledger](), set[str]()
+    takedowns, ledgers = Takedowns(project), removal.inventory.load_all("ledger", Ledger)
+    kept, sources = dict[str, Ledger](), set[str]()
     for name, bundle in configured_bundles(project).items():
-        if own := _ledgers_of(inventory, name):
-            excluded, entries = takedowns.excluded(bundle), (e for each in own.values() for e in each.entries.values())
-            gone.update(entry.result.hash for entry in entries if entry.uid in excluded)
-            ledgers |= own
-    results = {file.path for ledger in ledgers.values() for file in ledger.files if file.hash in gone}
-    return {path: without_results(ledger, results) for path, ledger in ledgers.items()}
+        excluded = takedowns.excluded(bundle)
+        for path, ledger in _ledgers_of(ledgers, name).items():
+            kept[path] = ledger
+            sources.update(file.hash for file in ledger.results_of(excluded))
+    for path, ledger in kept.items():
+        if gone := {file.path for file in ledger.files if file.hash in sources}:
+            kept[path] = removal.rewrites[path] = ledger.without(gone)
+    _sweep(removal, kept)
 
 
-def without_results(ledger: Ledger, gone: Collection[str]) -> Ledger:
-    return replace(ledger, entries={n: entry for n, entry in ledger.entries.items() if entry.result.path not in gone})
+def _sweep(removal: Removal, kept: Ledgers, spared: Collection[str] = ()) -> None:
+    """Add all ledgers but these, and each encoded file that none of them lists, except in the `spared` folders."""
+    by_role = removal.inventory.paths
+    listed = {file.path for ledger in kept.values() if ledger for file in ledger.files}
+    removal.documents += [path for path in by_role["ledger"] if path not in kept]
+    removal.data += [path for path in by_role["encoding"] if path not in listed and owner(path) not in spared]
 
 
-def _ledgers_of(inventory: Inventory, bundle: str) -> dict[str, Ledger]:
+def _ledgers_of(ledgers: Ledgers, bundle: str) -> dict[str, Ledger]:
     folder = paths.bundle(bundle).folder
-    return {path: ledger for path, ledger in inventory.ledgers.items() if ledger and owner(path) == folder}
+    return {path: ledger for path, ledger in ledgers.items() if ledger and owner(path) == folder}
 
 
-def _has_unknown_needs(planner: Planner, inventory: Inventory, plan: BundlePlan) -> bool:
+def _has_unknown_needs(planner: Planner, ledgers: Ledgers, plan: BundlePlan) -> bool:
     """Say whether a built part has lost its ledger, or one that is not built has been begun or is in a dataset.
 
     Needs are also unknown while a dataset waits for files that have vanished, as from a disk that is half mounted.
@@ -81,8 +92,51 @@ def _has_unknown_needs(planner: Planner, inventory: Inventory, plan: BundlePlan)
     asked = {part.key for selection in selections if selection for part in selection.all_parts}
     wants_all = not selections or None in selections
     for part in plan.parts.values():
-        has_ledger = inventory.ledgers.get(part.ledger_paths[0]) is not None
+        has_ledger = ledgers.get(part.ledger_paths[0]) is not None
         if not has_ledger if part.state == "built" else has_ledger or wants_all or part.key in asked:
             return True
     missed = (missed_since(each, newest_release(project.store, each.name)) for each in selections if each)
     return any(not vanished_parts(gone, lost).passed for gone, lost in missed)
+
+
+def check_encodings(
+    inventory: Inventory, ledgers: list[str], unlisted: list[str], deep: bool
+) -> Iterator[tuple[str, str | None, str]]:
+    """Yield the path, problem and role of these ledgers and of the files that they list.
+
+    Files that no ledger lists have no known size, so only `deep` checks them.
+    """
+    store, sizes = inventory.store, {path: inventory.sizes[path] for path in unlisted if deep}
+    for path, ledger in zip(
+        ledgers, inventory.each(lambda path: store.load_or_none(path, Ledger), ledgers), strict=True
+    ):
+        yield path, None if ledger else "damaged", "ledger"
+        sizes |= {file.path: file.size for file in (ledger.files if ledger else ())}
+
+    def problem_with(path: str) -> str | None:
+        problem = size_problem(inventory.sizes.get(path), sizes[path])
+        return problem or ("damaged" if deep and not load_encoding(store, path) else None)
+
+    for path, problem in zip(sizes, concurrently(problem_with, sizes, when=deep), strict=True):
+        yield path, problem, "encoding"
+
+
+def repair_encodings(
+    inventory: Inventory, planner: Planner, damaged: set[str], lease_handle: LeaseHandle, workers: int | None
+) -> list[str]:
+    """Remove damaged ledgers and encoded files, and encode again for today's parts that had them. Returns errors."""
+    store, affected = inventory.store, set(damaged)
+    for path, ledger in inventory.load_all("ledger", Ledger).items():
+        if ledger and any(file.path in damaged for file in ledger.files):
+            affected.add(path)
+            store.save(path, ledger.without(damaged))
+    for path in damaged:
+        lease_handle.confirm()
+        (store.root / path).delete()
+    folders, tasks = set(map(owner, affected)), []
+    for name in planner.project.bundles:
+        plan = planner.bundle_or_none(name) if paths.bundle(name).folder in folders else None
+        if plan:
+            due = (part for part in plan.parts.values() if part.state == "built" and part.ledger_paths[0] in affected)
+            tasks += [Task(store, plan.kind, part, plan.excluded, lease=lease_handle.path) for part in due]
+    return [str(error) for error in encode_parts(tasks, workers).values()]

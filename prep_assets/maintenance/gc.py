@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from prep_assets.config.project import Project
 from prep_assets.engine.planner import Planner
 from prep_assets.export.registry import known_exports
-from prep_assets.maintenance.encodings import kept_by_gc
+from prep_assets.maintenance.encodings import sweep_for_gc
 from prep_assets.maintenance.inventory import Inventory, ListedRelease
 from prep_assets.maintenance.removal import Removal
 from prep_assets.store import paths
@@ -37,8 +37,7 @@ def collect(project: Project, keep: int, *, confirmed: bool, wait_s: float) -> C
             if record and removal.needed.issuperset(file.path for file in record.files)
         }
         removal.sweep(still_published | set(_reusable(project, planner, inventory)))
-        ledgers, spared, unfinished = kept_by_gc(project, planner, inventory)
-        removal.sweep_encodings(ledgers, spared)
+        unfinished = sweep_for_gc(removal, planner)
         for export in known_exports(project, inventory.paths["export"])[0]:
             for version in export.versions() if export.configured else ():
                 if not version.current and version.contents not in removal.kept_contents:
@@ -70,19 +69,19 @@ def _reusable(project: Project, planner: Planner, inventory: Inventory) -> Itera
     documents = defaultdict(list)
     for path in (*inventory.paths["part"], *inventory.paths["failure"]):
         documents[owner(path)].append(path)
-    yield from (paths.dataset(name).index_cache for name in project.config.datasets)
+    owners = {paths.dataset(name).folder for name in project.config.datasets}
+    owners |= {paths.bundle(name).folder for name in project.bundles}
+    yield from (path for path in inventory.paths["cache"] if owner(path) in owners and not paths.has_key(path))
+    yield from planner.keyed_caches()
     comparing = [name for name, dataset in project.config.datasets.items() if dataset.similar_setting]
     compared = {paths.bundle(bundle).folder for name in comparing for bundle in project.bundles_of(name)}
-    yield from (paths.dataset(name).match_cache for name in comparing)
     yield from (path for path in inventory.paths["keys"] if owner(path) in compared)
     for name in project.bundles:
-        yield from (paths.bundle(name).manifest_index, paths.bundle(name).screening)
         own = documents[paths.bundle(name).folder]
         if (plan := planner.bundle_or_none(name)) is None:
             yield from own
-            yield from (path for path in inventory.paths["scores"] if owner(path) == paths.bundle(name).folder)
+            yield from (path for path in inventory.paths["cache"] if owner(path) == paths.bundle(name).folder)
             continue
-        yield from (table.copy_path for table in plan.scores)
         current = {part.key for part in plan.parts.values()}
         yield from (path for path in own if (record := paths.parse_record(path)) and record.build_key in current)
         # A stale part's arrays may well come out the same, and then need not be written again.

@@ -1,15 +1,16 @@
 """What a store holds, from one listing. Only files that bear our names are in it, so no other is ever touched."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from prep_assets.backends import concurrently
 from prep_assets.errors import CorruptError, MissingError
-from prep_assets.store import Store, paths
-from prep_assets.store.caches import Ledger
-from prep_assets.store.format import Contents, File, PartRecord, Release, Tombstone
+from prep_assets.store import Store, format, paths
+from prep_assets.store.format import Cache, Contents, D, File, PartRecord, Release, Tombstone
 from prep_assets.store.paths import DatasetPaths, owner
 
 T = TypeVar("T")
@@ -37,6 +38,13 @@ class ListedRelease:
     @property
     def path(self) -> str:
         return self.paths.release(self.number)
+
+
+class ListedCache(NamedTuple):
+    """What every `Cache` says, whatever its type."""
+
+    exclusions: str
+    files: list[File]
 
 
 class Inventory:
@@ -115,14 +123,34 @@ class Inventory:
         basis = self.basis(listed)
         return [basis[0], *basis[1].files] if basis else []
 
-    @cached_property
-    def records(self) -> dict[str, PartRecord | None]:
-        """Load every part record, by its path, under whatever build key. A damaged one is None."""
-        paths = self.paths["part"]
-        return dict(zip(paths, self.each(lambda path: self.store.load_or_none(path, PartRecord), paths), strict=True))
+    def load_all(self, role: str, expected: type[D]) -> dict[str, D | None]:
+        """Load every document that has a role, by its path. A damaged one is None."""
+        listed = self.paths[role]
+        return dict(zip(listed, self.each(lambda path: self.store.load_or_none(path, expected), listed), strict=True))
 
     @cached_property
-    def ledgers(self) -> dict[str, Ledger | None]:
-        """Load every part's ledger of encoded files, by its path. A damaged one is None."""
-        paths = self.paths["ledger"]
-        return dict(zip(paths, self.each(lambda path: self.store.load_or_none(path, Ledger), paths), strict=True))
+    def records(self) -> dict[str, PartRecord | None]:
+        """Load every part record, under whatever build key."""
+        return self.load_all("part", PartRecord)
+
+    @cached_property
+    def caches(self) -> dict[str, ListedCache | None]:
+        """Load every cache, by its path. A damaged one is None."""
+        return dict(zip(self.paths["cache"], self.each(self._load_cache, self.paths["cache"]), strict=True))
+
+    def _load_cache(self, path: str) -> ListedCache | None:
+        try:
+            data = (self.store.root / path).read()
+            cache = format.decode(data, Cache, self.store.root / path)
+        except (MissingError, CorruptError):
+            return None
+        return ListedCache(cache.exclusions, list(_files_in(msgspec.json.decode(data))))
+
+
+def _files_in(value: Any) -> Iterator[File]:
+    """Find every `File` in a document's JSON."""
+    if isinstance(value, dict) and value.keys() == {"path", "size"} and isinstance(value["path"], str):
+        yield File(**value)
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _files_in(each)

@@ -3,15 +3,14 @@
 The order makes it safe to stop anywhere: tombstones, then the documents that name files, then the files.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from prep_assets.errors import CorruptError
 from prep_assets.export.registry import Export, Version
 from prep_assets.maintenance.inventory import Inventory, ListedRelease
 from prep_assets.release.commit import now
-from prep_assets.store.caches import IndexCache, Ledger, ManifestIndex, MatchCache, ScoreCopy
-from prep_assets.store.format import Tombstone
+from prep_assets.store.format import Document, Tombstone
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner, sources_of_keys, stem
 
@@ -26,8 +25,8 @@ class Removal:
     kept_contents: set[str] = field(default_factory=set)
     """The hashes of the contents of the releases that stay."""
     needed: set[str] = field(default_factory=set)
-    ledgers: dict[str, Ledger] = field(default_factory=dict)
-    """Those to save again, less the encoded files that go."""
+    rewrites: dict[str, Document] = field(default_factory=dict)
+    """The documents to save again, so that they name no file that goes."""
 
     @classmethod
     def of(cls, inventory: Inventory, releases: list[ListedRelease]) -> "Removal":
@@ -54,41 +53,17 @@ class Removal:
 
         Keys for near-duplicates stay only if they are in `keep`, and their shard stays.
         """
-        by_role, records = self.inventory.paths, self.inventory.records
-        for path in (
-            *by_role["part"],
-            *by_role["failure"],
-            *by_role["manifest"],
-            *by_role["cache"],
-            *by_role["matches"],
-            *by_role["screening"],
-            *by_role["scores"],
-        ):
+        by_role, naming = self.inventory.paths, {**self.inventory.records, **self.inventory.caches}
+        for path in (*by_role["part"], *by_role["failure"], *by_role["cache"]):
             if path not in keep:
                 self.documents.append(path)
-            elif record := records.get(path):
-                self.needed.update(file.path for file in record.files)
-            elif path in by_role["manifest"] and (index := self.inventory.store.load_or_none(path, ManifestIndex)):
-                self.needed.update(file.path for file in index.files)
-            elif path in by_role["cache"] and (cache := self.inventory.store.load_or_none(path, IndexCache)):
-                self.needed.update(file.path for file in cache.files)
-            elif path in by_role["scores"] and (copy := self.inventory.store.load_or_none(path, ScoreCopy)):
-                self.needed.update(file.path for file in copy.files)
-            elif path in by_role["matches"] and (matches := self.inventory.store.load_or_none(path, MatchCache)):
-                self.needed.add(matches.pairs.path)
-        self.data = [path for path in by_role["data"] if path not in self.needed] + by_role["temporary"]
+            elif document := naming.get(path):
+                self.needed.update(file.path for file in document.files)
+        self.data = [path for path in by_role["data"] if path not in self.needed] + by_role["leftover"]
         staying = {(owner(path), stem(path)) for path in self.needed if by_role["keys"]}
         for path in by_role["keys"]:
             if not (path in keep and all((owner(path), source) in staying for source in sources_of_keys(path))):
                 self.data.append(path)
-
-    def sweep_encodings(self, ledgers: Mapping[str, Ledger | None], spared: Collection[str] = ()) -> None:
-        """Add all ledgers but these, and each encoded file that none of them lists, except in the `spared` folders."""
-        inventory, whole = self.inventory, {path: ledger for path, ledger in ledgers.items() if ledger}
-        listed = {file.path for ledger in whole.values() for file in ledger.files}
-        self.documents += [path for path in inventory.paths["ledger"] if path not in ledgers]
-        self.ledgers = {path: ledger for path, ledger in whole.items() if ledger != inventory.ledgers[path]}
-        self.data += [path for path in inventory.paths["encoding"] if path not in listed and owner(path) not in spared]
 
     @property
     def sizes(self) -> list[int]:
@@ -105,9 +80,9 @@ class Removal:
         for listed in self.releases:
             lease_handle.confirm()
             store.save(listed.paths.tombstone(listed.number), Tombstone(now(), reason))
-        for path, ledger in self.ledgers.items():
+        for path, document in self.rewrites.items():
             lease_handle.confirm()
-            store.save(path, ledger)
+            store.save(path, document)
         self.inventory.each(delete, self.documents)
         self.inventory.each(delete, self.data)
         for export, version in self.exports:

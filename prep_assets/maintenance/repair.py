@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
-from prep_assets.engine.encoding.stage import encode_parts
-from prep_assets.engine.part import Task
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.plain import read_mark
 from prep_assets.export.registry import Export
 from prep_assets.export.switch import export_release
-from prep_assets.maintenance.encodings import without_results
+from prep_assets.maintenance.encodings import repair_encodings
 from prep_assets.maintenance.inventory import ListedRelease
 from prep_assets.maintenance.verify import Audit, Problem, twin_of
 from prep_assets.release.commit import commit, note_standing, now, put_contents
@@ -27,7 +25,7 @@ from prep_assets.release.publish import store_index
 from prep_assets.store import paths
 from prep_assets.store.format import ROLLBACK, Release, Takedown, Tombstone
 from prep_assets.store.leases import LeaseHandle, lease
-from prep_assets.store.paths import BundlePaths, DatasetPaths, owner
+from prep_assets.store.paths import owner
 
 _ROUNDS = 3
 """Repairing a document can bring to light damage in the files that it names."""
@@ -67,7 +65,10 @@ class _Round:
 
     def run(self, workers: int | None) -> None:
         self._repair_documents()
-        self._repair_encodings(workers)
+        if damaged := set(self._damaged("encoding", "ledger")):
+            with self._noting_failure():
+                inventory = self._audit.inventory
+                self._report.notes += repair_encodings(inventory, self._planner, damaged, self._lease_handle, workers)
         self._repair_parts(workers)
         indexes = set(map(owner, self._damaged("data", "release")))
         for listed in self._audit.releases:
@@ -114,37 +115,15 @@ class _Round:
                 store.save(path, takedown)
         for path in self._damaged("tombstone"):
             store.save(path, Tombstone(now(), "the reason is lost"))
-        manifests = [path for path in self._damaged("data") if path.startswith(BundlePaths(owner(path)).manifest)]
-        indexes = [BundlePaths(owner(path)).manifest_index for path in manifests]
-        scores = [path for path in self._damaged("data") if path.startswith(BundlePaths(owner(path)).scores)]
-        copies = [path for path in self._audit.inventory.paths["scores"] if owner(path) in map(owner, scores)]
-        roles = ("part", "failure", "manifest", "scores", "screening", "settled", "cache", "matches", "keys", "export")
-        indexes += [DatasetPaths(owner(path)).match_cache for path in self._damaged("matches")]
-        for path in (*indexes, *manifests, *copies, *scores, *self._damaged(*roles)):
+        files = set(self._damaged("data", "cache"))
+        caches = [
+            path
+            for path, cache in self._audit.inventory.caches.items()
+            if cache and any(file.path in files for file in cache.files)
+        ]
+        for path in (*caches, *self._damaged("part", "failure", "cache", "settled", "keys", "export")):
             self._lease_handle.confirm()
             (store.root / path).delete()  # These only save work.
-
-    def _repair_encodings(self, workers: int | None) -> None:
-        """Remove damaged ledgers and encoded files, and run the encoding stage for today's parts that had them."""
-        store, damaged = self._store, set(self._damaged("encoding", "ledger"))
-        affected = set(damaged)
-        for path, ledger in self._audit.inventory.ledgers.items():
-            if ledger and (rest := without_results(ledger, damaged)) != ledger:
-                affected.add(path)
-                store.save(path, rest)
-        for path in damaged:
-            self._lease_handle.confirm()
-            (store.root / path).delete()
-        folders = set(map(owner, affected))
-        tasks = [
-            Task(store, plan.kind, part, plan.excluded, lease=self._lease_handle.path)
-            for name in self._project.bundles
-            if paths.bundle(name).folder in folders and (plan := self._planner.bundle_or_none(name))
-            for part in plan.parts.values()
-            if part.state == "built" and part.ledger_paths[0] in affected
-        ]
-        with self._noting_failure():
-            self._report.notes += map(str, encode_parts(tasks, workers).values())
 
     def _repair_parts(self, workers: int | None) -> None:
         damaged = set(self._damaged("data"))
@@ -154,7 +133,7 @@ class _Round:
             for bundle, part in self._audit.parts[path]
         }
         places |= {(owner(path), paths.stem(path)) for path in self._damaged("part")}
-        folders = set(map(owner, self._damaged("data", "part", "manifest")))
+        folders = set(map(owner, self._damaged("data", "part", "cache")))
         plans = (
             self._planner.bundle_or_none(name) for name in self._project.bundles if paths.bundle(name).folder in folders
         )

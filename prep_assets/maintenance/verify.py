@@ -1,6 +1,7 @@
 """Checks a store and its exports. Documents are always read, since each has a checksum; data only if `deep`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from prep_assets.backends import concurrently
@@ -8,21 +9,16 @@ from prep_assets.config.project import Project
 from prep_assets.export.folder import read_layout
 from prep_assets.export.notes import ExportNote
 from prep_assets.export.registry import Export, damage_in, known_exports, size_problem
+from prep_assets.maintenance.encodings import check_encodings
 from prep_assets.maintenance.inventory import Inventory
 from prep_assets.store import paths
-from prep_assets.store.caches import IndexCache, ManifestIndex, MatchCache, ScoreCopy, Screening
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.format import Document, File, PartFailure, Takedown, Tombstone, UpToDate
 from prep_assets.store.paths import owner
 
 _DOCUMENTS: dict[str, type[Document]] = {
     "failure": PartFailure,
-    "manifest": ManifestIndex,
-    "scores": ScoreCopy,
-    "screening": Screening,
     "settled": UpToDate,
-    "cache": IndexCache,
-    "matches": MatchCache,
     "export": ExportNote,
     "tombstone": Tombstone,
     "takedown": Takedown,
@@ -65,8 +61,10 @@ class Audit:
         )
         self._check_releases()
         self._check_documents()
-        self._check_data()
-        self._check_encodings()
+        self._check_files(self._needs, "data")
+        self._check_caches()
+        for path, problem, role in check_encodings(inventory, self._paths("ledger"), self._paths("encoding"), deep):
+            self._note(path, problem, role)
         self._check_keys()
         for export in known_exports(project, inventory.paths["export"])[0]:
             if dataset in (None, export.dataset):
@@ -109,11 +107,6 @@ class Audit:
         found = self.inventory.each(lambda each: store.load_or_none(each[0], _DOCUMENTS[each[1]]), documents)
         for (path, role), document in zip(documents, found, strict=True):
             self._note(path, None if document else "damaged", role)
-            if isinstance(document, ManifestIndex | ScoreCopy):
-                for file in document.files:
-                    self._needs.setdefault(file, [])
-            if isinstance(document, MatchCache):
-                self._note(document.pairs.path, self._problem_with(document.pairs), role)
             if role == "takedown" and twin_of(path) not in self.inventory.sizes:
                 self._note(twin_of(path), "missing", role)
 
@@ -123,26 +116,19 @@ class Audit:
             return None if self._project.store.is_intact(file) else "damaged"
         return problem
 
-    def _check_data(self) -> None:
-        files = sorted(self._needs, key=lambda file: file.path)
+    def _check_files(self, unsorted: Iterable[File], role: str) -> None:
+        files = sorted(unsorted, key=lambda file: file.path)
         for file, problem in zip(files, concurrently(self._problem_with, files, when=self._deep), strict=True):
-            self._note(file.path, problem, "data", self._needs[file])
+            self._note(file.path, problem, role, self._needs.get(file))
 
-    def _check_encodings(self) -> None:
-        """Check the files that ledgers list. Those that none lists have no known size, so only `deep` checks them."""
-        inventory = self.inventory
-        sizes = {path: inventory.sizes[path] for path in self._paths("encoding") if self._deep}
-        for path in self._paths("ledger"):
-            ledger = inventory.ledgers[path]
-            self._note(path, None if ledger else "damaged", "ledger")
-            sizes |= {file.path: file.size for file in (ledger.files if ledger else ())}
-
-        def problem_with(path: str) -> str | None:
-            problem = size_problem(inventory.sizes.get(path), sizes[path])
-            return problem or ("damaged" if self._deep and not load_encoding(inventory.store, path) else None)
-
-        for path, problem in zip(sizes, concurrently(problem_with, sizes, when=self._deep), strict=True):
-            self._note(path, problem, "encoding")
+    def _check_caches(self) -> None:
+        """Check each cache, and the files that only caches name."""
+        files = set()
+        for path in self._paths("cache"):
+            cache = self.inventory.caches[path]
+            self._note(path, None if cache else "damaged", "cache")
+            files.update(cache.files if cache else ())
+        self._check_files(files - self._needs.keys(), "cache")
 
     def _check_keys(self) -> None:
         """Check the keys for near-duplicates. Nothing records their sizes, so only `deep` does."""

@@ -22,12 +22,10 @@ from prep_assets.release.gates import recount
 from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
 from prep_assets.store.format import Amount, Contents, File, Piece, Split, Step, Tally
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import among, to_numpy
-
-_REASON, _DETAIL = "taken_down", "excluded by a takedown"
 
 Suspects = Mapping[str, Collection[str]]
 """By bundle, the only parts that may have met the uids."""
@@ -129,7 +127,11 @@ class _Excision:
             self._lost[number].add(row)
         shards = [self.contents.shards[number] for number in numbers]
         columns = {"bundle": [each.bundle for each in shards], "part": [each.part for each in shards]}
-        columns |= {"split": [split] * len(gone), "reason": [_REASON] * len(gone), "detail": [_DETAIL] * len(gone)}
+        columns |= {
+            "split": [split] * len(gone),
+            "reason": [TAKEN_DOWN] * len(gone),
+            "detail": [TAKEN_DOWN_DETAIL] * len(gone),
+        }
         self._drops.append(tables.conform({**columns, "uid": gone["uid"], "segment": gone["segment"]}, INDEX_DROPS))
 
     def _cleared(self, files: list[File], name: str) -> Iterator[File]:
@@ -155,8 +157,8 @@ class _Excision:
 
 def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:
     """Blank these drops' details, which may quote a uid's metadata. They still count under their reasons."""
-    may_quote = theirs & ~among(drops["reason"], [_REASON])
-    return replaced(drops, "detail", pc.if_else(may_quote, _DETAIL, drops["detail"].combine_chunks()))
+    may_quote = theirs & ~among(drops["reason"], [TAKEN_DOWN])
+    return replaced(drops, "detail", pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks()))
 
 
 def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.bool_]]:
@@ -177,4 +179,4 @@ def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.
 
 def _count_out(tally: Tally, count: int) -> None:
     tally.kept -= count
-    tally.dropped[_REASON] = tally.dropped.get(_REASON, 0) + count
+    tally.dropped[TAKEN_DOWN] = tally.dropped.get(TAKEN_DOWN, 0) + count

@@ -1,8 +1,11 @@
 """The documents of the format that only save work: no release names one, and each can be made again."""
 
-from msgspec import Struct
+from collections.abc import Container
 
-from prep_assets.store.format import Amount, Document, File, Piece, ScoreTable, Tally
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prep_assets.store.format import Amount, Cache, Document, File, Piece, ScoreTable, Tally
 
 
 class LedgerEntry(Struct, array_like=True):
@@ -12,7 +15,10 @@ class LedgerEntry(Struct, array_like=True):
 
 
 class Ledger(Document):
-    """Where the result for each file of a part is, while the file keeps its version. Stored under the build key."""
+    """Where the result for each file of a part is, while the file keeps its version. Stored under the build key.
+
+    `gc`, `verify`, repair and a purge use only the three members below the fields.
+    """
 
     source: str
     """The bundle's `path`."""
@@ -24,15 +30,16 @@ class Ledger(Document):
     def files(self) -> list[File]:
         return [entry.result for entry in self.entries.values()]
 
+    def results_of(self, uids: Container[str]) -> list[File]:
+        return [entry.result for entry in self.entries.values() if entry.uid in uids]
 
-class Screening(Document):
-    """The part records of a bundle that need not be searched again for the uids that are excluded from it."""
+    def without(self, paths: Container[str]) -> "Ledger":
+        """Return this ledger, less the results that have these paths."""
+        entries = {name: entry for name, entry in self.entries.items() if entry.result.path not in paths}
+        return replace(self, entries=entries)
 
-    exclusions: str
-    labels: list[str]
 
-
-class ManifestIndex(Document):
+class ManifestIndex(Cache):
     """A bundle's manifest, divided among its parts."""
 
     key: str
@@ -58,7 +65,7 @@ class ManifestIndex(Document):
         return [self.claims, *self.summaries, *filter(None, [self.excluded]), *self.parts.values()]
 
 
-class ScoreCopy(Document):
+class ScoreCopy(Cache):
     """A score table as it was last read, less the ids that were taken down."""
 
     key: str
@@ -126,19 +133,14 @@ class JoinedScores(Struct):
     warnings: list[str]
 
 
-class IndexCache(Document):
+class IndexCache(Cache):
     """What the last indexing of a dataset made of each group of parts, by a key that covers their rows and settings."""
 
     groups: dict[str, IndexedGroup]
     scores: dict[str, JoinedScores] = {}
 
-    @property
-    def files(self) -> list[File]:
-        scores = [file for joined in self.scores.values() for file in joined.groups.values()]
-        return [file for group in self.groups.values() for file in (group.units, *group.output.files)] + scores
 
-
-class MatchCache(Document):
+class MatchCache(Cache):
     """The near-duplicates that the last indexing of a dataset found."""
 
     shards: list[tuple[str, str]]

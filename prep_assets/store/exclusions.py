@@ -6,6 +6,10 @@ from functools import cached_property
 
 from prep_assets.store.hashing import fingerprint, hash64
 
+TAKEN_DOWN = "taken_down"
+TAKEN_DOWN_DETAIL = "excluded by a takedown"
+"""The reason and the detail of every drop that a takedown causes."""
+
 STRETCH_MARK = "#t="
 STRETCH = STRETCH_MARK + r"[-0-9.]*,[-0-9.]*$"
 """How the uid of a stretch of a file ends: with its start and stop in seconds, as in a URL's media fragment."""

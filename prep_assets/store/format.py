@@ -13,7 +13,7 @@ from prep_assets.errors import CorruptError, PrepError
 from prep_assets.store.hashing import digest
 from prep_assets.store.paths import stem
 
-VERSION = 2
+VERSION = 3
 SHARD_VERSION = 1
 """The format in which shards last changed. Build keys cover this, so that a newer format rebuilds nothing."""
 
@@ -86,6 +86,21 @@ class Shard(Struct):
 
 class Document(Struct, kw_only=True):
     format: int = VERSION
+
+
+class Cache(Document, kw_only=True):
+    """A document that only saves work: no release names it, and its user can make it again.
+
+    To add one, subclass this and save it at `paths.bundle(name).cache(...)` or `paths.dataset(name).cache(...)`. It
+    names each `File` that it holds, at any depth. `gc` keeps those files with it, `verify` checks them, and repair
+    removes a cache that is damaged or names a damaged file.
+    """
+
+    exclusions: str = ""
+    """The `version` of the bundle's exclusions, if neither this nor its files hold anything of those uids.
+
+    A purge keeps a bundle's cache only if this is today's version, and keeps no cache of a dataset.
+    """
 
 
 class PartRecord(Document):

@@ -14,38 +14,55 @@ FAILED = "failed"
 """The label of a part's failure. That of its record is a hash, or the name of the last stage that ran."""
 
 _HASH = "[0-9a-f]{32}"
+_OLD_CACHES = (
+    rf"bundles/[^/]+/(manifest/index|screening|scores/copies/{_HASH})\.json|datasets/[^/]+/(cache|matches)\.json"
+)
+"""Where formats 1 and 2 kept their caches. Nothing reads them, and `gc` and a purge remove them."""
 ROLES = {
-    "data": rf"(bundles/[^/]+/(shards|stages|manifest|scores)|datasets/[^/]+/index)/{_HASH}\.[a-z.]+",
+    "data": rf"(bundles|datasets)/[^/]+/(shards|stages|index|manifest|scores|cached)/{_HASH}\.[a-z.]+",
     "failure": rf"bundles/[^/]+/parts/[^/.]+\.{_HASH}\.{FAILED}\.json",
     "part": rf"bundles/[^/]+/parts/[^/.]+\.{_HASH}\.\w+\.json",
-    "manifest": r"bundles/[^/]+/manifest/index\.json",
-    "scores": rf"bundles/[^/]+/scores/copies/{_HASH}\.json",
+    "cache": rf"(bundles|datasets)/[^/]+/caches/[a-z_]+(\.{_HASH})?\.json",
     "encoding": rf"encoded/{_HASH}/[0-9a-f]{{2}}/{_HASH}\.bin",
     "ledger": rf"bundles/[^/]+/ledgers/[^/.]+\.{_HASH}\.json",
     "keys": rf"bundles/[^/]+/keys/{_HASH}\.{_HASH}\.{_HASH}\.bin",
-    "matches": r"datasets/[^/]+/matches\.json",
-    "screening": r"bundles/[^/]+/screening\.json",
     "release": r"datasets/[^/]+/releases/\d+\.json",
     "tombstone": r"datasets/[^/]+/releases/\d+\.tombstone\.json",
     "pin": r"datasets/[^/]+/releases/\d+\.pin",
     "settled": r"datasets/[^/]+/settled\.json",
-    "cache": r"datasets/[^/]+/cache\.json",
     "export": rf"datasets/[^/]+/exports/{_HASH}\.json",
     "report": r"datasets/[^/]+/reports/\d+\.html",
     "takedown": rf"takedowns/(copies/)?{_HASH}\.json",
-    "temporary": rf".*/{re.escape(TEMPORARY_PREFIX)}\w+",
+    "leftover": rf".*/{re.escape(TEMPORARY_PREFIX)}\w+|{_OLD_CACHES}",
 }
 _ROLE = re.compile("|".join(f"(?P<{role}>{pattern})" for role, pattern in ROLES.items()))
 
 
-class BundlePaths:
+class OwnerPaths:
+    """The folder of a bundle or a dataset."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.cached = f"{folder}/cached"
+        """For the files that only caches name."""
+
+    def cache(self, name: str, key: str | None = None) -> str:
+        """Return the path of a `Cache`, whose `name` is lower-case letters and underscores.
+
+        `gc` keeps a cache while its bundle or dataset is in the settings. A cache that serves a single setting, such
+        as one score table, has a `key`, and stays only while `Planner.keyed_caches` lists it.
+        """
+        suffix = "" if key is None else "." + digest(key.encode("utf-8", "surrogatepass"))
+        return f"{self.folder}/caches/{name}{suffix}.json"
+
+
+class BundlePaths(OwnerPaths):
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
         self.manifest = f"{folder}/manifest"
-        self.manifest_index = f"{folder}/manifest/index.json"
+        self.manifest_index = self.cache("manifest")
         self.parts = f"{folder}/parts"
         self.scores = f"{folder}/scores"
-        self.screening = f"{folder}/screening.json"
         self.stages = f"{folder}/stages"
         self.shards = f"{folder}/shards"
         self.keys = f"{folder}/keys"
@@ -54,7 +71,7 @@ class BundlePaths:
         return f"{self.parts}/{slug(part)}.{build_key}.{label}.json"
 
     def score_copy(self, source: str) -> str:
-        return f"{self.scores}/copies/{digest(source.encode('utf-8', 'surrogatepass'))}.json"
+        return self.cache("scores", source)
 
     def keys_file(self, tokens_hash: str, segments_hash: str, recipe: str) -> str:
         return f"{self.keys}/{tokens_hash}.{segments_hash}.{recipe}.bin"
@@ -63,13 +80,13 @@ class BundlePaths:
         return f"{self.folder}/ledgers/{slug(part)}.{build_key}.json"
 
 
-class DatasetPaths:
+class DatasetPaths(OwnerPaths):
     def __init__(self, folder: str) -> None:
-        self.folder = folder
+        super().__init__(folder)
         self.index = f"{folder}/index"
         self.releases = f"{folder}/releases"
-        self.index_cache = f"{folder}/cache.json"
-        self.match_cache = f"{folder}/matches.json"
+        self.index_cache = self.cache("index")
+        self.match_cache = self.cache("matches", "similar")
         self.up_to_date = f"{folder}/settled.json"
 
     def release(self, number: int) -> str:
@@ -139,6 +156,11 @@ def parse_record(path: str) -> RecordName | None:
     """Read the name of a part's record or failure. Any other file gives None."""
     *fields, extension = path.rpartition("/")[2].split(".")
     return RecordName(*fields) if len(fields) == 3 and extension == "json" else None
+
+
+def has_key(cache: str) -> bool:
+    """Say whether the path of a cache was made with a key."""
+    return cache.rpartition("/")[2].count(".") > 1
 
 
 def sources_of_keys(path: str) -> list[str]:

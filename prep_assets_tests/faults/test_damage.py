@@ -8,10 +8,10 @@ from prep_assets import PrepError
 from prep_assets_tests.support.maintenance import flip, result_of, rows_of, truncate
 
 TYPES = [
-    *(rf"store/bundles/songs/manifest/{name}" for name in (r"\w+\.jsonl", r"\w+\.msgpack", r"index\.json")),
+    *(rf"store/bundles/songs/manifest/{name}" for name in (r"\w+\.jsonl", r"\w+\.msgpack")),
+    *(rf"store/bundles/songs/caches/{name}\.json" for name in ("manifest", "screening")),
     r"store/bundles/songs/parts/.*",
-    r"store/bundles/songs/screening\.json",
-    r"store/datasets/music/cache\.json",
+    r"store/datasets/music/caches/index\.json",
     *(rf"store/bundles/songs/stages/\w+\.{name}\.parquet" for name in ("uids", "segments", "drops")),
     *(rf"store/bundles/songs/shards/\w+\.{name}" for name in ("npy", r"rows\.parquet")),
     *(rf"store/datasets/music/index/\w+\.{name}\.\w+" for name in ("contents", "index", "drops", "leaks")),

@@ -75,7 +75,7 @@ def test_gc_keeps_the_keys_and_matches_that_a_build_would_use_and_pull_needs_non
     assert not [name for name in files_of(site.store) if "keys" in name or "matches" in name]
 
 
-@pytest.mark.parametrize("pattern", ["bundles/*/keys/*", "datasets/*/matches.json", "datasets/*/index/*.matches.*"])
+@pytest.mark.parametrize("pattern", ["bundles/*/keys/*", "datasets/*/caches/matches.*", "datasets/*/index/*.matches.*"])
 def test_damage_is_found_and_changes_no_release(site, tmp_path, pattern):
     songs(site, {"tune": TUNE, "rip": reupload(TUNE)}, dedupe="similar").build()
     flip(site.store / site.store.glob(pattern)[0])

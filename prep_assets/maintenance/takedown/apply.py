@@ -84,7 +84,7 @@ def take_down(
         remains = ResidualCopies.search(project, order)
         if purge:
             try:
-                removal = remains.purge(lease_handle, order, fresh_manifests=editor.planner.bundles)
+                removal = remains.purge(lease_handle)
                 receipt.purged = remains.inventory.by_dataset(removal.releases)
                 receipt.purged_exports = [str(version.folder) for _, version in removal.exports]
                 receipt.purged_files = len(removal.sizes)
@@ -129,7 +129,7 @@ def _note_screened(project: Project, inventory: Inventory, order: Order) -> None
             cleared = (
                 path for path, uids in found.items() if uids is not None and not any(uid in excluded for uid in uids)
             )
-            note_cleared(project.store, name, cleared, excluded.version)
+            note_cleared(project.store, name, cleared, excluded, frozenset())
 
 
 class _Editor:

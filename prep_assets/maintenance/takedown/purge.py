@@ -1,11 +1,10 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
-from collections.abc import Collection
-
 from prep_assets.config.project import Project
+from prep_assets.engine.takedowns import Takedowns, configured_bundles
 from prep_assets.errors import PrepError
 from prep_assets.export.registry import Export, Version, known_exports
-from prep_assets.maintenance.encodings import kept_by_purge
+from prep_assets.maintenance.encodings import sweep_for_purge
 from prep_assets.maintenance.inventory import Inventory
 from prep_assets.maintenance.removal import Removal
 from prep_assets.maintenance.takedown.holders import Holders
@@ -55,27 +54,27 @@ class ResidualCopies:
         inventory = Inventory(project.store)
         return cls(project, inventory, order.search.holders(inventory, order.wanted))
 
-    def purge(self, lease_handle: LeaseHandle, order: Order, fresh_manifests: Collection[str]) -> Removal:
+    def purge(self, lease_handle: LeaseHandle) -> Removal:
         """Remove all that holds the uids, and files that nothing names, in which a killed build may have left them.
 
-        Each manifest index from before the takedown goes too, which the next build would have to make again anyway,
-        and so does each copy of a score table.
+        Every cache goes too, unless it says that it was made without them.
         """
         inventory = self.inventory
         if stuck := [listed for listed in self.holders.releases if listed.newest]:
             raise PrepError(f"{inventory.name_of(stuck[0])} is the newest, and holds the uids. Fix that, then retry.")
         removal = Removal.of(inventory, self.holders.releases)
-        fresh = {paths.bundle(name).folder for name in fresh_manifests}
         keep = {path for path, record in inventory.records.items() if record} - self.holders.records
-        keep.update(inventory.paths["failure"], inventory.paths["screening"], inventory.paths["keys"])
-        covered = {paths.bundle(each.name).folder for each in order.wanted}
-        for path in inventory.paths["manifest"]:
-            if owner(path) in fresh or (order.bundle is not None and owner(path) not in covered):
+        keep.update(inventory.paths["failure"], inventory.paths["keys"])
+        takedowns = Takedowns(self.project)
+        versions = {
+            paths.bundle(name).folder: takedowns.excluded(bundle).version
+            for name, bundle in configured_bundles(self.project).items()
+        }
+        for path, cache in inventory.caches.items():
+            if cache and cache.exclusions == versions.get(owner(path)):
                 keep.add(path)
-        if order.bundle is not None:
-            keep.update(path for path in inventory.paths["scores"] if owner(path) not in covered)
         removal.sweep(keep)
-        removal.sweep_encodings(kept_by_purge(self.project, inventory))
+        sweep_for_purge(removal, self.project)
         removal.exports = self.exports
         removal.carry_out(lease_handle, "takedown")
         return removal
