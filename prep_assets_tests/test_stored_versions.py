@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,11 +11,14 @@ import pytest
 import yaml
 
 from prep_assets.kinds import NAMES, kind_named
+from prep_assets.loading import BatchSampler
 from prep_assets.store import Store, format
-from prep_assets_tests.support.maintenance import touch_everything
+from prep_assets_tests.support.encoding import results, wav
+from prep_assets_tests.support.maintenance import SECRET, files_of, holding, touch_everything, traces_of
 from prep_assets_tests.support.site import track
 
 STORES = Path(__file__).parent / "data" / "stores"
+PROJECTS = STORES.parent / "projects"
 
 
 def rows_as_read(site, dataset):
@@ -45,14 +49,28 @@ def test_a_store_opens_whole(site, version):
     assert site.explain("songs-1-0", "tokens")["leaks"]
 
 
-@pytest.fixture
-def old_project(site):
-    """Sources and a store in format 1. `music` is rolled back to part 0, and `gone` is taken down from `songs`."""
-    shutil.copytree(STORES.parent / "projects/1", site.folder, dirs_exist_ok=True)
+def unpack_project(site, version):
+    shutil.copytree(PROJECTS / str(version), site.folder, dirs_exist_ok=True)
     for file in [*site.folder.glob("bundles/**/*"), *site.folder.glob("manifests/*")]:
         os.utime(file, (1e9, 1e9))
     site.settings = yaml.safe_load(site.config.read_text())
     return site
+
+
+@pytest.fixture
+def old_project(site):
+    """Sources and a store in format 1. `music` is rolled back to part 0, and `gone` is taken down from `songs`."""
+    return unpack_project(site, 1)
+
+
+@pytest.fixture
+def format_2(site):
+    """Sources and a store in format 2, with a cache of every type.
+
+    `songs` holds tokens, less `gone`, which is taken down. `talks` holds audio with stretches, less `secret`. `music`
+    is rolled back to before `later` landed, and `speech` to before `ep2`. `all` and `all_speech` are not rolled back.
+    """
+    return unpack_project(site, 2)
 
 
 def numbers(site):
@@ -110,3 +128,79 @@ def test_a_rollback_in_format_1_outlasts_a_touch_before_the_first_build(old_proj
     touch_everything(old_project)
     old_project.build()
     assert old_project.uids() == ["songs-0-0", "songs-0-1"]
+
+
+FORMAT_2 = json.loads((PROJECTS / "2/expected.json").read_text())
+"""What the code that wrote the project read from it."""
+OLD_CACHE = re.compile(r"\w+/\w+/(manifest/index|screening|scores/copies/\w+|cache|matches)\.json")
+
+
+def every_row(site):
+    return {dataset: rows_as_read(site, dataset) for dataset in FORMAT_2["rows"]}
+
+
+def old_caches(site):
+    return [name for name in files_of(site.store) if OLD_CACHE.fullmatch(name)]
+
+
+def test_a_project_in_format_2_opens_whole_and_verifies(format_2):
+    assert every_row(format_2) == FORMAT_2["rows"]
+    format_2.run("verify", "--deep")
+    causes = [release["cause"] for release in format_2.run("releases", "speech", "--json").json["releases"]]
+    assert causes == ["build", "build", "takedown", "rollback to 1"]
+
+
+def test_upgrading_from_format_2_encodes_nothing_and_its_rollbacks_and_takedowns_hold(format_2):
+    for _ in ("the upgrade", "a touch"):
+        report = format_2.build()
+        assert report["encoded"] == 0
+        assert [report["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
+        assert sorted(format_2.uids("all")) == ["later", "songs-0-0", "songs-0-1", "songs-0-2"]
+        assert sorted(format_2.uids("all_speech")) == ["clip", "ep1", "ep1", "ep2"]
+        touch_everything(format_2)
+    format_2.run("verify", "--deep")
+
+
+def test_new_data_on_format_2_ends_the_rollbacks_and_not_the_takedowns(format_2):
+    format_2.records["songs"] = {uid: {"id": uid} for uid in ("songs-0-0", "songs-0-1", "songs-0-2", "gone", "later")}
+    format_2.land(2, {"new": track("new")})
+    format_2.put("bundles/talks/ep3.wav", wav("ep3"))
+    manifest = format_2.root / "manifests/talks.jsonl"
+    manifest.write(manifest.read() + b'{"audio_filepath": "ep3.wav", "text": "More.", "speaker": "anna"}\n')
+    assert format_2.build()["encoded"] == 1
+    assert sorted(format_2.uids("music")) == ["later", "new", "songs-0-0", "songs-0-1", "songs-0-2"]
+    assert sorted(format_2.uids("speech")) == ["clip", "ep1", "ep1", "ep2", "ep3"]
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_gc_on_format_2_removes_its_caches_and_no_encoding_in_use(format_2, is_upgraded):
+    if is_upgraded:
+        format_2.build()
+    assert old_caches(format_2)
+    format_2.run("gc", "--keep", 1, "--yes")
+    assert not old_caches(format_2)
+    format_2.run("verify", "--deep")
+    report = format_2.build("--force")
+    assert report["encoded"] == 0
+    assert [report["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_purge_on_format_2_reaches_its_caches_and_encodings(format_2, is_upgraded):
+    encodings, traces = results(format_2), [SECRET.encode(), b"2.71828", *traces_of("gone")]
+    if is_upgraded:
+        format_2.build()
+    assert holding(format_2, traces)
+    format_2.run("takedown", "gone", "secret", "--purge", "--yes", "-j", 1)
+    assert (holding(format_2, traces), old_caches(format_2)) == ([], [])
+    assert sum(not file.stat() for file in encodings) == 1
+    assert format_2.build()["encoded"] == 0
+    assert sorted(format_2.uids("speech")) == ["clip", "ep1", "ep1"]
+
+
+@pytest.mark.parametrize("dataset", ["music", "speech"])
+def test_a_sampler_state_saved_on_format_2_resumes_after_the_upgrade(format_2, dataset):
+    format_2.build()
+    saved, sampler = FORMAT_2["samplers"][dataset], BatchSampler(format_2.open(dataset), 1, seed=3)
+    sampler.load_state_dict(saved["state"])
+    assert [list(map(int, batch)) for batch in sampler] == saved["rest"]

@@ -13,8 +13,8 @@ from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
-import zstandard
 
+from prep_assets.inputs.text import zstd
 from prep_assets.kinds import kind_named
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.store import Store
@@ -47,7 +47,7 @@ def _sample(kind, scratch):
     if kind == "text":
         for name in ("books", "web"):
             file = folder / f"bundles/sentences/mono/{name}.en.zst"
-            file.write_bytes(zstandard.compress(f"{SECRET}\n".encode() + zstandard.decompress(file.read_bytes())))
+            file.write_bytes(zstd.compress(f"{SECRET}\n".encode() + zstd.decompress(file.read_bytes())))
     return folder, sections
 
 
@@ -101,7 +101,7 @@ def holding(site, needles):
             if name.endswith(".parquet"):
                 data = str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
             elif name.endswith(".zst"):
-                data = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read()
+                data = zstd.decompress(data)
             found += [str(folder / name)] * any(needle in data for needle in needles)
     return found
 
