@@ -30,7 +30,7 @@ def run_stalled(site, *arguments, after):
     def watched_unlink(target, **options):
         unlink(target, **options)
         path = Path(target)
-        if path.parent.name != "leases" and not path.name.startswith(".prep-assets-tmp-"):
+        if path.parent.name != "leases" and not path.name.startswith(".prep-assets-"):
             removal = path.parent if ".out.versions" in path.parts else path
             if removal not in removed:
                 removed.append(removal)
