@@ -13,8 +13,8 @@ NUMBER_IN_TEXT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 """Text that a condition compares as a number."""
 
 _TEXT_COLUMNS = re.compile(
-    "album|artist|audio|caption|file|filename|filepath|id|key|lang|language|lyrics|name|path|sentence|speaker|text|"
-    "title|transcript|transcription|uid|utt|wav"
+    "album|artist|audio|caption|file|filename|filepath|id|key|lang|language|lyrics|name|path|sentence|speaker|spk|"
+    "text|title|transcript|transcription|uid|utt|wav"
 )
 """The last words of headings whose cells are always text: a song may be called `1999`, and begin with `[1]`."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

@@ -1,0 +1,149 @@
+"""The one join: lays the records of a uid over each other, and gives each of its rows its fields. No I/O.
+
+A later source overrides an earlier one: the bundle's `fields`, sidecars, the manifest, each overlay. Within one
+source, a line for a stretch overrides a line for the whole uid.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from prep_assets.errors import CorruptError, abbreviate
+from prep_assets.records.names import RowTimes, Target
+from prep_assets.records.record import MANIFEST, SIDECAR, Record, Stretch, timed
+
+Fields = dict[str, Any]
+
+_TEXTS = ("text", "lyrics")
+_TIMES = ("offset", "duration", "text_segments")
+_NEARLY_WHOLE_S = 0.5
+
+
+def merged(records: Iterable[Record]) -> Fields:
+    """Return the fields of records that are all about one row, each over those that it overrides."""
+    fields: Fields = {}
+    for record in sorted(records, key=lambda each: (each.layer, each.is_stretch)):
+        fields |= record.fields
+    return fields
+
+
+def by_row(records: Iterable[Record], rows: Sequence[Stretch], rate_hz: float) -> dict[int | None, list[Record]]:
+    """Sort records of stretches by the number of the row that each names. Under None are those that name no row."""
+    times, found = RowTimes(rows, rate_hz), defaultdict[int | None, list[Record]](list)
+    for record in records:
+        if record.fault:
+            raise CorruptError(f"{record.where} names no stretch: {record.fault}. Correct the line.")
+        numbers = times.named_by(record.stretch)
+        if len(numbers) > 1:
+            candidates = abbreviate(_describe(record.uid, rows[number]) for number in numbers)
+            raise CorruptError(f"{record.where} may mean {candidates}. Give its `duration` and its `channel`.")
+        found[numbers[0] if numbers else None].append(record)
+    return found
+
+
+class Joined(NamedTuple):
+    """All that the records of one uid say."""
+
+    pieces: list[Record]
+    """What to cut, in order of time: the whole recording or each listed stretch, with all of its fields."""
+    overlays: Sequence[Record] = ()
+    """The overlays' lines that name none of those, and so must name rows. With them, the lines for the whole uid."""
+
+    def corrections(self, rows: Sequence[Stretch], rate_hz: float) -> dict[int, Fields]:
+        """Return what overlays say of single rows that were cut from the pieces, by each row's number."""
+        wholes = [_without(record, _TEXTS) for record in self.overlays if not record.is_stretch]
+        found = by_row((record for record in self.overlays if record.is_stretch), rows, rate_hz)
+        for record in found.get(None, ()):
+            theirs = abbreviate((_describe(record.uid, row) for row in rows), 5) or "none"
+            raise CorruptError(
+                f"{record.where} names {_describe(record.uid, record.stretch)}, which is no row. Its rows are "
+                f"{theirs}. Correct the line. Only a manifest can add or move a stretch."
+            )
+        corrections = {}
+        for number, own in found.items():
+            assert number is not None
+            said = merged(own)
+            corrections[number] = {key: value for key, value in merged([*wholes, *own]).items() if key in said}
+        return corrections
+
+
+def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], seconds: float, rate_hz: float) -> Joined:
+    """Join the records of a recording of `seconds`. A line that cannot be applied raises `CorruptError`.
+
+    `defaults` are the values for rows that lack them. `rate_hz` gives the frame to within which times are equal.
+    """
+    if len(records) == 1 and records[0].layer == MANIFEST and not defaults:
+        return Joined(list(records))
+    listed = [record for record in records if record.layer <= MANIFEST]
+    overlays = [record for record in records if record.layer > MANIFEST]
+    pieces = listed_pieces(uid, listed, seconds)
+
+    wholes = [record for record in overlays if not record.is_stretch]
+    stretches = [piece for piece in pieces if piece.is_stretch]
+    for record in wholes:
+        _expect_harmless(record, stretches)
+    usable = [piece for piece in stretches if not piece.fault]
+    found = by_row((record for record in overlays if record.is_stretch), [each.stretch for each in usable], rate_hz)
+    own = {id(usable[number]): lines for number, lines in found.items() if number is not None}
+
+    joined = []
+    for piece in pieces:
+        fields = merged([piece, *wholes, *own.get(id(piece), ())])
+        fields |= {key: value for key, value in defaults.items() if fields.get(key) in (None, "")}
+        joined.append(replace(piece, fields=fields))
+    return Joined(joined, [*wholes, *found[None]] if None in found else ())
+
+
+def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[Record]:
+    """Return what a uid's sidecars and manifest lines list: the whole recording, or else its stretches."""
+    sidecars = [record for record in records if record.layer == SIDECAR]
+    lines = [record for record in records if record.layer == MANIFEST]
+    if not any(line.is_stretch for line in lines):
+        timing = next((record for record in sidecars if record.is_stretch), None)
+        whole = lines[-1] if lines else Record(uid, {})
+        if timing:
+            whole = replace(whole, start=timing.start, end=timing.end, fault=timing.fault)
+        return [replace(whole, fields=merged([*sidecars, *lines]))]
+
+    # NeMo leaves out an offset of 0.
+    lines = [_from_the_start(line) if _has_only_a_duration(line) else line for line in lines]
+    wholes = [line for line in lines if not line.is_stretch]
+    shared = [_without(record, (*_TEXTS, *_TIMES)) for record in (*sidecars, *wholes)]
+    pieces = []
+    for line in lines:
+        if line.is_stretch or any(line.fields.get(key) for key in (*_TEXTS, "text_segments")):
+            length = (seconds if line.end is None else line.end) - (line.start or 0)
+            beside = sidecars if length >= seconds - _NEARLY_WHOLE_S else []
+            pieces.append(replace(line, fields=merged([*beside, *shared, line])))
+    return sorted(pieces, key=lambda piece: (piece.start or 0, piece.end or seconds, piece.channels))
+
+
+def _has_only_a_duration(line: Record) -> bool:
+    return not line.is_stretch and line.fields.get("duration") not in (None, "")
+
+
+def _from_the_start(line: Record) -> Record:
+    return timed(replace(line), 0, line.fields["duration"])
+
+
+def _expect_harmless(line: Record, stretches: list[Record]) -> None:
+    """Refuse a line for a whole uid that would move its stretches, or give several of them one text."""
+    refused = [*_TIMES, *_TEXTS] if len(stretches) > 1 else _TIMES if stretches else ()
+    for key in refused:
+        if key in line.fields and (key in _TEXTS or line.fields[key] is not None):
+            example = _describe(line.uid, stretches[0].stretch)
+            raise CorruptError(
+                f"{line.where} gives `{key}` to all of {line.uid}, which has {len(stretches):,} stretch(es) with their "
+                f"own. Name one stretch, as {example} or by its `offset` and `duration`, or leave `{key}` out."
+            )
+
+
+def _without(record: Record, keys: Sequence[str]) -> Record:
+    return replace(record, fields={key: value for key, value in record.fields.items() if key not in keys})
+
+
+def _describe(uid: str, stretch: Stretch) -> str:
+    channels = f" (channel {','.join(map(str, stretch.channels))})" if stretch.channels else ""
+    return f"{Target(uid, stretch)}{channels}"

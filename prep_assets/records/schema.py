@@ -1,0 +1,129 @@
+"""The keys of records: which name a recording, and how each kind spells and keeps the others. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, Literal
+
+from prep_assets.audio.names import tidy
+from prep_assets.errors import printable
+from prep_assets.inputs.json import Complain, as_uid, dumps
+from prep_assets.inputs.keys import KnownKeys, fold_key, value_at
+from prep_assets.inputs.tags import split_tags
+from prep_assets.records.record import finite_float
+
+AUDIO_KEYS = ("audio_filepath", "audio_path", "audio", "file")
+"""A path under one of these names the recording, whatever else its line has."""
+PATH_KEYS = (
+    *AUDIO_KEYS,
+    *("path", "file_name", "filename", "file_path", "filepath"),
+    *("audio_file", "audio_filename", "wav", "wav_path", "wav_file", "wav_filename"),
+)
+"""Where NeMo, Pheme, audiocraft, Hugging Face, SpeechBrain and others put a record's file. The first one wins."""
+ID_KEYS = ("name", "id", "uid", "utt_id", "utterance_id", "utt", "key")
+NAME_KEYS = (*PATH_KEYS, *ID_KEYS, "recording_id")
+"""A table's header has one of these."""
+
+TEXT_KEYS = ("text", "transcription", "transcript", "sentence", "normalized_text", "lyrics", "caption", "description")
+SPEAKER_KEYS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
+COLUMN_KEYS = ("lang", "tags", "audio_quality", "original_id", "parent_id")
+"""The keys that `filter_columns` reads."""
+
+_SEGMENT_KEYS = KnownKeys(["start_s", "end_s", "vocal_start_s", "vocal_end_s", "line_start_s", "text"])
+
+
+class Schema:
+    """How one kind reads a line.
+
+    Args:
+        known: The fields that match in any letter case, and with or without spaces, dashes and underscores.
+        cutting: Those that decide how a uid is cut. An edit of one builds the uid's part again.
+        keeps_all: Whether fields that are not `known` are kept too. If not, they never enter the store.
+        aliases: For a field that is text, the keys that may give it. The first that holds any wins.
+        is_named_by_id: Whether a line that has both an `id` and a file is named by the id.
+        lhotse: Whether each of Lhotse's `cuts` is a record, or each of its `supervisions`.
+        bare_value: The field that a value gives if it is no object, as 4.86 does in `{"x.wav": 4.86}`.
+    """
+
+    def __init__(
+        self,
+        known: Iterable[str] = (),
+        *,
+        cutting: Iterable[str] = (),
+        keeps_all: bool = False,
+        aliases: Mapping[str, tuple[str, ...]] | None = None,
+        is_named_by_id: bool = False,
+        lhotse: Literal["cuts", "supervisions"] | None = None,
+        bare_value: str | None = None,
+    ) -> None:
+        self.cutting, self.is_named_by_id = frozenset(cutting), is_named_by_id
+        self.lhotse, self.bare_value = lhotse, bare_value
+        self._kept, self._keeps_all, self._aliases = self.cutting.union(known), keeps_all, dict(aliases or {})
+        others = (key for keys in self._aliases.values() for key in keys)
+        self._keys = KnownKeys([*self._kept, *others, "offset", "duration"])
+
+    def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
+        """Return a line's fields under their known keys, or None if it is ambiguous, which goes to `complain`."""
+        fields = self._keys.respell(written, where, complain)
+        if fields is None:
+            return None
+        for field, keys in self._aliases.items():
+            for key in keys:
+                if key in fields and (text := _as_text(fields[key])):
+                    fields[field] = text
+                    break
+        segments = fields.get("text_segments") if "text_segments" in self._kept else None
+        for number, segment in enumerate(segments if isinstance(segments, list) else ()):
+            if isinstance(segment, dict):
+                fields["text_segments"][number] = _SEGMENT_KEYS.respell(segment, where, complain)
+                if fields["text_segments"][number] is None:
+                    return None
+        return fields
+
+    def kept(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields if self._keeps_all else {key: fields[key] for key in self._kept.intersection(fields)}
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value if value.strip() else None
+    if value is None or isinstance(value, bool):
+        return None
+    return as_uid(value) or (dumps(value).decode() if isinstance(value, float) else None)
+
+
+def name_in(line: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[str, str]:
+    """Return the first of `keys` that gives a name, as the line spells it, and the name. Both may be empty."""
+    for key in _spelled(tuple(line), keys):
+        value = line[key]
+        if isinstance(value, dict) and keys is PATH_KEYS:  # As Hugging Face has `audio`.
+            value = value.get("path")
+        name = as_uid(value)
+        if name and not name.isspace():
+            return key, name
+    return "", ""
+
+
+@lru_cache(1024)
+def _spelled(written: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:
+    """Find `keys` among a line's own. The lines of one file mostly have the same."""
+    found = ([key] if key in written else [each for each in written if fold_key(each) == fold_key(key)] for key in keys)
+    return [each for spellings in found for each in spellings]
+
+
+def tidy_name(value: Any) -> str:
+    """Return a field's value as a path without backslashes or stray spaces, or nothing if it cannot be one."""
+    name = (as_uid(value) or "").strip()
+    return name and tidy(name)
+
+
+def filter_columns(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return what filters and leakage checks see of a row's fields, whatever types they were saved with."""
+    lang, tags, quality = fields.get("lang"), fields.get("tags"), fields.get("audio_quality")
+    tags = split_tags(tags) if isinstance(tags, str) else tags
+    return {
+        "lang": printable(lang) if isinstance(lang, str) else None,
+        "tags": [printable(str(tag)) for tag in tags if tag is not None] if isinstance(tags, list) else None,
+        "quality": finite_float(value_at(quality, "score") if isinstance(quality, dict) else quality),
+        "original_id": as_uid(fields.get("original_id")),
+        "parent_id": as_uid(fields.get("parent_id")),
+    }
