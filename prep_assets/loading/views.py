@@ -1,6 +1,5 @@
 """Turns the keywords of `Dataset.filter` into conditions, and finds the rows that meet them."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
@@ -22,10 +21,8 @@ from prep_assets.store.tables import ROWS, values_of
 Conditions = list[tuple[str, Condition]]
 
 _MEASURES = ("duration_s", "quality")
-_NAMES = (*SHARD_FIELDS, *(field.name for field in ROWS if field.type == pa.string()))
+_NAMES = (*SHARD_FIELDS, "speaker", *(field.name for field in ROWS if field.type == pa.string()))
 """Fields that hold text, though it may be typed as numbers."""
-_ONCE_LISTED = ("segment", "label", "shard", "row", "start", "stop")
-"""Columns of whole numbers for which the released version took a pair as two values."""
 _SHOWN, _COMPARED, _SAMPLED_METAS = 3, 20_000, 16
 
 
@@ -38,12 +35,6 @@ def conditions_of(keywords: Mapping[str, Any], schema: pa.Schema) -> Conditions:
                 raise ConfigError(f"Filter {keyword} by a pair, (lowest, highest), with None for an open end.")
             given = {"min": given[0], "max": given[1]}
         elif _is_range(given) and _may_be_number(field, schema):
-            if field in _ONCE_LISTED and field in schema.names and None not in given and given[1] - given[0] > 1:
-                warnings.warn(
-                    f"`{keyword}={given}` takes the numbers between too, which earlier versions did not. Write "
-                    f"{list(given)} for these two alone, or { {'min': given[0], 'max': given[1]} } for the range.",
-                    stacklevel=3,
-                )
             given = {"min": given[0], "max": given[1]}
         conditions.append((field, validate(Condition, given, Origin("filter"), (keyword,))))
     return conditions

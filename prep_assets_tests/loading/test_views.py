@@ -63,13 +63,10 @@ def test_what_matches_nothing_gets_a_warning_even_from_the_cache(mixed, monkeypa
         pickle.loads(pickle.dumps(view.filter(duration=(1, None))))
 
 
-def test_a_pair_that_once_meant_two_values_warns_that_it_is_a_range(mixed):
+def test_a_pair_of_numbers_is_a_range_and_a_list_is_not(mixed):
     rows = mixed.open()
-    with pytest.warns(UserWarning, match=r"`shard=\(0, 2\)`.*Write \[0, 2\].*{'min': 0, 'max': 2}"):
-        between = rows.filter(shard=(0, 2))
-    with warnings.catch_warnings(action="error"):
-        assert ids(between) == ids(rows.filter(shard=[0, 1, 2])) == ids(rows.filter(shard=(None, 2)))
-        assert ids(rows.filter(shard=(0, 1))) == ids(rows.filter(shard=[0, 1]))
+    assert ids(rows.filter(shard=(0, 2))) == ids(rows.filter(shard=[0, 1, 2])) == ids(rows.filter(shard=(None, 2)))
+    assert ids(rows.filter(shard=(0, 2))) != ids(rows.filter(shard=[0, 2]))
 
 
 def test_a_misspelled_key_of_the_metadata_is_refused(mixed):

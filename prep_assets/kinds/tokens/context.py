@@ -1,8 +1,9 @@
-"""Draws a row's context: a stretch of its parent, or of another track of its artist, from the same split."""
+"""Draws a row's context from the same split: a stretch of its parent, its artist's other tracks or its speaker."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,20 +11,26 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.base import Rows
-from prep_assets.store.exclusions import whole_of
+from prep_assets.kinds.columns import finite_float
+from prep_assets.store.exclusions import STRETCH_MARK, whole_of
 from prep_assets.store.hashing import hash64
 from prep_assets.store.splitmix import splitmix64
 from prep_assets.store.tables import to_numpy
 
-Relation = Literal["parent", "artist"]
+Relation = Literal["parent", "artist", "speaker"]
 
-_FIELDS = {"parent": "parent_id", "artist": "artist"}
+_Keys = NDArray[Any]
+"""A number for each row to sort it by: the hash of a name, or a time."""
+_Places = NDArray[np.intp]
+
 _VERSION = 2
 """Raise this when the same rows would give other candidates, since readers keep them in the cache."""
 _PART_ROWS = 1 << 16
 """How many rows are looked up at a time, which bounds the arrays made on the way."""
 _NONE = 0
 """The hash of a name that is absent."""
+_TIMES = ("start_s", "end_s")
+_END_OF_TIME_MS = 2**32 - 1
 
 
 class Draws(NamedTuple):
@@ -37,8 +44,8 @@ class Draws(NamedTuple):
 class Contexts:
     """A draw is a pure function of the split, the seed, the epoch and the row's uid and segment.
 
-    The split's rows are sorted so that each row's candidates are one run of them, less the run of its own track.
-    One candidate is drawn, in proportion to its frames, and then a window of it.
+    The split's rows are sorted so that each row's candidates are one run of them, less a gap within that run, such as
+    the row's own track. One candidate is drawn, in proportion to its frames, and then a window of it.
     """
 
     def __init__(self, wanted: Relation | Mapping[str, Relation], frames: int, seed: int) -> None:
@@ -46,8 +53,11 @@ class Contexts:
             sorted(wanted.items()) if isinstance(wanted, Mapping) else [(None, wanted)]
         )
         """Each task's relation, where None stands for every task."""
-        if not self._relations or any(relation not in get_args(Relation) for _, relation in self._relations):
-            raise ConfigError(f"`context` is 'parent' or 'artist', or a dict from tasks to those, not {wanted!r}.")
+        if not self._relations or any(relation not in list(_FINDERS) for _, relation in self._relations):
+            raise ConfigError(
+                f"`context` is 'parent', 'artist' or 'speaker', or a dict from tasks to those, not {wanted!r}."
+            )
+        self._finders = {relation: _FINDERS[relation] for relation in sorted({each for _, each in self._relations})}
         if isinstance(frames, bool) or not isinstance(frames, int | np.integer) or frames < 1:
             raise ConfigError(f"`context_frames` is a whole number from 1 up, not {frames!r}.")
         self.frames, self._seed = int(frames), np.uint64(hash64(f"context {seed}"))
@@ -55,7 +65,8 @@ class Contexts:
     def prepare(self, rows: Rows) -> None:
         """Find every row's candidates, and warn of a relation that gives no row a context."""
         data = rows.derived(f"context {_VERSION} {self._relations}", lambda: self._tabulate(rows))
-        count, places = len(rows), len(rows) * len({relation for _, relation in self._relations})
+        count = len(rows)
+        places = count * sum(finder.order_count for finder in self._finders.values())
         sizes = np.cumsum([8 * count, 8 * (places + 1), 4 * places, 16 * count])
         identities, before, order, runs, asked = np.split(np.frombuffer(data, np.uint8), sizes)
         self._identities, self._frames_before = identities.view(np.uint64), before.view(np.int64)
@@ -66,25 +77,25 @@ class Contexts:
         for number, (task, relation) in enumerate(self._relations):
             if not (served == number).any():
                 which = "row" if task is None else f"row of the task {task!r}"
-                cause = f"no row's `{_FIELDS[relation]}` leads to another track in this split"
+                cause = _FINDERS[relation].why_none
                 if not (self._asked == number).any():
                     cause = "this split has no such row"
                 warnings.warn(f"No {which} gets a context: {cause}.", stacklevel=5)
 
     def lacking(self) -> NDArray[np.bool_]:
         """Mark the rows that should get a context and have no candidate. They are the same in every epoch."""
-        low, high, own_low, own_high = self._runs
-        marked: NDArray[np.bool_] = (high - low == own_high - own_low) & (self._asked >= 0)
+        low, high, gap_low, gap_high = self._runs
+        marked: NDArray[np.bool_] = (high - low == gap_high - gap_low) & (self._asked >= 0)
         return marked
 
     def draw(self, numbers: NDArray[np.int64], epoch: int | NDArray[np.int64]) -> Draws:
         before = self._frames_before
-        low, high, own_low, own_high = before[self._runs[:, numbers]]
-        total = high - low - (own_high - own_low)
+        low, high, gap_low, gap_high = before[self._runs[:, numbers]]
+        total = high - low - (gap_high - gap_low)
         epochs = splitmix64(np.array(epoch, np.uint64, ndmin=1) + self._seed)
         bits = splitmix64(self._identities[numbers] ^ epochs)
         frame = low + _below(bits, total)
-        frame += np.where(frame >= own_low, own_high - own_low, 0)
+        frame += np.where(frame >= gap_low, gap_high - gap_low, 0)
         place = before.searchsorted(np.where(total > 0, frame, 0), "right") - 1
         length = before[place + 1] - before[place]
         frames = np.where(total > 0, np.minimum(length, self.frames), 0)
@@ -98,77 +109,167 @@ class Contexts:
 
     def _tabulate(self, rows: Rows) -> Iterator[bytes]:
         """Yield the arrays that `prepare` maps. Each relation sorts the rows in its own way, one after the other."""
-        relations = sorted({relation for _, relation in self._relations})
-        fields = ["bundle"] * ("parent" in relations) + [_FIELDS[relation] for relation in relations]
-        by_task = [] if self._relations[0][0] is None else ["task"]
-        hashes = {name: np.empty(len(rows), np.uint64) for name in ("track", *fields)}
-        asked, first = np.zeros(len(rows), np.int16), 0
-        for batch in rows.fields(["uid", "segment", *fields, *by_task]):
-            uids, own = batch["uid"].to_pylist(), slice(first, first := first + len(batch))
-            yield splitmix64(_hashes(uids) + to_numpy(batch["segment"]).astype(np.uint64)).tobytes()
-            hashes["track"][own] = _hashes(list(map(whole_of, uids)))
-            for name in fields:
-                hashes[name][own] = _hashes(_first_values(batch[name]))
-            if by_task:
-                asked[own] = self._asked_of(batch)
+        keys: dict[str, _Keys] = {}
+        asked = np.zeros(len(rows), np.int16)
+        yield from self._scan(rows, keys, asked)
         orders, runs = list[NDArray[np.uint32]](), np.zeros((4, len(rows)), np.uint32)
-        for relation in relations:
+        for relation, finder_type in self._finders.items():
             numbers = [number for number, (_, each) in enumerate(self._relations) if each == relation]
-            tracks, names = hashes["track"], hashes.pop(_FIELDS[relation])
-            keys = _SortedKeys(tracks, hashes.pop("bundle")) if relation == "parent" else _SortedKeys(names, tracks)
+            finder = finder_type(keys["track"], *map(keys.pop, finder_type.fields))
             for part in _parts(len(rows)):
-                chosen = part.start + np.flatnonzero(np.isin(asked[part], numbers) & (names[part] != _NONE))
-                found = (_parents if relation == "parent" else _same_artist)(keys, chosen, names[chosen])
-                runs[:, chosen] = np.stack(found) + len(orders) * len(rows)
-            orders.append(keys.order)
-            del keys
-        del hashes, tracks, names
+                chosen = part.start + np.flatnonzero(np.isin(asked[part], numbers) & (finder.names[part] != _NONE))
+                runs[:, chosen] = np.stack(finder.candidates(chosen)) + len(orders) * len(rows)
+            orders += finder.orders
+            del finder  # Its keys go before the next relation's rows are sorted, which lowers the peak.
+        del keys
         yield from _frames_before(rows, orders)
         for values in (*orders, *runs, asked):
             yield from (values[part].tobytes() for part in _parts(len(rows)))
 
-    def _asked_of(self, batch: pa.Table) -> NDArray[np.int16]:
-        places = {task: number for number, (task, _) in enumerate(self._relations)}
-        return np.array([places.get(task, -1) for task in _first_values(batch["task"])], np.int16)
+    def _scan(self, rows: Rows, keys: dict[str, _Keys], asked: NDArray[np.int16]) -> Iterator[bytes]:
+        """Yield each row's identity. On the way, fill in the keys that relations sort by, and each row's relation."""
+        fields = [field for finder in self._finders.values() for field in finder.fields]
+        for name in ("track", *fields):
+            keys[name] = np.empty(len(rows), np.uint32 if name in _TIMES else np.uint64)
+        tasks = {task: number for number, (task, _) in enumerate(self._relations) if task is not None}
+        first = 0
+        for batch in rows.fields(["uid", "segment", *fields, *(["task"] if tasks else [])]):
+            uids, own = batch["uid"].to_pylist(), slice(first, first + len(batch))
+            yield splitmix64(_hashes(uids) + to_numpy(batch["segment"]).astype(np.uint64)).tobytes()
+            keys["track"][own] = _hashes(list(map(whole_of, uids)))
+            for name in fields:
+                if name not in _TIMES:
+                    keys[name][own] = _hashes(_first_values(batch[name]))
+            if "start_s" in fields:
+                times = map(_time_in_recording, uids, _first_values(batch["start_s"]), _first_values(batch["end_s"]))
+                keys["start_s"][own], keys["end_s"][own] = np.array(list(times)).reshape(-1, 2).T
+            if tasks:
+                asked[own] = [tasks.get(task, -1) for task in _first_values(batch["task"])]
+            first = own.stop
 
 
-_Hashes = NDArray[np.uint64]
-_Places = NDArray[np.intp]
+class _SortedRun(NamedTuple):
+    """For each of some rows, the first place of a run in an order, and the place after its last."""
+
+    low: _Places
+    high: _Places
 
 
-class _SortedKeys:
-    """The split's rows sorted by two keys. A run is its first place in that `order`, and the place after its last."""
+class _SortedRows:
+    """The split's rows, sorted by some keys, of which the first counts most."""
 
-    def __init__(self, major: _Hashes, minor: _Hashes) -> None:
-        self.major, self.minor = major, minor
-        self.order = np.lexsort((minor, major)).astype(np.uint32)
-        self._ascending = major[self.order]
+    def __init__(self, first: _Keys, *later: _Keys) -> None:
+        self.order = np.lexsort((*reversed(later), first)).astype(np.uint32)
+        self._first_sorted, self._later = first[self.order], later
 
-    def runs(self, majors: _Hashes, minors: _Hashes) -> tuple[list[_Places], list[_Places]]:
-        """Find the run of each of `majors`, and within it the run of each of `minors`."""
-        wide = [self._ascending.searchsorted(majors, "left"), self._ascending.searchsorted(majors, "right")]
-        return wide, [self._bisect(wide, minors, is_before) for is_before in (np.less, np.less_equal)]
+    def runs(self, first: _Keys, *later: _Keys) -> list[_SortedRun]:
+        """Find the run of rows that have each value of the first key, then the run within that for the next key..."""
+        runs = [_SortedRun(*(self._first_sorted.searchsorted(first, side) for side in ("left", "right")))]
+        for key, values in zip(self._later, later, strict=True):
+            low, high = (self._bisect(runs[-1], key, values, is_before) for is_before in (np.less, np.less_equal))
+            runs.append(_SortedRun(low, high))
+        return runs
 
-    def _bisect(self, runs: list[_Places], minors: _Hashes, is_before: np.ufunc) -> _Places:
-        low, high = (ends.copy() for ends in runs)
+    def _bisect(self, within: _SortedRun, key: _Keys, values: _Keys, is_before: np.ufunc) -> _Places:
+        low, high = within.low.copy(), within.high.copy()
         while len(pending := np.flatnonzero(low < high)):
             middle = (low[pending] + high[pending]) // 2
-            later = is_before(self.minor[self.order[middle]], minors[pending])
+            later = is_before(key[self.order[middle]], values[pending])
             low[pending[later]], high[pending[~later]] = middle[later] + 1, middle[~later]
         return low
 
 
-def _parents(by_track: _SortedKeys, rows: _Places, parents: _Hashes) -> list[_Places]:
-    """Find the rows of each row's parent: in its own bundle, or else in all others. No track is its own parent."""
-    wide, narrow = by_track.runs(parents, by_track.minor[rows])
-    low, high = (np.where(narrow[0] < narrow[1], *ends) for ends in zip(narrow, wide, strict=True))
-    return [low, np.where(parents == by_track.major[rows], low, high), low, low]
+class _Finder(ABC):
+    """Finds one relation's candidates. It is made from the key of each row's track, and then those of `fields`."""
+
+    fields: ClassVar[tuple[str, ...]]
+    order_count: ClassVar[int] = 1
+    why_none: ClassVar[str]
+    """The likely cause if no row has a candidate."""
+
+    def __init__(self, tracks: _Keys, names: _Keys, *others: _Keys) -> None:
+        self.tracks, self.names, self.others = tracks, names, others
+        self.sorted = self._sort()
+        self.orders = [each.order for each in self.sorted]
+
+    @abstractmethod
+    def _sort(self) -> list[_SortedRows]: ...
+
+    @abstractmethod
+    def candidates(self, rows: _Places) -> list[_Places]:
+        """Return where each row's run starts and stops, and where its gap does, in `orders` laid end to end."""
 
 
-def _same_artist(by_artist: _SortedKeys, rows: _Places, artists: _Hashes) -> list[_Places]:
-    """Find the rows of each row's artist, and among them those of its own track, in whichever bundle."""
-    wide, own = by_artist.runs(artists, by_artist.minor[rows])
-    return [*wide, *own]
+class _Parents(_Finder):
+    """The rows of a row's parent: in its own bundle, or else in all others. No track is its own parent."""
+
+    fields = ("parent_id", "bundle")
+    why_none = "no row's `parent_id` leads to another track in this split"
+
+    def _sort(self) -> list[_SortedRows]:
+        return [_SortedRows(self.tracks, *self.others)]
+
+    def candidates(self, rows: _Places) -> list[_Places]:
+        parents, (bundles,) = self.names[rows], self.others
+        anywhere, in_bundle = self.sorted[0].runs(parents, bundles[rows])
+        low, high = np.where(in_bundle.low < in_bundle.high, in_bundle, anywhere)
+        return [low, np.where(parents == self.tracks[rows], low, high), low, low]
+
+
+class _SameArtist(_Finder):
+    """The rows of a row's artist, less those of its own track in whichever bundle."""
+
+    fields = ("artist",)
+    why_none = "no row's `artist` leads to another track in this split"
+
+    def _sort(self) -> list[_SortedRows]:
+        return [_SortedRows(self.names, self.tracks)]
+
+    def candidates(self, rows: _Places) -> list[_Places]:
+        artist, own_track = self.sorted[0].runs(self.names[rows], self.tracks[rows])
+        return [*artist, *own_track]
+
+
+class _SameSpeaker(_Finder):
+    """The rows of a row's speaker, less those that overlap it in its own recording, in whichever bundle.
+
+    Rows may lie within each other, so no one order keeps those that overlap together. The run therefore starts in an
+    order by end time, and takes the rows that have ended when this row starts. Its gap reaches into an order by start
+    time, where the run goes on with the rows that start once this row has ended.
+    """
+
+    fields = ("speaker", *_TIMES)
+    order_count = 2
+    why_none = "no row's `speaker` leads to another utterance in this split. A tokens bundle needs it in `keep_fields`"
+
+    def _sort(self) -> list[_SortedRows]:
+        starts, ends = self.others
+        return [_SortedRows(self.names, self.tracks, ends), _SortedRows(self.names, self.tracks, starts)]
+
+    def candidates(self, rows: _Places) -> list[_Places]:
+        (by_end, by_start), (starts, ends) = self.sorted, self.others
+        speaker, _, just_before = by_end.runs(self.names[rows], self.tracks[rows], starts[rows])
+        _, _, just_after = by_start.runs(self.names[rows], self.tracks[rows], ends[rows])
+        second_order = len(self.tracks)
+        return [speaker.low, second_order + speaker.high, just_before.high, second_order + just_after.low]
+
+
+_FINDERS: dict[Relation, type[_Finder]] = {"parent": _Parents, "artist": _SameArtist, "speaker": _SameSpeaker}
+
+
+def _time_in_recording(uid: str, start_s: str, end_s: str) -> tuple[int, int]:
+    """Return a row's start and end in milliseconds. A row that does not say where it lies takes all of its recording.
+
+    If the uid is itself a stretch, as `ep1#t=3.2,5.2` is, the row's times count from the start of that stretch.
+    """
+    stretch = uid.removeprefix(whole_of(uid)).removeprefix(STRETCH_MARK)
+    offset = (finite_float(stretch.partition(",")[0]) or 0) if stretch else 0
+    start, end = finite_float(start_s), finite_float(end_s)
+    if start is not None and end is not None:
+        start_ms, end_ms = round(1000 * (offset + start)), round(1000 * (offset + end))
+        if 0 <= start_ms < end_ms <= _END_OF_TIME_MS:
+            return start_ms, end_ms
+    return 0, _END_OF_TIME_MS
 
 
 def _frames_before(rows: Rows, orders: list[NDArray[np.uint32]]) -> Iterator[bytes]:
@@ -191,9 +292,9 @@ def _first_values(column: pa.ChunkedArray) -> list[str]:
     return [value if value and not value.isspace() else "" for value in values]
 
 
-def _hashes(texts: Sequence[str]) -> _Hashes:
+def _hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
     return np.fromiter((hash64(text) if text else _NONE for text in texts), np.uint64, len(texts))
 
 
-def _below(bits: _Hashes, bounds: NDArray[np.int64]) -> NDArray[np.int64]:
+def _below(bits: NDArray[np.uint64], bounds: NDArray[np.int64]) -> NDArray[np.int64]:
     return (bits % np.maximum(bounds, 1).astype(np.uint64)).astype(np.int64)

@@ -1,8 +1,9 @@
-"""Token rows as trainers take them: one at a time and unpadded, or as a padded batch."""
+"""Token rows as trainers take them: singly, in a padded batch, in packed blocks or as sound; and which may mix."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +13,15 @@ from prep_assets.codecs.playback import Playback
 from prep_assets.errors import ConfigError
 from prep_assets.kinds import collate
 from prep_assets.kinds.base import Reader, RowAccess, Rows
-from prep_assets.kinds.reading import Sound
-from prep_assets.kinds.tokens import mixing
+from prep_assets.kinds.reading import LayoutConflictError, SilentError, Sound, expect_equal
 from prep_assets.kinds.tokens.blocks import BlockWriter, RowParts
 from prep_assets.kinds.tokens.context import Contexts, Relation
 from prep_assets.kinds.tokens.frames import most_frames
-from prep_assets.kinds.tokens.sound import decode_row
+
+_NAME_THE_CODEC = (
+    "If one codec made both, name it in each `tokens` bundle, as `codec: {model: ...}`. "
+    "If not, give each a dataset of its own."
+)
 
 
 def expect_one_rate(layout: dict[str, Any], needed_by: str) -> None:
@@ -29,10 +33,18 @@ def expect_one_rate(layout: dict[str, Any], needed_by: str) -> None:
 
 
 class TokensReader(Reader):
-    """Reads token rows.
+    """Reads token rows. Its keywords are the read options of `tokens` and `audio`, which `open_dataset` passes on.
 
-    `delays` gives frames for each codebook. True is the layout's, or else 0 for the first stream, then 50, 55...
-    `prompt` gives the ids for a row's metadata, and `tokenizer` is its short form for the text alone.
+    Args:
+        pad_to: Whether a batch is padded to the layout's `row_frames`, or to its longest row.
+        delays: Frames to delay each codebook by. True is the layout's, or else 0 for the first stream, then 50, 55...
+        tokenizer: Gives the ids for a row's text. It is the short form of `prompt`.
+        prompt: Gives the ids for a row's metadata.
+        text_length: The length to which a batch's prompts are padded or cut. None pads to the longest.
+        text_pad: The id that pads prompts.
+        context: Adds a stretch of a related row. To do so for one task only, pass a dict: `{"cover": "parent"}`.
+        context_frames: The most frames that a context takes. By default `row_frames`.
+        seed: Decides, with the epoch, which context is drawn.
     """
 
     mixes_kinds = True
@@ -60,10 +72,7 @@ class TokensReader(Reader):
         if delays is not False:
             expect_one_rate(layout, "`delays`")
         if delays is True:
-            first = layout["streams"][0]["codebooks"]
-            delays = layout.get("delays") or [0] * first + [
-                50 + 5 * k for k in range(len(layout["pad_tokens"]) - first)
-            ]
+            delays = layout.get("delays") or _default_delays(layout)
         self._delays = None if delays is False else delays
         if self._delays is not None:
             collate.check_delays(self._delays, len(layout["pad_tokens"]))
@@ -76,15 +85,11 @@ class TokensReader(Reader):
             expect_one_rate(layout, "`context`")
             self.contexts = Contexts(context, layout["row_frames"] if context_frames is None else context_frames, seed)
         elif context_frames is not None:
-            raise ConfigError("`context_frames` needs `context`, which is 'parent' or 'artist'.")
+            raise ConfigError("`context_frames` needs `context`, which is 'parent', 'artist' or 'speaker'.")
 
     def prepare(self, rows: Rows) -> None:
         if self.contexts:
             self.contexts.prepare(rows)
-
-    def context(self, rows: Rows, row: int, epoch: int) -> NDArray[Any]:
-        """Return a row's context in an epoch, as (frames, codebooks). It has no frames if the row has none."""
-        return self.contexts.tokens(rows, [(row, epoch)])[0] if self.contexts else self.padding[:0]
 
     def context_lengths(self, numbers: NDArray[np.int64], epoch: int | NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the frames in the context of each of the split's rows `numbers`, without reading any tokens."""
@@ -117,7 +122,7 @@ class TokensReader(Reader):
             ids, mask = self._texts(rows, [row])
             item["text"] = ids[mask]
         if self.contexts:
-            item["context"] = self.context(rows, row, epoch)
+            item["context"] = self.contexts.tokens(rows, [(row, epoch)])[0]
         return item
 
     def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
@@ -144,16 +149,61 @@ class TokensReader(Reader):
         return {each["name"]: rows.array(row, each["array"]) for each in self._apart} or {"tokens": rows.array(row)}
 
     def audio(self, rows: Rows, row: int, playback: Playback, seconds: float | None = None) -> Sound:
-        return decode_row(self.layout, rows, row, playback, seconds)
+        """Decode a row as it is stored, which is without padding, with the codec that the layout names."""
+        layout, identity = self.layout, self.layout.get("codec")
+        if not identity:
+            raise SilentError(
+                "This release does not name its codec, so its rows cannot be decoded. "
+                "Add `codec: {model: ...}` to its bundles and build again, which rebuilds no part."
+            )
+        columns, sizes, rates, first = [], [], set(), 0
+        for stream in layout["streams"]:
+            if stream["name"] in identity.get("streams", [stream["name"]]):
+                own = slice(None) if "array" in stream else slice(first, first + stream["codebooks"])
+                columns.append(rows.array(row, stream.get("array"))[:, own])
+                sizes += [stream["size"]] * stream["codebooks"]
+                rates.add(stream.get("rate_hz", layout["rate_hz"]))
+            first += stream["codebooks"]
+        codec = playback.codec(identity)
+        spec = codec.spec
+        is_one_rate = all(math.isclose(rate, spec.rate_hz, rel_tol=0.01) for rate in rates)
+        if not is_one_rate or sizes != spec.sizes:
+            raise ConfigError(
+                f"{spec.model} has {_shape({spec.rate_hz}, spec.sizes)}, and the release has {_shape(rates, sizes)}. "
+                "Correct the bundle's `codec` or `layout`, or name the codec's own streams in `codec.streams`."
+            )
+        frames = min(map(len, columns))
+        if seconds is not None:
+            frames = min(frames, math.ceil(seconds * spec.rate_hz))
+        return Sound(codec.decode(np.hstack([each[:frames] for each in columns])), spec.sample_rate)
 
     @classmethod
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-        return mixing.join_layouts(first, second)
+        """Return the layout of two bundles together. One may know more of their codec than the other does."""
+        ours, theirs = first.get("codec"), second.get("codec")
+        if not (ours or theirs):
+            expect_equal(first, second)
+            return first
+        if not (ours and theirs):
+            models = [each["model"] if each else "none" for each in (ours, theirs)]
+            raise LayoutConflictError("codec", models[0], models[1], _NAME_THE_CODEC)
+        if not _is_one_codec(ours, theirs):
+            raise LayoutConflictError("codec", _named(ours, theirs), _named(theirs, ours))
+        lesser, fuller = sorted((first, second), key=lambda layout: ("delays" in layout, len(layout["streams"])))
+        codec = ours | theirs
+        if "revision" in ours and "revision" in theirs:
+            codec["revision"] = max(ours["revision"], theirs["revision"], key=len)
+        settled: dict[str, Any] = {"codec": codec}
+        if "streams" not in codec and _divides_further(fuller["streams"], lesser["streams"]):
+            settled["streams"] = fuller["streams"]
+        joined = lesser | fuller | settled
+        expect_equal(joined | first | settled, joined | second | settled)
+        return joined
 
     def _side_by_side(self, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
         frames = len(self.padding) if self._pad_to == "row" else max(len(rows.array(row)) for row in numbers)
         tokens = np.empty((len(numbers), frames, self.padding.shape[1]), self.padding.dtype)
-        lengths = self.fill(tokens, rows, numbers)
+        lengths = self._fill(tokens, rows, numbers)
         mask = collate.length_mask(lengths, frames)
         batch = {"tokens": tokens, "lengths": lengths, "mask": mask}
         if self._delays is not None:
@@ -169,7 +219,7 @@ class TokensReader(Reader):
             batch[f"{name}_lengths"], batch[f"{name}_mask"] = mask.sum(1), mask
         return batch
 
-    def fill(self, tokens: NDArray[Any], rows: Rows, numbers: Sequence[int]) -> NDArray[np.int64]:
+    def _fill(self, tokens: NDArray[Any], rows: Rows, numbers: Sequence[int]) -> NDArray[np.int64]:
         """Copy rows into the start of `tokens`, writing each byte once, and return their lengths."""
         target, padding, found = tokens.data.cast("B"), self.padding.data.cast("B"), rows.raw(numbers)
         start, size = 0, tokens.strides[0]
@@ -182,3 +232,33 @@ class TokensReader(Reader):
 
     def _texts(self, rows: Rows, numbers: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         return collate.pad([self.prompt(rows, number) for number in numbers], self._text_pad, length=self._text_length)
+
+
+def _default_delays(layout: dict[str, Any]) -> list[int]:
+    undelayed = layout["streams"][0]["codebooks"]
+    return [0] * undelayed + [50 + 5 * number for number in range(len(layout["pad_tokens"]) - undelayed)]
+
+
+def _shape(rates: set[float], sizes: list[int]) -> str:
+    vocabularies = " and ".join(map(str, dict.fromkeys(sizes)))
+    return f"codebooks of {vocabularies} at {' and '.join(f'{rate:g}' for rate in sorted(rates))} Hz"
+
+
+def _is_one_codec(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """Say whether all that both identities state agrees. A revision may be abbreviated, to seven characters."""
+    shorter, longer = sorted((each.get("revision", "") for each in (ours, theirs)), key=len)
+    is_one_revision = shorter in ("", longer) or (len(shorter) >= 7 and longer.startswith(shorter))
+    shared = (ours.keys() & theirs.keys() | {"streams"}) - {"revision"}
+    return is_one_revision and all(ours.get(key) == theirs.get(key) for key in shared)
+
+
+def _divides_further(finer: list[dict[str, Any]], coarser: list[dict[str, Any]]) -> bool:
+    """Say whether streams of one rate differ only in name, or in that `coarser` keeps some of `finer` in one array."""
+    many, few = (set(accumulate(stream["codebooks"] for stream in each)) for each in (finer, coarser))
+    return few <= many and not any("array" in stream for stream in (*finer, *coarser))
+
+
+def _named(codec: dict[str, Any], other: dict[str, Any]) -> str:
+    """Name a codec, with whatever tells it from another of the same model."""
+    stated = [key for key in codec if key in other or key == "streams"] if other["model"] == codec["model"] else []
+    return " with ".join([codec["model"], *(f"{key} {codec[key]}" for key in stated if other.get(key) != codec[key])])
