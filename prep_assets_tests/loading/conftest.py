@@ -18,3 +18,17 @@ def mixed(tmp_path_factory):
         site.describe({uid: {**fields, "audio_quality": {"score": number / 20}}}, "covers")
     site.build()
     return site
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    """Over 11,000 rows with text, of 40 tracks by 4 artists: enough for a reader to use its cache."""
+    site, rng = Site(tmp_path_factory.mktemp("many")).tokens(parts=0), np.random.default_rng(0)
+    segments = [{"start_s": 0, "end_s": end, "text": "la" * int(end)} for end in rng.uniform(1, 12, 12_000).tolist()]
+    site.land(0, {f"t{n}": track(f"t{n}", 300) for n in range(40)})
+    for n in range(40):
+        site.records["songs"][f"t{n}"] |= {"text_segments": segments[n::40], "artist": f"a{n % 4}", "parent_id": "t0"}
+    site.describe({})
+    site.settings["datasets"]["music"].pop("export")
+    site.build()
+    return site

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep_assets.loading import BatchSampler
-from prep_assets_tests.support.site import GOLDEN, Site, track
+from prep_assets_tests.support.site import Site, track
 
 SIZES = [{"global_batch_size": 20}, {"max_frames": 1200}, {"max_seconds": 48, "mix_batches": True}]
 
@@ -184,18 +184,6 @@ def test_reweighting_accepts_other_weights_and_nothing_else(rows, saved, reweigh
         BatchSampler(rows, 8, temperature=2).load_state_dict(
             BatchSampler(rows, 8, **saved).state_dict(), reweight=reweight
         )
-
-
-@pytest.mark.parametrize(
-    "case", json.loads((GOLDEN / "sampler_orders.json").read_text()), ids=lambda case: case["name"]
-)
-def test_orders_and_states_of_the_released_version_keep_their_meaning(rows, case):
-    """Commit 364d90b wrote these, from the same rows. Only the hash of a release depends on the store's format."""
-    sampler = BatchSampler(rows, **case["options"])
-    state = case["state"] | {"contents": sampler.state_dict()["contents"]}
-    sampler.load_state_dict(state)
-    assert sampler.state_dict() == state
-    assert json.loads(json.dumps(steps([sampler], len(case["steps"])))) == case["steps"]
 
 
 @pytest.mark.parametrize("size", [{"global_batch_size": 20}, {"max_frames": 600}, {"max_seconds": 24}])

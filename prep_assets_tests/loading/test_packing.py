@@ -123,20 +123,15 @@ def test_it_restores_at_every_step_and_world_size_and_counts_every_row(
             assert report.padding == pytest.approx(padding)
 
 
-def test_blocks_are_full_and_a_restart_makes_few_prompts(tmp_path):
-    site, rng, made = Site(tmp_path).tokens(parts=0), np.random.default_rng(0), []
-    segments = [{"start_s": 0, "end_s": end, "text": "la" * int(end)} for end in rng.uniform(1, 12, 12_000).tolist()]
-    site.land(0, {f"t{n}": track(f"t{n}", 300) for n in range(40)})
-    site.describe({f"t{n}": {"text_segments": segments[n::40]} for n in range(40)})
-    site.settings["datasets"]["music"].pop("export")
-    site.build()
-    rows = site.open(prompt=lambda meta: made.append(1) or list(meta["text"].encode()))
+def test_blocks_are_full_and_a_restart_makes_few_prompts(many):
+    made = []
+    rows = many.open(prompt=lambda meta: made.append(1) or list(meta["text"].encode()))
     sampler = BlockSampler(rows, 512, 8)
     report = sampler.report(1)
     assert report.padding < 0.02 and report.left_out < len(rows) / 100
     assert len(made) == len(rows) > 11_000
     with_few = {f"t{n}": 30 if n == 0 else 1 for n in range(40)}
-    assert BlockSampler(site.open(), 512, 8, mix_by="uid", weights=with_few).report().padding < 0.02
+    assert BlockSampler(many.open(), 512, 8, mix_by="uid", weights=with_few).report().padding < 0.02
     sampler.seek(len(sampler) * 7 // 4)
     resumed, state = BlockSampler(rows, 512, 8), sampler.state_dict()
     made.clear()
