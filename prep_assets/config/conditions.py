@@ -86,7 +86,7 @@ class Condition(Settings):
         """List the values named here that no row had, of all that `passes` was given with `seen`."""
         field = fold_key(field)
         named = (value for values in (self.any, self.all, self.none) for value in _listed(field, values or ()))
-        return [value for value in dict.fromkeys(named) if _comparable(field, value) not in seen.matched]
+        return [value for value in dict.fromkeys(named) if comparable(field, value) not in seen.matched]
 
     def __str__(self) -> str:
         bounds = {"at least": self.min, "at most": self.max}
@@ -191,8 +191,8 @@ def _among(field: str, values: "pa.Array", wanted: tuple[Scalar, ...], seen: Val
 
     from prep_assets.store.tables import to_numpy
 
-    coded, targets = values.dictionary_encode(), {_comparable(field, value) for value in wanted}
-    spellings = [_comparable(field, value) for value in coded.dictionary.to_pylist()]
+    coded, targets = values.dictionary_encode(), {comparable(field, value) for value in wanted}
+    spellings = [comparable(field, value) for value in coded.dictionary.to_pylist()]
     if field in _LANGUAGE_FIELDS:
         hits = [any(_is_within(each, target) for target in targets) for each in spellings]
         seen.matched.update(target for target in targets if any(_is_within(each, target) for each in spellings))
@@ -208,7 +208,7 @@ def _is_within(language: str, wanted: str) -> bool:
     return code == wanted_code and set(subtags).issuperset(wanted_subtags)
 
 
-def _comparable(field: str, value: Scalar) -> str:
+def comparable(field: str, value: Scalar) -> str:
     """Normalize a value as text: a language to its code, and tags and booleans to lower case."""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     if field in _LANGUAGE_FIELDS:

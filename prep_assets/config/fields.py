@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from prep_assets.backends import concurrently
 from prep_assets.config.conditions import ALIASES
 from prep_assets.errors import ConfigError, printable, suggest
+from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key, value_at
 from prep_assets.kinds.resolving import stem_of
@@ -19,27 +20,40 @@ from prep_assets.store.columns import table_of
 from prep_assets.store.exclusions import STRETCH_MARK, whole_of
 from prep_assets.store.format import Shard
 from prep_assets.store.index import SCORES
-from prep_assets.store.tables import ROWS, open_parquet, to_numpy
+from prep_assets.store.tables import ROWS, open_parquet, to_numpy, values_of
 
 META_PREFIX = "meta:"
 _SCORE_PREFIX = f"{META_PREFIX}{SCORES}:"
 
-_INTERNAL = ("item", "start", "stop", "content", "meta", "shard", "row", SCORES)
+IS_STRETCH = "is_stretch"
+"""A column of shards that is true in the rows of a record with a start or an end."""
+SPEAKER = "speaker"
+TIMES = ("start_s", "end_s")
+"""The keys of metadata that place a row in its recording."""
+
+_INTERNAL = ("item", "start", "stop", "content", "meta", "shard", "row", IS_STRETCH, SCORES)
 """Columns hidden from users. A field of one of these names is the metadata's."""
 _OPTIONAL = ("lang", "tags", "quality")
 """Columns that a kind may leave empty, though the metadata has such a field."""
 QUALITY = "quality"
-"""The one column that a score may be named after, in a bundle whose rows leave it empty."""
+SCORABLE = (QUALITY, SPEAKER)
+"""The columns that a score may be named after, in a bundle whose rows leave them empty."""
 _TEXTS = pa.list_(pa.string())
 
 
-def load_rows(store: Store, shards: Sequence[Shard], fields: Sequence[str]) -> pa.Table:
-    """Load the rows of `shards`, numbered from 0. Fields that are no column become `meta:<field>`."""
+def load_rows(
+    store: Store, shards: Sequence[Shard], fields: Sequence[str], of_stretches: Sequence[str] = ()
+) -> pa.Table:
+    """Load the rows of `shards`, numbered from 0. Fields that are no column become `meta:<field>`.
+
+    The fields `of_stretches` are looked up only in shards that hold a stretch.
+    """
 
     def load(numbered: tuple[int, Shard]) -> pa.Table:
         file = open_parquet(store.get(numbered[1].rows))
         table = file.read([name for name in file.schema_arrow.names if name != "meta"], use_threads=False)
-        table = with_fields(table, file, fields)
+        has_stretches = IS_STRETCH in table.column_names and pc.any(table[IS_STRETCH]).as_py()
+        table = with_fields(table, file, list(dict.fromkeys([*fields, *of_stretches])) if has_stretches else fields)
         table = table.append_column("shard", pa.array(np.full(len(table), numbered[0], np.int32)))
         return table.append_column("row", pa.array(np.arange(len(table), dtype=np.int32)))
 
@@ -49,7 +63,8 @@ def load_rows(store: Store, shards: Sequence[Shard], fields: Sequence[str]) -> p
 
 def with_fields(rows: pa.Table, file: pq.ParquetFile, fields: Sequence[str]) -> pa.Table:
     """Add to columns of a shard's `file` each field that is not among them, as `meta:<field>`."""
-    if wanted := [field for field in fields if is_in_meta(rows, field)]:
+    wanted = [field for field in fields if is_in_meta(rows, field)]
+    if wanted:
         found = _looked_up(file.read(["meta"], use_threads=False)["meta"], wanted)
         for field in wanted:
             rows = rows.append_column(META_PREFIX + field, found[field])
@@ -58,7 +73,7 @@ def with_fields(rows: pa.Table, file: pq.ParquetFile, fields: Sequence[str]) -> 
 
 def with_scores(rows: pa.Table, fields: Sequence[str]) -> pa.Table:
     """Take `fields` out of the rows' scores, if they have any, for `column_for` to find."""
-    wanted = [field for field in fields if field in (*_INTERNAL, QUALITY) or field not in rows.column_names]
+    wanted = [field for field in fields if field in (*_INTERNAL, *SCORABLE) or field not in rows.column_names]
     if wanted and SCORES in rows.column_names:
         distinct = pc.unique(rows[SCORES])
         found = _looked_up(distinct, wanted).take(pc.index_in(rows[SCORES], distinct))
@@ -114,6 +129,22 @@ def column_for(rows: pa.Table, field: str) -> pa.ChunkedArray:
     return found[0] if found else pa.chunked_array([pa.nulls(len(rows), _TEXTS)])
 
 
+def first_texts(column: pa.ChunkedArray) -> pa.Array:
+    """Return each row's value as text, or the first of them if it has a list."""
+    values, owners = values_of(column.combine_chunks())
+    rows, firsts = np.unique(owners, return_index=True)
+    places = np.full(len(column), -1)
+    places[rows] = firsts
+    return values.cast(pa.string()).take(pa.array(places, mask=places < 0))
+
+
+def times_of(rows: pa.Table) -> tuple[pa.Array, pa.Array]:
+    """Return the second at which each row starts and ends, if `TIMES` were loaded. Both are null if it has none."""
+    starts, ends = (first_texts(column_for(rows, name)) for name in TIMES)
+    is_number = pc.and_(*(pc.match_substring_regex(each, f"^{NUMBER_IN_TEXT}$") for each in (starts, ends)))
+    return pc.if_else(is_number, starts, None).cast(pa.float64()), pc.if_else(is_number, ends, None).cast(pa.float64())
+
+
 def family_column(rows: pa.Table, field: str) -> pa.ChunkedArray:
     """Return the names that a field relates each row by. The file that a stretch is cut from is an original of it."""
     column = column_for(rows, field)
@@ -157,7 +188,8 @@ def _lookup(meta: Any, field: str) -> Any:
         if name in meta:
             return meta[name]
     for name in names:
-        if (value := value_at(meta, name)) is not None:
+        value = value_at(meta, name)
+        if value is not None:
             return value
     for step in field.split("."):
         meta = value_at(meta, step) if isinstance(meta, dict) else None

@@ -86,6 +86,8 @@ class DatasetConfig(Settings):
     """How old the newest release must be before the sensor publishes another. No release depends on it or keeps it."""
 
     fractions: dict[Name, Annotated[float, Field(gt=0, le=1)]] | None = None
+    split_by: str | None = Field(None, min_length=1)
+    """The field whose value decides a row's split under `fractions`, in place of the row's family."""
     where: dict[str, Condition] = {}
     dedupe: Annotated[list[Literal["uid", "content", "similar"]], OneOrMore] = []
     leakage: Literal["report", "drop", "fail"] = "report"
@@ -102,14 +104,21 @@ class DatasetConfig(Settings):
             raise ValueError("give either `splits` or `bundles`")
         if self.fractions and self.splits:
             raise ValueError("`fractions` divides the rows of `bundles`, so it cannot go with `splits`")
+        if self.split_by and not self.fractions:
+            raise ValueError("`split_by` says how `fractions` divides rows. Add `fractions: {tr: 0.9, val: 0.1}`, say")
         if self.fractions and not math.isclose(total := sum(self.fractions.values()), 1):
             raise ValueError(f"`fractions` must add up to 1, not {total:g}")
         return self
 
     @model_serializer(mode="wrap")
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave out what releases made before this option lack, so that their fingerprints still match."""
-        return {key: value for key, value in serialize(self).items() if value or key != "leakage_by"}
+        """Leave out what releases made before these options lack, so that their fingerprints still match."""
+        return {key: value for key, value in serialize(self).items() if value or key not in ("leakage_by", "split_by")}
+
+    @property
+    def split_field(self) -> str | None:
+        """Return `split_by` as rows spell it."""
+        return self.split_by and ALIASES.get(self.split_by, self.split_by)
 
     @property
     def similar_setting(self) -> str | None:
@@ -126,7 +135,8 @@ class DatasetConfig(Settings):
     @property
     def fields(self) -> list[str]:
         """List the fields of rows that curation looks at."""
-        return list(dict.fromkeys([*self.family, *(name for name, _ in self.conditions + self.entry_conditions)]))
+        tested = [name for name, _ in self.conditions + self.entry_conditions]
+        return list(dict.fromkeys([*self.family, *tested, *filter(None, [self.split_field])]))
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:
@@ -136,6 +146,11 @@ class DatasetConfig(Settings):
     def entry_conditions(self) -> list[tuple[str, Condition]]:
         """List the distinct conditions of the splits' entries."""
         return list(dict.fromkeys(each for _, entry in self.entries for each in entry.conditions))
+
+    @property
+    def compares_rows(self) -> bool:
+        """Say whether rows are compared for copies, or between splits that the dataset makes."""
+        return bool(self.dedupe or self.fractions or len(self.splits or ()) > 1)
 
     @property
     def names_tasks(self) -> bool:

@@ -1,10 +1,11 @@
 """Keeps each family in one split under `fractions`.
 
-Every unit arrives with a split drawn from its own fields. Units that share a name, be it a uid or a lineage field, are
-one family however long the chain, and all take the split of its founder: the first unit that derives from no other.
-An ancestor in a later part of the same bundle does not count, since it came after the unit was placed. So a relative
-that lands later moves nobody, as a rule. Where rows do move, `moves` tells.
+Every run arrives with a split drawn from its own fields. Units that share a name, be it a uid or a lineage field, are
+one family however long the chain, and all take the split of its founder: the first run that derives from no other.
+An ancestor in a later part of the same bundle does not count, since it came after the run was placed. So a relative
+that lands later moves nobody, as a rule. Where rows do move, a gate tells.
 Under `leakage_by: [similar]`, each pair of near-duplicates shares a name too.
+Under `split_by`, no row follows its family.
 """
 
 from prep_assets.release.rules import LINEAGE, Rules
@@ -52,22 +53,22 @@ _FOLLOW_FOUNDERS = """
     INSERT INTO reassigned
         SELECT position, founders.split FROM relatives JOIN founders USING (family)
         WHERE relatives.split <> founders.split;
-    UPDATE units SET split = reassigned.split FROM reassigned WHERE units.position = reassigned.position;
+    UPDATE runs SET split = reassigned.split FROM reassigned WHERE runs.position = reassigned.position;
     DROP TABLE members; DROP TABLE relatives; DROP TABLE derived; DROP TABLE founders;
 """
 
 
 def unite_families(db: sql.Database, rules: Rules) -> None:
-    """Give each of the `units` its family's split, and list in `reassigned` those for which that is another."""
+    """Give each of the `runs` its family's split, and list in `reassigned` those for which that is another."""
     db.execute("CREATE TABLE reassigned (position BIGINT, split SMALLINT)")
     followed = (number for number, field in enumerate(rules.family, 1) if field in LINEAGE)
     sources = [f"unnest(family_{number}) AS name FROM divided" for number in followed]
     if rules.config.leakage_by:
         sources.append("pair AS name FROM divided JOIN similar_copies USING (copy)")
-    if not (rules.config.fractions and rules.divided and sources):
+    if rules.config.split_by or not (rules.config.fractions and rules.divided and sources):
         return
     db.execute(
-        f"CREATE VIEW divided AS SELECT *, copy >> 32 AS shard FROM units WHERE split < {len(rules.config.fractions)}"
+        f"CREATE VIEW divided AS SELECT *, copy >> 32 AS shard FROM runs WHERE split < {len(rules.config.fractions)}"
     )
     values = (f"SELECT position, bundle, shard, uid, {source}" for source in sources)
     db.execute(f"CREATE VIEW mentions AS FROM ({' UNION ALL '.join(values)}) WHERE name <> ''")
@@ -77,9 +78,9 @@ def unite_families(db: sql.Database, rules: Rules) -> None:
 
 
 def _find_components(db: sql.Database) -> None:
-    """Fill `members` with the first unit that each other one is linked to, in rounds that grow as the logarithm.
+    """Fill `members` with the first run that each other one is linked to, in rounds that grow as the logarithm.
 
-    Each round hooks every unit to its first neighbour, flattens the trees, and leaves only the links between trees.
+    Each round hooks every run to its first neighbour, flattens the trees, and leaves only the links between trees.
     """
     while db.execute("FROM links LIMIT 1").fetchall():
         db.execute(_HOOK)

@@ -1,25 +1,66 @@
 """What stops a release. Each gate is a check whose detail, when it fails, gives the cause and the remedy."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep_assets.backends import concurrently
+from prep_assets.config.fields import TIMES, load_rows, times_of
 from prep_assets.config.models import DatasetConfig
 from prep_assets.config.ranges import describe
 from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, CorruptError, MissingError, one_line
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
-from prep_assets.release.losses import Loss, losses
-from prep_assets.release.moves import describe_moves
-from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
-from prep_assets.store.index import read_files
-from prep_assets.store.tables import among
+from prep_assets.store import Store, sql
+from prep_assets.store.exclusions import TAKEN_DOWN
+from prep_assets.store.format import INVALID_REASONS, BundleSummary, Check, Contents, File, Release
+from prep_assets.store.index import read_files, read_pieces
+from prep_assets.store.tables import among, to_numpy
 
 _EXAMPLES = 5
 _WITH_EXAMPLES = ("failed_parts", "invalid_fraction", "no_empty_split")
 """The checks whose details have several lines."""
+_TOLERATED_SHARE = 0.05
+
+_PLACES = pa.schema(
+    {"bundle": pa.string(), "uid": pa.string(), "split": pa.string(), "is_new": pa.bool_()}
+    | dict.fromkeys(TIMES, pa.float64())
+)
+_MOVED = """
+    WITH changed AS (
+        SELECT * REPLACE (bool_or(is_new) AS is_new) FROM places
+        GROUP BY ALL HAVING min(places.is_new) = max(places.is_new)
+    ),
+    moved AS (
+        SELECT bundle, uid, min((gone.split, come.split)) AS way
+        FROM (FROM changed WHERE NOT is_new) AS gone JOIN (FROM changed WHERE is_new) AS come USING (bundle, uid)
+        WHERE gone.split <> come.split AND {same_time} GROUP BY ALL
+    )
+    SELECT uid, way[1], way[2], (SELECT count(*) FROM moved) FROM moved ORDER BY bundle, uid LIMIT 3
+"""
+_SAME_TIME = "(gone.start_s < come.end_s AND come.start_s < gone.end_s) IS NOT FALSE"
+
+
+class Loss(NamedTuple):
+    """Counts the files that have left a bundle whose parts are shares by hash, of which a loss empties few or none."""
+
+    bundle: str
+    before: int
+    now: int
+
+    @property
+    def is_large(self) -> bool:
+        return self.before - self.now > max(1, _TOLERATED_SHARE * self.before)
+
+    def __str__(self) -> str:
+        return f"{self.bundle} has {self.now:,} of the {self.before:,} files that it had"
 
 
 def pass_gates(
@@ -35,16 +76,19 @@ def pass_gates(
         invalid,
     ]
     kind = common_kind(selection.project, name)
-    if (problems := _problems(early)) or kind is None:
+    problems = _problems(early)
+    if problems or kind is None:
         raise BlockedError(f"{name!r} was not published. {problems}", early)
 
     draft = draft_index(selection, kind, afresh=afresh)
     draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
     tolerated = ("leakage",) if selection.config.leakage == "report" else ()
-    if problems := _problems(check for check in draft.checks if check.name not in tolerated):
+    problems = _problems(check for check in draft.checks if check.name not in tolerated)
+    if problems:
         raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
     draft.warnings += [f"{loss} in the release before" for loss in lost]
-    if moves := describe_moves(selection, last, draft.contents):
+    moves = describe_moves(selection, last, draft.contents)
+    if moves:
         if selection.config.leakage == "fail":
             failed = Check("leakage", False, f"{moves} To accept that, build once with `leakage: report`.")
             checks = [failed if check.name == failed.name else check for check in draft.checks]
@@ -59,10 +103,11 @@ def _problems(checks: Iterable[Check]) -> str:
 
 
 def failed_parts(selection: Selection) -> Check:
+    absent = {name: [key for bundle, key in selection.absent if bundle == name] for name in selection.parts}
     failures = [
-        f"{name} part {describe(absent)}: absent, though `parts` names it. Add it, or change the range."
-        for name in selection.parts
-        if (absent := [key for bundle, key in selection.absent if bundle == name])
+        f"{name} part {describe(keys)}: absent, though `parts` names it. Add it, or change the range."
+        for name, keys in absent.items()
+        if keys
     ]
     unbuilt = [plan for plan in selection.all_parts if plan.state != "built"]
     failures += [f"{plan.name}: {plan.error or 'it has not been built yet.'}" for plan in unbuilt]
@@ -117,6 +162,8 @@ def empty_splits(selection: Selection, contents: Contents) -> Check:
     dropped = Counter(total(bundle.uids for bundle in contents.bundles.values()).dropped)
     lines = [f"The split {empty[0]!r} is empty." if empty else "It is empty: no part was chosen and built."]
     lines[0] += " Check its `parts`, its filters and the drops."
+    if selection.config.split_by:
+        lines.append("`split_by` draws a split for each value, and few values may miss one. Try another `seed`.")
     lines += [
         f"The bundle {name!r} holds nothing: part {describe(bundle.parts)} is empty. Check its `path` and its files."
         for name, bundle in contents.bundles.items()
@@ -157,7 +204,109 @@ def counts_reconcile(contents: Contents) -> Check:
 
 def _examples(selection: Selection, bundle: str, reasons: frozenset[str] | set[str]) -> Iterator[str]:
     records = (plan.record for plan in selection.parts[bundle] if plan.record)
-    if record := next((record for record in records if reasons & record.uids.dropped.keys()), None):
+    record = next((record for record in records if reasons & record.uids.dropped.keys()), None)
+    if record:
         drops = selection.project.store.table(record.tables["drops"]).to_pylist()
         found = [drop for drop in drops if drop["reason"] in reasons and drop["segment"] is None]
         yield from (f"{drop['uid']} (part {record.part}): {drop['detail']}" for drop in found[:3])
+
+
+def losses(selection: Selection, last: Contents) -> list[Loss]:
+    """Find the bundles that have fewer uids than in an earlier release, so that a rename is no loss.
+
+    Nor is a part that has failed or is no longer asked for, or the deletion of what was taken down.
+    """
+    found = (
+        _loss(selection, name, summary)
+        for name, summary in last.bundles.items()
+        if name in selection.parts and any(map(selection.plans[name].kind.may_vanish, summary.parts))
+    )
+    return [loss for loss in found if loss.now < loss.before]
+
+
+def _loss(selection: Selection, name: str, summary: BundleSummary) -> Loss:
+    plan, store = selection.plans[name], selection.project.store
+    records = {part.part.key: part.record for part in selection.parts[name] if part.record}
+    same = {key for key, record in records.items() if record.tables == summary.parts.get(key)}
+    changed = [
+        tables
+        for key, tables in summary.parts.items()
+        if key not in same and (key in records or (key not in plan.parts and selection.asks_for(name, key)))
+    ]
+    counts = concurrently(lambda tables: _count(store, tables), changed, when=store.root.remote)
+    fresh = [record.uids for key, record in records.items() if key not in same]
+    deleted = sum(taken_down for _, taken_down in counts) - sum(uids.dropped.get(TAKEN_DOWN, 0) for uids in fresh)
+    unchanged = sum(records[key].uids.seen for key in same)
+    before = unchanged + sum(seen for seen, _ in counts) - max(deleted, 0)
+    return Loss(name, before, unchanged + sum(uids.seen for uids in fresh))
+
+
+def _count(store: Store, tables: Mapping[str, File]) -> tuple[int, int]:
+    """Return how many uids a part met, and how many of them had been taken down."""
+    uids, drops = store.table(tables["uids"], ["uid"])["uid"], store.table(tables["drops"], ["uid", "reason"])
+    met = pa.chunked_array([*uids.chunks, *drops["uid"].chunks], uids.type)
+    return pc.count_distinct(met).as_py(), len(drops.filter(among(drops["reason"], [TAKEN_DOWN])))
+
+
+def describe_moves(selection: Selection, last: Release | None, contents: Contents) -> str | None:
+    """Say which uids `fractions` puts in another split than the last release did, which is a leak between releases.
+
+    An index depends on its inputs alone, so when new data joins two families, one of them has to move. So does a row
+    whose `split_by` value is corrected. Nothing is said if the settings that divide rows have changed.
+    """
+    store, config = selection.project.store, selection.config
+    if not (last and config.fractions):
+        return None
+    recorded = last.settings["dataset"]
+    then = last.settings["seed"], recorded.get("fractions"), recorded.get("split_by")
+    if then != (selection.project.config.seed, config.fractions, config.split_by):
+        return None
+    same_families = (recorded.get("family"), recorded.get("leakage_by", [])) == (config.family, config.leakage_by)
+    if not (config.split_by or same_families):
+        return None
+    try:
+        before = store.contents(last)
+        with sql.database() as db:
+            places = chain(_places(selection, before, contents, False), _places(selection, contents, before, True))
+            sql.load(db, "places", _PLACES if config.split_by else pa.schema(list(_PLACES)[:-2]), places)
+            moved = db.execute(_MOVED.format(same_time=_SAME_TIME if config.split_by else "true")).fetchall()
+    except (MissingError, CorruptError):  # There is nothing left to compare with, and this build is the repair.
+        return None
+    if not moved:
+        return None
+    examples = "; ".join(f"{uid} from {source} to {target}" for uid, source, target, _ in moved)
+    cause = f"with their {config.split_by}" if config.split_by else "to stay with their families"
+    return (
+        f"{moved[0][3]:,} uids of release {last.number} change splits {cause}: {examples}. "
+        "A model trained on one of these releases may have seen held-out rows of the other."
+    )
+
+
+def _places(selection: Selection, contents: Contents, other: Contents, is_new: bool) -> Iterator[pa.Table]:
+    """Yield the `_PLACES` of the rows in those pieces that `other` does not have in the same split.
+
+    Under `split_by` a uid may lie in several splits, so its rows are told apart by their times.
+    """
+    store, config = selection.project.store, selection.config
+    bundles = pa.array([shard.bundle for shard in contents.shards], pa.string())
+    for name in filter(contents.splits.__contains__, config.fractions or ()):
+        shared = {piece.file for piece in other.splits[name].pieces} if name in other.splits else set()
+        own = [piece for piece in contents.splits[name].pieces if piece.file not in shared]
+        for rows in read_pieces(store, own, ["shard", "row", "uid"]):
+            columns = [
+                bundles.take(rows["shard"]),
+                rows["uid"],
+                pa.repeat(name, len(rows)),
+                pa.repeat(is_new, len(rows)),
+            ]
+            if config.split_by:
+                columns += _times(store, contents, rows)
+            yield pa.table(columns, _PLACES.names[: len(columns)])
+
+
+def _times(store: Store, contents: Contents, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
+    """Look up when some rows of an index start and end in their recordings."""
+    numbers, places = np.unique(to_numpy(rows["shard"]), return_inverse=True)
+    stored = load_rows(store, [contents.shards[number] for number in numbers], TIMES)
+    firsts = to_numpy(stored["shard"]).searchsorted(places)
+    return times_of(stored.take(firsts + to_numpy(rows["row"])))

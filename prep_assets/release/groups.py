@@ -1,9 +1,12 @@
-"""Divides a dataset's parts into groups that are indexed one at a time, and routes their rows to the splits."""
+"""Divides a dataset's parts into groups that are indexed one at a time, and routes their rows to the splits.
+
+Each entry of a split is a route: its `parts` and its `where` choose rows, and its `task` renames them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +14,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep_assets.config.conditions import Condition, ValuesSeen
-from prep_assets.config.fields import QUALITY, is_visible, load_rows, refuse_shadowing, with_scores
-from prep_assets.engine.selection import Selection
+from prep_assets.config.fields import (
+    SCORABLE,
+    SPEAKER,
+    TIMES,
+    as_texts,
+    column_for,
+    first_texts,
+    is_visible,
+    load_rows,
+    refuse_shadowing,
+    with_scores,
+)
+from prep_assets.engine.selection import Choice, Selection
 from prep_assets.errors import suggest
 from prep_assets.inputs.json import loads
-from prep_assets.kinds.base import Arrangement, dropping
-from prep_assets.release.entries import Chooser, check_tasks, own_task, task_of, with_task
+from prep_assets.kinds.base import Arrangement, Kind, dropping
+from prep_assets.release.accounts import row_keys
 from prep_assets.store.format import File, PartRecord, Shard
 from prep_assets.store.hashing import hash64
 from prep_assets.store.index import SCORES, read_files
@@ -79,12 +93,11 @@ class Group:
     def routed_rows(self, selection: Selection) -> RoutedRows:
         arrangement = self.arrangement or _arrange(selection, self)
         splits = _scored(selection, self, arrangement.splits) if selection.has_scores else arrangement.splits
+        if has_speakers(selection):
+            splits = {name: _with_speakers(rows) for name, rows in splits.items()}
         seen = {each: ValuesSeen() for each in selection.config.entry_conditions}
-        choosers, taken, task = (
-            defaultdict[tuple[str, str, str | None], Chooser](Chooser),
-            [],
-            own_task(selection, self.bundle),
-        )
+        choosers = defaultdict[tuple[str, str, str | None], Chooser](Chooser)
+        taken, task = [], own_task(selection, self.bundle)
         for route in self.routes:
             rows = _of_shards(splits[route.own_split], route.shards)
             rows = choosers[route.target].choose(rows, [(*each, seen[each]) for each in route.conditions])
@@ -97,7 +110,8 @@ class Group:
         unplaced = [rows for rows in arrangement.drops if len(rows)]
         for own, rows in arrangement.splits.items():
             routed = {shard for route in self.routes if route.own_split == own for shard in route.shards}
-            if len(left := _of_shards(rows, sorted(set(range(len(self.shards))) - routed))):
+            left = _of_shards(rows, sorted(set(range(len(self.shards))) - routed))
+            if len(left):
                 unplaced.append(dropping(left, "not_selected", f"no split takes the bundle's {own!r} rows"))
         routes = np.repeat(np.arange(len(taken), dtype=np.int16), [len(rows) for rows in taken])
         rows = pa.concat_tables(taken, promote_options="default") if taken else pa.table({})
@@ -116,7 +130,8 @@ def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]
                 group.arrangement = _arrange(selection, group)
             groups.append(group)
             first_shard += len(members)
-    if arranged := {group.bundle: group.arrangement for group in groups if group.arrangement}:
+    arranged = {group.bundle: group.arrangement for group in groups if group.arrangement}
+    if arranged:
         selection.plans[groups[0].bundle].kind.combine(arranged)
     return groups
 
@@ -126,7 +141,8 @@ def add_routes(selection: Selection, groups: Sequence[Group]) -> list[str]:
     check_tasks(selection)
     splits, rank = dict.fromkeys(selection.config.splits or ()), 0
     for choice in selection.choices:
-        if not (members := [group for group in groups if group.bundle == choice.bundle]):
+        members = [group for group in groups if group.bundle == choice.bundle]
+        if not members:
             continue
         training, arrangement = selection.plans[choice.bundle].kind.training_split, members[0].arrangement
         own_splits = list(arrangement.splits) if arrangement else [training]
@@ -162,8 +178,28 @@ def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[Par
 
 
 def _arrange(selection: Selection, group: Group) -> Arrangement:
-    plan = selection.plans[group.bundle]
-    return plan.kind.arrange(load_rows(plan.store, group.shards, selection.config.fields), plan.survey)
+    plan, config = selection.plans[group.bundle], selection.config
+    may_name_speakers = _has_speakers(plan.kind) or SPEAKER in getattr(plan.kind.options, "keep_fields", ())
+    fields = config.fields
+    if may_name_speakers and SPEAKER not in fields and has_speakers(selection):
+        fields.append(SPEAKER)
+    rows = load_rows(plan.store, group.shards, fields, TIMES if config.compares_rows else ())
+    return plan.kind.arrange(rows, plan.survey)
+
+
+def has_speakers(selection: Selection) -> bool:
+    """Say whether a dataset's index has the column `speaker`. If one bundle's kind has it, every piece does."""
+    return any(_has_speakers(selection.plans[name].kind) for name in selection.parts)
+
+
+def _has_speakers(kind: Kind[Any]) -> bool:
+    return SPEAKER in getattr(kind, "extra_columns", ())
+
+
+def _with_speakers(rows: pa.Table) -> pa.Table:
+    """Put last the column `speaker`, with what the shards' own column, their metadata or the scores have."""
+    speakers = first_texts(column_for(rows, SPEAKER))
+    return rows.select([name for name in rows.column_names if name != SPEAKER]).append_column(SPEAKER, speakers)
 
 
 def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> dict[str, pa.Table]:
@@ -174,13 +210,16 @@ def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> 
         for batch in read_files(store, (shard.rows for shard in group.shards), ["meta"]):
             own.update(key for meta in pc.unique(batch["meta"]).drop_null().to_pylist() for key in loads(meta))
         columns = {name for rows in splits.values() for name in rows.column_names if is_visible(name)}
-        if all(rows[QUALITY].null_count == len(rows) for rows in splits.values()):
-            columns.discard(QUALITY)
+        for name in columns.intersection(SCORABLE):
+            if all(rows[name].null_count == len(rows) for rows in splits.values()):
+                columns.discard(name)
         refuse_shadowing(group.scores.origins, own | columns)
+
+    speaker = [SPEAKER] if has_speakers(selection) else []
 
     def scored(rows: pa.Table) -> pa.Table:
         rows = rows.append_column(SCORES, known["scores"].take(pc.index_in(rows["uid"], known["uid"])))
-        return with_scores(rows, selection.config.fields)
+        return with_scores(rows, list(dict.fromkeys([*selection.config.fields, *speaker])))
 
     return {name: scored(rows) for name, rows in splits.items()}
 
@@ -188,3 +227,85 @@ def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> 
 def _of_shards(rows: pa.Table, shards: list[int]) -> pa.Table:
     chosen = np.isin(to_numpy(rows["shard"]), shards)
     return rows if chosen.all() else rows.filter(chosen)
+
+
+_SHOWN_CHARACTERS = 60
+_LYRICS = ("_lyrics", "_lyrics_foreign")
+
+
+def own_task(selection: Selection, bundle: str) -> str | None:
+    """Return the task that a bundle's shards hold, or None if its kind has no tasks."""
+    return getattr(selection.plans[bundle].kind.options, "task", None)
+
+
+def task_of(selection: Selection, choice: Choice) -> str | None:
+    """Return the task of an entry's rows. It is None, and the index has no such column, unless an entry names one."""
+    return (choice.task or own_task(selection, choice.bundle)) if selection.config.names_tasks else None
+
+
+def check_tasks(selection: Selection) -> None:
+    """Refuse a task for a kind that has none, and entries that would give one `dataset` name to two tasks."""
+    tasks: dict[tuple[str | None, str], str | None] = {}
+    for choice in selection.choices if selection.config.names_tasks else ():
+        own, task = own_task(selection, choice.bundle), task_of(selection, choice)
+        place = ("datasets", selection.name, "splits", choice.split or "")
+        if own is None:
+            kind = selection.plans[choice.bundle].kind.options.kind
+            cause = f"the rows of {choice.bundle!r}, of the kind {kind}, have no task. Remove `task` from the entries."
+            raise selection.project.origin.error(place, cause)
+        endings = [f"_{task}"] if task != own else ["", *_LYRICS] if own == "default" else [""]
+        for name in (choice.bundle + ending for ending in endings):
+            other = tasks.setdefault((choice.split, name), task)
+            if other != task:
+                cause = f"rows of the tasks {other!r} and {task!r} would both be called {name!r}. Rename a task."
+                raise selection.project.origin.error(place, cause)
+
+
+def with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) -> pa.Table:
+    """Add the column `task`. Rows that serve another than their `own` become the dataset `<bundle>_<task>`."""
+    if task is None:
+        return rows
+    if task != own:
+        rows = rows.set_column(rows.column_names.index("dataset"), "dataset", pa.repeat(f"{bundle}_{task}", len(rows)))
+    return rows.append_column("task", pa.repeat(task, len(rows)))
+
+
+class Chooser:
+    """Applies the `where` of entries that serve one task in one split.
+
+    A row goes to the first entry that it passes, and is a drop, once, only if it passes none.
+    """
+
+    def __init__(self) -> None:
+        self._taken = np.empty(0, np.int64)
+        self._refused: list[pa.Table] = []
+
+    def choose(self, rows: pa.Table, tests: Sequence[tuple[str, Condition, ValuesSeen]]) -> pa.Table:
+        if len(self._taken):
+            rows = rows.filter(~np.isin(row_keys(rows, "row"), self._taken))
+        passed = np.ones(len(rows), bool)
+        for name, condition, seen in tests:
+            fails = passed & ~condition.passes(name, column_for(rows, name), seen)
+            details = failures(rows, fails, name, condition)
+            self._refused.append(dropping(rows.filter(fails), "filtered", details))
+            passed &= ~fails
+        rows = rows if passed.all() else rows.filter(passed)
+        self._taken = np.append(self._taken, row_keys(rows, "row"))
+        return rows
+
+    def refused(self) -> list[pa.Table]:
+        """Return the rows that no entry took, marked as drops."""
+        found, settled = [], self._taken
+        for rows in self._refused:
+            keys = row_keys(rows, "row")
+            found.append(rows.filter(~np.isin(keys, settled)))
+            settled = np.append(settled, keys)
+        return [rows for rows in found if len(rows)]
+
+
+def failures(rows: pa.Table, chosen: NDArray[np.bool_], name: str, condition: Condition) -> pa.ChunkedArray:
+    """Say of each chosen row what its field is, and what the condition wanted."""
+    values = pc.binary_join(as_texts(column_for(rows, name).filter(chosen)), ", ")
+    values = pc.utf8_slice_codeunits(values, 0, _SHOWN_CHARACTERS)
+    shown = pc.if_else(pc.equal(values.fill_null(""), ""), "missing", values)
+    return pc.binary_join_element_wise(f"{name} is ", shown, f"; wanted {condition}", "")

@@ -1,7 +1,7 @@
 """The index stage: curates a dataset's rows a group of parts at a time, and drafts a release's contents.
 
-Only the comparison of units with each other takes in the whole dataset. What comes before and after it is kept for
-each group, so a new part costs its own group, and any other whose verdicts it changes.
+Only the comparison of runs of rows with each other takes in the whole dataset. What comes before and after it is
+kept for each group, so a new part costs its own group, and any other whose decisions it changes.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 
 from prep_assets.config.conditions import ValuesSeen
 from prep_assets.config.fields import require
@@ -18,20 +19,29 @@ from prep_assets.errors import BlockedError, ConfigError, CorruptError, MissingE
 from prep_assets.kinds.base import Kind
 from prep_assets.release import accounts
 from prep_assets.release.curate import Curation
-from prep_assets.release.groups import Group, add_routes, make_groups
+from prep_assets.release.groups import Group, add_routes, has_speakers, make_groups
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.matches import match_dataset
-from prep_assets.release.pieces import CuratedGroup
+from prep_assets.release.pieces import CuratedGroup, GroupOutput
+from prep_assets.release.row_runs import GroupSummary, summarize
 from prep_assets.release.rules import LINEAGE, Rules
 from prep_assets.release.scores import Scores, join_scores
-from prep_assets.release.units import summarize
 from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.caches import GroupOutput, GroupSummary, IndexCache, IndexedGroup
-from prep_assets.store.format import BundleSummary, Check, Contents, File, Shard, Split
+from prep_assets.store.caches import JoinedScores
+from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split
 from prep_assets.store.hashing import fingerprint
-from prep_assets.store.index import SCORES
 
-_CURATION_SETTINGS = {"fractions", "where", "dedupe", "leakage", "family", "held_out", "max_hours", "max_rows"}
+_CURATION_SETTINGS = {
+    "fractions",
+    "split_by",
+    "where",
+    "dedupe",
+    "leakage",
+    "family",
+    "held_out",
+    "max_hours",
+    "max_rows",
+}
 _LEAKS_SHOWN = 100
 
 
@@ -70,11 +80,11 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
     routed_splits = add_routes(selection, groups)
     try:
         rules = Rules(selection.config, selection.project.config.seed, routed_splits)
-        indexer = _Indexer(selection, groups, rules, afresh)
+        indexer = _GroupIndexer(selection, groups, rules, afresh)
         matches = match_dataset(selection, afresh=afresh) if selection.config.similar_setting else None
         with sql.database() as db:
             curation = Curation(db, rules, groups, kind.splits_overlap, matches)
-            curation.load(indexer.units())
+            curation.load(indexer.runs())
             _check_fields(rules, indexer.summaries, indexer.scores)
             steps, leakage = curation.run()
             outputs = indexer.outputs(curation)
@@ -111,73 +121,86 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
     return Draft(selection.project.store, contents, [*warnings, *indexer.scores.warnings])
 
 
-class _Indexer:
+class IndexedGroup(Struct):
+    runs: File
+    summary: GroupSummary
+    decisions: str
+    """A fingerprint of what curation decided for these parts, of which `output` is the result."""
+    output: GroupOutput
+
+
+class IndexCache(Cache):
+    """What the last indexing of a dataset made of each group of parts, by a key that covers their rows and settings."""
+
+    groups: dict[str, IndexedGroup]
+    scores: dict[str, JoinedScores] = {}
+
+
+class _GroupIndexer:
     """Takes each group through the steps before and after curation, unless the cache has their result."""
 
     def __init__(self, selection: Selection, groups: list[Group], rules: Rules, afresh: bool) -> None:
         self._selection, self._groups, self._rules = selection, groups, rules
         self._store, self._paths = selection.project.store, paths.dataset(selection.name)
         self._cache = None if afresh else self._store.load_or_none(self._paths.index_cache, IndexCache)
-        settings = [INDEX_VERSION, rules.seed, rules.splits, rules.config.model_dump_json(include=_CURATION_SETTINGS)]
-        if entry_conditions := rules.config.entry_conditions:
-            settings.append(repr(entry_conditions))
         self.scores = join_scores(selection, groups, self._cache.scores if self._cache else {}, afresh)
-        if self.scores.joined:
-            settings.append(SCORES)
+        settings = [
+            [INDEX_VERSION, rules.seed, rules.splits, rules.config.compares_rows],
+            [rules.config.model_dump_json(include=_CURATION_SETTINGS), repr(rules.config.entry_conditions)],
+            [selection.has_scores, has_speakers(selection)],
+        ]
         self._keys = [_group_key(fingerprint(settings), group) for group in groups]
-        self._units: list[File | pa.Table] = []
+        self._runs: list[File | pa.Table] = []
         self.summaries: list[GroupSummary] = []
         self.checks: list[Check] = []
 
     def _cached(self, number: int) -> IndexedGroup | None:
         return self._cache.groups.get(self._keys[number]) if self._cache else None
 
-    def units(self) -> Iterator[pa.Table]:
-        """Yield each group's units, with the second lock on takedowns: builds leave those uids out already."""
+    def runs(self) -> Iterator[pa.Table]:
+        """Yield each group's runs, with the second lock on takedowns: builds leave those uids out already."""
         for number, group in enumerate(self._groups):
-            units = self._summarize(number, group)
+            runs = self._summarize(number, group)
             excluded = self._selection.plans[group.bundle].excluded
-            yield units.append_column("is_taken_down", pa.array(tables.among(units["uid"], excluded)))
+            yield runs.append_column("is_taken_down", pa.array(tables.among(runs["uid"], excluded)))
 
     def _summarize(self, number: int, group: Group) -> pa.Table:
-        if cached := self._cached(number):
+        cached = self._cached(number)
+        if cached:
             with suppress(MissingError, CorruptError):
-                units = self._store.table(cached.units)
-                self._units.append(cached.units)
+                runs = self._store.table(cached.runs)
+                self._runs.append(cached.runs)
                 self.summaries.append(cached.summary)
-                return units
-        units, summary = summarize(group, group.routed_rows(self._selection), self._rules)
+                return runs
+        runs, summary = summarize(group, group.routed_rows(self._selection), self._rules)
         if group.arrangement:  # It depends on more than its rows, so it is never cached.
-            self._units.append(units.select(["rows", "split"]))
+            self._runs.append(runs.select(["rows", "split"]))
         else:
-            self._units.append(self._store.put(self._paths.index, ".units.parquet", tables.to_parquet(units)))
+            self._runs.append(self._store.put(self._paths.cached, ".runs.parquet", tables.to_parquet(runs)))
         self.summaries.append(summary)
-        return units
+        return runs
 
     def outputs(self, curation: Curation) -> list[GroupOutput]:
-        digests, present = curation.verdict_digests(), self._store.files_in([self._paths.index])
+        digests, present = curation.decision_digests(), self._store.files_in([self._paths.index])
         outputs, cache = [], IndexCache({}, self.scores.joined)
-        for number, units in enumerate(self._units):
+        for number, runs in enumerate(self._runs):
             cached, digest = self._cached(number), digests.get(number, "")
-            if cached and cached.verdicts == digest and present.issuperset(cached.output.files):
+            if cached and cached.decisions == digest and present.issuperset(cached.output.files):
                 outputs.append(cached.output)
             else:
-                outputs.append(self._apply(number, curation.verdicts(number)))
-            if isinstance(units, File):
-                cache.groups[self._keys[number]] = IndexedGroup(units, self.summaries[number], digest, outputs[-1])
+                outputs.append(self._apply(number, curation.decisions(number)))
+            if isinstance(runs, File):
+                cache.groups[self._keys[number]] = IndexedGroup(runs, self.summaries[number], digest, outputs[-1])
         if (cache.groups or cache.scores) and cache != self._cache:
             self._store.save(self._paths.index_cache, cache)
         return outputs
 
-    def _apply(self, number: int, verdicts: pa.Table) -> GroupOutput:
-        group, units, plan = (
-            self._groups[number],
-            self._units[number],
-            self._selection.plans[self._groups[number].bundle],
-        )
-        if isinstance(units, File):
-            units = self._store.table(units, ["rows", "split"])
-        curated = CuratedGroup(group, group.routed_rows(self._selection), units, verdicts, self._rules)
+    def _apply(self, number: int, decisions: pa.Table) -> GroupOutput:
+        group, runs = self._groups[number], self._runs[number]
+        plan = self._selection.plans[group.bundle]
+        if isinstance(runs, File):
+            runs = self._store.table(runs, ["rows", "split"])
+        curated = CuratedGroup(group, group.routed_rows(self._selection), runs, decisions, self._rules)
         if plan.kind.check_names:
             self.checks += plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
         return curated.store(self._store, self._paths.index)

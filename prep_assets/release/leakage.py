@@ -3,6 +3,9 @@
 A uid and its family fields are one pool of names: a cover's `original_id` is the uid of the song it covers. Content is
 a pool of its own, in which each pair of near-duplicates also has a name. Of several things that a uid shares, the first
 is reported: by held-out split, field and row.
+
+Two stretches of one recording are compared by time, in place of the names that the recording gives to both. Links are
+not followed into a recording of which some stretches are held out, or its other stretches would all leak through them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,31 +22,71 @@ EXAMPLES = 3
 
 # Where a bundle's own splits share families by design, each held-out bundle is searched twice: for the same uid or
 # content in any bundle, and for families in the other bundles.
+# Of the recordings that bear a name, two are enough: a stretch is of at most one of them.
 _DIRECT = """
     CREATE TABLE hits AS
     WITH known AS (
         SELECT split AS held_out, CASE WHEN $overlap THEN bundle END AS their_bundle, by_family, is_content, name,
-            arg_min(uid, (field, position, place)) AS partner
+            recording AS their_recording, arg_min(uid, (field, position, place)) AS partner
         FROM names JOIN splits USING (split) JOIN fields USING (field), (VALUES (false), (true)) AS passes(by_family)
         WHERE NOT is_training AND CASE WHEN by_family THEN true ELSE $overlap AND NOT is_family END
-        GROUP BY ALL
+        GROUP BY held_out, their_bundle, by_family, is_content, name, recording {first_two}
     )
-    SELECT position, names.split, copy, place, struct_pack(held_out, their_bundle, by_family, field) AS precedence,
+    SELECT position, names.split, copy, stretch, place, stretch < 0 OR is_followed AS is_followed,
+        struct_pack(held_out, their_bundle, by_family, field) AS precedence,
         concat(partner, ' in ', theirs.split_name) AS origin,
         concat('shares its ', label, ' with ', origin, remark) AS leak
     FROM names JOIN splits AS ours USING (split) JOIN fields USING (field) JOIN known USING (is_content, name)
     JOIN splits AS theirs ON theirs.split = held_out
-    WHERE ours.is_training AND CASE
+    WHERE ours.is_training AND (recording = their_recording) IS NOT TRUE AND CASE
         WHEN NOT $overlap THEN true
         WHEN by_family THEN bundle <> their_bundle
         ELSE NOT is_family AND NOT ($uids_overlap AND bundle = their_bundle AND uid = partner)
     END
 """
+_FIRST_TWO = "QUALIFY row_number() OVER (PARTITION BY held_out, is_content, name ORDER BY partner, recording) <= 2"
+_OWN_SPANS = """
+    SELECT position, split, copy, recording, start_s, end_s, NULL::VARCHAR AS remark
+    FROM alive JOIN stretches USING (position)
+"""
+# An offset is known to within a frame, and times are rounded, so a stretch gives up two frames at each end.
+_SPANS_IN_NEAR_COPIES = """
+    SELECT position, split, copy, theirs.recording, start_s + seconds_of(frames + 2), end_s + seconds_of(frames - 2),
+        concat(' (', likeness(frames, score), ')')
+    FROM alive JOIN stretches USING (position) JOIN similar_copies USING (copy) JOIN (
+        SELECT DISTINCT copy AS other, recording FROM runs JOIN stretches USING (position) WHERE NOT is_own_uid
+    ) AS theirs USING (other)
+"""
+# `reach` is the latest end among the held-out stretches that start no later, so one look finds any overlap.
+_OVERLAPS = """
+    CREATE TABLE held AS
+        SELECT recording, start_s, end_s, split AS held_out, concat(uid, ' in ', split_name) AS origin,
+            max(end_s) OVER (PARTITION BY recording ORDER BY start_s) AS reach
+        FROM alive JOIN stretches USING (position) JOIN splits USING (split) WHERE NOT is_training;
+    CREATE TABLE parted AS
+        SELECT spans.* FROM spans JOIN splits USING (split) SEMI JOIN held USING (recording) WHERE is_training;
+
+    INSERT INTO hits
+    WITH overlapping AS (
+        SELECT parted.*, reach FROM parted ASOF JOIN held
+        ON parted.recording = held.recording AND parted.end_s > held.start_s WHERE reach > parted.start_s
+    )
+    SELECT position, split, copy, position, 0, true, (held_out, NULL, true, {field}), origin, printf(
+        'shares %.10g to %.10g s with %s%s', round(greatest(ours.start_s, held.start_s), 2),
+        round(least(ours.end_s, held.end_s), 2), origin, coalesce(remark, '')
+    )
+    FROM overlapping AS ours JOIN held ON held.recording = ours.recording AND held.end_s = ours.reach
+    WHERE held.start_s < ours.end_s;
+
+    INSERT INTO reached SELECT position FROM parted;
+"""
 _FROM_HITS = """
-    INSERT INTO leaks SELECT split, copy, arg_min(leak, (precedence, position, place)) FROM hits GROUP BY ALL;
+    CREATE TABLE found AS
+        SELECT split, copy, stretch, arg_min(leak, (precedence, position, place, leak)) AS leak FROM hits GROUP BY ALL;
     CREATE TABLE frontier AS
-        SELECT position, 0 AS turn, arg_min(origin, (precedence, place)) AS origin FROM hits GROUP BY position;
-    CREATE TABLE reached AS SELECT position FROM frontier;
+        SELECT position, 0 AS turn, arg_min(origin, (precedence, place, origin)) AS origin
+        FROM hits WHERE is_followed GROUP BY position;
+    INSERT INTO reached SELECT position FROM frontier;
 """
 _RELATIVES = """
     CREATE OR REPLACE TABLE frontier AS
@@ -52,30 +95,40 @@ _RELATIVES = """
         SELECT split, is_content, name, arg_min({'uid': uid, 'origin': origin}, (field, turn, position, place)) AS via
         FROM followed JOIN (SELECT position, turn, origin FROM frontier) USING (position) GROUP BY ALL
     )
-    SELECT position, split, copy, min(field) AS turn, arg_min(via.origin, (field, place)) AS origin,
+    SELECT position, split, copy, stretch, min(field) AS turn, arg_min(via.origin, (field, place)) AS origin,
         arg_min(
             concat('shares its ', label, ' with ', via.uid, remark, ', which is linked to ', via.origin), (field, place)
         ) AS leak
     FROM followed JOIN known USING (split, is_content, name) ANTI JOIN reached USING (position)
-    GROUP BY position, split, copy;
+    GROUP BY position, split, copy, stretch;
 
-    INSERT INTO leaks
-        SELECT split, copy, arg_min(leak, (turn, position)) FROM frontier
-        ANTI JOIN leaks USING (split, copy) GROUP BY ALL;
+    INSERT INTO found
+        SELECT split, copy, stretch, arg_min(leak, (turn, position)) FROM frontier
+        ANTI JOIN found USING (split, copy, stretch) GROUP BY ALL;
     INSERT INTO reached SELECT position FROM frontier;
 """
 
 
 def find_leaks(db: sql.Database, rules: Rules, splits_overlap: bool) -> None:
-    """Fill the table `leaks` with what each training copy among the `alive` units shares, and with what."""
-    db.execute("CREATE TABLE leaks (split SMALLINT, copy BIGINT, leak VARCHAR)")
+    """Fill the table `leaks` with the position of each training run among the `alive` that leaks, and what it shares.
+
+    A stretch leaks by itself. Any other run takes the rest of its copy with it.
+    """
+    db.execute("CREATE TABLE leaks (position BIGINT, leak VARCHAR); CREATE TABLE reached (position BIGINT)")
     if len(rules.training) in (0, len(rules.splits)):
         return
+    has_stretches = bool(db.execute("FROM stretches LIMIT 1").fetchall())
     _define_names(db, rules)
-    db.execute(_DIRECT, {"overlap": splits_overlap, "uids_overlap": splits_overlap and not rules.config.splits})
+    parameters = {"overlap": splits_overlap, "uids_overlap": splits_overlap and not rules.config.splits}
+    db.execute(_DIRECT.format(first_two=_FIRST_TWO if has_stretches else ""), parameters)
+    if has_stretches:
+        spans = [_OWN_SPANS, _SPANS_IN_NEAR_COPIES] if rules.config.leakage_by else [_OWN_SPANS]
+        db.execute(f"CREATE VIEW spans AS {' UNION ALL '.join(spans)}")
+        db.execute(_OVERLAPS.format(field=len(rules.family) + 3))
     db.execute(_FROM_HITS)
     while db.execute("FROM frontier LIMIT 1").fetchall():
         db.execute(_RELATIVES)
+    db.execute("INSERT INTO leaks SELECT position, leak FROM placed JOIN found USING (split, copy, stretch)")
 
 
 def leaking_rows(store: Store, contents: Contents) -> Iterator[pa.Table]:
@@ -105,7 +158,10 @@ def remaining_leaks(store: Store, contents: Contents) -> Check:
 
 
 def _define_names(db: sql.Database, rules: Rules) -> None:
-    """Define `names`, with a row for each value that a unit has in a field, and the small tables that describe it."""
+    """Define `names`, with a row for each value that a run has in a field, and the small tables that describe it.
+
+    A name's `recording` is set where a stretch has the name from its recording.
+    """
     sql.load_columns(
         db,
         "splits",
@@ -122,11 +178,21 @@ def _define_names(db: sql.Database, rules: Rules) -> None:
         is_family=pa.array([False, *(True for _ in rules.family), False, False]),
         is_followed=pa.array([True, *(field in LINEAGE for field in rules.family), True, True]),
     )
-    values = ["0 AS field, false AS is_content, 1 AS place, uid AS name", f"{content}, true, 1, content::VARCHAR"]
-    values += [f"{n}, false, generate_subscripts(family_{n}, 1), unnest(family_{n})" for n in range(1, content)]
-    sources = [f"{each}, NULL::VARCHAR AS remark FROM alive" for each in values]
-    if rules.config.leakage_by:
-        remark = "concat(' (', likeness(frames, score), ')')"
-        sources.append(f"{content + 1}, true, other, pair, {remark} FROM alive JOIN similar_copies USING (copy)")
-    selects = " UNION ALL ".join(f"SELECT position, split, bundle, copy, uid, {each}" for each in sources)
+    db.execute("""
+        CREATE VIEW placed AS
+        SELECT *, if(recording IS NULL, -1, position) AS stretch, if(is_own_uid, NULL, recording) AS whole
+        FROM alive LEFT JOIN stretches USING (position)
+    """)
+    values = [
+        "0 AS field, false AS is_content, 1 AS place, uid AS name, whole AS recording",
+        f"{content}, true, 1, content::VARCHAR, whole",
+    ]
+    for number, field in enumerate(rules.family, 1):
+        recording = "recording" if field in LINEAGE else "NULL"
+        values.append(f"{number}, false, generate_subscripts(family_{number}, 1), unnest(family_{number}), {recording}")
+    sources = [f"{each}, NULL::VARCHAR AS remark FROM placed" for each in values]
+    if rules.config.leakage_by:  # Near copies count as one recording, so each is given the same number.
+        remark, paired = "concat(' (', likeness(frames, score), ')')", "placed JOIN similar_copies USING (copy)"
+        sources.append(f"{content + 1}, true, other, pair, whole * 0, {remark} FROM {paired}")
+    selects = " UNION ALL ".join(f"SELECT position, split, bundle, copy, stretch, uid, {each}" for each in sources)
     db.execute(f"CREATE VIEW names AS FROM ({selects}) WHERE name <> ''")

@@ -3,12 +3,15 @@
 A common key pairs a recording only with its nearest neighbours in the dataset's order, so a pair's votes depend on the
 shards between its two, and on no others. A new shard can only take votes from the pairs that span it, so those are
 tried again. One that goes can give votes to any two that it stood between, so all later shards are searched again.
+
+`load_matches` shows the pairs to curation, and `later_copies` chooses which copy stays.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,14 +24,23 @@ from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.confirm import confirm
-from prep_assets.store import paths, tables
-from prep_assets.store.caches import MatchCache
+from prep_assets.store import paths, sql, tables
+from prep_assets.store.format import Cache, File
+from prep_assets.store.index import BATCH_ROWS
 from prep_assets.store.scratch import scratch_folder
 
 _PAIR = np.dtype([("earlier", "<i8"), ("later", "<i8"), ("offset", "<i8"), ("score", "<f8")])
 """Two copies, each as `shard << 32 | item`, and the frame of the earlier's source at which the later's starts."""
 _ITEM = (1 << 32) - 1
 Pairs = NDArray[np.void]
+
+
+class MatchCache(Cache):
+    """The near-duplicates that the last indexing of a dataset found."""
+
+    shards: list[tuple[str, str]]
+    """Each one's part and the path of its keys, in the order that `pairs` counts along."""
+    pairs: File
 
 
 class Likeness(NamedTuple):
@@ -101,7 +113,7 @@ def _carry_over(
     return is_new, pairs[~(np.isin(pairs["earlier"], doubtful) | np.isin(pairs["later"], doubtful))], doubtful
 
 
-class _Run(NamedTuple):
+class _ItemRange(NamedTuple):
     """Consecutive items of one shard, all of which are searched for, or none."""
 
     shard: int
@@ -110,10 +122,10 @@ class _Run(NamedTuple):
     is_new: bool
 
 
-class _Corpus:
+class _RangeCorpus:
     """Shows runs to the search as its parts, under names that sort in the dataset's order."""
 
-    def __init__(self, recordings: Recordings, runs: list[_Run]) -> None:
+    def __init__(self, recordings: Recordings, runs: list[_ItemRange]) -> None:
         self.runs = {f"{number:012d}": run for number, run in enumerate(runs)}
         self._recordings, self._keys = recordings, lru_cache(1)(self._load)
 
@@ -145,8 +157,8 @@ def _search(
     for shard, is_whole in enumerate(is_new.tolist()):
         items = set((doubtful[slice(*doubtful.searchsorted([shard << 32, shard + 1 << 32]))] & _ITEM).tolist())
         edges = sorted({0, _ITEM, *items, *(item + 1 for item in items)})
-        runs += [_Run(shard, first, stop, is_whole or first in items) for first, stop in pairwise(edges)]
-    corpus = _Corpus(recordings, runs)
+        runs += [_ItemRange(shard, first, stop, is_whole or first in items) for first, stop in pairwise(edges)]
+    corpus = _RangeCorpus(recordings, runs)
     new, old = ([name for name, run in corpus.runs.items() if run.is_new == wanted] for wanted in (True, False))
     with scratch_folder() as folder:
         for match in similar.find_matches(corpus, new, old, scratch=Path(folder)):
@@ -164,3 +176,85 @@ def _pairs(table: pa.Table) -> Pairs:
     for name in table.column_names:
         pairs[name] = tables.to_numpy(table[name])
     return pairs
+
+
+_BOTH_WAYS = """
+    CREATE MACRO seconds_of(frames) AS frames / {rate_hz!r};
+    CREATE MACRO likeness(frames, score) AS printf('offset %+.2f s, score %.2f', seconds_of(frames), score);
+    CREATE VIEW similar_copies AS
+    SELECT *, concat(chr(31), least(copy, other), ' ', greatest(copy, other)) AS pair FROM (
+        SELECT later AS copy, earlier AS other, "offset" AS frames, score FROM pairs
+        UNION ALL SELECT earlier, later, -"offset", score FROM pairs
+    )
+"""
+_FIRSTS = """
+    CREATE TABLE firsts AS
+    SELECT split, task, copy, min(position) AS first, min(uid) AS uid
+    FROM alive SEMI JOIN similar_copies USING (copy) GROUP BY ALL
+"""
+_EARLIER_MATCHES = """
+    SELECT ours.first, ours.copy, theirs.first, other, frames, score
+    FROM similar_copies JOIN firsts AS ours USING (copy)
+    JOIN firsts AS theirs ON (theirs.split, theirs.task, theirs.copy) = (ours.split, ours.task, other)
+    WHERE theirs.first < ours.first ORDER BY ours.first, theirs.first
+"""
+_BEATEN = """
+    SELECT position, concat('similar to ', kept.uid, ' ', place, ': ', likeness(frames, score))
+    FROM beaten JOIN firsts AS ours ON ours.first = loser JOIN alive USING (split, task, copy)
+    JOIN firsts AS kept ON kept.first = winner JOIN places ON places.shard = kept.copy >> 32
+"""
+
+
+class _Rival(NamedTuple):
+    """An earlier copy in the same split and task, and how a later one lies in it."""
+
+    position: int
+    copy: int
+    offset: int
+    score: float
+
+
+def load_matches(db: sql.Database, matches: Matches) -> None:
+    """Define `similar_copies`, where `copy` starts `frames` into `other`, and only those two bear the name `pair`."""
+    sql.load(db, "pairs", matches.table.schema, [matches.table])
+    db.execute(_BOTH_WAYS.format(rate_hz=float(matches.rate_hz)))
+
+
+def later_copies(db: sql.Database, matches: Matches) -> str:
+    """Return a query for the position and detail of each `alive` run whose copy matches an earlier one that stays.
+
+    Likeness does not pass along a chain: overlapping excerpts of a long tape are each like the next, and the last has
+    nothing of the first. So a copy is dropped only for one that stays and that it matches itself.
+    """
+    db.execute(_FIRSTS)
+    beaten: dict[int, _Rival] = {}
+    for (position, copy), rows in groupby(_rows(db, _EARLIER_MATCHES), itemgetter(0, 1)):
+        winner = _winner(copy, [_Rival(*row[2:]) for row in rows], beaten, matches)
+        if winner:
+            beaten[position] = winner
+    sql.load_columns(
+        db,
+        "beaten",
+        loser=pa.array(beaten.keys(), pa.int64()),
+        winner=pa.array((each.position for each in beaten.values()), pa.int64()),
+        frames=pa.array((each.offset for each in beaten.values()), pa.int64()),
+        score=pa.array((each.score for each in beaten.values()), pa.float64()),
+    )
+    return _BEATEN
+
+
+def _winner(copy: int, rivals: list[_Rival], beaten: dict[int, _Rival], matches: Matches) -> _Rival | None:
+    """Return the first rival that stays. If none does, try those that beat them: the search may have skipped them."""
+    kept = next((each for each in rivals if each.position not in beaten), None)
+    if kept:
+        return kept
+    for above, rival in sorted({beaten[each.position].copy: (beaten[each.position], each) for each in rivals}.values()):
+        found = matches.compare(above.copy, copy, above.offset + rival.offset)
+        if found:
+            return _Rival(above.position, above.copy, *found)
+    return None
+
+
+def _rows(db: sql.Database, query: str) -> Iterator[tuple[int, int, int, int, int, float]]:
+    for batch in db.sql(query).to_arrow_reader(BATCH_ROWS):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -1,38 +1,58 @@
-"""Applies curation's verdicts to a group's rows, and stores its pieces of the index and of the drops."""
+"""Applies curation's decisions to a group's rows, and stores its pieces of the index and of the drops."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 from numpy.typing import NDArray
 
-from prep_assets.config.fields import META_PREFIX
+from prep_assets.config.fields import IS_STRETCH, META_PREFIX
 from prep_assets.kinds.base import dropping
 from prep_assets.release import accounts
-from prep_assets.release.entries import failures
-from prep_assets.release.groups import Group, RoutedRows
+from prep_assets.release.groups import Group, RoutedRows, failures
 from prep_assets.release.rules import Rules
 from prep_assets.store import Store, tables
-from prep_assets.store.caches import GroupOutput, RoutedPiece
-from prep_assets.store.format import File, Piece
+from prep_assets.store.format import Amount, File, Piece, Tally
 from prep_assets.store.index import INDEX_DROPS, shift_shards
 from prep_assets.store.tables import to_numpy
 
 PIECE_ROWS = 1 << 18
-_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id")
+_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id", IS_STRETCH)
 _KEPT, _LEAKS = -2, -1
 """The fates of a row besides the step that dropped it."""
 
 
+class RoutedPiece(Struct):
+    route: int
+    split: str
+    piece: Piece
+    datasets: dict[str, Amount]
+
+
+class GroupOutput(Struct):
+    """A group's share of a release. Shards count from its first."""
+
+    pieces: list[RoutedPiece]
+    drops: list[File]
+    leaks: list[File]
+    uids: Tally
+    segments: Tally
+
+    @property
+    def files(self) -> list[File]:
+        return [*(each.piece.file for each in self.pieces), *self.drops, *self.leaks]
+
+
 class CuratedGroup:
-    def __init__(self, group: Group, routed: RoutedRows, units: pa.Table, verdicts: pa.Table, rules: Rules) -> None:
-        self._group, self._routed, self._rules, self._details = group, routed, rules, verdicts["detail"]
-        judged, counts = to_numpy(verdicts["unit"]), to_numpy(units["rows"])
-        fates, places = np.full(len(units), _KEPT), np.zeros(len(units), np.int64)
-        undropped = np.where(to_numpy(verdicts["detail"].is_valid()), _LEAKS, _KEPT)
-        fates[judged], places[judged] = to_numpy(pc.coalesce(verdicts["step"], undropped)), np.arange(len(judged))
-        splits = to_numpy(units["split"]).copy()
-        splits[judged] = to_numpy(pc.coalesce(verdicts["split"], splits[judged]))
-        self._fates, self._verdict_of = fates.repeat(counts), places.repeat(counts)
+    def __init__(self, group: Group, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules) -> None:
+        self._group, self._routed, self._rules, self._details = group, routed, rules, decisions["detail"]
+        decided, counts = to_numpy(decisions["run"]), to_numpy(runs["rows"])
+        fates, places = np.full(len(runs), _KEPT), np.zeros(len(runs), np.int64)
+        undropped = np.where(to_numpy(decisions["detail"].is_valid()), _LEAKS, _KEPT)
+        fates[decided], places[decided] = to_numpy(pc.coalesce(decisions["step"], undropped)), np.arange(len(decided))
+        splits = to_numpy(runs["split"]).copy()
+        splits[decided] = to_numpy(pc.coalesce(decisions["split"], splits[decided]))
+        self._fates, self._decision_of = fates.repeat(counts), places.repeat(counts)
         self._splits = splits.repeat(counts)
         self._is_kept = self._fates <= _LEAKS
 
@@ -70,7 +90,7 @@ class CuratedGroup:
             name, condition = self._rules.config.conditions[fate - self._rules.first_condition]
             details = failures(self._routed.rows, chosen, name, condition)
         else:
-            details = self._details.take(self._verdict_of[chosen])
+            details = self._details.take(self._decision_of[chosen])
         return dropping(rows, reason, details).append_column(
             "split", pa.array(self._rules.splits).take(self._splits[chosen])
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from prep_assets.config.models import DatasetConfig
 from prep_assets.errors import ConfigError, suggest
 from prep_assets.kinds.splits import is_held_out, is_training
+from prep_assets.store.exclusions import TAKEN_DOWN
 
 LINEAGE = ("original_id", "parent_id")
 """The family fields that are followed from row to row. Others, such as an artist, would soon link a whole corpus."""
@@ -17,7 +18,7 @@ class StepName(NamedTuple):
     """Of the drops that it makes."""
 
 
-TAKEDOWN, REPEATS = StepName("takedown", "taken_down"), StepName("repeated uids", "duplicate")
+TAKEDOWN, REPEATS = StepName("takedown", TAKEN_DOWN), StepName("repeated uids", "duplicate")
 LEAKAGE = StepName("leakage", "leakage")
 
 
@@ -25,6 +26,8 @@ class Rules:
     def __init__(self, config: DatasetConfig, seed: int, routed_splits: list[str]) -> None:
         self.config, self.seed, self.splits = config, seed, routed_splits
         self.family = [field for field in dict.fromkeys(config.family) if field != "uid"]
+        self.parts_recordings = bool(config.split_by or config.entry_conditions)
+        """Whether the settings choose each row's split by a field. Then a file's stretches need not stay together."""
         self.divided: str | None = None
         """The split whose rows `fractions` divides."""
         if config.fractions and routed_splits:
@@ -58,7 +61,8 @@ class Rules:
         if self.divided is None:
             raise ConfigError("`fractions` divides the training rows of these bundles, and they have none. Remove it.")
         others = [name for name in self.splits if name != self.divided]
-        if taken := fractions.keys() & others:
+        taken = fractions.keys() & others
+        if taken:
             raise ConfigError(f"`fractions` names {min(taken)!r}, a split that these bundles have already. Rename it.")
         self.splits = [*fractions, *others]
 
@@ -68,7 +72,8 @@ class Rules:
         return sorted(self.config.fractions or (), key=lambda name: (name in training, name))
 
     def _require_splits(self, setting: str, names: Iterable[str]) -> None:
-        if self.splits and (unknown := set(names).difference(self.splits)):
+        unknown = set(names).difference(self.splits)
+        if self.splits and unknown:
             raise ConfigError(f"`{setting}`: there is no split {min(unknown)!r}. {suggest(min(unknown), self.splits)}")
 
 

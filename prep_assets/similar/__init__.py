@@ -4,8 +4,8 @@
 one recording. Only parts of one codec and frame rate may be given to one call.
 """
 
-from prep_assets.similar.join import Copy, Corpus, Match, Recording, find_copies, find_matches
 from prep_assets.similar.keys import KEY_DTYPE, VERSION, Keys, Tokens, part_keys
+from prep_assets.similar.search import Copy, Corpus, Match, RecordingId, find_copies, find_matches
 
 __all__ = [
     "KEY_DTYPE",
@@ -14,7 +14,7 @@ __all__ = [
     "Corpus",
     "Keys",
     "Match",
-    "Recording",
+    "RecordingId",
     "Tokens",
     "find_copies",
     "find_matches",

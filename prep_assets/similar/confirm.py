@@ -1,4 +1,4 @@
-"""The verdict on two recordings whose keys voted for an offset."""
+"""Decides whether two recordings whose keys voted for an offset are the same sound."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 VERSION = "6"
-"""Changes with the keys or the verdicts. Stored keys and matches of another version must be made again."""
+"""Changes with the keys or what counts as a match. Stored keys and matches of another version must be made again."""
 
 Tokens = NDArray[np.integer[Any]]
 """Of shape (frames,) or (frames, codebooks). Only the first codebook is read."""

@@ -49,7 +49,7 @@ def test_a_new_part_changes_the_piece_of_a_part_whose_copy_it_holds(grouped, tmp
     assert result_of(grouped) == result_of(clean_build(grouped, tmp_path / "clean"))
 
 
-@pytest.mark.parametrize("suffix", [".units.parquet", ".index.parquet", "cache.json"])
+@pytest.mark.parametrize("suffix", [".runs.parquet", ".index.parquet", "caches/index.json"])
 def test_what_is_damaged_is_not_reused(grouped, tmp_path, suffix):
     for path in files_of(grouped.store):
         if path.startswith("datasets/") and path.endswith(suffix):
@@ -60,7 +60,7 @@ def test_what_is_damaged_is_not_reused(grouped, tmp_path, suffix):
 
 
 def test_names_and_values_that_look_like_sql_stay_text(site):
-    name = "x'); DROP TABLE units; --"
+    name = "x'); DROP TABLE runs; --"
     site.tokens(parts=2, keep_fields=[name]).describe({"songs-0-0": {name: name}, "songs-1-0": {name: name}})
     splits = {name: {"bundle": "songs", "parts": "0"}, "tr": {"bundle": "songs", "parts": "1"}}
     curation = {"family": [name], "where": {name: name}, "max_rows": {name: 1}}

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from prep_assets import similar
-from prep_assets.similar import votes
-from prep_assets.store import Store
+from prep_assets.similar import search
+from prep_assets.store import Store, paths
 from prep_assets_tests.support import tts
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.maintenance import clean_build, furnish
@@ -51,7 +51,7 @@ def test_a_copy_goes_only_for_one_that_it_is_like_and_that_stays(site):
 
 
 def test_of_more_copies_than_a_key_pairs_up_one_stays(site, monkeypatch):
-    monkeypatch.setattr(votes, "NEIGHBOURS", 2)
+    monkeypatch.setattr(search, "NEIGHBOURS", 2)
     songs(site, {f"copy{n}": reupload(TUNE, 5 * n, changed=0) for n in range(8)}, dedupe="similar").build()
     assert kept(site) == ["copy0"]
     assert why(site, "copy7") == "similar to copy0 (bundle songs, part 0): offset +1.40 s, score S"
@@ -138,7 +138,7 @@ def test_a_new_part_costs_its_own_keys_and_search(site, monkeypatch):
 
 def test_parts_that_come_change_and_go_give_what_a_clean_build_does(site, monkeypatch, tmp_path):
     """With so short a reach, a part between two copies decides whether they are paired."""
-    monkeypatch.setattr(votes, "NEIGHBOURS", 1)
+    monkeypatch.setattr(search, "NEIGHBOURS", 1)
     songs(site, {"a": song("a"), "b": TUNE}, dedupe="similar").land(2, {"y": reupload(TUNE, 30), "z": song("a")})
     for tracks in (None, {"between": song("a")}, {"between": song("other")}):
         if tracks:
@@ -146,7 +146,7 @@ def test_parts_that_come_change_and_go_give_what_a_clean_build_does(site, monkey
         site.build()
         clean = clean_build(site, tmp_path / "clean")
         assert site.release_bytes() == clean.release_bytes()
-        assert len({(each.store / "datasets/music/matches.json").read() for each in (site, clean)}) == 1
+        assert len({(each.store / paths.dataset("music").match_cache).read() for each in (site, clean)}) == 1
 
 
 def test_clips_of_speech_are_compared_without_their_markers(site):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prep_assets.similar import find_copies, find_matches, join, part_keys, spill, votes
+from prep_assets.similar import find_copies, find_matches, part_keys, search
 from prep_assets.similar.confirm import confirm
 
 
@@ -62,7 +62,7 @@ def test_every_offset_of_a_pair_is_tried_before_it_is_rejected(tmp_path):
         copy[110 * number : 110 * number + 60] = original[100 * number : 100 * number + 60] = sound(10 + number, 60)
     corpus, tried = Corpus(a=[original, copy]), []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(join, "confirm", lambda *given, **named: tried.append(given[2]) or confirm(*given, **named))
+        patch.setattr(search, "confirm", lambda *given, **named: tried.append(given[2]) or confirm(*given, **named))
         assert [match.offset for match in corpus.matches(tmp_path)] == [0]
     assert tried.index(0) >= 4
 
@@ -136,7 +136,7 @@ def test_many_copies_are_chained_at_a_linear_cost(tmp_path):
     corpus = Corpus(a=[sound(1)] * 60)
     pairs = {(match.first.number, match.second.number) for match in corpus.matches(tmp_path)}
     assert pairs >= {(number, number + 1) for number in range(59)}
-    assert corpus.reads <= 2 * 60 * votes.NEIGHBOURS
+    assert corpus.reads <= 2 * 60 * search.NEIGHBOURS
 
 
 def test_a_phrase_in_common_costs_no_read(tmp_path):
@@ -154,7 +154,7 @@ def test_new_parts_get_the_matches_of_a_whole_search_however_it_spills(tmp_path_
     corpus = Corpus(**parts)
     expected = [match for match in corpus.matches(scratch) if {match.first.part, match.second.part} & new]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spill, "RUN_RECORDS", 1000)
+        patch.setattr(search, "RUN_RECORDS", 1000)
         assert corpus.matches(scratch, new) == expected
 
 

@@ -1,0 +1,182 @@
+"""Reduces a group's rows to runs: consecutive rows of one uid that curation cannot tell apart, and so treats alike.
+
+All that a row decides by itself is decided here: its draw under `fractions`, the first condition that it fails, and
+its place in the sample that a cap takes. What is left to `curate` is to compare runs with each other.
+"""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from prep_assets.config.conditions import ALIASES, ValuesSeen, comparable
+from prep_assets.config.fields import as_texts, column_for, family_column, first_texts, is_visible
+from prep_assets.errors import ConfigError, suggest
+from prep_assets.inputs.keys import fold_key
+from prep_assets.release.accounts import ENTRY_STEP
+from prep_assets.release.groups import Group, RoutedRows
+from prep_assets.release.rules import Rules
+from prep_assets.release.stretches import STRETCHES, find_stretches, number_stretches
+from prep_assets.store.hashing import hash64
+from prep_assets.store.tables import to_numpy, values_of
+
+
+class GroupSummary(Struct):
+    """What curation needs to know of some consecutive parts, besides their runs."""
+
+    columns: list[str]
+    fields: list[str]
+    """Those of the fields that the settings name which any row has."""
+    values_seen: list[tuple[bool, str | None]]
+    """For each condition, whether its field held a number, and an example of any text."""
+    unplaced: dict[str, int]
+    """Rows that reach no split, by reason."""
+
+
+def runs_schema(rules: Rules) -> pa.Schema:
+    columns = {
+        "route": pa.int16(),
+        "split": pa.int16(),  # Counts along `rules.splits`.
+        "shard": pa.int32(),
+        "item": pa.int64(),
+        "uid": pa.string(),
+        "content": pa.uint64(),
+        "rows": pa.int32(),
+        "failed": pa.int16(),  # The step of the first condition that it fails.
+    }
+    columns |= {f"family_{number}": pa.list_(pa.string()) for number in range(1, len(rules.family) + 1)}
+    if rules.caps:  # A cap samples rows, so each row is then a run.
+        columns |= {"draw": pa.float64(), "duration_s": pa.float64()}
+    return pa.schema(columns)
+
+
+def summarize(group: Group, routed: RoutedRows, rules: Rules) -> tuple[pa.Table, GroupSummary]:
+    """Return a group's runs, and what else curation must know of it. If it has stretches, `STRETCHES` are added."""
+    rows, unplaced = routed.rows, Counter[str]()
+    for marked in routed.unplaced:
+        unplaced.update({entry["values"]: entry["counts"] for entry in marked["reason"].value_counts().to_pylist()})
+    for marked in routed.refused:
+        unplaced[ENTRY_STEP] += len(marked)
+
+    failed, seen = np.zeros(len(rows), np.int16), [ValuesSeen() for _ in rules.config.conditions]
+    for number, (name, condition) in enumerate(rules.config.conditions):
+        passed = condition.passes(name, column_for(rows, name), seen[number])
+        failed[~passed & (failed == 0)] = rules.first_condition + number
+
+    offered = [each for each in (rows, *routed.refused) if len(each)]
+    summary = GroupSummary(
+        columns=offered[0].column_names if offered else [],
+        fields=[name for name in rules.config.fields if any(column_for(t, name).null_count < len(t) for t in offered)],
+        values_seen=[(each.has_number, each.text) for each in (*seen, *routed.seen)],
+        unplaced=dict(unplaced),
+    )
+    if not len(rows):
+        return runs_schema(rules).empty_table(), summary
+
+    families = [family_column(rows, field) for field in rules.family]
+    distinguishing = [routed.routes, to_numpy(rows["shard"]), to_numpy(rows["item"]), failed, *map(_codes, families)]
+    stretches = find_stretches(rows, by_uid=rules.parts_recordings) if rules.config.compares_rows else None
+    if stretches is not None:
+        distinguishing.append(number_stretches(stretches))
+    if rules.config.split_field:
+        distinguishing.append(_codes(column_for(rows, rules.config.split_field)))
+    starts = np.arange(len(rows)) if rules.caps else _run_starts(distinguishing)
+    firsts = rows.take(starts)
+    columns = {name: firsts[name] for name in ("shard", "item", "uid", "content")}
+    columns |= {
+        "route": routed.routes[starts],
+        "split": _splits(group, firsts, routed.routes[starts], failed[starts] == 0, rules),
+        "rows": np.diff(starts, append=len(rows)),
+        "failed": pa.array(failed[starts], mask=failed[starts] == 0),
+    }
+    columns |= {f"family_{number}": as_texts(column.take(starts)) for number, column in enumerate(families, 1)}
+    if rules.caps:
+        identities = zip(rows["uid"].to_pylist(), rows["segment"].to_pylist(), strict=True)
+        draws = _uniform(f"{rules.seed} {group.bundle}/{uid} {segment}" for uid, segment in identities)
+        columns |= {"draw": draws, "duration_s": rows["duration_s"]}
+
+    schema = runs_schema(rules)
+    if stretches is not None:
+        columns |= {name: stretches[name].take(starts) for name in STRETCHES.names}
+        schema = pa.schema([*schema, *STRETCHES])
+    return pa.table(columns).select(schema.names).cast(schema), summary
+
+
+def _splits(
+    group: Group, rows: pa.Table, routes: NDArray[np.int16], passes: NDArray[np.bool_], rules: Rules
+) -> NDArray[np.int16]:
+    """Number each row's split. Under `fractions` that is drawn for its `split_by`, or for a family that it founds."""
+    numbers = [-1 if route.split == rules.divided else rules.splits.index(route.split) for route in group.routes]
+    splits = np.array(numbers, np.int16)[routes]
+    if not (rules.config.fractions and rules.divided):
+        return splits
+    if rules.config.split_field:
+        keys = _split_keys(group.bundle, rows, rules.config.split_field, passes & (splits < 0))
+    else:
+        keys = _family_keys(rows, rules.config.family)
+    names = rules.fraction_order()
+    draws = _uniform(f"{rules.seed} {key}" for key in keys)
+    places = np.cumsum([rules.config.fractions[name] for name in names])[:-1].searchsorted(draws, "right")
+    drawn = np.array([rules.splits.index(name) for name in names], np.int16)[places]
+    return np.where(splits < 0, drawn, splits)
+
+
+def _split_keys(bundle: str, rows: pa.Table, field: str, is_needed: NDArray[np.bool_]) -> list[str]:
+    """Return each row's value of a field, spelled one way. A row that `is_needed` must have exactly one."""
+    column = column_for(rows, field)
+    values = first_texts(column).fill_null("")
+    distinct = pc.unique(values)
+    spellings = [unicodedata.normalize("NFC", value.strip()) for value in distinct.to_pylist()]
+    spellings = [comparable(fold_key(field), value) for value in spellings]
+    keys = pa.array(spellings, pa.string()).take(pc.index_in(values, distinct))
+
+    lacking = rows["uid"].filter(is_needed & to_numpy(pc.equal(keys, "")))
+    if len(lacking):
+        known = (name for name in (*rows.column_names, *ALIASES) if is_visible(name))
+        nearest = suggest(field, (name for name in known if ALIASES.get(name, name) != field))
+        hint = f" {nearest}" if nearest.endswith("?") else ""
+        raise ConfigError(
+            f"`split_by`: the bundle {bundle!r} has rows with no {field!r}, such as of {lacking[0].as_py()!r}.{hint} "
+            f"Give it in the manifest (`keep_fields` must name a further key), in a score table, or for the whole "
+            f"bundle with `fields: {{{field}: VALUE}}`. Or drop them: `where: {{{field}: {{missing: drop}}}}`."
+        )
+    counts = to_numpy(pc.list_value_length(as_texts(column)).fill_null(0))
+    several = rows["uid"].filter(is_needed & (counts > 1))
+    if len(several):
+        raise ConfigError(
+            f"`split_by`: the bundle {bundle!r} has rows with several values of {field!r}, such as of "
+            f"{several[0].as_py()!r}, and a row can go to only one split. Split by a field that has one value."
+        )
+    found: list[str] = keys.to_pylist()
+    return found
+
+
+def _family_keys(rows: pa.Table, family: Sequence[str]) -> list[str]:
+    """Return for each row the first of its family fields that is set, or else its uid."""
+    keys: list[str] = rows["uid"].to_pylist()
+    for field in reversed(family):
+        values, owners = values_of(family_column(rows, field).combine_chunks())
+        for name, owner in zip(reversed(values.cast(pa.string()).to_pylist()), owners[::-1].tolist(), strict=True):
+            keys[owner] = name or keys[owner]
+    return keys
+
+
+def _codes(column: pa.ChunkedArray) -> NDArray[np.int32]:
+    """Give equal values equal numbers."""
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(as_texts(column), "\x1f")
+    return to_numpy(column.combine_chunks().dictionary_encode("encode").indices)
+
+
+def _run_starts(columns: Iterable[NDArray[np.integer]]) -> NDArray[np.intp]:
+    differs = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(np.append(True, differs))
+
+
+def _uniform(identities: Iterable[str]) -> NDArray[np.float64]:
+    return np.fromiter(map(hash64, identities), np.uint64) / 2.0**64
