@@ -1,35 +1,296 @@
-"""One folder of an export. It is finished once it has its `layout.json`, which says which files are ours."""
+"""One folder of an export: which of its files are ours, which are unchanged, and how new ones get their names.
 
-import fcntl
+A folder is finished once it has its `layout.json`, which depends only on the release. What depends on history is in the
+folder's mark. The mark is saved before any other file, so that a purge finds whatever a killed export left.
+"""
+
 import json
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
-import xxhash
-from typing_extensions import Buffer
+from msgspec.structs import replace
 
-from prep_assets.backends import Location, Sink
+from prep_assets.backends import Entry, Location, concurrently
 from prep_assets.backends.local import TEMPORARY_PREFIX
-from prep_assets.errors import MissingError, PrepError, StorageError
-from prep_assets.export.stamps import Stamps
-from prep_assets.kinds import kind_named
-from prep_assets.kinds.exporting import SplitScan
-from prep_assets.kinds.reading import Rows
+from prep_assets.errors import MissingError, PrepError, abbreviate
 from prep_assets.store import Store
-from prep_assets.store.format import VERSION, Contents, Release
+from prep_assets.store.format import Document, Release
 from prep_assets.store.hashing import fingerprint
 
 LAYOUT, CARD = "layout.json", "README.md"
-_WRITER = "prep-assets"
-_BUFFER_BYTES = 1 << 20
-_NAME_BYTES = 255
-"""The longest file name that common file systems take."""
+PLAIN_MARK, PLAIN_LOCK = ".prep-assets-export.json", ".prep-assets-lock"
+_BARRIER = b"This export is unfinished and may lack rows. Run `prep-assets export` again, which removes this file.\n"
 
-Warn = Callable[[str], None]
+Files = dict[str, dict[str, Any]]
+"""What `layout.json` says of each file, by name."""
+Stamps = dict[str, str]
+"""Each file's size and mtime, or its ETag, as it was written. A file that no longer matches is never reused."""
+
+
+class Mark(Document):
+    dataset: str
+    release: int
+    export_format: str
+    stamps: Stamps
+
+
+class Folder(ABC):
+    """A folder as it was when it was first looked at. To look again, make another."""
+
+    def __init__(self, location: Location, mark_file: Location) -> None:
+        self.location, self.mark_file = location, mark_file
+
+    @cached_property
+    def layout(self) -> dict[str, Any] | None:
+        return read_layout(self.location)
+
+    @cached_property
+    def mark(self) -> Mark | None:
+        return Store(self.mark_file.parent).load_or_none(self.mark_file.name, Mark)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {entry.name: entry for entry in self.location.files()}
+
+    @property
+    def files(self) -> Files:
+        return self.layout["files"] if self.layout else {}
+
+    @property
+    def stamps(self) -> Stamps:
+        return self.mark.stamps if self.mark else {}
+
+    @property
+    def contents(self) -> str | None:
+        """The hash of the release's contents, or None if it is not known what the folder holds."""
+        return self.layout["contents"] if self.layout else None
+
+    def own_files(self) -> dict[str, int]:
+        """List our files with their sizes, including any that a killed export left."""
+        names = {LAYOUT, *self._own_names()}
+        return {name: entry.size for name, entry in self.entries.items() if name in names or _is_hidden(name)}
+
+    def listing(self) -> list[str]:
+        """List the files and folders that are there now, but for our hidden ones."""
+        names = [*self.location.folders(), *(entry.name for entry in self.location.files())]
+        return [name for name in names if name not in (PLAIN_MARK, PLAIN_LOCK, "lost+found") and not _is_hidden(name)]
+
+    def holds(self, release: Release, format: str) -> bool:
+        """Say whether this is a finished export of the release's contents, with every file at its full size."""
+        if not self.layout or self.layout["contents"] != release.contents.hash:
+            return False
+        return self.layout.get("export_format", "classic") == format and all(map(self._has_full_size, self.files))
+
+    def reusable(self, made_from: str) -> Files:
+        """Return the files that have this `made_from`, or none unless all of them are as they were written."""
+        files = self._files_by_origin.get(made_from, {})
+        return files if all(map(self._is_untouched, files)) else {}
+
+    @cached_property
+    def _files_by_origin(self) -> dict[str | None, Files]:
+        found: dict[str | None, Files] = defaultdict(dict)
+        for name, file in self.files.items():
+            found[file.get("made_from")][name] = file
+        return found
+
+    def _has_full_size(self, name: str) -> bool:
+        return name in self.entries and self.entries[name].size == self.files[name]["bytes"]
+
+    def _is_untouched(self, name: str) -> bool:
+        return self._has_full_size(name) and self.entries[name].version == self.stamps.get(name)
+
+    def _save_mark(self, mark: Mark) -> None:
+        Store(self.mark_file.parent).save(self.mark_file.name, mark)
+
+    def forget_stamps(self) -> None:
+        if self.mark:
+            self._save_mark(replace(self.mark, stamps=dict.fromkeys(self.stamps, "")))
+
+    def finish(self, mark: Mark, header: dict[str, Any], files: Files) -> None:
+        """Write `layout.json`, and then the stamps."""
+        layout = {**header, "files": files}
+        text = json.dumps({**layout, "checksum": fingerprint(layout)}, indent=2)
+        (self.location / LAYOUT).write(text.encode() + b"\n")
+        self._save_mark(mark)
+
+    def delete_hidden(self) -> None:
+        self._delete(entry.name for entry in self.location.files() if _is_hidden(entry.name))
+
+    def remove(self) -> None:
+        """Remove our files, and the folder unless a user has put others in it."""
+        self._delete(self.own_files().keys() - {LAYOUT})  # The layout goes last, since it may be all that names them.
+        if set(self.listing()) <= {LAYOUT}:
+            for name in (LAYOUT, PLAIN_MARK, PLAIN_LOCK):
+                (self.location / name).delete()
+            if not self.location.remote:
+                with suppress(OSError):  # It is a mount point, or a user's link leads to it.
+                    os.rmdir(str(self.location))
+
+    def _delete(self, names: Iterable[str]) -> None:
+        concurrently(lambda name: (self.location / name).delete(), sorted(names), when=self.location.remote)
+
+    @abstractmethod
+    def _own_names(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def earlier(self) -> Sequence["Folder"]:
+        """List the folders whose files this one may reuse, newest first."""
+
+    @abstractmethod
+    def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool: ...
+
+    @abstractmethod
+    def begin(self, mark: Mark) -> None:
+        """Mark the folder as ours, before any file is written for `mark`'s release."""
+
+    @abstractmethod
+    def place_for(self, name: str) -> Location:
+        """Say where a new file is written."""
+
+    @abstractmethod
+    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+        """Give the `new` ones of `files` their names, and return the stamps that they then have."""
+
+
+class VersionFolder(Folder):
+    """One release's own folder, which readers are sent to only once it is finished.
+
+    Its mark lies beside it, so that the folder holds the same bytes whatever its history.
+    """
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location, location.parent / f".prep-assets-export-{location.name}.json")
+        self._old_mark_file = location.parent / f".prep-assets-writing-{location.name}"
+        """The empty object with which version 0.1 marked an unfinished folder on S3."""
+
+    def earlier(self) -> Sequence[Folder]:
+        home = self.location.parent
+        newest_first = sorted(home.files(), key=lambda entry: entry.modified, reverse=True)
+        marks = (re.fullmatch(r"\.prep-assets-export-(\w+)\.json", entry.name) for entry in newest_first)
+        return [VersionFolder(home / mark[1]) for mark in marks if mark and mark[1] != self.location.name]
+
+    def is_being_written(self) -> bool:
+        """Say whether an export has begun this folder and not finished it. The stamps are saved last."""
+        return not self.mark.stamps if self.mark else self._old_mark_file.stat() is not None
+
+    def _own_names(self) -> Collection[str]:
+        return self.files if self.layout else self.entries
+
+    def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool:
+        # An edit of the current folder reaches the one before through their links, so a switch back looks closer.
+        return self.holds(release, format) and (is_current or all(map(self._is_untouched, self.files)))
+
+    def begin(self, mark: Mark) -> None:
+        self._save_mark(mark)
+        self._old_mark_file.delete()
+
+    def place_for(self, name: str) -> Location:
+        return self.location / name
+
+    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+        return new
+
+    def remove(self) -> None:
+        """Remove our files. If a user's are left, so is `layout.json`, which tells that they are not ours."""
+        super().remove()
+        self.mark_file.delete()
+        self._old_mark_file.delete()
+
+
+class PlainFolder(Folder):
+    """An ordinary folder, which is brought up to date in place. New files wait under hidden names.
+
+    Its mark lists every name that is ours before any file has it, with an empty stamp until then. So no file of a
+    user's is replaced or removed.
+    """
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location, location / PLAIN_MARK)
+
+    @cached_property
+    def mark(self) -> Mark | None:
+        """The mark or, if that is lost, as much of it as the layout tells."""
+        saved = super().mark
+        if saved or not self.layout or "export_format" not in self.layout:
+            return saved
+        layout = self.layout
+        return Mark(layout["dataset"], layout["release"], layout["export_format"], dict.fromkeys(self.files, ""))
+
+    @property
+    def contents(self) -> str | None:
+        return None if any(map(_is_hidden, self.entries)) else super().contents
+
+    def _own_names(self) -> Collection[str]:
+        if not self.mark and PLAIN_MARK in self.entries:
+            raise PrepError(f"{self.mark_file} is damaged, so it is not known which files are ours. Remove the folder.")
+        return self.stamps
+
+    def earlier(self) -> Sequence[Folder]:
+        return [self]
+
+    def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool:
+        if not self.layout or (self.layout["release"], self.contents) != (release.number, release.contents.hash):
+            return False
+        return all(map(self._is_untouched, self.files))
+
+    def begin(self, mark: Mark) -> None:
+        self._save_mark(self.mark or mark)
+
+    def place_for(self, name: str) -> Location:
+        return self.location / f"{TEMPORARY_PREFIX}{fingerprint(name)}"
+
+    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+        """Put the new files in place, so that no reader takes what a killed export leaves for a whole release.
+
+        The old files go first, so that two releases never mix. Meanwhile the folder has no `layout.json`, a reader that
+        lists it meets a barrier, and a reader that goes by the card misses a file.
+        """
+        folder, before = self.location, self.stamps
+        barriers = _barriers([*before, *new]) if mark.export_format != "classic" else []
+        claimed = dict.fromkeys([*new, *barriers], "")
+        if taken := [entry.name for entry in folder.files() if entry.name in claimed and entry.name not in before]:
+            raise PrepError(f"{folder} holds {abbreviate(taken)}, which prep-assets did not write. Move it.")
+
+        def place(name: str) -> None:
+            (folder / name).copy_from(self.place_for(name), new[name])
+
+        self._delete([LAYOUT])
+        self._save_mark(replace(mark, stamps=before | claimed))
+        for name in barriers:
+            (folder / name).write(_BARRIER)
+        if CARD in new:
+            place(CARD)
+        rest = [name for name in new if name != CARD]
+        staying = {*barriers, *files}.difference(rest)
+        self._delete(before.keys() - staying)
+        concurrently(place, rest, when=folder.remote)
+        self._delete(barriers)
+        return {entry.name: entry.version for entry in folder.files() if entry.name in new}
+
+    def finish(self, mark: Mark, header: dict[str, Any], files: Files) -> None:
+        super().finish(mark, {**header, "export_format": mark.export_format, "release": mark.release}, files)
+
+    def remove(self) -> None:
+        """Remove our files. If a user's are left, so is the mark, which tells that they are not ours."""
+        super().remove()
+        self._delete([LAYOUT])
+
+
+def _barriers(names: list[str]) -> list[str]:
+    """Name a file for each split, which matches any pattern for all of its files, and sorts before them."""
+    files = (name for name in names if name != CARD)
+    return sorted({f"{name.partition('-')[0]}--unfinished{PurePosixPath(name).suffix}" for name in files})
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(TEMPORARY_PREFIX)
 
 
 def read_layout(folder: Location) -> dict[str, Any] | None:
@@ -42,213 +303,4 @@ def read_layout(folder: Location) -> dict[str, Any] | None:
 
 
 def is_exported(folder: Location, release: Release, format: str = "classic") -> bool:
-    layout = read_layout(folder)
-    if not layout or (layout["contents"], layout.get("export_format", "classic")) != (release.contents.hash, format):
-        return False
-    sizes = {entry.name: entry.size for entry in folder.files()}
-    return all(sizes.get(name) == file["bytes"] for name, file in layout["files"].items())
-
-
-def is_untouched(folder: Location) -> bool:
-    """Say whether every file of a finished folder stands as it was written."""
-    layout = read_layout(folder)
-    return layout is not None and Stamps(folder.parent).untouched(folder, layout["files"]) is not None
-
-
-def write_folder(store: Store, release: Release, location: Location, workers: int, warn: Warn, *, afresh: bool) -> None:
-    """Write a release's files, reusing what the folders beside this one have, unless `afresh` is set."""
-    stamps = Stamps(location.parent)
-    if afresh:  # The damage may be in other folders too, by a link or a copy.
-        stamps.forget()
-    folder = _VersionWriter(store, release, location, stamps, workers)
-    folder.write_classic()
-    stamps.record(location, folder.written)
-    folder.finish(location, warn)
-
-
-@contextmanager
-def locked(file: Path) -> Iterator[None]:
-    with file.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-def _file_name(wanted: str) -> str:
-    """Return `wanted`, or if it is too long or is that of the layout, its two ends around a hash of it."""
-    encoded, mark = wanted.encode(), f"~{fingerprint(wanted)[:12]}"
-    if wanted == LAYOUT:
-        return wanted.replace(".", f"{mark}.")
-    if len(encoded) <= _NAME_BYTES:
-        return wanted
-    return f"{encoded[:128].decode(errors='ignore')}{mark}~{encoded[-64:].decode(errors='ignore')}"
-
-
-def remove_folder(folder: Location, *, every_file: bool = False) -> None:
-    """Remove what we wrote. Whatever a user put beside it stays, with the `layout.json` that says what was ours.
-
-    If that file is damaged nothing is known to be ours, and nothing is removed unless `every_file` is set.
-    """
-    names, layout = {entry.name for entry in folder.files(recursive=True)}, read_layout(folder)
-    if layout:
-        ours = {name for name in names if name in layout["files"] or name.startswith(TEMPORARY_PREFIX)}
-    else:
-        ours = {name for name in names if "/" not in name and (every_file or LAYOUT not in names)}
-    for name in sorted(ours):
-        (folder / name).delete()
-    if names - ours <= {LAYOUT}:
-        (folder / LAYOUT).delete()
-        if not folder.remote:
-            with suppress(OSError):
-                os.rmdir(str(folder))
-
-
-class _Splits(Mapping[str, Rows]):
-    """Opens each split when it is first used. One whose files are reused is never opened."""
-
-    def __init__(self, store: Store, contents: Contents) -> None:
-        self._store, self._contents, self._opened = store, contents, dict[str, Rows]()
-
-    def __getitem__(self, name: str) -> Rows:
-        from prep_assets.loading.stored import StoredSplit
-
-        if name not in self._contents.splits:
-            raise KeyError(name)
-        if name not in self._opened:
-            self._opened[name] = StoredSplit(self._store, self._contents, name, sequential=True)
-        return self._opened[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._contents.splits)
-
-    def __len__(self) -> int:
-        return len(self._contents.splits)
-
-
-class FolderWriter(ABC):
-    """The `ExportFolder` that kinds write to. Subclasses say where files go, and where earlier ones are found."""
-
-    def __init__(self, store: Store, release: Release, workers: int) -> None:
-        self.store, self.release, self.workers = store.for_release(release), release, workers
-        self.contents = store.contents(release)
-        self.files: dict[str, dict[str, Any]] = {}
-        self.written: dict[str, str] = {}
-        """The stamp of each file that was written or copied."""
-
-    @abstractmethod
-    def reuse(self, key: str) -> bool:
-        """Take in the files of an earlier export whose `made_from` is `key`, and say whether that could be done."""
-
-    @abstractmethod
-    def _place_for(self, name: str) -> Location: ...
-
-    def write_classic(self) -> None:
-        kind_named(self.contents.kind).export(self.contents, _Splits(self.store, self.contents), self)
-
-    def scan(self, split: str) -> SplitScan:
-        from prep_assets.export.scan import StoredScan
-
-        return StoredScan(self.store, self.contents, split, self.workers)
-
-    @contextmanager
-    def create(self, name: str, **description: Any) -> Iterator[Sink]:
-        if _file_name(name) != name:
-            name, description["full_name"] = _file_name(name), name
-        self._expect_free(name)
-        with self._place_for(name).writer() as sink:
-            file = _HashedFile(sink)
-            yield file
-            file.flush()
-        self._add(name, {**description, "bytes": file.size, "xxh128": file.hasher.hexdigest()})
-
-    def warn(self, name: str, message: str) -> None:
-        self.files[_file_name(name)]["warning"] = message
-
-    def reuse_or_write(self, made_from: Any, write: Callable[[], None]) -> None:
-        key, before = fingerprint([self.contents.kind, made_from]), set(self.files)
-        if not self.reuse(key):
-            write()
-            for name in self.files.keys() - before:
-                self.files[name]["made_from"] = key
-
-    def finish(self, location: Location, warn: Warn, **more: Any) -> None:
-        """Write `layout.json`, and give the files' warnings."""
-        layout = {
-            "writer": _WRITER,
-            "format": VERSION,
-            "dataset": self.release.dataset,
-            "contents": self.release.contents.hash,
-            "kind": self.contents.kind,
-            "layout": self.contents.layout,
-            **more,
-            "files": self.files,
-        }
-        (location / LAYOUT).write(json.dumps({**layout, "checksum": fingerprint(layout)}, indent=2).encode() + b"\n")
-        for name, file in self.files.items():
-            where = f"In the export of {self.release.dataset!r}"
-            if "full_name" in file:
-                warn(f"{where}, no file can be named {file['full_name']!r}, so it is {name!r}. Or rename the split.")
-            if "warning" in file:
-                warn(f"{where}, {name} {file['warning']}")
-
-    def _add(self, name: str, description: dict[str, Any]) -> None:
-        self.files[name] = description
-        if entry := self._place_for(name).stat():
-            self.written[name] = entry.version
-
-    def _expect_free(self, name: str) -> None:
-        if "/" in name or name in self.files:
-            raise PrepError(f"An export cannot hold a file named {name!r}. Rename the split or the export's file.")
-
-
-class _VersionWriter(FolderWriter):
-    """Fills one release's own folder, and reuses the files of the folders beside it."""
-
-    def __init__(self, store: Store, release: Release, location: Location, stamps: Stamps, workers: int) -> None:
-        super().__init__(store, release, workers)
-        self._location, self._stamps = location, stamps
-        layouts = ((folder, read_layout(folder)) for folder in stamps.folders() if folder != location)
-        self._earlier = [(folder, layout["files"]) for folder, layout in layouts if layout]
-
-    def reuse(self, key: str) -> bool:
-        for folder, files in self._earlier:
-            same = {name: file for name, file in files.items() if file.get("made_from") == key}
-            if same and self._take(folder, same):
-                return True
-        return False
-
-    def _take(self, folder: Location, files: dict[str, dict[str, Any]]) -> bool:
-        """Take all of `files` from an earlier folder, and say whether that could be done."""
-        if (stamps := self._stamps.untouched(folder, files)) is None:
-            return False
-        try:
-            for name in files:
-                self._expect_free(name)
-                self._place_for(name).copy_from(folder / name, stamps[name])
-        except (MissingError, StorageError):  # Removed or changed just now, or moved to an archive's storage class.
-            return False
-        for name, file in files.items():
-            self._add(name, file)
-        return True
-
-    def _place_for(self, name: str) -> Location:
-        return self._location / name
-
-
-class _HashedFile:
-    def __init__(self, sink: Sink) -> None:
-        self._sink, self._small = sink, bytearray()
-        self.hasher, self.size = xxhash.xxh3_128(), 0
-
-    def write(self, data: Buffer, /) -> None:
-        view = memoryview(data)
-        self.hasher.update(view)
-        self.size += view.nbytes
-        if len(self._small) + view.nbytes < _BUFFER_BYTES:
-            self._small += view
-        else:
-            self.flush()
-            self._sink.write(view)
-
-    def flush(self) -> None:
-        self._sink.write(self._small)
-        self._small = bytearray()
+    return VersionFolder(folder).holds(release, format)

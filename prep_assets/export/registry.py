@@ -1,27 +1,51 @@
-"""Finds the exports that were made from a store, checks them, and removes their folders."""
+"""Notes in a store where its exports are, and finds them again to check them and to remove their folders."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import xxhash
 
-from prep_assets.backends import LocalLocation, Location
+from prep_assets.backends import Location
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.project import Project
-from prep_assets.errors import MissingError, PrepError
-from prep_assets.export import plain
-from prep_assets.export.folder import LAYOUT, locked, read_layout, remove_folder
-from prep_assets.export.notes import ExportNote, origin_of
-from prep_assets.export.switch import (
-    CURRENT,
-    LOCK,
-    STARTED,
-    own_link,
-    read_current,
-    versions_of,
-)
+from prep_assets.errors import PrepError, StorageError, TransientError
+from prep_assets.export.folder import LAYOUT, Mark, PlainFolder, read_layout
+from prep_assets.export.targets import target_at
+from prep_assets.store import Store, paths
+from prep_assets.store.format import Document
+from prep_assets.store.hashing import fingerprint
+
+
+class ExportNote(Document):
+    """Where a dataset was exported, so that `verify` and `takedown` can find the copy."""
+
+    dataset: str
+    target: str
+    """Relative to the store, if both are on disk."""
+    origin: str
+    """A fingerprint of the store's place. A copy of a store must leave the original's exports alone."""
+    absolute: str | None = None
+    """The target in full. A relative one leads elsewhere when the store is reached through a symlink."""
+
+
+def origin_of(store: Store) -> str:
+    return fingerprint(str(store.root) if store.root.remote else os.path.realpath(str(store.root)))
+
+
+def note_export(store: Store, dataset: str, target: Location, warn: Callable[[str], None]) -> None:
+    where, origin = str(target), origin_of(store)
+    if not (store.root.remote or target.remote):
+        where = os.path.relpath(where, str(store.root))
+    path = paths.dataset(dataset).export_note(fingerprint([str(target), origin]))
+    try:
+        if not store.load_or_none(path, ExportNote):
+            store.save(path, ExportNote(dataset, where, origin, str(target)))
+    except TransientError:
+        raise
+    except StorageError:  # Those who may only read the store can still export from it.
+        warn(f"{store.root} cannot be written to, so no takedown will find the export in {target}.")
 
 
 @dataclass(frozen=True)
@@ -43,49 +67,27 @@ class Export:
     configured: bool
     """Whether it follows the newest release, and is not a copy that was made once."""
 
-    def _link(self) -> Path:
-        with suppress(MissingError), map_os_errors(self.target):
-            return own_link(self.target)
-        return Path(str(self.target))
-
     def current(self) -> Location | None:
         """Find the folder that readers are sent to."""
-        if plain.is_plain(self.target):
-            return self.target if plain.own_files(self.target) else None
-        if self.target.remote:
-            return (
-                None if (name := read_current(self.target)) is None else self.target / (name if name.isdigit() else "0")
-            )
-        link = self._link()
-        with map_os_errors(self.target):
-            return LocalLocation(str(versions_of(link) / link.readlink().name)) if link.is_symlink() else None
+        return target_at(self.target).current()
 
     def versions(self) -> list[Version]:
-        if plain.is_plain(self.target):
-            sizes = plain.own_files(self.target)
-            return [Version(self.target, True, plain.contents_in(self.target), sizes)] if sizes else []
-        home = self.target if self.target.remote else LocalLocation(str(versions_of(self._link())))
-        current, found = self.current(), []
-        for name in home.folders():
-            folder, layout = home / name, read_layout(home / name)
-            if layout or not home.remote or folder == current or (home / f"{STARTED}{name}").stat():
-                sizes = {e.name: e.size for e in folder.files() if not layout or e.name in layout["files"]}
-                found.append(Version(folder, folder == current, layout["contents"] if layout else None, sizes))
-        return found
+        target = target_at(self.target)
+        current = target.current()
+        return [
+            Version(folder.location, folder.location == current, folder.contents, folder.own_files())
+            for folder in target.folders()
+        ]
 
     def remove(self, version: Version) -> None:
         """Remove a folder. Readers lose the way to a current one first, so that they never find half of it."""
-        if version.folder == self.target:
-            plain.remove(self.target)
-            return
-        home = version.folder.parent
-        with map_os_errors(self.target), nullcontext() if home.remote else locked(Path(str(home)) / LOCK):
-            if self.current() == version.folder:
+        target = target_at(self.target, in_place=version.folder == self.target)
+        with map_os_errors(self.target), target.lock():
+            if target.current() == version.folder:
                 if not version.current:  # An export has switched back to it since it was listed.
                     return
-                (home / CURRENT if home.remote else LocalLocation(str(self._link()))).delete()
-            remove_folder(version.folder, every_file=version.contents is None)
-            (home / f"{STARTED}{version.folder.name}").delete()
+                target.switch_to(None)
+            target.folder_at(version.folder).remove()
 
 
 def known_exports(project: Project, notes: Iterable[str]) -> tuple[list[Export], list[str]]:
@@ -104,10 +106,15 @@ def known_exports(project: Project, notes: Iterable[str]) -> tuple[list[Export],
     return list(found.values()), sorted(set(elsewhere) - found.keys())
 
 
+def read_mark(target: Location) -> Mark | None:
+    """Say what an export holds, if it is an ordinary folder."""
+    return PlainFolder(target).mark
+
+
 def _dataset_in(target: Location) -> str | None:
     """Name the dataset in an ordinary folder. Another may have been exported to its path before."""
     try:
-        mark = plain.read_mark(target)
+        mark = read_mark(target)
     except PrepError:  # Whoever looks into the export meets the fault too, and reports it.
         return None
     return mark.dataset if mark else None

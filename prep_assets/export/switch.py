@@ -1,25 +1,30 @@
-"""Switches an export from one release to another as a whole.
+"""Exports a release: fills a folder, reusing what has not changed, and then sends readers to it."""
 
-On disk the export is a symlink to a finished folder. On S3 it is `<export>/<release>/`, named by a `CURRENT` object
-that is written last. Files that are not ours are never replaced.
-"""
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
 
-import os
-from pathlib import Path
+import xxhash
+from typing_extensions import Buffer
 
-from prep_assets.backends import LocalLocation, Location
-from prep_assets.backends.local import make_folder, map_os_errors, sync_folder
+from prep_assets.backends import Location, Sink
+from prep_assets.backends.local import map_os_errors
 from prep_assets.backends.processes import default_workers
-from prep_assets.errors import MissingError, PrepError, abbreviate
-from prep_assets.export.folder import Warn, is_exported, is_untouched, locked, read_layout, remove_folder, write_folder
-from prep_assets.export.notes import note_export
-from prep_assets.export.plain import export_plain, is_plain
+from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
+from prep_assets.export.folder import LAYOUT, Files, Folder, Mark, Stamps
+from prep_assets.export.registry import note_export
+from prep_assets.export.targets import target_at
+from prep_assets.kinds import kind_named
+from prep_assets.kinds.exporting import SplitScan
+from prep_assets.kinds.reading import Reader, Rows
 from prep_assets.store import Store
-from prep_assets.store.format import Release
+from prep_assets.store.format import VERSION, Contents, Release
+from prep_assets.store.hashing import fingerprint
 
-CURRENT, LOCK = "CURRENT", "lock"
-STARTED = ".prep-assets-writing-"
-"""On S3, with a release's number: says that the unfinished folder of that number is ours."""
+_BUFFER_BYTES = 1 << 20
+_MOST_EARLIER_FOLDERS = 8
+_NAME_BYTES = 255
+"""The longest file name that common file systems take."""
 
 
 def export_release(
@@ -32,7 +37,7 @@ def export_release(
     plain: bool = False,
     repair: bool = False,
     workers: int | None = None,
-    warn: Warn = lambda message: None,
+    warn: Callable[[str], None] = lambda message: None,
 ) -> bool:
     """Bring `target` in step with a release, by default the newest. Says whether anything had to change.
 
@@ -40,89 +45,195 @@ def export_release(
     `repair` is for a damaged export that is known to be ours: every file is written again. `workers` is the
     number of threads that fill files, by default one a core. `warn` is told what users should know of the files.
     """
-    workers = workers or default_workers()
-    if plain or format != "classic" or is_plain(target):
-        return export_plain(store, dataset, number, target, format, workers, warn, repair=repair)
-    if isinstance(target, LocalLocation):
-        with map_os_errors(target):
-            return _export_to_disk(store, dataset, number, target, repair, workers, warn)
+    if format != "classic":
+        _expect_records(store.contents(store.release(dataset, number)), format)
+    place = target_at(target, in_place=plain or format != "classic")
     changed, done = False, None
-    while (release := store.release(dataset, number)) != done:  # With no lock, a newer export may have been overtaken.
-        changed, done = _export_to_bucket(store, release, target, repair, workers, warn) or changed, release
+    with map_os_errors(target):
+        place.expect_free(repair=repair)
+        with place.lock():
+            # Read under the lock, so that an old release never follows a new. S3 has no lock, so it is read again.
+            while (release := store.release(dataset, number)) != done:
+                folder = place.folder_for(release, format, repair=repair)
+                note_export(store, dataset, target, warn)
+                is_current = place.current() == folder.location
+                must_write = repair or not folder.is_up_to_date(release, format, is_current=is_current)
+                if must_write:
+                    writer = FolderWriter(store, release, folder, workers or default_workers())
+                    writer.write(format, warn, afresh=repair)
+                if must_write or not is_current:
+                    place.switch_to(folder.location)
+                    changed = True
+                done = release
     return changed
 
 
-def own_link(target: Location) -> Path:
-    """Find where our symlink is, or will be, past any of the user's own, which may lead to another disk."""
-    link = Path(str(target))
-    while link.is_symlink() and Path(os.readlink(link)).parent.name != versions_of(link).name:
-        link = link.parent.resolve() / os.readlink(link)
-        link.stat()  # Raises if it leads nowhere, or in a circle.
-    return link
+def _expect_records(contents: Contents, format: str) -> None:
+    if kind_named(contents.kind).reader.record is Reader.record:
+        raise ConfigError(
+            f"The kind {contents.kind!r} cannot be exported as {format}, since its reader has no `record` method. "
+            "Use `prep-assets pull` and `open_dataset`, or the classic format."
+        )
 
 
-def versions_of(link: Path) -> Path:
-    return link.parent / f".{link.name}.versions"
+class FolderWriter:
+    """The `ExportFolder` that kinds write to. It takes what it can from earlier folders."""
 
+    def __init__(self, store: Store, release: Release, folder: Folder, workers: int) -> None:
+        self.store, self.release, self.workers = store.for_release(release), release, workers
+        self.contents = store.contents(release)
+        self.files: Files = {}
+        self._folder, self._earlier = folder, folder.earlier()
+        self._new: Stamps = {}
+        """Of the files that were written or copied. The others are in the folder already."""
 
-def read_current(target: Location) -> str | None:
-    try:
-        return (target / CURRENT).read().decode(errors="replace")
-    except MissingError:
-        return None
+    def write(self, format: str, warn: Callable[[str], None], *, afresh: bool) -> None:
+        if afresh:  # The damage may be in earlier folders too, by a link or a copy.
+            for earlier in self._earlier:
+                earlier.forget_stamps()
+            self._earlier = []
+        folder, mark = self._folder, Mark(self.release.dataset, self.release.number, format, {})
+        folder.begin(mark)
+        try:
+            folder.delete_hidden()
+            self._fill(format)
+            stamps = folder.stamps | folder.put_in_place(mark, self.files, self._new)
+        finally:
+            with suppress(PrepError):  # The next export removes them, and a purge does.
+                folder.delete_hidden()
+        mark.stamps = {name: stamps.get(name, "") for name in self.files}
+        folder.finish(mark, self._header(), self.files)
+        where = f"In the export of {self.release.dataset!r}"
+        for name, file in self.files.items():
+            if "full_name" in file:
+                warn(f"{where}, no file can be named {file['full_name']!r}, so it is {name!r}. Or rename the split.")
+            if "warning" in file:
+                warn(f"{where}, {name} {file['warning']}")
 
+    def _fill(self, format: str) -> None:
+        if format == "classic":
+            kind_named(self.contents.kind).export(self.contents, _Splits(self.store, self.contents), self)
+        else:
+            from prep_assets.export.sharded import write_sharded
 
-def _export_to_disk(
-    store: Store, dataset: str, number: int | None, target: Location, repair: bool, workers: int, warn: Warn
-) -> bool:
-    link = own_link(target)
-    if not link.is_symlink() and link.exists() and (not link.is_dir() or any(link.iterdir())):
-        raise PrepError(f"{link} holds files that prep-assets did not write. Move them, or export somewhere else.")
-    note_export(store, dataset, target, warn)
-    versions = versions_of(link)
-    make_folder(str(versions))
-    with locked(versions / LOCK):
-        release = store.release(dataset, number)  # Read under the lock, so that an old release never follows a new.
-        folder, before = versions / release.contents.hash[:16], link.resolve()
-        written = repair or not is_exported(LocalLocation(str(folder)), release)
-        # An edit of the current folder reaches the one before through their links, so a switch back looks closer.
-        written = written or (before != folder.resolve() and not is_untouched(LocalLocation(str(folder))))
-        if written:
-            write_folder(store, release, LocalLocation(str(folder)), workers, warn, afresh=repair)
-        if before == folder.resolve():
-            return written
-        (versions / "next").unlink(missing_ok=True)
-        (versions / "next").symlink_to(folder.relative_to(link.parent))
-        if not link.is_symlink() and link.exists():
-            link.rmdir()
-        (versions / "next").replace(link)
-        sync_folder(str(link.parent))
-        # The export before this one stays, for trainers that have it open over NFS or are between two of its files.
-        for old in versions.iterdir():
-            if old.is_dir() and old.name not in (folder.name, before.name):
-                remove_folder(LocalLocation(str(old)))
-    return True
+            write_sharded(self, format)
 
+    def _header(self) -> dict[str, Any]:
+        return {
+            "writer": "prep-assets",
+            "format": VERSION,
+            "dataset": self.release.dataset,
+            "contents": self.release.contents.hash,
+            "kind": self.contents.kind,
+            "layout": self.contents.layout,
+        }
 
-def _export_to_bucket(store: Store, release: Release, target: Location, repair: bool, workers: int, warn: Warn) -> bool:
-    folder, started = target / str(release.number), target / f"{STARTED}{release.number}"
-    current = read_current(target)
-    if current is not None and not current.isdigit() and not repair:
-        raise PrepError(f"{target / CURRENT} was not written by prep-assets. Move it, or export somewhere else.")
-    written = repair or not is_exported(folder, release)
-    if written:
-        layout = read_layout(folder)
-        ours = layout["contents"] == release.contents.hash if layout else repair or started.stat()
-        if not ours and (names := [entry.name for entry in folder.files()]):
-            raise PrepError(
-                f"{folder} holds {abbreviate(names)}, not of this release. Move them, or export somewhere else."
-            )
-    note_export(store, release.dataset, target, warn)
-    if written:
-        started.write(b"")
-        write_folder(store, release, folder, workers, warn, afresh=repair)
-    elif current == str(release.number):
+    def scan(self, split: str) -> SplitScan:
+        from prep_assets.export.scan import StoredScan
+
+        return StoredScan(self.store, self.contents, split, self.workers)
+
+    @contextmanager
+    def create(self, name: str, **description: Any) -> Iterator[Sink]:
+        if _file_name(name) != name:
+            name, description["full_name"] = _file_name(name), name
+        self._expect_free(name)
+        with self._folder.place_for(name).writer() as sink:
+            file = _HashedFile(sink)
+            yield file
+            file.flush()
+        self._add(name, {**description, "bytes": file.size, "xxh128": file.hasher.hexdigest()})
+
+    def warn(self, name: str, message: str) -> None:
+        self.files[_file_name(name)]["warning"] = message
+
+    def reuse_or_write(self, made_from: Any, write: Callable[[], None]) -> None:
+        key, before = fingerprint([self.contents.kind, made_from]), set(self.files)
+        if not self.reuse(key):
+            write()
+            for name in self.files.keys() - before:
+                self.files[name]["made_from"] = key
+
+    def reuse(self, made_from: str) -> bool:
+        """Take in the files of an earlier export that have this `made_from`, and say whether that could be done."""
+        for source in self._earlier[:_MOST_EARLIER_FOLDERS]:
+            files = source.reusable(made_from)
+            if files and self._take(source, files):
+                return True
         return False
-    started.delete()
-    (target / CURRENT).write(str(release.number).encode())
-    return True
+
+    def _take(self, source: Folder, files: Files) -> bool:
+        for name in files:
+            self._expect_free(name)
+        if source is self._folder:
+            self.files.update(files)
+            return True
+        try:
+            for name in files:
+                self._folder.place_for(name).copy_from(source.location / name, source.stamps[name])
+        except (MissingError, StorageError):  # Removed or changed just now, or moved to an archive's storage class.
+            return False
+        for name, file in files.items():
+            self._add(name, file)
+        return True
+
+    def _add(self, name: str, description: dict[str, Any]) -> None:
+        self.files[name] = description
+        if entry := self._folder.place_for(name).stat():
+            self._new[name] = entry.version
+
+    def _expect_free(self, name: str) -> None:
+        if "/" in name or name in self.files:
+            raise PrepError(f"An export cannot hold a file named {name!r}. Rename the split or the export's file.")
+
+
+def _file_name(wanted: str) -> str:
+    """Return `wanted`, or if it is too long or is that of the layout, its two ends around a hash of it."""
+    encoded, mark = wanted.encode(), f"~{fingerprint(wanted)[:12]}"
+    if wanted == LAYOUT:
+        return wanted.replace(".", f"{mark}.")
+    if len(encoded) <= _NAME_BYTES:
+        return wanted
+    return f"{encoded[:128].decode(errors='ignore')}{mark}~{encoded[-64:].decode(errors='ignore')}"
+
+
+class _Splits(Mapping[str, Rows]):
+    """Opens each split when it is first used. One whose files are reused is never opened."""
+
+    def __init__(self, store: Store, contents: Contents) -> None:
+        self._store, self._contents, self._opened = store, contents, dict[str, Rows]()
+
+    def __getitem__(self, name: str) -> Rows:
+        from prep_assets.loading.stored import StoredSplit
+
+        if name not in self._contents.splits:
+            raise KeyError(name)
+        if name not in self._opened:
+            self._opened[name] = StoredSplit(self._store, self._contents, name, sequential=True)
+        return self._opened[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents.splits)
+
+    def __len__(self) -> int:
+        return len(self._contents.splits)
+
+
+class _HashedFile:
+    def __init__(self, sink: Sink) -> None:
+        self._sink, self._small = sink, bytearray()
+        self.hasher, self.size = xxhash.xxh3_128(), 0
+
+    def write(self, data: Buffer, /) -> None:
+        view = memoryview(data)
+        self.hasher.update(view)
+        self.size += view.nbytes
+        if len(self._small) + view.nbytes < _BUFFER_BYTES:
+            self._small += view
+        else:
+            self.flush()
+            self._sink.write(view)
+
+    def flush(self) -> None:
+        self._sink.write(self._small)
+        self._small = bytearray()

@@ -7,7 +7,6 @@ import subprocess
 import tarfile
 from collections import defaultdict
 from pathlib import Path
-from unittest import mock
 
 import duckdb
 import numpy as np
@@ -16,8 +15,8 @@ import pytest
 
 from prep_assets.backends import LocalLocation
 from prep_assets.errors import StorageError
-from prep_assets.export import plain, records
 from prep_assets.store import Store
+from prep_assets_tests.support.exports import out_of_reach
 from prep_assets_tests.support.maintenance import SECRET, files_of, flip, furnish, holding, once_before
 from prep_assets_tests.support.site import SMALL_LAYOUT, run, track
 
@@ -109,7 +108,7 @@ def test_webdataset_loads_each_row_as_a_sample(odd):
 
 
 def test_duckdb_reads_a_copy_of_the_folder(odd, monkeypatch):
-    monkeypatch.setattr(records, "_BATCH_BYTES", 4000)
+    monkeypatch.setattr("prep_assets.export.sharded._BATCH_BYTES", 4000)
     export(odd)
     subprocess.run(["cp", "-r", "copy", "moved"], cwd=odd.folder, check=True)
     shutil.rmtree(odd.folder / "copy")
@@ -171,10 +170,10 @@ def test_only_changed_files_are_written(any_site, format):
     assert "already" in export(site, format).out
     site.describe({"songs-1-1": {"text": "new"}})
     site.build()
-    with mock.patch.object(records, "read_metas", wraps=records.read_metas) as reads:
+    with out_of_reach(site, lambda shard: shard.files if shard.part != "1" else ()):
         export(site, format)
     after = data_files(folder)
-    assert (len(after), len(before.items() & after.items()), reads.call_count) == (3, 2, 1)
+    assert (len(after), len(before.items() & after.items())) == (3, 2)
     site.run("verify", "--deep")
     assert len(site.run("takedown", "songs-1-1", "--purge", "--yes", "--json").json["purged_exports"]) > 1
     assert folder.files() == []
@@ -214,14 +213,17 @@ def test_a_purge_removes_our_files_and_no_others(songs):
     assert export(songs).err == ""
 
 
-@pytest.mark.parametrize("step", ["copy_from", "_swap"])
+@pytest.mark.parametrize("step", ["copy_from", "delete"])
 def test_a_purge_finds_what_a_killed_export_left(songs, step):
     export(songs, "webdataset")
     songs.land(3, {"late": track("late")})
     songs.describe({"late": {"text": "a late secret"}})
     songs.build()
-    owner = LocalLocation if step == "copy_from" else plain._InPlaceWriter
-    with once_before(owner, step, lambda: shutil.copytree(songs.folder / "copy", songs.folder / "killed")):
+
+    def kill():
+        shutil.copytree(songs.folder / "copy", songs.folder / "killed")
+
+    with once_before(LocalLocation, step, kill):  # The first to be deleted is `layout.json`.
         export(songs, "webdataset")
     shutil.rmtree(songs.folder / "copy")
     (songs.folder / "killed").rename(songs.folder / "copy")

@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from prep_assets.export.stamps import STAMPS
 from prep_assets_tests.support.audio import noise, sound
+from prep_assets_tests.support.exports import out_of_reach
 from prep_assets_tests.support.site import track
 from prep_assets_tests.support.tts import corpus
 
@@ -37,19 +37,22 @@ def overwrite(file, keep_time=False):
     os.utime(str(file), ns=(before.st_atime_ns, before.st_mtime_ns + (0 if keep_time else 1_000_000)))
 
 
-def forbid_writing(patch, function="prep_assets.kinds.tokens.export._write_data"):
-    patch.setattr(function, lambda *_: pytest.fail("an unchanged file was made again"))
+def export_without_tokens(site):
+    """Publish a release, and export it from a store that has lost its tokens."""
+    target = site.settings["datasets"]["music"].pop("export")
+    site.build()
+    site.settings["datasets"]["music"]["export"] = target
+    with out_of_reach(site, lambda shard: [array.file for array in shard.arrays.values()]):
+        site.run("export", "music", site.root / "out")
 
 
-def test_a_change_of_metadata_does_not_make_the_data_again(any_site, monkeypatch):
+def test_a_change_of_metadata_does_not_make_the_data_again(any_site):
     site = any_site.tokens()
     site.build()
     for _ in range(3):  # By the third, the folder that the data was written in has gone from the disk.
         before = site.exported()
         retag(site)
-        with monkeypatch.context() as patch:
-            forbid_writing(patch)
-            site.build()
+        export_without_tokens(site)
         assert site.exported()["metas_tr.jsonl"] != before["metas_tr.jsonl"]
     assert site.exported() == afresh(site)
 
@@ -154,16 +157,16 @@ def test_a_file_is_copied_where_it_cannot_be_linked(site, monkeypatch):
     site.tokens().build()
     retag(site)
     with monkeypatch.context() as patch:
-        forbid_writing(patch)
         patch.setattr(os, "link", link)
-        site.build()
+        export_without_tokens(site)
     assert (site.folder / "out" / DATA).stat().st_nlink == 1
     assert site.exported() == afresh(site)
 
 
 def test_damaged_stamps_cost_only_the_reuse(site):
     site.tokens().build()
-    site.put(f".out.versions/{STAMPS}", b'{"\xff')
+    (mark,) = site.folder.glob(".out.versions/*.json")
+    mark.write_bytes(b'{"\xff')
     retag(site)
     site.build()
     assert site.exported() == afresh(site)
