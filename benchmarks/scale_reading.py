@@ -101,7 +101,7 @@ def _batch_times(store: str, cache: str) -> BatchTimes:
         rounds = [seconds(first_step + 100 * number, 100) / 100 for number in range(5)]
         return median(rounds), (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks) * 512 / 500
 
-    warming = 10 + len(dataset._shards) * _ROWS_PER_SHARD // _BATCH_ROWS
+    warming = 10 + len(dataset.view.stored.shards) * _ROWS_PER_SHARD // _BATCH_ROWS
     cold, rest = seconds(0, 10), seconds(10, warming - 10)
     return BatchTimes(opening, cold + rest, cold / 10, *steady(warming), *steady(warming))
 

@@ -19,7 +19,14 @@ Prompt = Callable[[dict[str, Any]], Any]
 def pad(
     arrays: Sequence[NDArray[Any]], value: ArrayLike = 0, *, length: int | None = None, dtype: DTypeLike | None = None
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Stack `arrays`, each padded on the right or cut to `length` (by default the longest). Also gives the mask."""
+    """Stack arrays, each padded on the right. Return them with a mask that is true at data.
+
+    Args:
+        arrays: They may differ in their first dimension alone.
+        value: What fills the padding: a number, or one for each codebook.
+        length: The length to pad or cut to. By default the longest array's.
+        dtype: By default the first array's.
+    """
     if not len(arrays):
         raise ConfigError("A batch needs at least one row.")
     length = max(map(len, arrays)) if length is None else length
@@ -43,10 +50,13 @@ def _masks(width: int) -> NDArray[np.bool_]:
 def delay(
     tokens: NDArray[Any], delays: Sequence[int], value: ArrayLike, mask: NDArray[np.bool_] | None = None
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Move each codebook of (..., frames, codebooks) later by its delay, and fill the gaps with `value`.
+    """Move each codebook later by its delay. Return the result, which is longer by the largest delay, and a loss mask.
 
-    The result is longer by the largest delay. Also gives the loss mask, of the same shape: true at the tokens that
-    `mask`, of (..., frames), marks as data.
+    Args:
+        tokens: Of (..., frames, codebooks).
+        delays: Frames for each codebook.
+        value: What fills the gaps: a number, or one for each codebook.
+        mask: Of (..., frames), and true at data. The loss mask is true where those tokens now lie. By default all are.
     """
     check_delays(delays, tokens.shape[-1])
     frames = tokens.shape[-2]
@@ -60,7 +70,12 @@ def delay(
 
 
 def undelay(delayed: NDArray[Any], delays: Sequence[int]) -> NDArray[Any]:
-    """Reverse `delay` exactly."""
+    """Reverse `delay` exactly.
+
+    Args:
+        delayed: Of (..., frames + the largest delay, codebooks).
+        delays: The same that `delay` was given.
+    """
     check_delays(delays, delayed.shape[-1])
     frames = delayed.shape[-2] - max(delays)
     if frames < 0:

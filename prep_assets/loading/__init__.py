@@ -5,8 +5,9 @@ The adapters, which need the `torch` extra, are `prep_assets.loading.torch` and 
 
 from prep_assets.kinds.collate import delay, pad, undelay
 from prep_assets.loading.dataset import Dataset, open_dataset
-from prep_assets.loading.row_numbers import Index
+from prep_assets.loading.sampling.base import EpochReport
+from prep_assets.loading.sampling.batch_sampler import BatchSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
-from prep_assets.loading.sampling.sampler import BatchSampler, EpochReport
+from prep_assets.loading.view import Index
 
 __all__ = ["BatchSampler", "BlockSampler", "Dataset", "EpochReport", "Index", "delay", "open_dataset", "pad", "undelay"]

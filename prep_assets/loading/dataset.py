@@ -1,43 +1,85 @@
 """A split of a release, opened for training."""
 
 import copy
+import inspect
 import operator
 import os
+import pickle
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, cast, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from prep_assets.backends import Locator, Retry
 from prep_assets.codecs.playback import Playback
-from prep_assets.config.conditions import Condition
-from prep_assets.errors import ConfigError, suggest
+from prep_assets.config.models import S3Config
+from prep_assets.errors import ConfigError, DeniedError, suggest
+from prep_assets.inputs.settings import Origin, validate
 from prep_assets.kinds import kind_named
-from prep_assets.kinds.reading import Sound
+from prep_assets.kinds.reading import Reader, Sound
 from prep_assets.kinds.tokens.reader import TokensReader
 from prep_assets.loading.cache import DEFAULT_SIZE, Cache
-from prep_assets.loading.opening import open_reader, open_release
-from prep_assets.loading.pickling import check_sendable
-from prep_assets.loading.row_numbers import BudgetedIndex
-from prep_assets.loading.row_numbers import Index as Index  # Released programs import it from here.
-from prep_assets.loading.shared_index import SharedIndex
 from prep_assets.loading.stored import StoredSplit
-from prep_assets.store import Store
-from prep_assets.store.format import Release
+from prep_assets.loading.view import BudgetedIndex, View, ViewStep
+from prep_assets.store import Store, paths
+from prep_assets.store.format import Release, Tombstone
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_Step = tuple[str, Condition] | slice
+_RETRY_S = 600
+"""How long a reader waits out an outage. It has a training run to lose if it gives up."""
+
+
+def open_dataset(
+    store: str | os.PathLike[str],
+    name: str,
+    split: str | None = None,
+    *,
+    release: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: float = DEFAULT_SIZE,
+    s3: Mapping[str, Any] | None = None,
+    provenance: bool = False,
+    **options: Any,
+) -> "Dataset":
+    """Open one split of a dataset for reading.
+
+    Args:
+        store: The store's folder, or its `s3://` URL.
+        name: The dataset.
+        split: By default the training split.
+        release: A release's number. By default the newest.
+        cache_dir: Where shards from S3, and a large split's unpacked index and metadata, are kept.
+        cache_size: The most bytes that `cache_dir` may hold.
+        s3: The keys that `s3` takes for a store in `prep.yaml`, such as `{"anonymous": True}`.
+        provenance: Whether each batch also gets `rows`, `uids` and `datasets`.
+        **options: The kind's read options. `TokensReader` lists those of `tokens` and `audio`.
+
+    Example:
+        ds = open_dataset("store", "music", split="val", delays=True)
+        batch = ds.batch([3, 1, 4])
+    """
+    opened, chosen = _open_release(store, name, release, s3)
+    return Dataset(opened, chosen, split, Cache(cache_dir, cache_size), {**options, "provenance": provenance})
 
 
 class Dataset:
     """The rows of one split of one release, or a filtered view of them. Made by `open_dataset`.
 
     It pickles as a reference to that release, and may be shared with threads and with forked processes.
+
+    Attributes:
+        name, release, split: What was opened. `splits` names all the splits of the release.
+        kind, layout: The kind of the rows, and what it tells readers, such as the rate and the pad tokens.
+        contents_hash: Tells this release's rows from those of any other.
+        read_options: As given to `open_dataset`.
+        view, reader: For samplers: which rows the dataset has, and how the kind reads them. Their members may change.
     """
 
     def __init__(
@@ -52,21 +94,16 @@ class Dataset:
             raise ConfigError(f"{release.dataset!r} has no split {split!r}. {suggest(split, contents.splits)}")
         self.name, self.release, self.split, self.splits = release.dataset, release.number, split, [*contents.splits]
         self.kind, self.layout = contents.kind, contents.layout
-        self._store, self._release, self._options = store, release, options
-        self._cache_settings = cache.folder, cache.size
-        self._cache = cache if store.root.remote else None
-        """The cache, if shards are fetched into it."""
-        self._shards, self._reader = contents.shards, open_reader(kind.reader, contents.layout, options)
+        self.contents_hash, self.read_options = release.contents.hash, options
+        self._store, self._release, self._cache_settings = store, release, (cache.folder, cache.size)
+        self.reader = _open_reader(kind.reader, contents.layout, options)
         self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache)
-        self._reader.prepare(self._stored)
-        self._index = cast(SharedIndex, self._stored.index)
-        self._steps: list[_Step] = []
-        """The conditions and slices that made this view, in order."""
-        self._selected: NDArray[np.int64] | None = None
+        self.reader.prepare(self._stored)
+        self.view = View(self._stored)
         self._playbacks: dict[str | None, Playback] = {}
 
     def __len__(self) -> int:
-        return len(self._stored if self._selected is None else self._selected)
+        return self.view.count
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
@@ -75,30 +112,38 @@ class Dataset:
     def __getitem__(self, index: SupportsIndex | slice) -> dict[str, Any] | Self:
         """Return one example, unpadded, whose arrays may be read-only views of the shard. A slice gives a view."""
         if isinstance(index, slice):
-            return self._slice(index)
-        return self._reader.item(self._stored, self._row(index), getattr(index, "epoch", 0))
+            return self._with(self.view.sliced(index))
+        return self.reader.item(self._stored, self._row(index), getattr(index, "epoch", 0))
 
     def meta(self, index: SupportsIndex) -> dict[str, Any]:
+        """Return what is known of one row, such as its `id`, its times and its text."""
         return self._stored.meta(self._row(index))
 
     def audio(self, index: SupportsIndex, *, codec: str | os.PathLike[str] | None = None) -> Sound:
         """Return a row's mono samples and their rate. Tokens are decoded by the release's codec, at its revision.
 
-        `codec` says where that is now, if it is not on the hub or at its recorded path from the working folder.
+        Args:
+            index: The row.
+            codec: Where the codec is now, if not on the hub or at its recorded path from the working folder.
         """
         model = None if codec is None else os.fspath(codec)
         playback = self._playbacks.setdefault(model, Playback(Path.cwd(), model=model))
-        return self._reader.audio(self._stored, self._row(index), playback)
+        return self.reader.audio(self._stored, self._row(index), playback)
 
     def batch(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
-        """Return examples in the order given, padded and stacked into new arrays."""
-        if not (given := list(indices)):
+        """Return examples in the order given, padded and stacked into new arrays.
+
+        Args:
+            indices: Row numbers, such as those that a `BatchSampler` yields.
+        """
+        given = list(indices)
+        if not given:
             raise ConfigError("A batch needs at least one row.")
         rows = list(map(operator.index, given))
-        if self._selected is not None or min(rows) < 0 or max(rows) >= len(self):
+        if self.view.selected is not None or min(rows) < 0 or max(rows) >= len(self):
             rows = list(map(self._row, rows))
         epochs = [getattr(index, "epoch", 0) for index in given]
-        reader = self._reader.padding_to_longest() if isinstance(given[0], BudgetedIndex) else self._reader
+        reader = self.reader.padding_to_longest() if isinstance(given[0], BudgetedIndex) else self.reader
         batch = reader.batch(self._stored, list(zip(rows, epochs, strict=True)))
         return batch | self._provenance(given)
 
@@ -107,68 +152,81 @@ class Dataset:
 
         A row takes its prompt, its context, a frame of infer tokens and its delayed frames. One that is too long for a
         block loses the end of its prompt first, then of its context, and then of its frames.
+
+        Args:
+            blocks: Lists of row numbers, such as `[[3, 1], [4]]`.
+            block_size: The positions in each block.
         """
         given = list(blocks)
         if not given or not all(isinstance(block, Iterable) for block in given):
             raise ConfigError("`pack` takes one or more blocks, each a list of rows, such as [[3, 1], [4]].")
         given = list(map(list, given))
         picks = [[(self._row(index), getattr(index, "epoch", 0)) for index in block] for block in given]
-        batch = self._tokens_reader().pack(self._stored, picks, operator.index(block_size))
+        batch = self.packing_reader().pack(self._stored, picks, operator.index(block_size))
         return batch | self._provenance(index for block in given for index in block)
 
     def filter(self, **conditions: Any) -> Self:
         """Return a view of the rows that meet every condition, numbered from 0. It shares this one's index and shards.
 
-        It takes the fields of a dataset's `where`, and `bundle` and `part`: each a value, a list of values or a dict,
-        written as there. A number also takes the tuple (lowest, highest). A value that no row has gets a warning.
-        """
-        from prep_assets.loading.views import conditions_of
+        Args:
+            **conditions: Any fields of a dataset's `where`, and `bundle` and `part`. Each takes a value, a list of
+                values or a dict, written as in `where`. A number also takes the tuple (lowest, highest). A value that
+                no row has gets a warning.
 
-        view, doubts = self._where(conditions_of(conditions, self._index.schema))
+        Example:
+            ds.filter(speaker="anna", language=["en", "de"], duration=(2, None))
+        """
+        from prep_assets.loading.fields import conditions_of
+
+        view, doubts = self.view.where(conditions_of(conditions, self._stored.index.schema))
         for doubt in doubts:
             warnings.warn(f"{self.name!r}, split {self.split!r}: {doubt}", stacklevel=2)
-        return view
+        return self._with(view)
 
     @property
     def without_context(self) -> int:
         """How many of these rows should get a `context` and have no relative in the split to draw it from."""
-        return int(np.count_nonzero(self._lacks_context()))
+        return int(np.count_nonzero(self.lacks_context()))
+
+    def lacks_context(self) -> NDArray[np.bool_]:
+        """Mark the rows that `without_context` counts."""
+        contexts = self.reader.contexts if isinstance(self.reader, TokensReader) else None
+        return self.view.select(contexts.lacking()) if contexts else np.zeros(len(self), bool)
+
+    def packing_reader(self) -> TokensReader:
+        """Return the reader, if it is of a kind whose rows can be packed."""
+        if not isinstance(self.reader, TokensReader):
+            raise ConfigError(f"Only rows of tokens can be packed, and {self.name!r} is {self.kind}. Use `batch`.")
+        return self.reader
 
     def to_arrow(self, *, meta: bool = True) -> pa.Table:
-        """Return a line for each row. `meta=False` gives the index's columns alone, and so opens no shard."""
-        from prep_assets.loading.metadata_table import metadata_columns, summary_columns
+        """Return a table with a line for each row.
 
-        table, shards = summary_columns(self._index, self._selected), self._numbers("shard")
-        for name in ("bundle", "part"):
-            labels = pa.array([getattr(shard, name) for shard in self._shards], pa.string())
-            table = table.append_column(name, labels.take(shards))
-        if meta:
-            for name, column in metadata_columns(self.meta, self._as_stored(), table.column_names).items():
-                table = table.append_column(name, column)
-        return table
+        Args:
+            meta: Whether each key of the metadata gets a column. Without, no shard is opened, which is far quicker.
+        """
+        from prep_assets.loading.metadata_table import to_arrow
+
+        return to_arrow(self.view, self.meta if meta else None)
 
     def to_pandas(self, *, meta: bool = True) -> "pd.DataFrame":
         """Return what `to_arrow` does, with the metadata's values as Python's own."""
-        import pandas as pd
+        from prep_assets.loading.metadata_table import to_pandas
 
-        from prep_assets.loading.metadata_table import encodable
-
-        frame: pd.DataFrame = self.to_arrow(meta=False).to_pandas()
-        if not meta:
-            return frame
-        as_stored = self._as_stored()
-        decoded = pd.DataFrame([encodable(self.meta(index)) for index in as_stored], index=as_stored)
-        return frame.join(decoded.drop(columns=frame.columns, errors="ignore"))
+        return to_pandas(self.view, self.meta if meta else None)
 
     def __repr__(self) -> str:
-        steps = "".join(f", {step}" if isinstance(step, slice) else ", {}: {}".format(*step) for step in self._steps)
-        rows = f"{len(self):,} rows" + (f", {lacking:,} without context" if (lacking := self.without_context) else "")
+        steps = "".join(
+            f", {step}" if isinstance(step, slice) else f", {step[0]}: {step[1]}" for step in self.view.steps
+        )
+        lacking = self.without_context
+        rows = f"{len(self):,} rows" + (f", {lacking:,} without context" if lacking else "")
         return f"<Dataset {self.name!r}, release {self.release}, split {self.split!r}{steps}: {rows}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        check_sendable(self._options)
+        check_sendable(self.read_options)
         kind, cache = kind_named(self.kind), self._cache_settings
-        return _reopen, (kind, self._store, self._release, self.split, cache, self._options, self._steps)
+        return _reopen, (kind, self._store, self._release, self.split, cache, self.read_options, self.view.steps)
 
     def __copy__(self) -> Self:
         duplicate = object.__new__(type(self))
@@ -176,101 +234,24 @@ class Dataset:
         return duplicate
 
     def _row(self, index: SupportsIndex) -> int:
-        row, count = operator.index(index), len(self)
+        row, count = operator.index(index), self.view.count
         if not -count <= row < count:
             raise IndexError(f"There is no row {row} in {self!r}.")
-        return row % count if self._selected is None else int(self._selected[row])
-
-    def _as_stored(self) -> NDArray[np.intp]:
-        """Order the view's rows so that reading them opens each shard once."""
-        return np.lexsort((self._numbers("row"), self._numbers("shard")))
+        return row % count if self.view.selected is None else int(self.view.selected[row])
 
     def _provenance(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
         """Return the rows' numbers in this view, and their uids and dataset names, if those were asked for."""
-        if not self._options.get("provenance"):
+        if not self.read_options.get("provenance"):
             return {}
         numbers = [operator.index(index) % len(self) for index in indices]
         rows = list(map(self._row, numbers))
         uids, datasets = ([self._stored.cell(name, row) for row in rows] for name in ("uid", "dataset"))
         return {"rows": np.array(numbers, np.int64), "uids": uids, "datasets": datasets}
 
-    def _where(self, conditions: list[tuple[str, Condition]]) -> tuple[Self, list[str]]:
-        """Return a narrower view, and warnings of what the conditions name that no row has."""
-        view = copy.copy(self)
-        if not conditions:
-            return view, []
-
-        from prep_assets.loading.views import passing
-
-        view._steps = [*self._steps, *conditions]
-        view._selected, doubts = passing(self._stored, [step for step in view._steps if not isinstance(step, slice)])
-        if self._selected is not None and any(isinstance(step, slice) for step in self._steps):
-            view._selected = self._selected[np.isin(self._selected, view._selected)]
-        return view, [doubt for doubt in doubts[-len(conditions) :] if doubt]
-
-    def _slice(self, rows: slice) -> Self:
-        view = copy.copy(self)
-        view._steps = [*self._steps, rows]
-        places = np.arange(*rows.indices(len(self)), dtype=np.int64)
-        view._selected = places if self._selected is None else self._selected[places]
-        return view
-
-    # What samplers see
-
-    def _tokens_reader(self) -> TokensReader:
-        if not isinstance(self._reader, TokensReader):
-            raise ConfigError(f"Only rows of tokens can be packed, and {self.name!r} is {self.kind}. Use `batch`.")
-        return self._reader
-
-    def _lacks_context(self) -> NDArray[np.bool_]:
-        contexts = self._reader.contexts if isinstance(self._reader, TokensReader) else None
-        return self._select(contexts.lacking()) if contexts else np.zeros(len(self), bool)
-
-    def _numbers(self, column: str) -> NDArray[Any]:
-        return self._select(self._stored.numbers(column))
-
-    def _select(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values if self._selected is None else values[self._selected]
-
-    def _seconds(self, remedy: str) -> NDArray[np.float64]:
-        if self._stored.column("duration_s").null_count:
-            raise ConfigError(f"The rows of {self.name!r} have no duration. {remedy}.")
-        return self._numbers("duration_s")
-
-    def _codes(self, field: str) -> tuple[list[str], NDArray[Any]]:
-        """Return the split's values of a field, as text, and each row's place among them."""
-        from prep_assets.loading.codes import codes_of  # Slow to import, and only mixtures and reports need it.
-
-        return codes_of(self._stored, field, self._selected)
-
-    def _prefetch(self, indices: Iterable[int]) -> None:
-        """Start fetching the shards of these rows, in this order."""
-        if self._cache:
-            shards = self._stored.numbers("shard")[[self._row(index) for index in indices]]
-            self._cache.prefetch(file for shard in dict.fromkeys(shards.tolist()) for file in self._shards[shard].files)
-
-
-def open_dataset(
-    store: str | os.PathLike[str],
-    name: str,
-    split: str | None = None,
-    *,
-    release: int | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-    cache_size: float = DEFAULT_SIZE,
-    s3: Mapping[str, Any] | None = None,
-    provenance: bool = False,
-    **options: Any,
-) -> Dataset:
-    """Open a split, by default the training split, of a dataset's newest release or of `release`.
-
-    Shards from S3, and a large split's unpacked index and metadata, are kept in `cache_dir`, up to `cache_size` bytes.
-    `s3` takes the keys that it does for a store in `prep.yaml`. `provenance` adds `rows`, `uids` and `datasets` to
-    each batch. Other keywords are the kind's read options.
-    """
-    opened, chosen = open_release(store, name, release, s3)
-    cache = Cache(opened.root, cache_dir, cache_size)
-    return Dataset(opened, chosen, split, cache, {**options, "provenance": provenance})
+    def _with(self, view: View) -> Self:
+        narrower = copy.copy(self)
+        narrower.view = view
+        return narrower
 
 
 def _reopen(
@@ -280,13 +261,71 @@ def _reopen(
     split: str,
     cache: tuple[str, int],
     options: dict[str, Any],
-    steps: list[_Step],
+    steps: Sequence[ViewStep],
 ) -> Dataset:
-    view = Dataset(store, release, split, Cache(store.root, *cache), options)
-    conditions: list[tuple[str, Condition]] = []
-    for step in steps:
-        if isinstance(step, slice):
-            view, conditions = view._where(conditions)[0]._slice(step), []
-        else:
-            conditions.append(step)
-    return view._where(conditions)[0]
+    dataset = Dataset(store, release, split, Cache(*cache), options)
+    dataset.view = dataset.view.after(steps)
+    return dataset
+
+
+class _ReaderStore(Store):
+    """A store that may be read with s3:GetObject alone. Everywhere else, a denial is never taken for absence."""
+
+    def tombstone(self, dataset: str, number: int) -> Tombstone | None:
+        """Load a release's tombstone. If that is denied, it is absent unless a listing shows it.
+
+        It only explains why files are gone. Without it, a removed release still fails where it needs one of them.
+        """
+        try:
+            return super().tombstone(dataset, number)
+        except DeniedError:
+            location = self.root / paths.dataset(dataset).tombstone(number)
+            try:
+                listed = [entry.name for entry in location.parent.files()]
+            except DeniedError:
+                return None
+            if location.name in listed:
+                raise
+            return None
+
+
+def _open_release(
+    where: str | os.PathLike[str], name: str, number: int | None, s3: Mapping[str, Any] | None
+) -> tuple[Store, Release]:
+    """Load a release, by default the newest, and return it after its store."""
+    access = validate(S3Config, s3 or {}, Origin("open_dataset"), ("s3",)).access
+    try:
+        release = Store(Locator(access=access, retry=Retry(_RETRY_S))(where)).release(name, number)
+    except DeniedError as error:
+        if number is not None:
+            raise
+        raise DeniedError(f"{error} With `release=`, a reader needs only s3:GetObject.") from error
+    # The server has answered, so from here on a failure to connect is an outage and not a wrong endpoint.
+    return _ReaderStore(Locator(access=access, retry=Retry(_RETRY_S, if_unreachable=True))(where)), release
+
+
+def _open_reader(reader: type[Reader], layout: dict[str, Any], options: dict[str, Any]) -> Reader:
+    """Make a kind's reader with the read options, refusing any that it does not know."""
+    options = {name: value for name, value in options.items() if name != "provenance"}
+    parameters = inspect.signature(reader).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    unknown = options.keys() - known
+    if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        choices = [*known, "split", "release", "cache_dir", "cache_size", "s3", "provenance"]
+        raise ConfigError(f"There is no read option {min(unknown)!r}. {suggest(min(unknown), choices)}")
+    return reader(layout, **options)
+
+
+def check_sendable(options: Mapping[str, Any]) -> None:
+    """Refuse a function that does not pickle, but only while `multiprocessing` starts a process: cloudpickle copes."""
+    if get_spawning_popen() is None:
+        return
+    for name, value in options.items():
+        try:
+            pickle.dumps(value)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ConfigError(
+                f"The read option `{name}` cannot be pickled, so it cannot reach a process that starts by forkserver "
+                f"or spawn ({error}). Define the function at the top level of a module, in place of a lambda or a "
+                "nested function, and bind any arguments with `functools.partial`."
+            ) from None

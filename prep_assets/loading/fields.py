@@ -1,32 +1,62 @@
-"""Reads any fields of a split's rows in order, from the index if it has them and otherwise from the shards."""
+"""Passes over any fields of a split's rows: to filter them, or to tell the sources of a mixture apart.
 
-from collections.abc import Iterator, Sequence
+A field comes from the index if that has it, and otherwise from the scores or the shards. This module is slow to import,
+so the others import it when they need it.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from prep_assets.config.conditions import ALIASES, MATCHING_VERSION, Condition, Scalar, ValuesSeen
 from prep_assets.config.fields import QUALITY, column_for, is_in_meta, is_scored, with_fields, with_scores
+from prep_assets.errors import ConfigError, abbreviate, suggest
+from prep_assets.inputs.json import dumps, loads
+from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.files import OpenFiles
-from prep_assets.loading.index import SplitIndex
 from prep_assets.store import tables
 from prep_assets.store.columns import table_of
 from prep_assets.store.format import Shard
 from prep_assets.store.index import SCORES
+from prep_assets.store.tables import ROWS, values_of
 
-SHARD_FIELDS = ("bundle", "part")
+if TYPE_CHECKING:
+    from prep_assets.loading.stored import StoredSplit
+
+Conditions = list[tuple[str, Condition]]
+
+_SHARD_FIELDS = ("bundle", "part")
 _PLACES = ("shard", "row", "start", "stop")
 """Hidden from `where`, but a view has always taken them as the index's."""
 _AHEAD = 8
 _KEPT_BYTES = 64 << 20
+_SCORED_COLUMNS = (QUALITY, "speaker")
+"""Columns that a score table may fill, for rows that leave them empty."""
+_MEASURES = ("duration_s", "quality")
+_NAMES = (*_SHARD_FIELDS, "speaker", *(field.name for field in ROWS if field.type == pa.string()))
+"""Fields that hold text, though it may be typed as numbers."""
+_SHOWN, _COMPARED, _SAMPLED_METAS = 3, 20_000, 16
+_NO_VALUE = "None"
+_SEPARATOR = "\0"
+_SEVERAL = -1
 
 
-def scan_fields(index: SplitIndex, files: OpenFiles, shards: list[Shard], names: Sequence[str]) -> Iterator[pa.Table]:
+def scan_fields(stored: "StoredSplit", names: Sequence[str]) -> Iterator[pa.Table]:
     """Yield the fields `names`, a bounded number of rows at a time. Metadata comes as lists of strings."""
-    labels = [[getattr(shard, name) for shard in shards] for name in SHARD_FIELDS]
-    of_shards = table_of(labels, pa.schema(dict.fromkeys(SHARD_FIELDS, pa.string())))
-    labelled = [name for name in SHARD_FIELDS if name not in index.names]
-    others, in_shards = [name for name in names if name not in (*labelled, *_PLACES)], _ShardFields(files, shards)
-    scores = [SCORES] if QUALITY in others or set(others).difference(index.names) else []
+    index, shards = stored.index, stored.shards
+    labels = [[getattr(shard, name) for shard in shards] for name in _SHARD_FIELDS]
+    of_shards = table_of(labels, pa.schema(dict.fromkeys(_SHARD_FIELDS, pa.string())))
+    labelled = [name for name in _SHARD_FIELDS if name not in index.names]
+    others = [name for name in names if name not in (*labelled, *_PLACES)]
+    scores = [SCORES] if any(name in _SCORED_COLUMNS or name not in index.names for name in others) else []
+    in_shards = _ShardFields(stored.files, shards)
     for batch in index.batches([name for name in index.names if name in (*names, *scores, "shard", "row")]):
         rows = in_shards.added_to(with_scores(batch, others), others)
         found = {name: column_for(rows, name) for name in others}
@@ -72,3 +102,139 @@ class _ShardFields:
             self._kept[number, fields] = found
             self._kept_bytes += found.nbytes
         return found
+
+
+# Filtering
+
+
+def conditions_of(keywords: Mapping[str, Any], schema: pa.Schema) -> Conditions:
+    """Turn the keywords of `Dataset.filter` into conditions."""
+    conditions = []
+    for keyword, typed in keywords.items():
+        field, given = ALIASES.get(keyword, keyword), _plain(typed)
+        if field in _MEASURES and not isinstance(given, dict):
+            if not (isinstance(given, tuple | list) and len(given) == 2):
+                raise ConfigError(f"Filter {keyword} by a pair, (lowest, highest), with None for an open end.")
+            given = {"min": given[0], "max": given[1]}
+        elif _is_range(given) and _may_be_number(field, schema):
+            given = {"min": given[0], "max": given[1]}
+        conditions.append((field, validate(Condition, given, Origin("filter"), (keyword,))))
+    return conditions
+
+
+def _plain(given: Any) -> Any:
+    """Convert NumPy's values to Python's, and a set to a list."""
+    if isinstance(given, set | frozenset):
+        given = sorted(given)
+    if isinstance(given, tuple | list):
+        return (tuple if isinstance(given, tuple) else list)(map(_plain, given))
+    return given.tolist() if isinstance(given, np.generic | np.ndarray) else given
+
+
+def _is_range(given: Any) -> bool:
+    is_pair = isinstance(given, tuple) and len(given) == 2
+    return is_pair and all(end is None or type(end) in (int, float) for end in given)
+
+
+def _may_be_number(field: str, schema: pa.Schema) -> bool:
+    if field not in schema.names:
+        return field not in _NAMES
+    dtype = schema.field(field).type
+    return bool(pa.types.is_integer(dtype) or pa.types.is_floating(dtype))
+
+
+def passing(stored: "StoredSplit", conditions: Conditions) -> tuple[NDArray[np.int64], list[str | None]]:
+    """Return the split's rows that meet every condition, and for each condition a warning of what it names in vain."""
+    is_costly = any(field not in (*stored.column_names, *_SHARD_FIELDS) for field, _ in conditions)
+    key = f"passing {MATCHING_VERSION} {conditions!r}"
+    data = stored.derived(key, lambda: _scan(stored, conditions), is_costly=is_costly)
+    count = int.from_bytes(data[-8:], "little")
+    return np.frombuffer(data, np.int64, count), loads(bytes(data[8 * count : -8]))
+
+
+def _scan(stored: "StoredSplit", conditions: Conditions) -> Iterator[bytes]:
+    """Yield the rows that pass, then the warnings as JSON, then the count of those rows."""
+    first, count, present = 0, 0, set[str]()
+    tests = [(field, condition, ValuesSeen()) for field, condition in conditions]
+    for rows in stored.fields(sorted({field for field, _ in conditions})):
+        masks = [condition.passes(field, rows[field], seen) for field, condition, seen in tests]
+        passed = np.flatnonzero(np.all(masks, axis=0)) + first
+        yield passed.astype(np.int64).tobytes()
+        first, count = first + len(rows), count + len(passed)
+        present.update(field for field in rows.column_names if rows[field].null_count < len(rows))
+    doubts: list[str | None] = []
+    for field, condition, seen in tests:
+        seen.check(field)
+        if field not in present:
+            doubts.append(_absent_field(stored, field, condition))
+        elif unmatched := condition.unmatched(field, seen):
+            doubts.append(_absent_values(stored, field, unmatched))
+        else:
+            doubts.append(None)
+    yield dumps(doubts) + count.to_bytes(8, "little")
+
+
+def _absent_field(stored: "StoredSplit", field: str, condition: Condition) -> str:
+    """Refuse a field that no row has, as `where` does, unless it is a column or the condition allows for that."""
+    message = f"No row has {field!r} to filter on."
+    if field in stored.column_names:
+        return message
+    sampled = range(0, len(stored), max(1, len(stored) // _SAMPLED_METAS))
+    columns = (name for name in stored.column_names if name != SCORES)
+    known = [*ALIASES, *_SHARD_FIELDS, *columns, *(key for row in sampled for key in stored.meta(row))]
+    message += f" {suggest(field, (name for name in dict.fromkeys(known) if name != field))}"
+    if condition.missing == "drop":
+        raise ConfigError(message)
+    return message
+
+
+def _absent_values(stored: "StoredSplit", field: str, unmatched: list[Scalar]) -> str:
+    """Say which values no row has, and offer the nearest among the first that rows do have."""
+    known: dict[str, str] = {}
+    for rows in stored.fields([field]):
+        distinct = values_of(rows[field].combine_chunks())[0].unique()[:_COMPARED].to_pylist()
+        known.update((str(value).casefold(), str(value)) for value in distinct)
+        if len(known) >= _COMPARED:
+            break
+    near = (get_close_matches(str(value).casefold(), known, n=1) for value in islice(unmatched, _SHOWN))
+    offered = " or ".join(dict.fromkeys(f"{known[found[0]]!r:.80}" for found in near if found))
+    hint = f"Did you mean {offered}?" if offered else f"Rows have {abbreviate(f'{v!r:.40}' for v in known.values())}."
+    return f"No row has the {field} {abbreviate(map(repr, unmatched), _SHOWN)}. {hint}"
+
+
+# Sources of a mixture
+
+
+def codes_of(
+    stored: "StoredSplit", field: str, selected: NDArray[np.int64] | None
+) -> tuple[list[str], NDArray[np.int32]]:
+    """Return the split's values of a field, as text, and each selected row's place among them."""
+    column = ALIASES.get(field, field)
+    data = stored.derived(f"codes of {column}", lambda: _codes_then_names(stored, column))
+    codes = np.frombuffer(data, np.int32, len(stored))
+    names, codes = json.loads(bytes(data[codes.nbytes :])), codes if selected is None else codes[selected]
+    if codes.min(initial=0) == _SEVERAL:
+        uid = stored.cell("uid", int(codes.argmin() if selected is None else selected[codes.argmin()]))
+        raise ConfigError(f"{uid!r} has several values of {field!r}, so it is of no one source. Mix by another field.")
+    if names == [_NO_VALUE] and column != "dataset":
+        choices = {"bundle", *ALIASES, "dataset", *stored.meta(0)} - {field, column}
+        remedy = "A manifest's own keys reach the store by the bundle's `keep_fields`"
+        raise ConfigError(f"No row has a {field!r} to mix by. {suggest(field, sorted(choices))} {remedy}.")
+    return names, codes
+
+
+def _codes_then_names(stored: "StoredSplit", column: str) -> Iterator[bytes]:
+    places = dict[str, int]()
+
+    def place(value: object) -> int:
+        name = str(value) or _NO_VALUE
+        return _SEVERAL if _SEPARATOR in name else places.setdefault(name, len(places))
+
+    for rows in stored.fields([column]):
+        for values in rows[column].chunks:
+            if pa.types.is_list(values.type):
+                values = pc.binary_join(values.cast(pa.list_(pa.string())), _SEPARATOR)
+            coded = values.dictionary_encode(null_encoding="encode")
+            own_places = np.array(list(map(place, coded.dictionary.to_pylist())), np.int32)
+            yield own_places[tables.to_numpy(coded.indices)].tobytes()
+    yield json.dumps(list(places)).encode()

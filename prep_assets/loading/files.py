@@ -5,13 +5,16 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
+from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
-from prep_assets.loading.cache import Cache
-from prep_assets.loading.mapping import damaged, is_intact, map_file, wrong_size
+from prep_assets.errors import ConfigError, CorruptError
+from prep_assets.loading.cache import Cache, CacheEntry, map_file
 from prep_assets.store import Store
 from prep_assets.store.format import File
+from prep_assets.store.hashing import file_digest
 
 T = TypeVar("T")
 
@@ -20,13 +23,16 @@ _MAX_MAPPINGS = 8192
 _FILES_PER_SHARD = 3
 """In one pass over a split, and for files in memory: enough for one shard."""
 _RECENT_READS = 256
+_DOWNLOAD_CHUNK_BYTES = 16 << 20
 
 
 class OpenFiles:
     """Keeps recently used files open. It holds no descriptor or lock, so a forked worker can use its parent's."""
 
     def __init__(self, store: Store, cache: Cache | None, sequential: bool) -> None:
-        self._store, self._cache, self._sequential = store, cache, sequential
+        self._store, self._sequential = store, sequential
+        self.cache = cache if store.root.remote else None
+        """The cache, if files are fetched into it."""
         self._limit = _FILES_PER_SHARD if sequential or (store.root.remote and not cache) else _MAX_MAPPINGS
         self._ahead: dict[File, Future[memoryview]] = {}
         self._open: OrderedDict[File, Any] = OrderedDict()
@@ -49,7 +55,7 @@ class OpenFiles:
 
     def keeps_all(self, count: int) -> bool:
         """Return whether this many files may stay mapped for good."""
-        return not self._cache and count <= self._limit
+        return not self.cache and count <= self._limit
 
     def read_if_seldom_used(self, file: File, offset: int, length: int) -> memoryview | None:
         """Copy some bytes of a file on disk, unless it is open or was read lately. Mapping it would cost far more."""
@@ -69,8 +75,9 @@ class OpenFiles:
         return memoryview(data) if len(data) == length else None
 
     def prefetch(self, files: Iterable[File]) -> None:
-        if self._cache:
-            self._cache.prefetch(files)
+        """Start fetching files into the cache, in this order."""
+        if self.cache:
+            self.cache.prefetch(map(self._entry, files))
 
     def read_ahead(self, file: File) -> None:
         """Start reading the file that will be wanted next, and close all but the one in use."""
@@ -84,26 +91,50 @@ class OpenFiles:
     def read(self, file: File) -> memoryview:
         """Read a file and check its hash. An array on disk is checked only in a sequential pass, which reads it all."""
         location = self._store.root / file.path
-        if location.remote and not self._cache:
+        if location.remote and not self.cache:
             return memoryview(self._store.get(file))
         with self._store.explaining_absence(file):
-            if self._cache:
-                return self._cache.open(file)
+            if self.cache:
+                return self._fetch(self.cache, file)
             with map_os_errors(location):
                 data = map_file(str(location))
-        if len(data) != file.size:
-            raise wrong_size(location, len(data), file)
-        if file not in self._checked and (self._sequential or not file.path.endswith(".npy")):
-            if not is_intact(file, data):
-                raise damaged(location)
+        needs_hash = file not in self._checked and (self._sequential or not file.path.endswith(".npy"))
+        self._check(file, data, by_hash=needs_hash)
+        if needs_hash:
             self._checked.add(file)
         return data
+
+    def _fetch(self, cache: Cache, file: File) -> memoryview:
+        if not cache.fits(file.size):
+            raise ConfigError(
+                f"{self._store.root / file.path} has {file.size:,} bytes. Raise `cache_size`, which is {cache.size:,}."
+            )
+        with map_os_errors(LocalLocation(str(cache.folder))):
+            return cache.map(self._entry(file))
+
+    def _entry(self, file: File) -> CacheEntry:
+        return CacheEntry(file.hash, partial(self._download, file), partial(self._check, file), file.size)
+
+    def _download(self, file: File) -> Iterable[bytes]:
+        source = self._store.root / file.path
+        return source.chunks(_DOWNLOAD_CHUNK_BYTES) if file.size > _DOWNLOAD_CHUNK_BYTES else [source.read()]
+
+    def _check(self, file: File, data: memoryview, *, by_hash: bool = True) -> None:
+        """Refuse bytes that are not the file as it was published."""
+        if len(data) != file.size:
+            fault = "is cut short" if len(data) < file.size else "is too long"
+            raise CorruptError(
+                f"{self._store.root / file.path} {fault}: {len(data):,} bytes for {file.size:,}. "
+                "Run `prep-assets verify --repair`."
+            )
+        if by_hash and file_digest(file.path, [data]) != file.hash:  # type: ignore[list-item]
+            raise CorruptError(f"{self._store.root / file.path} is damaged. Run `prep-assets verify --deep --repair`.")
 
     def _sweep(self, opened_bytes: int) -> None:
         """Close the files that the cache has evicted, which take up the disk until their last mapping goes."""
         self._unswept_bytes += opened_bytes
-        if self._cache and self._unswept_bytes > self._cache.size // 32:
+        if self.cache and self._unswept_bytes > self.cache.size // 32:
             self._unswept_bytes = 0
             for file in list(self._open):
-                if not self._cache.contains(file):
+                if not os.path.exists(self.cache.path(file.hash)):
                     self._open.pop(file, None)

@@ -1,7 +1,9 @@
-"""A split's index, decoded only where it is asked for: for a few rows, or for one pass in order."""
+"""A split's index, in two forms: whole columns for random access, or a few row groups for one pass or a few rows."""
 
+import io
+from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,31 +11,66 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from prep_assets.loading.cache import Cache, derive
 from prep_assets.loading.files import OpenFiles
-from prep_assets.loading.parquet import DecodedColumns, ParquetTable
 from prep_assets.store import tables
 from prep_assets.store.format import Split
+from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import shift_shards
 
-SPAN_COLUMNS = ("shard", "start", "stop")
-_BATCH_ROWS = 1 << 15
 _DECODED_BYTES = 64 << 20
+_BATCH_ROWS = 1 << 15
+_SPAN_COLUMNS = ("shard", "start", "stop")
 
 
-class SplitIndex:
-    """Decodes a row group at a time, and keeps few. Only `column` and `numbers` hold a whole column."""
+class ParquetTable:
+    """A Parquet file of which nothing but the footer has been decoded. Threads may share it."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = pa.py_buffer(data)
+        file = tables.open_parquet(self.data)
+        self.schema = file.schema_arrow
+        self.names = tuple(self.schema.names)
+        sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+        self.group_starts = [0, *accumulate(sizes)]
+
+    def group_of(self, row: int) -> int:
+        return bisect_right(self.group_starts, row) - 1
+
+    def read(self, name: str, group: int) -> pa.Table:
+        return tables.open_parquet(self.data).read_row_group(group, [name], use_threads=False)
+
+
+class DecodedColumns:
+    """Holds `limit` bytes of columns and one column more, and starts afresh when it is full."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._bytes = limit, 0
+        self._columns: dict[Hashable, pa.ChunkedArray] = {}
+        self.has_overflowed = False
+
+    def get(self, key: Hashable) -> pa.ChunkedArray | None:
+        return self._columns.get(key)
+
+    def add(self, key: Hashable, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if self._bytes > self._limit:
+            self._columns, self._bytes, self.has_overflowed = {}, 0, True
+        self._columns[key] = column
+        self._bytes += column.get_total_buffer_size()
+        return column
+
+
+class SplitIndex(ABC):
+    """Says where each row of a split lies, and holds the columns that need no shard. Only what is asked is decoded."""
 
     def __init__(self, files: OpenFiles, split: Split) -> None:
         self._files, self._pieces = files, split.pieces
         self._piece_starts = [0, *accumulate(piece.rows for piece in split.pieces)]
         self._last_opened = 0, ParquetTable(files.read(split.pieces[0].file))
         self.schema, self.names = self._last_opened[1].schema, self._last_opened[1].names
-        self._group_starts: dict[int, list[int]] = {}
-        self._groups = DecodedColumns(_DECODED_BYTES)
         self._columns: dict[str, pa.ChunkedArray] = {}
-        self._last_integers: dict[str, tuple[NDArray[Any], int]] = {}
         self.next_shard: dict[int, int] = {}
-        """For each shard that the decoded rows use, the next that they use."""
+        """For each shard that the rows decoded so far use, the next that they use. Random access leaves it empty."""
 
     def __len__(self) -> int:
         return self._piece_starts[-1]
@@ -47,36 +84,110 @@ class SplitIndex:
                 yield shift_shards(pa.Table.from_batches([batch]), piece.first_shard)
 
     def column(self, name: str) -> pa.ChunkedArray:
+        """Return a whole column, which is then kept."""
         if name not in self._columns:
             self._columns[name] = self._join(name)
         return self._columns[name]
 
+    @abstractmethod
     def numbers(self, name: str) -> NDArray[Any]:
         """Return a whole numeric column that has no nulls."""
-        return _view(self.column(name))
+
+    @abstractmethod
+    def cell(self, name: str, row: int) -> Any: ...
+
+    @abstractmethod
+    def span(self, row: int) -> tuple[int, int, int]:
+        """Return a row's `shard`, `start` and `stop`."""
+
+    def spans(self, rows: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+        return map(self.span, rows)
+
+    @abstractmethod
+    def place(self, row: int) -> tuple[int, int]:
+        """Return a row's shard, and which of that shard's rows it is."""
+
+    @abstractmethod
+    def _join(self, name: str) -> pa.ChunkedArray:
+        """Decode a whole column."""
+
+    def _table(self, number: int) -> ParquetTable:
+        last, table = self._last_opened
+        if number != last:
+            table = ParquetTable(self._files.read(self._pieces[number].file))
+            self._last_opened = number, table
+        return table
+
+
+class SharedIndex(SplitIndex):
+    """Holds whole columns. With a `cache` they are unpacked into it and mapped, so that a machine has one copy."""
+
+    def __init__(self, files: OpenFiles, split: Split, cache: Cache | None) -> None:
+        super().__init__(files, split)
+        self._cache, self._identity = cache, fingerprint(split.pieces)
+        self._numbers: dict[str, NDArray[Any]] = {}
+        # Decoded now, so that forked workers share them even if they are not in the cache.
+        self._shard, self._start, self._stop = map(self.numbers, _SPAN_COLUMNS)
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        if name not in self._numbers:
+            dtype = tables.to_numpy(pa.chunked_array([], self.schema.field(name).type)).dtype
+
+            def chunks() -> Iterator[bytes]:
+                return (np.asarray(tables.to_numpy(rows[name]), dtype).tobytes() for rows in self.batches([name]))
+
+            self._numbers[name] = np.frombuffer(derive(self._cache, (self._identity, "numbers", name), chunks), dtype)
+        return self._numbers[name]
+
+    def cell(self, name: str, row: int) -> Any:
+        return self.column(name)[row].as_py()
+
+    def span(self, row: int) -> tuple[int, int, int]:
+        return self._shard.item(row), self._start.item(row), self._stop.item(row)
+
+    def spans(self, rows: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+        chosen = np.array(rows)
+        return zip(self._shard[chosen].tolist(), self._start[chosen].tolist(), self._stop[chosen].tolist(), strict=True)
+
+    def place(self, row: int) -> tuple[int, int]:
+        return self._shard.item(row), self.numbers("row").item(row)
+
+    def _join(self, name: str) -> pa.ChunkedArray:
+        def chunks() -> Iterator[bytes]:
+            sink = io.BytesIO()
+            with pa.ipc.new_stream(sink, pa.schema([self.schema.field(name)])) as writer:
+                for rows in self.batches([name]):
+                    writer.write_table(rows)
+                    yield sink.getvalue()
+                    sink.seek(0)
+                    sink.truncate()
+            yield sink.getvalue()
+
+        data = derive(self._cache, (self._identity, "column", name), chunks)
+        return pa.ipc.open_stream(pa.py_buffer(data)).read_all()[name]
+
+
+class LazyIndex(SplitIndex):
+    """Decodes a row group at a time, and keeps few. It writes nothing to disk."""
+
+    def __init__(self, files: OpenFiles, split: Split) -> None:
+        super().__init__(files, split)
+        self._group_starts: dict[int, list[int]] = {}
+        self._groups = DecodedColumns(_DECODED_BYTES)
+        self._last_integers: dict[str, tuple[NDArray[Any], int]] = {}
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        return _as_numpy(self.column(name))
 
     def cell(self, name: str, row: int) -> Any:
         column, first = self._rows_around(name, row)
         return column[row - first].as_py()
 
     def span(self, row: int) -> tuple[int, int, int]:
-        """Return a row's `shard`, `start` and `stop`."""
         return self._integer("shard", row), self._integer("start", row), self._integer("stop", row)
 
     def place(self, row: int) -> tuple[int, int]:
-        """Return a row's shard, and which of that shard's rows it is."""
         return self._integer("shard", row), self._integer("row", row)
-
-    def take(self, name: str, rows: NDArray[np.int64]) -> list[int]:
-        """Return some rows of an integer column that has no nulls."""
-        found, pending = np.empty(len(rows), np.int64), np.arange(len(rows))
-        while len(pending):
-            values, first = self._integers_around(name, rows.item(pending[0]))
-            places = rows[pending] - first
-            inside = (places >= 0) & (places < len(values))
-            found[pending[inside]] = values[places[inside]]
-            pending = pending[~inside]
-        return found.tolist()
 
     def _join(self, name: str) -> pa.ChunkedArray:
         dtype = self.schema.field(name).type
@@ -88,16 +199,12 @@ class SplitIndex:
         return column
 
     def _integer(self, name: str, row: int) -> int:
-        values, first = self._integers_around(name, row)
-        return int(values.item(row - first))
-
-    def _integers_around(self, name: str, row: int) -> tuple[NDArray[Any], int]:
-        """Return `_rows_around` as an array, with no search if the last answer still serves."""
+        """Return a cell of an integer column, with no search if it lies in the row group that was used last."""
         last = self._last_integers.get(name)
         if last is None or not 0 <= row - last[1] < len(last[0]):
             column, first = self._rows_around(name, row)
-            last = self._last_integers[name] = _view(column), first
-        return last
+            last = self._last_integers[name] = _as_numpy(column), first
+        return int(last[0].item(row - last[1]))
 
     def _rows_around(self, name: str, row: int) -> tuple[pa.ChunkedArray, int]:
         """Return a stretch of a column that holds `row`, and the row at which it starts."""
@@ -118,15 +225,8 @@ class SplitIndex:
         return column, self._group_starts[number][group]
 
     def _note_shards(self, shards: pa.ChunkedArray) -> None:
-        self.next_shard.update(pairwise(np.unique(_view(shards)).tolist()))
-
-    def _table(self, number: int) -> ParquetTable:
-        last, table = self._last_opened
-        if number != last:
-            table = ParquetTable(self._files.read(self._pieces[number].file))
-            self._last_opened = number, table
-        return table
+        self.next_shard.update(pairwise(np.unique(_as_numpy(shards)).tolist()))
 
 
-def _view(column: pa.ChunkedArray) -> NDArray[Any]:
+def _as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
     return tables.to_numpy(column.chunk(0) if column.num_chunks == 1 else column)

@@ -7,13 +7,10 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from prep_assets.errors import ConfigError, needs_extra
-from prep_assets.loading.dataset import Dataset, open_dataset
-from prep_assets.loading.pickling import check_sendable
+from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset
 from prep_assets.loading.sampling.base import Sampler
+from prep_assets.loading.sampling.batch_sampler import SIZES, BatchSampler, DividingSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
-from prep_assets.loading.sampling.division import DividingSampler
-from prep_assets.loading.sampling.sampler import BatchSampler
-from prep_assets.loading.sampling.settings import SIZES
 from prep_assets.loading.torch import Loader
 
 with needs_extra("torch"):
@@ -28,13 +25,26 @@ _DEFAULTS = {"val_splits": ("val*", "dev*"), "val_batch_size": 32, "num_workers"
 class DataModule(LightningDataModule):
     """One training loader that resumes exactly, and a loader for each validation split, in `val_data_keys` order.
 
-    `sampling` is `BatchSampler`'s keywords, less the rank and the world size, which are the trainer's. `read_options`
-    go to `open_dataset`, `where` to the training split's `filter`, and `loader_options` to torch's `DataLoader`.
-    What is not given comes from the bundle's options, where its kind has any for loading. With `block_size` the
-    sampler is a `BlockSampler`, and validation is packed too.
+    What is not given comes from the bundle's options, where its kind has any for loading.
 
-    A checkpoint holds the release, which a resumed run opens unless `release` is given. `reweight` lets it resume under
-    other weights. `divide_validation` gives each row of a validation split to one rank, in place of all.
+    Args:
+        store: The store's folder, or its `s3://` URL.
+        name: The dataset.
+        release: By default the checkpoint's release in a resumed run, and otherwise the newest.
+        train_split: By default the training split.
+        val_splits: By default those whose names start with `val` or `dev`.
+        val_batch_size: Rows, or with `block_size` blocks, in each rank's validation batch.
+        num_workers: Worker processes for each loader.
+        where: Conditions for the training split's `filter`.
+        read_options: For `open_dataset`.
+        loader_options: For torch's `DataLoader`.
+        divide_validation: Give each validation row to one rank, in place of all.
+        reweight: Resume a checkpoint under other weights.
+        **sampling: For `BatchSampler`, less the rank and the world size, which are the trainer's. With `block_size`
+            they are for `BlockSampler`, and validation is packed too.
+
+    Example:
+        trainer.fit(model, DataModule("store", "speech", max_seconds=40), ckpt_path="last")
     """
 
     def __init__(
@@ -84,7 +94,8 @@ class DataModule(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         sampler, state = self._training_sampler(*self._ranks()), self._restored
-        if state is None and (earlier := self._samplers.get(self.trainer)) and earlier._cursors:
+        earlier = self._samplers.get(self.trainer)
+        if state is None and earlier is not None and earlier.is_reweighted:
             state = earlier.state_dict()  # Lightning may ask for a new loader at each epoch.
         if state is not None:
             sampler.load_state_dict(state, reweight=self._reweight)
@@ -94,7 +105,8 @@ class DataModule(LightningDataModule):
     def val_dataloader(self) -> list["WholeSplit"]:
         rank, ranks = self._ranks() if self._divide_validation else (0, 1)
         size, options = self._setting("val_batch_size"), self._loader_arguments()
-        if (block_size := self._sampling.get("block_size")) and self._given["val_batch_size"] is None:
+        block_size = self._sampling.get("block_size")
+        if block_size and self._given["val_batch_size"] is None:
             size = max(1, self._sampling.get("global_batch_size", 1) // self._ranks()[1])
         return [WholeSplit(dataset, size, options, rank, ranks, block_size) for dataset in self.val_data]
 

@@ -17,7 +17,11 @@ __all__ = ["Loader", "TorchDataset"]
 
 
 class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """Gives a row number's example, or a list's padded batch. Tokens become int64, which torch indexes by."""
+    """Gives a row number's example, or a list's padded batch. Tokens become int64, which torch indexes by.
+
+    Args:
+        dataset: What `open_dataset` gave, or a view of it.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
@@ -50,9 +54,13 @@ def _tensor(value: Any) -> Any:
 
 
 class Loader:
-    """A sampler's batches, as tensors. `options` go to torch's `DataLoader`: `num_workers`, `pin_memory` and so on.
+    """A sampler's batches, as tensors. Its state counts the batches that were taken, and not those made ahead.
 
     It is no `DataLoader` itself, or Lightning would divide the batches among the ranks a second time.
+
+    Args:
+        sampler: A `BatchSampler` or a `BlockSampler`.
+        **options: For torch's `DataLoader`: `num_workers`, `pin_memory` and so on.
     """
 
     def __init__(self, sampler: Sampler[Any, Any, Any], **options: Any) -> None:
@@ -62,7 +70,7 @@ class Loader:
         # A loader draws a seed for its workers. With the global generator, a resume would shift the model's draws.
         options = {"generator": torch.Generator().manual_seed(torch.initial_seed()), **options}
         self._loader = torch.utils.data.DataLoader(
-            _Batches(sampler._reader()), batch_size=None, sampler=self._swappable, **options
+            _Batches(sampler.batch_reader()), batch_size=None, sampler=self._swappable, **options
         )
 
     def __len__(self) -> int:

@@ -3,6 +3,30 @@ import pytest
 
 from prep_assets_tests.support.site import Site, track
 
+_LOWEST_LIMITS = {
+    "loading.stored._SMALL_ROWS": 0,
+    "loading.stored._FEW_ROWS": 0,
+    "loading.stored._DECODED_BYTES": 0,
+    "loading.stored._DECODINGS": 0,
+    "loading.index._BATCH_ROWS": 7,
+    "loading.files._MAX_MAPPINGS": 2,
+    "loading.files._RECENT_READS": 1,
+    "loading.metadata_table._BATCH_ROWS": 1,
+    "kinds.tokens.context._PART_ROWS": 3,
+}
+
+
+@pytest.fixture
+def lower_limits(monkeypatch):
+    """Call this to make a few rows go the way that millions do. Building millions would take minutes."""
+
+    def lower(but=()):
+        for name, value in _LOWEST_LIMITS.items():
+            if not name.endswith(but):
+                monkeypatch.setattr(f"prep_assets.{name}", value)
+
+    return lower
+
 
 @pytest.fixture(scope="session")
 def mixed(tmp_path_factory):

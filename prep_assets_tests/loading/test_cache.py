@@ -68,14 +68,12 @@ def test_a_damaged_copy_is_fetched_again_and_a_damaged_object_is_named(remote):
         remote.open(cache_dir=remote.cache / "other")[0]
 
 
-def test_a_large_split_is_unpacked_beside_its_shards(remote, monkeypatch):
+def test_a_large_split_is_unpacked_beside_its_shards(remote, lower_limits):
     def read(cache):
         view = remote.open(cache_dir=cache).filter(duration=(1, None))
         return view.batch(range(len(view))), [view.meta(row) for row in range(len(view))]
 
     expected = read(remote.cache / "small")
-    monkeypatch.setattr("prep_assets.loading.shared_index.SMALL_ROWS", 0)
-    monkeypatch.setattr("prep_assets.loading.metas.DECODED_BYTES", 0)
-    monkeypatch.setattr("prep_assets.loading.metas.DECODINGS", 0)
+    lower_limits()
     np.testing.assert_equal(read(remote.cache / "large"), expected)
     assert len(list(remote.cache.glob("large/*.cached"))) >= len(list(remote.cache.glob("small/*.cached"))) + 12

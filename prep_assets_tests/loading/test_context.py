@@ -1,11 +1,11 @@
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 
-from prep_assets import PrepError
-from prep_assets.kinds.tokens import context as drawing
-from prep_assets.loading import BatchSampler, BlockSampler, Index, index, stored
+from prep_assets import PrepError, open_dataset
+from prep_assets.loading import BatchSampler, BlockSampler, Index
 from prep_assets_tests.support.site import Site, track
 
 FRAMES = {"song": 450, "cover": 100, "short": 30, "orphan": 60, "itself": 60, "far": 60, "held": 90, "other": 80}
@@ -85,14 +85,13 @@ def test_a_report_counts_the_rows_that_are_drawn_without_context(songs):
     assert BatchSampler(songs.open(), 4).report().without_context == 0
 
 
-def test_relatives_are_the_same_when_few_rows_are_looked_up_at_a_time(songs, monkeypatch):
+def test_relatives_are_the_same_when_few_rows_are_looked_up_at_a_time(songs, lower_limits):
     def drawn():
         rows = songs.open(context=BOTH, context_frames=50)
         return rows.batch([Index(row, epoch) for row in range(len(rows)) for epoch in range(4)])
 
     whole = drawn()
-    monkeypatch.setattr(drawing, "_PART_ROWS", 3)
-    monkeypatch.setattr(index, "_BATCH_ROWS", 5)
+    lower_limits()
     np.testing.assert_equal(drawn(), whole)
 
 
@@ -123,16 +122,26 @@ def test_batches_and_blocks_hold_what_items_do(songs):
             np.testing.assert_equal(own[: len(item["context"])], item["context"])
 
 
-def test_a_machine_finds_the_relatives_once_and_again_when_they_change(any_site, tmp_path, monkeypatch):
+def test_a_machine_finds_the_relatives_once(many, tmp_path):
+    def drawn(cache):
+        return open_dataset(store, "music", context="artist", cache_dir=tmp_path / cache).batch(range(0, 9000, 100))
+
+    store = shutil.copytree(str(many.store), tmp_path / "store")
+    first = drawn("cache")
+    for metadata in store.glob("bundles/*/shards/*.parquet"):
+        metadata.unlink()
+    np.testing.assert_equal(drawn("cache"), first)
+    with pytest.raises(PrepError, match="is missing"):
+        drawn("another")
+
+
+def test_a_machine_finds_the_relatives_again_when_they_change(any_site, tmp_path, lower_limits):
     def open_rows():
         return site.open(context=BOTH, context_frames=50, cache_dir=tmp_path / "cache")
 
     site = fill(any_site)
-    monkeypatch.setattr(stored, "FEW_ROWS", 0)
-    first = sources(open_rows())
-    with monkeypatch.context() as patch:
-        patch.delattr(stored.StoredSplit, "fields")
-        assert sources(open_rows()) == first
+    lower_limits()
+    assert sources(open_rows())["short"] == {None, "cover"}
     site.describe({"short": {"artist": "Cy"}})
     site.build()
     assert sources(open_rows())["short"] == {None, "orphan"}

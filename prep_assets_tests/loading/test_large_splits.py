@@ -16,22 +16,13 @@ import pytest
 
 from prep_assets import PrepError, open_dataset
 from prep_assets.backends import Locator
-from prep_assets.loading import BatchSampler, files, index, metas, shared_index
+from prep_assets.loading import BatchSampler
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.store import Store, format, paths
 from prep_assets.store.index import read_pieces, shift_shards
 from prep_assets_tests.support.site import byte_ids
 
 pytestmark = pytest.mark.filterwarnings("error:Reading is slower", "ignore:.*No row has the lang")
-
-
-def lower_limits(assign):
-    assign(shared_index, "SMALL_ROWS", 0)
-    assign(metas, "DECODED_BYTES", 0)
-    assign(metas, "DECODINGS", 0)
-    assign(index, "_BATCH_ROWS", 7)
-    assign(files, "_MAX_MAPPINGS", 2)
-    assign(files, "_RECENT_READS", 1)
 
 
 def everything(store, cache, **options):
@@ -75,9 +66,14 @@ def pieced(mixed, tmp_path_factory):
 
 
 @pytest.fixture
-def large(pieced, expected, monkeypatch):
-    lower_limits(monkeypatch.setattr)
+def large(pieced, expected, lower_limits):
+    lower_limits()
     return pieced
+
+
+def spoil_metadata(store):
+    for file in store.glob("bundles/*/shards/*.parquet"):
+        file.write_bytes(b"")
 
 
 def versions(cache):
@@ -108,20 +104,22 @@ def test_unpacked_metadata_needs_no_more_decoding(large, expected, tmp_path):
     store = shutil.copytree(large, tmp_path / "store")
     rows = open_dataset(store, "music", cache_dir=tmp_path / "cache")
     first = [rows.meta(row) for row in [*range(len(rows))] * 2]
-    for shard in rows._shards:
-        (store / shard.rows.path).write_bytes(b"")
+    spoil_metadata(store)
     assert [rows.meta(row) for row in [*range(len(rows))] * 2] == first
 
 
-def test_metadata_is_unpacked_only_when_it_is_read_often_and_then_serves_a_new_process(mixed, tmp_path, monkeypatch):
-    monkeypatch.setattr(metas, "DECODED_BYTES", 0)
-    rows = mixed.open(cache_dir=tmp_path)
-    first = [rows.meta(row) for row in range(len(rows))]
-    assert not any(tmp_path.iterdir())
-    assert [rows.meta(row) for row in [*range(len(rows))] * metas.DECODINGS] == first * metas.DECODINGS
-    monkeypatch.delattr(metas, "ParquetTable")
-    rows = mixed.open(cache_dir=tmp_path)
-    assert [rows.meta(row) for row in range(len(rows))] == first
+def test_metadata_is_unpacked_only_when_it_is_read_often_and_then_serves_a_new_process(mixed, tmp_path, lower_limits):
+    def metas(passes):
+        rows = open_dataset(store, "music", cache_dir=tmp_path / "cache")
+        return [rows.meta(row) for row in [*range(len(rows))] * passes]
+
+    store = shutil.copytree(str(mixed.store), tmp_path / "store")
+    lower_limits(but=("_SMALL_ROWS", "_DECODINGS"))
+    first = metas(1)
+    assert not (tmp_path / "cache").exists()
+    assert metas(6) == first * 6
+    spoil_metadata(store)
+    assert metas(1) == first
 
 
 @pytest.mark.parametrize(
@@ -201,7 +199,8 @@ def test_a_shard_cut_short_while_closed_is_named(large, tmp_path):
     store = shutil.copytree(large, tmp_path / "store")
     rows = open_dataset(store, "music")
     rows.batch(range(len(rows)))
-    os.truncate(store / rows._shards[0].arrays["tokens"].file.path, 200)
+    for shard in store.glob("bundles/*/shards/*.npy"):
+        os.truncate(shard, 200)
     with pytest.raises(PrepError, match="cut short"):
         rows.batch([0])
 

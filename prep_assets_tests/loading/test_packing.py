@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from itertools import chain, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from prep_assets import PrepError
 from prep_assets.backends import Locator
 from prep_assets.loading import BatchSampler, BlockSampler, Index, delay
-from prep_assets.loading.lightning import DataModule, WholeSplit
+from prep_assets.loading.lightning import DataModule
 from prep_assets.loading.sampling import block_plan
 from prep_assets.loading.torch import Loader
 from prep_assets_tests.support.maintenance import furnish
@@ -278,7 +279,13 @@ def test_the_data_module_packs_for_training_and_validation(mixed, rows):
         batches = list(validation)
         assert {batch["text"].shape for batch in batches} == {(2, 700)}
         assert sum(batch["segment_ids"].amax(1).sum() for batch in batches) == len(rows)
-    shares = [list(WholeSplit(mixed.open(provenance=True), 2, {}, rank, 3, 700)) for rank in range(3)]
+    options |= {"read_options": {"provenance": True}, "divide_validation": True}
+    data = DataModule(str(mixed.store), "music", block_size=700, global_batch_size=6, **options)
+    data.setup("fit")
+    shares = []
+    for rank in range(3):
+        data.trainer = SimpleNamespace(distributed_sampler_kwargs={"rank": rank, "num_replicas": 3})
+        shares += map(list, data.val_dataloader())
     assert len(set(map(len, shares))) == 1
     assert sorted(row for share in shares for batch in share for row in batch["rows"].tolist()) == [*range(len(rows))]
 
@@ -294,7 +301,9 @@ def test_blocks_from_s3_are_those_from_disk_and_are_fetched_ahead(tmp_path, s3_u
     for thread in threading.enumerate():
         if thread.name == "prep-assets-prefetch":
             thread.join()
-    assert all(there._cache.contains(file) for shard in there._shards for file in shard.files)
+    cached = {file.read_bytes() for file in (tmp_path / "cache").glob("*.cached")}
+    shards = sites[1].store / "bundles/songs/shards"
+    assert {(shards / entry.name).read() for entry in shards.files()} <= cached
     for blocks, expected in zip([first, *steps], BlockSampler(here, 700, 2, shard_window=2), strict=True):
         assert np.array_equal(there.pack(blocks, 700)["tokens"], here.pack(expected, 700)["tokens"])
 

@@ -17,7 +17,7 @@ ORDERS = st.fixed_dictionaries(
     {"seed": st.integers(0, 99), "shuffle": st.booleans(), "shard_window": st.sampled_from([None, 1, 4])}
 )
 FIXED = st.fixed_dictionaries({"global_batch_size": st.integers(8, 30), "drop_last": st.booleans()})
-PACKED = st.one_of(
+BUCKETED = st.one_of(
     st.fixed_dictionaries({"max_seconds": st.floats(12, 90)}),
     st.fixed_dictionaries({"max_frames": st.integers(300, 900)}),
 )
@@ -39,7 +39,7 @@ def told(batch):
 
 @pytest.mark.parametrize("world_size", WORLD_SIZES)
 @settings(max_examples=12)
-@given(ORDERS, st.one_of(FIXED, PACKED), WEIGHTS, st.integers(0, 7))
+@given(ORDERS, st.one_of(FIXED, BUCKETED), WEIGHTS, st.integers(0, 7))
 def test_a_state_from_any_step_resumes_there(rows, world_size, order, size, weights, rank):
     options = {**order, **size, "weights": weights, "rank": rank % world_size, "world_size": world_size}
     sampler = BatchSampler(rows, **options)
@@ -66,7 +66,7 @@ def test_fixed_batches_resume_at_another_world_size(rows, order, size, weights, 
     assert [told(chain(*batches)) for batches in zip(*samplers, strict=True)] == list(map(told, alone))
 
 
-@given(ORDERS, st.one_of(FIXED, PACKED), st.sampled_from(WORLD_SIZES))
+@given(ORDERS, st.one_of(FIXED, BUCKETED), st.sampled_from(WORLD_SIZES))
 def test_ranks_take_equal_steps_and_every_row_comes_once_or_is_counted(rows, order, size, world_size):
     samplers, frames = ranks(rows, world_size, **order, **size), rows.batch(range(len(rows)))["lengths"]
     for epoch in range(2):
@@ -163,7 +163,7 @@ def log_normal(tmp_path_factory):
 
 
 @pytest.mark.parametrize("world_size", [1, 3, 8])
-def test_packing_pads_at_most_a_twentieth_and_drops_nothing(log_normal, world_size):
+def test_bucketing_pads_at_most_a_twentieth_and_drops_nothing(log_normal, world_size):
     rows, seconds = log_normal
     samplers, epochs = ranks(rows, world_size, max_seconds=200), []
     for epoch in range(2):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep_assets import PrepError
-from prep_assets.loading import BatchSampler, metadata_table, shared_index
+from prep_assets.loading import BatchSampler
 from prep_assets_tests.support.site import track
 
 
@@ -54,8 +54,8 @@ def test_a_filter_finds_what_where_does_in_bundles_that_keep_a_field_differently
         ({"txt": {"any": "a", "missing": "keep"}}, "Did you mean 'text'"),
     ],
 )
-def test_what_matches_nothing_gets_a_warning_even_from_the_cache(mixed, monkeypatch, conditions, message):
-    monkeypatch.setattr(shared_index, "SMALL_ROWS", 0)
+def test_what_matches_nothing_gets_a_warning_even_from_the_cache(mixed, lower_limits, conditions, message):
+    lower_limits()
     for _ in range(2):
         with pytest.warns(UserWarning, match=message):
             view = mixed.open().filter(**conditions)
@@ -88,9 +88,10 @@ def test_a_slice_can_be_sampled(mixed):
     assert sorted(row for rows in BatchSampler(view, 4, shard_window=2) for row in rows) == list(range(20))
 
 
-@pytest.mark.parametrize("batch_rows", [1, 100])
-def test_to_arrow_gives_the_metadata_whatever_its_types(site, monkeypatch, batch_rows):
-    monkeypatch.setattr(metadata_table, "_BATCH_ROWS", batch_rows)
+@pytest.mark.parametrize("is_large", [True, False])
+def test_to_arrow_gives_the_metadata_whatever_its_types(site, lower_limits, is_large):
+    if is_large:
+        lower_limits()
     site.tokens(parts=0, keep_fields=["views", "odd"]).land(0, {uid: track(uid) for uid in "abc"})
     site.describe({"a": {"views": 1, "odd": "x"}, "b": {"views": 2.5, "odd": [1], "text": "half \ud83d"}})
     site.build()

@@ -1,34 +1,71 @@
-"""What every sampler does alike: it iterates over a plan's steps, and remembers which comes next."""
+"""What every sampler has: its position in a plan's steps, its saved state and its report."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.sampling import states
-from prep_assets.loading.sampling.mixture import Cursor, Sources
-from prep_assets.loading.sampling.plans import Plan
+from prep_assets.loading.sampling.mixture import DrawnGroup, EpochPlan, SourceCursor, Sources
+from prep_assets.loading.sampling.orders import Numbers
 from prep_assets.loading.sampling.sources import SourceSettings
-from prep_assets.store.hashing import digest
 
 T = TypeVar("T")
 StepT = TypeVar("StepT")
 SettingsT = TypeVar("SettingsT", bound=SourceSettings)
-PlanT = TypeVar("PlanT", bound=Plan)
+PlanT = TypeVar("PlanT", bound=EpochPlan)
 
 _ORDER_VERSION = 1
 """Raise this when the same settings would give another order. Older states are then refused."""
 _PREFETCH_STEPS = 32
+_UNSAVED_DEFAULTS = {"weights": None, "mix_by": "dataset", "weight_by": "rows", "temperature": None}
 
 
 class SamplerError(ConfigError, ValueError):
     """A bad argument or state. It is a `ValueError` too, as trainers expect of a bad rank."""
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    """One epoch, over all ranks."""
+
+    steps: int
+    rows: int
+    left_out: int
+    """Rows that did not fill a last step."""
+    padding: float
+    """The share of the batches that is padding, as `Dataset.batch` pads them."""
+    repeats: dict[str, float]
+    """For each source, how many times its average row is drawn."""
+    without_context: int = field(default=0, kw_only=True)
+    """Rows that should get a `context` and have no relative to draw it from."""
+
+
+class EpochCounts:
+    """Counts the rows of an epoch for its report."""
+
+    def __init__(self, dataset: Dataset, mix_by: str) -> None:
+        self._names, self._codes = dataset.view.codes(mix_by)
+        self._lacks_context = dataset.lacks_context()
+        self._by_source = np.zeros(len(self._names), np.int64)
+        self.count = self.without_context = 0
+
+    def add(self, rows: Numbers) -> None:
+        self._by_source += np.bincount(self._codes[rows], minlength=len(self._names))
+        self.count += len(rows)
+        self.without_context += int(self._lacks_context[rows].sum())
+
+    def repeats(self) -> dict[str, float]:
+        sources = zip(self._names, self._by_source.tolist(), np.bincount(self._codes).tolist(), strict=False)
+        return {name: drawn / size for name, drawn, size in sources if size}
 
 
 class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
@@ -39,15 +76,16 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     def __init__(self, dataset: Dataset, settings: type[SettingsT], given: Mapping[str, Any], rank: int) -> None:
         self.dataset, self._rank = dataset, rank
-        self._cursors: Mapping[str, Cursor] = {}
+        self._cursors: Mapping[str, SourceCursor] = {}
         self._origin = 0
         """The sampler's step at which the plan starts."""
         with _as_sampler_error():
             self._settings = validate(settings, given, Origin(type(self).__name__))
-            if not 0 <= operator.index(rank) < (ranks := self._settings.world_size):
+            ranks = self._settings.world_size
+            if not 0 <= operator.index(rank) < ranks:
                 raise ConfigError(f"`rank` is from 0 to {ranks - 1}, counted over all nodes, not {rank}.")
             self._plan = self._make_plan(self._settings.sources(dataset, {}))
-        self._view = digest(b"all" if dataset._selected is None else dataset._selected.astype("<i8", copy=False).data)
+        self._view_digest = dataset.view.digest()
         self._stop: int | None = None
         self.seek(0)
 
@@ -63,7 +101,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
     def _rows_of(self, indices: StepT) -> Iterable[int]: ...
 
     @abstractmethod
-    def _reader(self) -> Callable[[StepT], dict[str, Any]]:
+    def batch_reader(self) -> Callable[[StepT], dict[str, Any]]:
         """Return a picklable function that makes a step's batch, for a loader's workers."""
 
     def __len__(self) -> int:
@@ -79,6 +117,11 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
     def epoch(self) -> int:
         """The epoch of the next step."""
         return self._step // len(self)
+
+    @property
+    def is_reweighted(self) -> bool:
+        """Whether the weights have changed since the run began."""
+        return bool(self._cursors)
 
     def indices(self, step: int) -> StepT:
         """Return this rank's share of any step, without moving the sampler."""
@@ -101,9 +144,10 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             yield batch
 
     def _prefetching(self, batches: Iterator[StepT]) -> Iterator[StepT]:
-        ahead = deque(islice(batches, _PREFETCH_STEPS if self.dataset._cache else 1))
+        view = self.dataset.view
+        ahead = deque(islice(batches, _PREFETCH_STEPS if view.stored.files.cache else 1))
         while ahead:
-            self.dataset._prefetch(chain.from_iterable(map(self._rows_of, ahead)))
+            view.prefetch(chain.from_iterable(map(self._rows_of, ahead)))
             yield ahead.popleft()
             ahead.extend(islice(batches, 1))
 
@@ -123,17 +167,19 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         """Return the position and settings as plain values, equal on every rank."""
         state = {**self._identity(), "epoch": self.epoch, "step": self._step % len(self)}
         if self._cursors:
-            state["reweighted"] = states.dump_reweighting(*divmod(self._step - self._origin, len(self)), self._cursors)
+            state["reweighted"] = _dump_reweighting(*divmod(self._step - self._origin, len(self)), self._cursors)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
         """Resume at the state's next step. A state of other data, or of other settings, is refused.
 
-        `reweight` accepts other weights, and each source then goes on from where the state left it.
+        Args:
+            state: What `state_dict` gave, on any rank.
+            reweight: Accept other weights. Each source then goes on from where the state left it.
         """
         with _as_sampler_error():
-            weighting = states.check(state, self._identity(), type(self).__name__, reweight=reweight)
-            epoch, step, cursors = states.load_position(state)
+            weighting = _check_state(state, self._identity(), type(self).__name__, reweight=reweight)
+            epoch, step, cursors = _load_position(state)
             if weighting:
                 earlier = self._make_plan(self._settings.model_copy(update=weighting).sources(self.dataset, cursors))
                 self._restore(earlier, state)
@@ -154,9 +200,9 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         return {
             "dataset": self.dataset.name,
             "release": self.dataset.release,
-            "contents": self.dataset._release.contents.hash,
+            "contents": self.dataset.contents_hash,
             "split": self.dataset.split,
-            "view": self._view,
+            "view": self._view_digest,
             "settings": {"order_version": _ORDER_VERSION, **self._settings.order_settings()},
         }
 
@@ -173,3 +219,54 @@ def non_negative(number: int) -> int:
     if operator.index(number) < 0:
         raise SamplerError(f"Steps and epochs count from 0, so there is no {number}.")
     return operator.index(number)
+
+
+def _check_state(state: Mapping[str, Any], ours: Mapping[str, Any], sampler: str, *, reweight: bool) -> dict[str, Any]:
+    """Refuse a state that does not fit `ours`. Return its weighting settings if they differ, and otherwise none."""
+    if missing := [key for key in (*ours, "epoch", "step") if key not in state]:
+        raise ConfigError(f"This is not the state of a {sampler}: it has no {missing[0]!r}.")
+    if state["contents"] != ours["contents"]:
+        theirs, this = (
+            f"release {each['release']} of {each['dataset']!r} ({each['contents'][:8]})" for each in (state, ours)
+        )
+        remedy = f"Open that one, with `release={state['release']}`, or start a new run"
+        raise ConfigError(f"The state is of {theirs}, and this is {this}. {remedy}.")
+    saved, present = (
+        {"split": each["split"], "view": each["view"]} | _UNSAVED_DEFAULTS | each["settings"] for each in (state, ours)
+    )
+    changed = [key for key in present | saved if saved.get(key) != present.get(key)]
+    remedy = "Use the same to resume, or start a new run"
+    if fixed := [key for key in changed if key not in SourceSettings.WEIGHTING]:
+        changed = fixed
+    elif not changed:
+        return {}
+    elif not all(each["weights"] or each["temperature"] for each in (saved, present)):
+        remedy += ". `reweight` needs `weights` or `temperature` in both runs: without them no source has a position"
+    elif reweight:
+        return {key: saved[key] for key in SourceSettings.WEIGHTING}
+    else:
+        remedy = "Use the same to resume, or give `reweight=True` to go on under the new weights"
+    key = changed[0]
+    difference = "another filter" if key == "view" else f"{key}={saved.get(key)!r}, not {present.get(key)!r}"
+    raise ConfigError(f"The state was saved with {difference}. {remedy}.")
+
+
+def _dump_reweighting(epoch: int, step: int, cursors: Mapping[str, SourceCursor]) -> dict[str, Any]:
+    """Return how far a run has gone since its weights changed, and where each source stood then."""
+    sources = {
+        name: {"position": position, "waiting": [[group.pass_number, *map(int, group.rows)] for group in waiting]}
+        for name, (position, waiting) in cursors.items()
+    }
+    return {"epoch": epoch, "step": step, "sources": sources}
+
+
+def _load_position(state: Mapping[str, Any]) -> tuple[int, int, dict[str, SourceCursor]]:
+    """Return the epoch and step since the weights last changed, if ever, and where each source stood then."""
+    since = state.get("reweighted", state)
+    cursors = {
+        name: SourceCursor(
+            source["position"], tuple(DrawnGroup(name, number, rows) for number, *rows in source["waiting"])
+        )
+        for name, source in since.get("sources", {}).items()
+    }
+    return since["epoch"], since["step"], cursors

@@ -3,8 +3,9 @@
 A window's blocks depend on those before it only through its `WindowStart`, so a state that holds one resumes there.
 """
 
-from bisect import bisect_right, insort
-from collections.abc import Iterator, Mapping
+import heapq
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prep_assets.errors import ConfigError
-from prep_assets.loading.row_numbers import Index
-from prep_assets.loading.sampling.best_fit import Span, best_fit_decreasing, span_of, split_to
-from prep_assets.loading.sampling.block_lengths import RowLengths
-from prep_assets.loading.sampling.mixture import Cursor, RowMixture
-from prep_assets.loading.sampling.shuffle import Key, Numbers, noise, permuted
+from prep_assets.kinds.tokens.reader import TokensReader
+from prep_assets.loading.sampling.mixture import RowMixture, SourceCursor
+from prep_assets.loading.sampling.orders import Key, Numbers, noise, permuted
+from prep_assets.loading.view import Index, View
 from prep_assets.store.hashing import digest
+
+Span = tuple[int, int]
+"""The first place in a window's order at which a row or a block may be served, and the place after the last."""
 
 WINDOW_ROWS = 1024
 """The fewest rows that are packed together. More would hardly pad less, and would slow a restart."""
@@ -25,6 +28,34 @@ _SAMPLED_WINDOWS, _SAMPLED_ROWS = 8, 1 << 17
 _MARGIN = 0.002
 """An estimate of an epoch's blocks is lowered by this share, since too many would leave its last steps nearly empty."""
 _KEPT_WINDOWS, _KEPT_EPOCHS = 64, 4
+
+
+class RowLengths:
+    """How many positions rows take in a block before any cut, without reading their tokens.
+
+    Each row's prompt is made when it is first asked for, and its length is kept.
+    """
+
+    def __init__(self, view: View, reader: TokensReader) -> None:
+        self._view, self._stored, self._reader = view, view.stored, reader
+        self._overhead = reader.block_writer().overhead
+        self._prompts = np.full(view.count, -1 if reader.has_prompts else 0, np.int32)
+
+    def without_prompts(self, rows: Numbers, passes: Numbers) -> Numbers:
+        stored, numbers = self._stored, self._view.in_split(rows)
+        frames = np.subtract(stored.numbers("stop")[numbers], stored.numbers("start")[numbers], dtype=np.int64)
+        lengths: Numbers = frames + self._reader.context_lengths(numbers, passes) + self._overhead
+        return lengths
+
+    def whole(self, rows: Numbers, passes: Numbers) -> Numbers:
+        new = np.unique(rows[self._prompts[rows] < 0])
+        if len(new):
+            shards = self._stored.numbers("shard")[self._view.in_split(new)]
+            new = new[shards.argsort(kind="stable")]  # So that each shard is decoded once.
+            self._view.prefetch(new, arrays=False)
+            numbers = self._view.in_split(new).tolist()
+            self._prompts[new] = [len(self._reader.prompt(self._stored, number)) for number in numbers]
+        return self.without_prompts(rows, passes) + self._prompts[rows]
 
 
 class WindowStart(NamedTuple):
@@ -35,7 +66,7 @@ class WindowStart(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window:
+class PackedWindow:
     start: WindowStart
     positions: Numbers
     rows: Numbers
@@ -52,8 +83,8 @@ class BlockPlan:
 
     A source's pass is served whole before its next begins, so two passes never share a block.
 
-    Epochs pack into slightly different numbers of blocks, and trainers need one number of steps. So an epoch with too
-    many leaves out its last, and one with too few splits its last.
+    Every epoch has the same number of steps, as trainers need. If its rows fill too few blocks, the last blocks are
+    divided to make up the number. If they fill too many, the last blocks are left out.
     """
 
     def __init__(
@@ -64,7 +95,7 @@ class BlockPlan:
         self.rows, self._window_count = mixture.total, max(1, mixture.total // WINDOW_ROWS)
         self._steps: int | None = None
         self._starts: dict[int, list[WindowStart]] = {}
-        self._windows: dict[tuple[int, WindowStart], Window] = {}
+        self._windows: dict[tuple[int, WindowStart], PackedWindow] = {}
 
     @property
     def steps(self) -> int:
@@ -89,7 +120,7 @@ class BlockPlan:
             places = list(chain.from_iterable(window.blocks[: max(0, wanted - window.start.first_block)]))
             yield window.rows[places], window.lengths[places]
 
-    def cursors(self, epoch: int, step: int) -> dict[str, Cursor]:
+    def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
         window = self._window_of(epoch, step * self._size)
         later = list(chain.from_iterable(window.blocks[step * self._size - window.start.first_block :]))
         unserved = np.array([*window.positions[later], *window.following.carried], np.int64)
@@ -115,7 +146,7 @@ class BlockPlan:
         self._steps, self._windows = steps, {(epoch, start): window}
         self._starts = {epoch: sorted({WindowStart(), start})}
 
-    def _window_of(self, epoch: int, block: int) -> Window:
+    def _window_of(self, epoch: int, block: int) -> PackedWindow:
         """Return the window that holds a block, going on from the nearest start that is known."""
         starts = self._starts.setdefault(epoch, [WindowStart()])
         _forget_oldest(self._starts, _KEPT_EPOCHS)
@@ -126,15 +157,17 @@ class BlockPlan:
                 _forget_oldest(self._windows, _KEPT_WINDOWS)
             if block < window.following.first_block:
                 return window
-            insort(starts, start := window.following)
+            start = window.following
+            insort(starts, start)
 
-    def _scan(self, epoch: int, wanted: int) -> Iterator[Window]:
+    def _scan(self, epoch: int, wanted: int) -> Iterator[PackedWindow]:
         start = WindowStart()
         while start.number < self._window_count:
-            yield (window := self._pack(epoch, start, wanted))
+            window = self._pack(epoch, start, wanted)
+            yield window
             start = window.following
 
-    def _pack(self, epoch: int, start: WindowStart, wanted: int) -> Window:
+    def _pack(self, epoch: int, start: WindowStart, wanted: int) -> PackedWindow:
         """Pack a window of an epoch that needs at least `wanted` blocks."""
         stop, is_last = self._edge(start.number + 1), start.number + 1 == self._window_count
         positions = np.array([*start.carried, *range(self._edge(start.number), stop)], np.int64)
@@ -142,19 +175,19 @@ class BlockPlan:
         lengths = self._lengths.whole(rows, passes)
         cut = np.minimum(lengths, self._block_size)
         spans = self._mixture.spans(epoch, positions, passes)
-        blocks, taken = best_fit_decreasing(cut, spans, self._block_size), cut.tolist().__getitem__
-        can_wait = [number for number, block in enumerate(blocks) if span_of(block, spans)[1] == len(positions)]
+        blocks, taken = _best_fit_decreasing(cut, spans, self._block_size), cut.tolist().__getitem__
+        can_wait = [number for number, block in enumerate(blocks) if _span_of(block, spans)[1] == len(positions)]
         carried: tuple[int, ...] = ()
         if can_wait and not is_last:
             emptiest = min(can_wait, key=lambda number: sum(map(taken, blocks[number])))
             carried = tuple(positions[blocks.pop(emptiest)].tolist())
         needed = wanted - start.first_block - (self.rows - stop + len(carried))  # Even with each later row alone.
-        blocks = _ordered(split_to(blocks, needed), spans, self._key and (*self._key, epoch, start.number))
+        blocks = _ordered(_split_to(blocks, needed), spans, self._key and (*self._key, epoch, start.number))
         if is_last and len(blocks) < needed:  # Empty blocks are spread out, so that few ranks get nothing else.
             places = {number * needed // len(blocks): block for number, block in enumerate(blocks)}
             blocks = [places.get(place, []) for place in range(needed)]
         following = WindowStart(start.first_block + len(blocks), start.number + 1, carried)
-        return Window(start, positions, rows, passes, lengths, blocks, following)
+        return PackedWindow(start, positions, rows, passes, lengths, blocks, following)
 
     def _estimate_blocks(self) -> int:
         """Pack a few windows, and scale their blocks by the lengths that the index gives for many more rows."""
@@ -182,15 +215,53 @@ class BlockPlan:
 def _ordered(blocks: list[list[int]], spans: list[Span], key: Key | None) -> list[list[int]]:
     """Put each block somewhere in its span: at random, or without a `key` as early as it may be."""
     blocks = sorted(blocks)
-    firsts, stops = np.array([span_of(block, spans) for block in blocks]).reshape(-1, 2).T
+    firsts, stops = np.array([_span_of(block, spans) for block in blocks]).reshape(-1, 2).T
     times = firsts + (stops - firsts) * noise(len(blocks), key) if key else firsts
     return [blocks[number] for number in times.argsort(kind="stable")]
 
 
-def _digest(window: Window) -> str:
+def _digest(window: PackedWindow) -> str:
     return digest(window.lengths.astype("<i8").data)
 
 
 def _forget_oldest(kept: dict[Any, Any], count: int) -> None:
     if len(kept) > count:
         del kept[next(iter(kept))]
+
+
+def _best_fit_decreasing(lengths: Numbers, spans: Sequence[Span], block_size: int) -> list[list[int]]:
+    """Put each row, from the longest down, in the fullest block that has room. No row may exceed `block_size`.
+
+    A block is a list of places in `lengths`. The `spans` of a block's rows have a place in common.
+    """
+    blocks: list[list[int]] = []
+    rooms: list[tuple[int, int, int, int]] = []  # The room left in each block, its number and its span, ascending.
+    order = np.argsort(-lengths, kind="stable")
+    for place, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
+        first, stop = spans[place]
+        for best in range(bisect_left(rooms, (length,)), len(rooms)):
+            if rooms[best][2] < stop and first < rooms[best][3]:
+                room, number, own_first, own_stop = rooms.pop(best)
+                first, stop = max(first, own_first), min(stop, own_stop)
+                break
+        else:
+            room, number = block_size, len(blocks)
+            blocks.append([])
+        blocks[number].append(place)
+        insort(rooms, (room - length, number, first, stop))
+    return [sorted(block) for block in blocks]
+
+
+def _span_of(block: list[int], spans: Sequence[Span]) -> Span:
+    return max(spans[place][0] for place in block), min(spans[place][1] for place in block)
+
+
+def _split_to(blocks: list[list[int]], count: int) -> list[list[int]]:
+    """Halve the blocks with the most rows, until there are `count` or each has one row."""
+    heap = [(-len(block), block) for block in blocks]
+    heapq.heapify(heap)
+    while 0 < len(heap) < count and len(heap[0][1]) > 1:
+        _, block = heapq.heappop(heap)
+        for half in (block[::2], block[1::2]):
+            heapq.heappush(heap, (-len(half), half))
+    return [block for _, block in heap]

@@ -12,18 +12,16 @@ from pydantic import PositiveInt, model_validator
 
 from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.row_numbers import Index
-from prep_assets.loading.sampling.base import Sampler, non_negative
-from prep_assets.loading.sampling.block_lengths import RowLengths
-from prep_assets.loading.sampling.block_plan import BlockPlan
+from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
+from prep_assets.loading.sampling.block_plan import BlockPlan, RowLengths
 from prep_assets.loading.sampling.mixture import RowMixture, Sources
-from prep_assets.loading.sampling.sampler import EpochReport
 from prep_assets.loading.sampling.sources import SourceSettings
+from prep_assets.loading.view import Index
 
 Blocks = list[list[Index]]
 
 
-class BlockSampling(SourceSettings):
+class BlockSettings(SourceSettings):
     block_size: PositiveInt
     global_batch_size: PositiveInt
     drop_last: bool
@@ -45,15 +43,23 @@ class BlockReport(EpochReport):
     """Rows that were cut to fit a block."""
 
 
-class BlockSampler(Sampler[Blocks, BlockSampling, BlockPlan]):
+class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
     """Yields the rest of an epoch as this rank's blocks for `Dataset.pack`, each a list of row numbers.
 
-    The order is a pure function of the release, the view, the rows' lengths, the settings and the step. A step has
-    `global_batch_size` blocks over all ranks, which are the same at any `world_size`. Every epoch has the same number
-    of steps. `drop_last=False` makes every prompt first, to count enough steps for all of epoch 0. The other arguments
-    are as for `BatchSampler`.
+    The order is a pure function of the release, the view, the rows' lengths, the settings and the step. Every epoch has
+    the same number of steps. Resuming from a state costs the same at any step, while `seek` first packs the epoch up to
+    its step.
 
-    Resuming from a state costs the same at any step. Going there by `seek` first packs the epoch up to it.
+    Args:
+        dataset: Rows of tokens, from `open_dataset`. Its prompts, contexts and delays decide each row's length.
+        block_size: The positions in a block.
+        global_batch_size: Blocks in a step, over all ranks. They are the same blocks at any `world_size`.
+        seed, rank, world_size, shuffle, shard_window, weights, mix_by, weight_by, temperature: As for `BatchSampler`.
+        drop_last: False makes every prompt first, to count enough steps for all the rows of epoch 0.
+
+    Example:
+        for blocks in BlockSampler(ds, block_size=8704, global_batch_size=8):
+            batch = ds.pack(blocks, block_size=8704)
     """
 
     def __init__(
@@ -86,20 +92,19 @@ class BlockSampler(Sampler[Blocks, BlockSampling, BlockPlan]):
             "temperature": temperature,
             "drop_last": drop_last,
         }
-        super().__init__(dataset, BlockSampling, given, rank)
+        super().__init__(dataset, BlockSettings, given, rank)
 
     @cached_property
     def _lengths(self) -> RowLengths:
-        block_size = self._settings.block_size
-        room = self.dataset._tokens_reader().block_writer().room(block_size)
-        frames = self.dataset._numbers("stop") - self.dataset._numbers("start")
+        block_size, reader = self._settings.block_size, self.dataset.packing_reader()
+        room, frames = reader.block_writer().room(block_size), self.dataset.view.frames()
         if over := int((frames > room).sum()):
             warnings.warn(
                 f"{over:,} rows do not fit a block of {block_size:,} even without a prompt, and will lose their last "
                 f"frames. `block_size={int(frames.max()) + block_size - room}` holds the frames of every row.",
                 stacklevel=6,
             )
-        return RowLengths(self.dataset)
+        return RowLengths(self.dataset.view, reader)
 
     def _make_plan(self, sources: Sources) -> BlockPlan:
         settings, mixture = self._settings, RowMixture(sources)
@@ -121,7 +126,7 @@ class BlockSampler(Sampler[Blocks, BlockSampling, BlockPlan]):
     def _rows_of(self, indices: Blocks) -> Iterable[int]:
         return chain.from_iterable(indices)
 
-    def _reader(self) -> Callable[[Blocks], dict[str, Any]]:
+    def batch_reader(self) -> Callable[[Blocks], dict[str, Any]]:
         return partial(self.dataset.pack, block_size=self._settings.block_size)
 
     def state_dict(self) -> dict[str, Any]:
@@ -132,17 +137,14 @@ class BlockSampler(Sampler[Blocks, BlockSampling, BlockPlan]):
 
     def report(self, epoch: int = 0) -> BlockReport:
         """Describe an epoch. It reads no tokens, but makes every prompt."""
-        block_size, (names, codes) = self._settings.block_size, self.dataset._codes(self._settings.mix_by)
-        drawn, used, truncated = np.zeros(len(names), np.int64), 0, 0
-        lacking, alone = self.dataset._lacks_context(), 0
+        block_size, drawn = self._settings.block_size, EpochCounts(self.dataset, self._settings.mix_by)
+        used = truncated = 0
         for rows, lengths in self._plan.served(non_negative(epoch)):
-            drawn += np.bincount(codes[rows], minlength=len(names))
-            alone += int(lacking[rows].sum())
+            drawn.add(rows)
             used += int(np.minimum(lengths, block_size).sum())
             truncated += int((lengths > block_size).sum())
-        sizes, count = np.bincount(codes).tolist(), int(drawn.sum())
-        repeats = {name: times / size for name, times, size in zip(names, drawn.tolist(), sizes, strict=False) if size}
         padding = 1 - used / (len(self) * self._settings.global_batch_size * block_size)
+        left_out = self._plan.rows - drawn.count
         return BlockReport(
-            len(self), count, self._plan.rows - count, padding, repeats, truncated, without_context=alone
+            len(self), drawn.count, left_out, padding, drawn.repeats(), truncated, without_context=drawn.without_context
         )

@@ -3,17 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
-from prep_assets.loading.sampling.orders import PackedOrder, RowOrder, SourceRows
-from prep_assets.loading.sampling.shuffle import Numbers
+from prep_assets.loading.sampling.orders import BucketedOrder, Numbers, RowOrder, SourceRows
 
 
-class Group(NamedTuple):
+class DrawnGroup(NamedTuple):
     """What one position of a mixture holds: a row, or a batch, of one pass over one source."""
 
     source: str
@@ -21,12 +20,12 @@ class Group(NamedTuple):
     rows: list[int] | Numbers
 
 
-class Cursor(NamedTuple):
+class SourceCursor(NamedTuple):
     """Where a source stood when the weights last changed."""
 
     position: int = 0
     """How many rows, or batches, had been drawn from it, over all passes."""
-    waiting: tuple[Group, ...] = ()
+    waiting: tuple[DrawnGroup, ...] = ()
     """Those that had been drawn for a later step. They come first."""
 
 
@@ -36,7 +35,18 @@ class Sources:
 
     rows: Mapping[str, SourceRows]
     weights: Mapping[str, float]
-    cursors: Mapping[str, Cursor] = field(default_factory=dict)
+    cursors: Mapping[str, SourceCursor] = field(default_factory=dict)
+
+
+class EpochPlan(Protocol):
+    """What any sampler needs of its plan."""
+
+    @property
+    def steps(self) -> int:
+        """The same in every epoch."""
+
+    def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
+        """Return where each source stands just before a step."""
 
 
 class Draw(NamedTuple):
@@ -53,9 +63,9 @@ class Mixture:
     """An epoch of `total` positions, each of which holds a row or a batch. `sizes` counts those in each source."""
 
     def __init__(
-        self, sizes: Mapping[str, int], weights: Mapping[str, float], total: int, cursors: Mapping[str, Cursor]
+        self, sizes: Mapping[str, int], weights: Mapping[str, float], total: int, cursors: Mapping[str, SourceCursor]
     ) -> None:
-        self.total, self._sizes, self._cursors = total, sizes, dict.fromkeys(sizes, Cursor()) | dict(cursors)
+        self.total, self._sizes, self._cursors = total, sizes, dict.fromkeys(sizes, SourceCursor()) | dict(cursors)
         exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
         self._quotas = {name: int(share) for name, share in exact.items()}
         by_remainder = sorted(exact, key=lambda name: self._quotas[name] - exact[name])
@@ -84,7 +94,7 @@ class Mixture:
         for number in np.unique(passes).tolist():
             yield Draw(name, number, places[passes == number], slots[passes == number])
 
-    def _cursors_after(self, epoch: int, drawn: int, unserved: Iterable[Group]) -> dict[str, Cursor]:
+    def _cursors_after(self, epoch: int, drawn: int, unserved: Iterable[DrawnGroup]) -> dict[str, SourceCursor]:
         cursors, left = dict(self._cursors), self.total
         groups = sorted(unserved, key=lambda group: group.pass_number)
         for name, quota in self._quotas.items():
@@ -92,7 +102,7 @@ class Mixture:
             own = drawn * quota // left
             count = epoch * quota + own
             returned = tuple(group for group in groups if group.source == name)
-            cursors[name] = Cursor(position + max(0, count - len(waiting)), returned + waiting[count:])
+            cursors[name] = SourceCursor(position + max(0, count - len(waiting)), returned + waiting[count:])
             drawn, left = drawn - own, left - quota
         return cursors
 
@@ -131,12 +141,14 @@ class RowMixture(Mixture):
             firsts[slots], stops[slots] = edges[own], edges[own + 1]
         return list(zip(firsts.tolist(), stops.tolist(), strict=True))
 
-    def cursors(self, epoch: int, drawn: int, unserved: Numbers | None = None) -> dict[str, Cursor]:
+    def cursors(self, epoch: int, drawn: int, unserved: Numbers | None = None) -> dict[str, SourceCursor]:
         """Return where each source stands after an epoch's first `drawn` positions, less the `unserved` of them."""
         positions = np.sort(np.empty(0, np.int64) if unserved is None else unserved)
         rows, passes = self.take(epoch, positions)
         draws = self.draws(epoch, positions)
-        groups = [Group(draw.source, passes.item(slot), [rows.item(slot)]) for draw in draws for slot in draw.slots]
+        groups = [
+            DrawnGroup(draw.source, passes.item(slot), [rows.item(slot)]) for draw in draws for slot in draw.slots
+        ]
         return self._cursors_after(epoch, drawn, groups)
 
 
@@ -144,7 +156,7 @@ class BatchMixture(Mixture):
     """A batch of one source at each position. With several sources, an epoch has a multiple of `ranks`."""
 
     def __init__(self, sources: Sources, lengths: NDArray[np.float64], budget: float, ranks: int) -> None:
-        self._orders = {name: PackedOrder(source, lengths, budget) for name, source in sources.rows.items()}
+        self._orders = {name: BucketedOrder(source, lengths, budget) for name, source in sources.rows.items()}
         sizes = {name: len(order) for name, order in self._orders.items()}
         self.rows = sum(len(source.rows) for source in sources.rows.values())
         # Weights are shares of the rows, and sources differ in how many rows their batches hold.
@@ -155,18 +167,18 @@ class BatchMixture(Mixture):
         total = round(sum(wanted.values()))
         super().__init__(sizes, wanted, -(-total // ranks) * ranks if len(sizes) > 1 else total, sources.cursors)
 
-    def take(self, epoch: int) -> list[Group]:
+    def take(self, epoch: int) -> list[DrawnGroup]:
         """Return every batch of an epoch."""
-        drawn: dict[int, Group] = {}
+        drawn: dict[int, DrawnGroup] = {}
         for source, number, places, slots in self.draws(epoch, np.arange(self.total)):
             if number is None:
                 groups = [self._cursors[source].waiting[place] for place in places]
             else:
                 batches = self._orders[source].batches(number)
-                groups = [Group(source, number, batches[place]) for place in places]
+                groups = [DrawnGroup(source, number, batches[place]) for place in places]
             drawn.update(zip(slots.tolist(), groups, strict=True))
         return [drawn[slot] for slot in range(self.total)]
 
-    def cursors(self, epoch: int, drawn: int, unserved: Iterable[Group]) -> dict[str, Cursor]:
+    def cursors(self, epoch: int, drawn: int, unserved: Iterable[DrawnGroup]) -> dict[str, SourceCursor]:
         """Return where each source stands after an epoch's first `drawn` batches, less the `unserved` parts of them."""
         return self._cursors_after(epoch, drawn, unserved)

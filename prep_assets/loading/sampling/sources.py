@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from prep_assets.errors import ConfigError, abbreviate, suggest
 from prep_assets.inputs.settings import Settings
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.sampling.mixture import Cursor, Sources
-from prep_assets.loading.sampling.orders import SourceRows
-from prep_assets.loading.sampling.shuffle import Numbers
+from prep_assets.loading.sampling.mixture import SourceCursor, Sources
+from prep_assets.loading.sampling.orders import Numbers, SourceRows
 
 
 class SourceSettings(Settings):
@@ -51,16 +51,16 @@ class SourceSettings(Settings):
         """Return the settings that decide which rows a step has."""
         return self.model_dump(exclude={"world_size"}, exclude_defaults=True)
 
-    def sources(self, dataset: Dataset, cursors: Mapping[str, Cursor]) -> Sources:
+    def sources(self, dataset: Dataset, cursors: Mapping[str, SourceCursor]) -> Sources:
         if not len(dataset):
             raise ConfigError(f"{dataset!r} has no rows to sample. Loosen the filter.")
-        shards = dataset._numbers("shard")
+        shards = dataset.view.numbers("shard")
 
         def source(name: str, rows: Numbers, own: Numbers) -> SourceRows:
             return SourceRows(rows, own, (self.seed, name) if self.shuffle else None, self.shard_window)
 
         if self.mixes:
-            names, codes = dataset._codes(self.mix_by)
+            names, codes = dataset.view.codes(self.mix_by)
             rows = {names[code]: np.flatnonzero(codes == code) for code in np.unique(codes)}
             weights = self._row_weights(dataset, dict(sorted(rows.items())))
             sources = {name: source(name, rows[name], shards[rows[name]]) for name in weights}
@@ -74,7 +74,7 @@ class SourceSettings(Settings):
         """Return each source's share of the rows, in any unit, leaving out those with none."""
         sizes = {name: float(len(own)) for name, own in rows.items()}
         if self.weight_by == "hours":
-            seconds = dataset._seconds('Use `weight_by="rows"`')
+            seconds = seconds_of(dataset, 'Use `weight_by="rows"`')
             sizes = {name: float(seconds[own].sum(dtype=np.float64)) for name, own in rows.items()}
         if self.temperature:
             largest = max(sizes.values()) or 1
@@ -101,11 +101,12 @@ class SourceSettings(Settings):
         return {name: weights[name] for name in rows}
 
     def _warn_of_thrashing(self, dataset: Dataset, sources: list[SourceRows]) -> None:
-        if not dataset._cache:
+        stored = dataset.view.stored
+        if not stored.files.cache:
             return
         used = [np.flatnonzero(np.bincount(source.shard_of_row)) for source in sources]
-        sizes = np.array([sum(file.size for file in shard.files) for shard in dataset._shards])
-        whole, room = sizes[np.unique(np.concatenate(used))].sum(), dataset._cache.size
+        sizes = np.array([sum(file.size for file in shard.files) for shard in stored.shards])
+        whole, room = sizes[np.unique(np.concatenate(used))].sum(), stored.files.cache.size
         one_of_each = sum(sizes[shards].mean() for shards in used)
         if whole > room and (self.shard_window or np.inf) * one_of_each > room / 2:
             warnings.warn(
@@ -113,3 +114,10 @@ class SourceSettings(Settings):
                 f"fetched many times. Set `shard_window={max(1, int(room / 4 / one_of_each))}`, or raise `cache_size`.",
                 stacklevel=5,
             )
+
+
+def seconds_of(dataset: Dataset, remedy: str) -> NDArray[np.float64]:
+    seconds = dataset.view.seconds()
+    if seconds is None:
+        raise ConfigError(f"The rows of {dataset.name!r} have no duration. {remedy}.")
+    return seconds

@@ -7,16 +7,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.loading.sampling.mixture import BatchMixture, Cursor, Group, RowMixture, Sources
-from prep_assets.loading.sampling.orders import bounds_of, budget_cuts
-from prep_assets.loading.sampling.shuffle import Key, Numbers, noise, permutation
+from prep_assets.loading.sampling.mixture import BatchMixture, DrawnGroup, EpochPlan, RowMixture, SourceCursor, Sources
+from prep_assets.loading.sampling.orders import Key, Numbers, bounds_of, budget_cuts, noise, permutation
 
-_BLOCK_ROWS = 16384
+_RANGE_ROWS = 16384
 _POOL_BATCHES = 128
 """How many batches trade rows with each other, to mix their sources."""
 
 
-class StepBlock(NamedTuple):
+class StepRange(NamedTuple):
     """Some consecutive steps. Each has a batch for every rank, in the order of the ranks."""
 
     rows: Numbers
@@ -26,21 +25,11 @@ class StepBlock(NamedTuple):
     left_out: int
 
 
-class Plan(Protocol):
-    """What any sampler needs of its plan."""
+class BatchPlan(EpochPlan, Protocol):
+    range_steps: int
+    """How many steps are worked out together."""
 
-    @property
-    def steps(self) -> int:
-        """The same in every epoch."""
-
-    def cursors(self, epoch: int, step: int) -> dict[str, Cursor]:
-        """Return where each source stands just before a step."""
-
-
-class BatchPlan(Plan, Protocol):
-    block_steps: int
-
-    def block(self, epoch: int, first_step: int) -> StepBlock: ...
+    def step_range(self, epoch: int, first_step: int) -> StepRange: ...
 
 
 class FixedPlan:
@@ -50,21 +39,37 @@ class FixedPlan:
         self._mixture, self._ranks, self._size = RowMixture(sources), ranks, size
         full, rest = divmod(self._mixture.total, size)
         self.steps = full + 1 if not drop_last and rest >= ranks else full
-        self.block_steps = max(1, _BLOCK_ROWS // size)
+        self.range_steps = max(1, _RANGE_ROWS // size)
 
-    def block(self, epoch: int, first_step: int) -> StepBlock:
-        last_step = min(first_step + self.block_steps, self.steps)
+    def step_range(self, epoch: int, first_step: int) -> StepRange:
+        last_step = min(first_step + self.range_steps, self.steps)
         edges = np.minimum(np.arange(first_step, last_step + 1) * self._size, self._mixture.total)
         rows, passes = self._mixture.take(epoch, np.arange(edges[0], edges[-1]))
         shares = np.diff(np.diff(edges)[:, None] * np.arange(self._ranks + 1) // self._ranks)
         left_out = self._mixture.total - int(edges[-1]) if last_step == self.steps else 0
-        return StepBlock(rows, passes, bounds_of(shares.ravel()), left_out)
+        return StepRange(rows, passes, bounds_of(shares.ravel()), left_out)
 
-    def cursors(self, epoch: int, step: int) -> dict[str, Cursor]:
+    def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
         return self._mixture.cursors(epoch, step * self._size)
 
 
-class PackedPlan:
+class EvenPlan:
+    """Every row once and in order, in batches of nearly equal size, of which each rank gets as many."""
+
+    def __init__(self, rows: int, ranks: int, size: int) -> None:
+        self._rows, self._ranks = rows, ranks
+        self.steps = self.range_steps = min(-(-rows // size), rows // ranks)
+
+    def step_range(self, epoch: int, first_step: int) -> StepRange:
+        batches = self.steps * self._ranks
+        bounds = np.arange(batches + 1) * self._rows // batches
+        return StepRange(np.arange(self._rows), np.full(self._rows, epoch), bounds, 0)
+
+    def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
+        return {}
+
+
+class BucketedPlan:
     """Batches under a budget, dealt to the ranks in turn.
 
     Each is drawn from one source. With a `pooling` key, neighbouring batches then pool their rows and are cut anew by
@@ -79,16 +84,16 @@ class PackedPlan:
         self.steps, self._pooling = -(-self._mixture.total // ranks), pooling
         if len(sources.rows) == 1:
             self.steps, self._pooling = min(self.steps, self._mixture.rows // ranks), None
-        self.block_steps = self.steps
+        self.range_steps = self.steps
 
-    def block(self, epoch: int, first_step: int) -> StepBlock:
+    def step_range(self, epoch: int, first_step: int) -> StepRange:
         drawn = self._mixture.take(epoch)
         rows, slots = _flattened(drawn)
         places, bounds = self._deal(epoch, rows, slots)
         passes = np.array([group.pass_number for group in drawn])[slots[places]]
-        return StepBlock(rows[places], passes, bounds, len(rows) - len(places))
+        return StepRange(rows[places], passes, bounds, len(rows) - len(places))
 
-    def cursors(self, epoch: int, step: int) -> dict[str, Cursor]:
+    def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
         drawn = self._mixture.take(epoch)
         rows, slots = _flattened(drawn)
         places, bounds = self._deal(epoch, rows, slots)
@@ -115,7 +120,7 @@ class PackedPlan:
         return np.concatenate(batches), bounds_of([len(batch) for batch in batches])
 
 
-def _flattened(groups: list[Group]) -> tuple[Numbers, Numbers]:
+def _flattened(groups: list[DrawnGroup]) -> tuple[Numbers, Numbers]:
     """Return the groups' rows, and which group each is of."""
     sizes = [len(group.rows) for group in groups]
     return np.concatenate([group.rows for group in groups]), np.repeat(np.arange(len(groups)), sizes)
