@@ -66,7 +66,7 @@ class _NoRoomError(Exception):
     """An entry of unknown size has outgrown the room that it may take."""
 
 
-class Cache:
+class ReaderCache:
     """One process's handle on a cache folder. It touches the disk only when it is asked for an entry."""
 
     def __init__(self, folder: str | os.PathLike[str] | None, size: float) -> None:
@@ -242,7 +242,7 @@ def checksum_seed(name: str) -> int:
     return int(name[-15:], 16)
 
 
-def derive(cache: Cache | None, key: object, make: Chunks) -> memoryview:
+def derive(cache: ReaderCache | None, key: object, make: Chunks) -> memoryview:
     """Return what `make` yields, joined: from the cache if it can hold that, or else in this process's memory."""
     if cache:
         name = name_for(key)

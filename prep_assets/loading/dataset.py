@@ -23,7 +23,7 @@ from prep_assets.inputs.settings import Origin, validate
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Reader, Sound
 from prep_assets.kinds.tokens.reader import TokensReader
-from prep_assets.loading.cache import DEFAULT_SIZE, Cache
+from prep_assets.loading.cache import DEFAULT_SIZE, ReaderCache
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.loading.view import BudgetedIndex, View, ViewStep
 from prep_assets.store import Store, paths
@@ -66,7 +66,7 @@ def open_dataset(
         batch = ds.batch([3, 1, 4])
     """
     opened, chosen = _open_release(store, name, release, s3)
-    return Dataset(opened, chosen, split, Cache(cache_dir, cache_size), {**options, "provenance": provenance})
+    return Dataset(opened, chosen, split, ReaderCache(cache_dir, cache_size), {**options, "provenance": provenance})
 
 
 class Dataset:
@@ -83,7 +83,7 @@ class Dataset:
     """
 
     def __init__(
-        self, store: Store, release: Release, split: str | None, cache: Cache, options: dict[str, Any]
+        self, store: Store, release: Release, split: str | None, cache: ReaderCache, options: dict[str, Any]
     ) -> None:
         contents = store.contents(release)
         kind = kind_named(contents.kind)
@@ -263,7 +263,7 @@ def _reopen(
     options: dict[str, Any],
     steps: Sequence[ViewStep],
 ) -> Dataset:
-    dataset = Dataset(store, release, split, Cache(*cache), options)
+    dataset = Dataset(store, release, split, ReaderCache(*cache), options)
     dataset.view = dataset.view.after(steps)
     return dataset
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ConfigError, CorruptError
-from prep_assets.loading.cache import Cache, CacheEntry, map_file
+from prep_assets.loading.cache import CacheEntry, ReaderCache, map_file
 from prep_assets.store import Store
 from prep_assets.store.format import File
 from prep_assets.store.hashing import file_digest
@@ -29,7 +29,7 @@ _DOWNLOAD_CHUNK_BYTES = 16 << 20
 class OpenFiles:
     """Keeps recently used files open. It holds no descriptor or lock, so a forked worker can use its parent's."""
 
-    def __init__(self, store: Store, cache: Cache | None, sequential: bool) -> None:
+    def __init__(self, store: Store, cache: ReaderCache | None, sequential: bool) -> None:
         self._store, self._sequential = store, sequential
         self.cache = cache if store.root.remote else None
         """The cache, if files are fetched into it."""
@@ -104,7 +104,7 @@ class OpenFiles:
             self._checked.add(file)
         return data
 
-    def _fetch(self, cache: Cache, file: File) -> memoryview:
+    def _fetch(self, cache: ReaderCache, file: File) -> memoryview:
         if not cache.fits(file.size):
             raise ConfigError(
                 f"{self._store.root / file.path} has {file.size:,} bytes. Raise `cache_size`, which is {cache.size:,}."

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.loading.cache import Cache, derive
+from prep_assets.loading.cache import ReaderCache, derive
 from prep_assets.loading.files import OpenFiles
 from prep_assets.store import tables
 from prep_assets.store.format import Split
@@ -122,7 +122,7 @@ class SplitIndex(ABC):
 class SharedIndex(SplitIndex):
     """Holds whole columns. With a `cache` they are unpacked into it and mapped, so that a machine has one copy."""
 
-    def __init__(self, files: OpenFiles, split: Split, cache: Cache | None) -> None:
+    def __init__(self, files: OpenFiles, split: Split, cache: ReaderCache | None) -> None:
         super().__init__(files, split)
         self._cache, self._identity = cache, fingerprint(split.pieces)
         self._numbers: dict[str, NDArray[Any]] = {}

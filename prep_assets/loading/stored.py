@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from prep_assets.errors import CorruptError
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
-from prep_assets.loading.cache import Cache, CacheEntry, Chunks, checksum_seed, derive, name_for, touch
+from prep_assets.loading.cache import CacheEntry, Chunks, ReaderCache, checksum_seed, derive, name_for, touch
 from prep_assets.loading.files import OpenFiles
 from prep_assets.loading.index import DecodedColumns, LazyIndex, ParquetTable, SharedIndex, SplitIndex
 from prep_assets.store import Store, tables
@@ -48,7 +48,13 @@ class StoredSplit:
     """
 
     def __init__(
-        self, store: Store, contents: Contents, split: str, *, sequential: bool = False, cache: Cache | None = None
+        self,
+        store: Store,
+        contents: Contents,
+        split: str,
+        *,
+        sequential: bool = False,
+        cache: ReaderCache | None = None,
     ) -> None:
         self.shards, self._main = contents.shards, kind_named(contents.kind).arrays_stored[0]
         self.files, self._cache = OpenFiles(store, cache, sequential), cache
@@ -152,7 +158,7 @@ class _Metadata:
     shard's columns, and then each row's JSON. A random row is then read without its neighbours.
     """
 
-    def __init__(self, files: OpenFiles, shards: list[Shard], cache: Cache | None, sequential: bool) -> None:
+    def __init__(self, files: OpenFiles, shards: list[Shard], cache: ReaderCache | None, sequential: bool) -> None:
         self._files, self._shards, self._cache = files, shards, cache
         self._groups = DecodedColumns(0 if sequential else _DECODED_BYTES)
         self._decodings = Counter[int]()
@@ -174,7 +180,7 @@ class _Metadata:
             self._decodings[shard] += 1
         return metas[place - table.group_starts[group]].as_py(), table.names
 
-    def _is_due(self, cache: Cache, shard: int) -> bool:
+    def _is_due(self, cache: ReaderCache, shard: int) -> bool:
         """Return whether a shard has an unpacked copy, or should get one."""
         if shard in self._unpacked or (self._groups.has_overflowed and self._decodings[shard] >= _DECODINGS):
             return True
@@ -183,7 +189,7 @@ class _Metadata:
     def _entry_name(self, shard: int) -> str:
         return name_for(("meta", self._shards[shard].rows.hash))
 
-    def _look_up(self, cache: Cache, shard: int, place: int) -> tuple[bytes, Names] | None:
+    def _look_up(self, cache: ReaderCache, shard: int, place: int) -> tuple[bytes, Names] | None:
         if shard not in self._unpacked:
             name = self._entry_name(shard)
             if (header := self._record(cache, name, shard, 0)) is None:
@@ -195,7 +201,7 @@ class _Metadata:
         record = self._record(cache, name, shard, 1 + place)
         return None if record is None else (record, columns)
 
-    def _record(self, cache: Cache, name: str, shard: int, number: int) -> bytes | None:
+    def _record(self, cache: ReaderCache, name: str, shard: int, number: int) -> bytes | None:
         """Read a record, unpacking the shard if need be. Return None if the cache cannot hold it."""
         record = _read_record(cache.path(name), checksum_seed(name), number)
         if record is not None or time.monotonic() < self._retry_at:

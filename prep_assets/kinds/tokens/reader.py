@@ -99,9 +99,10 @@ class TokensReader(Reader):
         """Return a row's prompt, uncut. It is empty if the row has none."""
         if self._prompt is not None:
             return collate.token_ids(self._prompt(rows.meta(row)))
-        if self._tokenizer is not None and (text := rows.meta(row).get("text")):
-            return collate.token_ids(self._tokenizer(text))
-        return collate.token_ids(None)
+        if self._tokenizer is None:
+            return collate.token_ids(None)
+        text = rows.meta(row).get("text")
+        return collate.token_ids(self._tokenizer(text) if text else None)
 
     def block_writer(self) -> BlockWriter:
         expect_one_rate(self.layout, "Packing")
