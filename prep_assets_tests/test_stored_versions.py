@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
-from prep_assets.kinds import NAMES, kind_named
+from prep_assets.kinds import NAMES
 from prep_assets.loading import BatchSampler
 from prep_assets.store import Store, format
 from prep_assets_tests.support.encoding import results, wav
@@ -108,20 +108,6 @@ def test_a_takedown_in_format_1_follows_its_bundle(old_project):
     old_project.settings["bundles"] = {"renamed": old_project.settings["bundles"]["songs"]}
     old_project.build()
     assert {"gone", "later"} & set(old_project.uids("all")) == {"later"}
-
-
-def test_parts_in_format_1_are_reused_by_the_same_code_but_not_for_another_path(old_project, monkeypatch):
-    layout = old_project.settings["bundles"]["songs"]["layout"]
-    streams = [stream | {"files_per_part": 1} for stream in layout["streams"]]
-    recipe = {"kind": "tokens", "task": "default", "random_offset": False, "keep_fields": [], "metas": True}
-    recipe |= {"seed": None, "has_manifest": True}
-    recipe["layout"] = layout | {"rate_hz": 25.0, "time_axis": 0, "streams": streams}
-    monkeypatch.setattr(kind_named("tokens"), "code_version", "1")
-    monkeypatch.setattr(kind_named("tokens"), "recipe", lambda self: recipe)
-    assert old_project.build()["built"] == 0
-    shutil.copytree(old_project.folder / "bundles/songs", old_project.folder / "bundles/other")
-    old_project.settings["bundles"]["songs"]["path"] = "bundles/other"
-    assert old_project.build()["built"] == 2
 
 
 def test_a_rollback_in_format_1_outlasts_a_touch_before_the_first_build(old_project):

@@ -21,7 +21,7 @@ from prep_assets.config.ranges import describe
 from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate
 
 if TYPE_CHECKING:
-    from prep_assets.maintenance.takedown.apply import Receipt
+    from prep_assets.takedown.apply import Receipt
 
 WaitOption = Annotated[int, typer.Option(min=0, metavar="SECONDS", help="How long to wait for builds in flight.")]
 _MAX_PROBLEMS = 50
@@ -39,8 +39,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check the size of every file in the store and its exports."""
-    from prep_assets.maintenance import repair as repairing
-    from prep_assets.maintenance.verify import Audit
+    from prep_assets.maintenance.verify import Audit, RepairReport, repair_store
     from prep_assets.store import paths
 
     if repair and store is not None:
@@ -49,10 +48,10 @@ def verify(
     if dataset and not project.store.release_numbers(dataset):
         project.release(dataset)
     if repair:
-        verdict = repairing.repair(project, dataset, deep=deep, workers=jobs, wait_s=wait)
+        verdict = repair_store(project, dataset, deep=deep, workers=jobs, wait_s=wait)
     else:
         audit = Audit(project, dataset, deep)
-        verdict = repairing.RepairReport(audit.checked, audit.problems)
+        verdict = RepairReport(audit.checked, audit.problems)
     if not verdict.checked:
         raise MissingError(f"{project.store.root} holds nothing to verify. Check `store`, or run `prep-assets build`.")
     warn(*verdict.notes)
@@ -99,9 +98,9 @@ def takedown(
     as_json: JsonOption = False,
 ) -> None:
     """Take uids out of every dataset, now and in every later build."""
-    from prep_assets.maintenance.takedown.apply import preview, take_down
-    from prep_assets.maintenance.takedown.naming import read_names
-    from prep_assets.maintenance.takedown.order import Request
+    from prep_assets.takedown.apply import preview, take_down
+    from prep_assets.takedown.naming import read_names
+    from prep_assets.takedown.plan import Request
 
     project = load_project(config)
     try:

@@ -6,21 +6,19 @@ A part's record is stored as `<part>.<build key>.<hash>.json`, so one listing of
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.manifest import index_manifest, stored_index
 from prep_assets.engine.scores import ScoreSource, score_sources
-from prep_assets.engine.screening import screen
-from prep_assets.engine.takedowns import Takedowns, configured_bundles, released_bundles
+from prep_assets.engine.takedowns import Takedowns, configured_bundles, screen
 from prep_assets.kinds.base import Kind, Part, Survey
 from prep_assets.kinds.parts import in_order
 from prep_assets.store import Store, format, paths
 from prep_assets.store.caches import ManifestIndex
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import BundleId, File, PartFailure, PartRecord, Shard
+from prep_assets.store.format import File, PartFailure, PartRecord, Shard
 from prep_assets.store.hashing import digest, fingerprint
 
 State = Literal["built", "stale", "failed", "incomplete"]
@@ -130,6 +128,11 @@ class BundlePlan:
             if record and record.shard and "code" in changed and changed <= {"code", "options", "exclusions"}:
                 yield record.shard
 
+    def before_takedown(self, plan: PartPlan) -> Shard | None:
+        """Return the shard that a part last had, if it was made by the same code and options of the same files."""
+        record = self.store.load_or_none(plan.previous, PartRecord) if plan.previous else None
+        return record.shard if record and set(_changes(record, plan)) <= {"exclusions", "records"} else None
+
     def why(self, plan: PartPlan) -> str:
         """Say why a part is not built."""
         if plan.state == "incomplete":
@@ -143,7 +146,7 @@ class BundlePlan:
 
 
 def _changes(record: PartRecord, plan: PartPlan) -> list[str]:
-    return [name for name in _CHANGES if record.basis.get(name, plan.basis[name]) != plan.basis[name]]
+    return [name for name in _CHANGES if record.key_inputs.get(name, plan.basis[name]) != plan.basis[name]]
 
 
 def code_version(kind: Kind[Any]) -> str:
@@ -152,15 +155,26 @@ def code_version(kind: Kind[Any]) -> str:
 
 
 def plan_bundle(
-    project: Project, name: str, *, write: bool = True, reindex: bool = True, workers: int | None = 1
+    project: Project,
+    name: str,
+    *,
+    write: bool = True,
+    reindex: bool = True,
+    workers: int | None = 1,
+    takedowns: Takedowns | None = None,
 ) -> BundlePlan:
     """Plan from listings alone, unless the manifest must be indexed again or a part searched for excluded uids.
 
     `write=False` leaves the store as it is. `reindex=False` takes the stored manifest index even if it is stale, for
     callers that have no time to read a manifest. `workers` parse a large one: None means one for each core.
+    `takedowns` spares reading those that the caller has read.
     """
     store, kind, identity = project.store, project.bundle(name), configured_bundles(project)[name]
-    survey, takedowns = kind.survey(), Takedowns(project)
+    survey = kind.survey()
+    if takedowns:
+        takedowns.refresh()
+    else:
+        takedowns = Takedowns(project)
     if write:
         takedowns.record_renamings()
     excluded, watched = takedowns.excluded(identity), takedowns.watched(identity)
@@ -185,50 +199,29 @@ def plan_bundle(
         if name in takedown.held_by and takedown.format > 1:
             bundle.takedowns.append(takedown.created)
     shared = {"options": fingerprint(kind.recipe()), "code": code_version(kind)}
-    stored, keys = _stored_by_part(store, name), _BuildKeys(store, identity)
+    stored = _stored_by_part(store, name)
     for key in in_order(parts):
         part, own, earlier = parts[key], records.get(key), stored.get(paths.slug(key), [])
-        basis = {
+        key_inputs = {
             "inputs": fingerprint([{file: entry.version for file, entry in part.inputs.items()}, part.info]),
             **shared,
             "records": own.hash if own else "",
             "exclusions": ",".join(sorted(exclusions.get(key, ()))),
         }
-        build_key = keys.of(key, basis, {record.build_key for record, _ in earlier})
-        bundle.parts[key] = PartPlan(name, part, own, basis | {"source": identity.source}, build_key)
+        build_key = fingerprint([name, key, key_inputs, identity.source])
+        bundle.parts[key] = PartPlan(name, part, own, key_inputs | {"source": identity.source}, build_key)
         bundle.parts[key].archived = manifest.archived.get(key) if manifest else None
         _find_state(bundle.parts[key], earlier)
 
     built = {plan.stored: plan for plan in bundle.parts.values() if plan.stored and plan.state == "built"}
     holders = screen(store, name, built, excluded, watched, write=write)
-    if write and (moved := {pair for pairs in holders.values() for pair in pairs}):
+    moved = {pair for pairs in holders.values() for pair in pairs}
+    if write and moved:
         takedowns.extend_to(identity, moved)
-        return plan_bundle(project, name, reindex=reindex, workers=workers)
+        return plan_bundle(project, name, reindex=reindex, workers=workers, takedowns=takedowns)
     for path in holders:
         built[path].state, built[path].redo = "stale", "it holds a uid that was taken down"
     return bundle
-
-
-@dataclass
-class _BuildKeys:
-    """Makes build keys. Those of format 1 left the bundle's path out, and hold while it is the path that they had."""
-
-    store: Store
-    bundle: BundleId
-
-    def of(self, part: str, basis: dict[str, str], stored: Collection[str]) -> str:
-        key = fingerprint([self.bundle.name, part, basis, self.bundle.source])
-        if stored and key not in stored:
-            pathless = fingerprint([self.bundle.name, part, basis])
-            if pathless in stored and self._has_its_old_path:
-                return pathless
-        return key
-
-    @cached_property
-    def _has_its_old_path(self) -> bool:
-        old = [released_bundles(release) for release in self.store.releases() if release.format == 1]
-        sources = [bundles[self.bundle.name].source for bundles in old if self.bundle.name in bundles]
-        return not sources or sources[-1] == self.bundle.source
 
 
 def _find_state(plan: PartPlan, stored: list[tuple[paths.RecordName, str]]) -> None:

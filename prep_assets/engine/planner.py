@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from prep_assets.config.project import Project
 from prep_assets.engine.plan import BundlePlan, PartPlan, plan_bundle
 from prep_assets.engine.selection import Selection, common_kind
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.store import paths
 
@@ -30,8 +31,11 @@ class Planner:
     `workers` parse a large manifest, and make keys for `similar`. One means this process, and None one for each core.
     """
 
-    def __init__(self, project: Project, *, write: bool = True, workers: int | None = 1) -> None:
+    def __init__(
+        self, project: Project, *, write: bool = True, workers: int | None = 1, takedowns: Takedowns | None = None
+    ) -> None:
         self.project, self._write, self._workers = project, write, workers
+        self._takedowns = takedowns
         self.bundles: dict[str, BundlePlan] = {}
         self.errors: dict[str, PrepError] = {}
 
@@ -41,7 +45,9 @@ class Planner:
             raise self.errors[name]
         try:
             if name not in self.bundles:
-                self.bundles[name] = plan_bundle(self.project, name, write=self._write, workers=self._workers)
+                self.bundles[name] = plan_bundle(
+                    self.project, name, write=self._write, workers=self._workers, takedowns=self._takedowns
+                )
             self.bundles[name].check(check)
         except PrepError as error:
             self.bundles.pop(name, None)

@@ -129,7 +129,7 @@ class Selection:
         settings = self.config.model_dump_json(exclude={"export"})
         return fingerprint([INDEX_VERSION, self.project.config.seed, settings, bundles])
 
-    def context(self) -> str:
+    def settings_hash(self) -> str:
         """Fingerprint the settings, and the content of the index's other inputs. An upgrade changes none of it."""
         bundles = []
         for name in self.parts:
@@ -144,7 +144,7 @@ class Selection:
         """Say whether the newest release is known to answer today's inputs."""
         if newest is None:
             return False
-        return self.inputs() in (newest.inputs, self.project.store.as_it_stands(newest).inputs)
+        return self.inputs() in (newest.inputs, self.project.store.with_noted_inputs(newest).inputs)
 
     def settings(self) -> dict[str, Any]:
         scores = {name: list(tables) for name in self.parts if (tables := self.project.scores.get(name))}

@@ -1,29 +1,27 @@
-"""What `gc`, a purge, `verify` and repair do with encoded files, and with the ledgers that list them.
+"""What `gc`, `verify` and repair do with encoded files, and with the ledgers that list them.
 
 Encoded files are costly to make again, so `gc` keeps any that a build may still want.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from prep_assets.backends import concurrently
-from prep_assets.config.project import Project
 from prep_assets.engine.encoding.stage import encode_parts
 from prep_assets.engine.part import Task
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.selection import newest_release
-from prep_assets.engine.takedowns import Takedowns, configured_bundles
 from prep_assets.export.registry import size_problem
 from prep_assets.kinds.encoding import Encodes
-from prep_assets.maintenance.inventory import Inventory
-from prep_assets.maintenance.removal import Removal
 from prep_assets.release.gates import missed_since, vanished_parts
 from prep_assets.store import paths
 from prep_assets.store.caches import Ledger
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
+from prep_assets.takedown.removal import Removal
 
 Ledgers = Mapping[str, Ledger | None]
 """By path. A damaged one is None."""
@@ -41,8 +39,9 @@ def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
     for name, kind in planner.project.bundles.items():
         if not isinstance(kind, Encodes):
             continue
-        if (plan := planner.bundle_or_none(name)) is None:
-            kept.update(_ledgers_of(ledgers, name))
+        plan = planner.bundle_or_none(name)
+        if plan is None:
+            kept.update(path for path in ledgers if owner(path) == paths.bundle(name).folder)
             spared.update(encoders)
             continue
         kept.update(path for part in plan.parts.values() for path in part.ledger_paths)
@@ -50,36 +49,8 @@ def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
         if folder in encoders and _has_unknown_needs(planner, ledgers, plan):
             spared.add(folder)
             unfinished.append(name)
-    _sweep(removal, {path: ledger for path, ledger in ledgers.items() if path in kept}, spared)
+    removal.sweep_encodings({path: ledger for path, ledger in ledgers.items() if path in kept}, spared)
     return unfinished
-
-
-def sweep_for_purge(removal: Removal, project: Project) -> None:
-    """Keep the ledgers of today's bundles, less each result that any of them lists for a uid that was taken down."""
-    takedowns, ledgers = Takedowns(project), removal.inventory.load_all("ledger", Ledger)
-    kept, sources = dict[str, Ledger](), set[str]()
-    for name, bundle in configured_bundles(project).items():
-        excluded = takedowns.excluded(bundle)
-        for path, ledger in _ledgers_of(ledgers, name).items():
-            kept[path] = ledger
-            sources.update(file.hash for file in ledger.results_of(excluded))
-    for path, ledger in kept.items():
-        if gone := {file.path for file in ledger.files if file.hash in sources}:
-            kept[path] = removal.rewrites[path] = ledger.without(gone)
-    _sweep(removal, kept)
-
-
-def _sweep(removal: Removal, kept: Ledgers, spared: Collection[str] = ()) -> None:
-    """Add all ledgers but these, and each encoded file that none of them lists, except in the `spared` folders."""
-    by_role = removal.inventory.paths
-    listed = {file.path for ledger in kept.values() if ledger for file in ledger.files}
-    removal.documents += [path for path in by_role["ledger"] if path not in kept]
-    removal.data += [path for path in by_role["encoding"] if path not in listed and owner(path) not in spared]
-
-
-def _ledgers_of(ledgers: Ledgers, bundle: str) -> dict[str, Ledger]:
-    folder = paths.bundle(bundle).folder
-    return {path: ledger for path, ledger in ledgers.items() if ledger and owner(path) == folder}
 
 
 def _has_unknown_needs(planner: Planner, ledgers: Ledgers, plan: BundlePlan) -> bool:

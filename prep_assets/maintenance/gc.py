@@ -9,11 +9,11 @@ from prep_assets.config.project import Project
 from prep_assets.engine.planner import Planner
 from prep_assets.export.registry import known_exports
 from prep_assets.maintenance.encodings import sweep_for_gc
-from prep_assets.maintenance.inventory import Inventory, ListedRelease
-from prep_assets.maintenance.removal import Removal
 from prep_assets.store import paths
+from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
 from prep_assets.store.paths import owner
+from prep_assets.takedown.removal import Removal
 
 
 @dataclass
@@ -78,11 +78,13 @@ def _reusable(project: Project, planner: Planner, inventory: Inventory) -> Itera
     yield from (path for path in inventory.paths["keys"] if owner(path) in compared)
     for name in project.bundles:
         own = documents[paths.bundle(name).folder]
-        if (plan := planner.bundle_or_none(name)) is None:
+        plan = planner.bundle_or_none(name)
+        if plan is None:
             yield from own
             yield from (path for path in inventory.paths["cache"] if owner(path) == paths.bundle(name).folder)
             continue
         current = {part.key for part in plan.parts.values()}
-        yield from (path for path in own if (record := paths.parse_record(path)) and record.build_key in current)
+        names = {path: paths.parse_record(path) for path in own}
+        yield from (path for path, name in names.items() if name and name.build_key in current)
         # A stale part's arrays may well come out the same, and then need not be written again.
         yield from (part.previous for part in plan.parts.values() if part.previous and part.state != "built")

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from prep_assets.config.project import Project
 from prep_assets.engine.planner import Planner
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.export.switch import export_release
-from prep_assets.maintenance.inventory import Inventory, ListedRelease
-from prep_assets.release.edits import answering, republish
 from prep_assets.store import Store, paths
-from prep_assets.store.format import ROLLBACK, Release
+from prep_assets.store.format import Release
+from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
+from prep_assets.takedown.edits import record_inputs, refresh_export, republish
 
 
 @dataclass
@@ -81,29 +81,29 @@ def rollback(project: Project, old: Release) -> Rollback:
     store, name = project.store, old.dataset
     with lease(store, "rollback") as lease_handle:
         _expect_whole(store, old)
-        if selection := Planner(project).dataset_or_none(name):
-            edit = answering(selection, old)
+        takedowns = Takedowns(project)
+        selection = Planner(project, takedowns=takedowns).dataset_or_none(name)
+        if selection:
+            edit = record_inputs(selection, old)
         else:
-            newest = store.as_it_stands(store.release(name))
-            edit = replace(old, inputs=newest.inputs, context=newest.context, basis=newest.basis or newest.contents)
-        release, is_new = republish(project, replace(edit, cause=f"{ROLLBACK} {old.number}"), lease_handle)
+            newest = store.with_noted_inputs(store.release(name))
+            edit = replace(
+                old,
+                inputs=newest.inputs,
+                settings_hash=newest.settings_hash,
+                source_snapshot=newest.source_snapshot or newest.contents,
+            )
+        edit = replace(edit, action="rollback", rollback_to=old.number)
+        release, is_new = republish(project, takedowns, edit, lease_handle)
         done = Rollback(name, old.number, release.number, is_new, release.contents != old.contents)
         done.warnings += [warning for warning in release.warnings if is_new and warning not in old.warnings]
-        if selection and (stale := selection.stale_parts):
-            names = abbreviate(part.name for part in stale)
+        if selection and selection.stale_parts:
+            names = abbreviate(part.name for part in selection.stale_parts)
             done.warnings.append(
                 f"{names} changed since the last build, so the next build will publish over this if the content did."
             )
         done.exported = refresh_export(project, name)
     return done
-
-
-def refresh_export(project: Project, dataset: str, workers: int | None = None) -> bool:
-    config = project.config.datasets.get(dataset)
-    if not config or not config.export:
-        return False
-    target = project.locate(config.export)
-    return export_release(project.store, dataset, target, format=config.export_format, workers=workers)
 
 
 def _expect_whole(store: Store, release: Release) -> None:

@@ -16,13 +16,13 @@ from prep_assets.config.project import Project
 from prep_assets.errors import CorruptError, MissingError, PrepError, abbreviate
 from prep_assets.export.notes import origin_of
 from prep_assets.export.registry import known_exports
-from prep_assets.maintenance.inventory import Inventory, ListedRelease
-from prep_assets.maintenance.removal import Removal
-from prep_assets.maintenance.takedown.held import describe_held, taken_down_in
 from prep_assets.store import Store, paths
 from prep_assets.store.format import File, Pulled, Release, Takedown
 from prep_assets.store.hashing import file_digest
+from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.takedown.removal import Removal
+from prep_assets.takedown.search import describe_held, taken_down_in
 
 _WAIT_S = 24 * 3600
 """For another pull into the same folder. The lease of one that has died lapses far sooner."""
@@ -65,7 +65,8 @@ def pull(
         return source.get(file)
 
     def screen() -> list[str]:
-        if (held := taken_down_in(project, release, read)) and not allow_taken_down:
+        held = taken_down_in(project, release, read)
+        if held and not allow_taken_down:
             remedy = "Pull a release from after the takedown, or add --allow-taken-down."
             raise PrepError(f"{describe_held(release, held)} {remedy}")
         return held
@@ -78,7 +79,8 @@ def pull(
         _expect_same_history(source, inventory, release.dataset)
 
         def fetch(file: File) -> bool:
-            if is_due := not inventory.has(file) or ((deep or file == release.contents) and not copy.is_intact(file)):
+            is_due = not inventory.has(file) or ((deep or file == release.contents) and not copy.is_intact(file))
+            if is_due:
                 _copy_checked(source, copy, file)
             return is_due
 
@@ -86,18 +88,19 @@ def pull(
         copied = [file for file, was_due in zip(files, concurrently(fetch, files), strict=True) if was_due]
         report.copied, report.reused = len(copied), len(files) - len(copied)
         report.bytes = sum(file.size for file in copied)
-        if (latest := source.takedowns()) != takedowns:
+        latest = source.takedowns(takedowns)
+        if latest != takedowns:
             held = screen()
         if held:
             report.warnings.append(f"{describe_held(release, held)} So does this copy.")
         for path in inventory.paths["takedown"]:
             if not copy.load_or_none(path, Takedown):
                 (target / path).delete()
-        for takedown in latest:
+        for takedown in latest.values():
             copy.add_takedown(takedown)
         lease_handle.confirm()
-        # The basis only tells builds whether the release still stands, and may name parts that were taken down.
-        copy.save(paths.dataset(release.dataset).release(release.number), replace(release, basis=None))
+        # The snapshot only tells builds whether the release still stands, and may name parts that were taken down.
+        copy.save(paths.dataset(release.dataset).release(release.number), replace(release, source_snapshot=None))
         _tidy(project, inventory, report, read, prune, lease_handle)
     return report
 
@@ -192,7 +195,8 @@ def _tainted(
     found = {}
     for listed in inventory.releases:
         with suppress(MissingError, CorruptError):  # A damaged one must not stop its own removal.
-            if listed.release and (held := taken_down_in(project, listed.release, read)):
+            held = taken_down_in(project, listed.release, read) if listed.release else []
+            if listed.release and held:
                 found[listed.path] = listed.release, held
     return found
 

@@ -1,20 +1,35 @@
-"""Checks a store and its exports. Documents are always read, since each has a checksum; data only if `deep`."""
+"""Checks a store and its exports, and repairs what is damaged and nothing else.
+
+Documents are always read, since each has a checksum; data only if `deep`. Files are named by their content and builds
+are repeatable, so making a file again repairs every release that has it.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
+from prep_assets.engine.build import build_parts
+from prep_assets.engine.planner import Planner
+from prep_assets.engine.takedowns import Takedowns
+from prep_assets.errors import PrepError
 from prep_assets.export.folder import read_layout
 from prep_assets.export.notes import ExportNote
+from prep_assets.export.plain import read_mark
 from prep_assets.export.registry import Export, damage_in, known_exports, size_problem
-from prep_assets.maintenance.encodings import check_encodings
-from prep_assets.maintenance.inventory import Inventory
+from prep_assets.export.switch import export_release
+from prep_assets.maintenance.encodings import check_encodings, repair_encodings
+from prep_assets.release.commit import commit, note_inputs, now, put_contents, store_index
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
-from prep_assets.store.format import Document, File, PartFailure, Takedown, Tombstone, UpToDate
+from prep_assets.store.format import Document, File, PartFailure, Release, Takedown, Tombstone, UpToDate
+from prep_assets.store.inventory import Inventory, ListedRelease
+from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
+from prep_assets.takedown.edits import record_inputs
+from prep_assets.takedown.excise import without
 
 _DOCUMENTS: dict[str, type[Document]] = {
     "failure": PartFailure,
@@ -86,9 +101,9 @@ class Audit:
             if listed.release:
                 for file in {listed.release.contents, *(contents.files if contents else ())}:
                     self._needs[file].append(name)
-                basis = listed.newest and self._project.store.as_it_stands(listed.release).basis
-                if basis and basis != listed.release.contents:
-                    self._needs[basis].append(name)
+                snapshot = listed.newest and self._project.store.with_noted_inputs(listed.release).source_snapshot
+                if snapshot and snapshot != listed.release.contents:
+                    self._needs[snapshot].append(name)
             if contents:
                 for shard in contents.shards:
                     for file in (*shard.files, *contents.bundles[shard.bundle].parts[shard.part].values()):
@@ -107,8 +122,8 @@ class Audit:
         found = self.inventory.each(lambda each: store.load_or_none(each[0], _DOCUMENTS[each[1]]), documents)
         for (path, role), document in zip(documents, found, strict=True):
             self._note(path, None if document else "damaged", role)
-            if role == "takedown" and twin_of(path) not in self.inventory.sizes:
-                self._note(twin_of(path), "missing", role)
+            if role == "takedown" and _twin_of(path) not in self.inventory.sizes:
+                self._note(_twin_of(path), "missing", role)
 
     def _problem_with(self, file: File) -> str | None:
         problem = size_problem(self.inventory.sizes.get(file.path), file.size)
@@ -123,7 +138,7 @@ class Audit:
 
     def _check_caches(self) -> None:
         """Check each cache, and the files that only caches name."""
-        files = set()
+        files = set[File]()
         for path in self._paths("cache"):
             cache = self.inventory.caches[path]
             self._note(path, None if cache else "damaged", "cache")
@@ -146,7 +161,8 @@ class Audit:
             for each in self.releases
             if each.folder == paths.dataset(export.dataset).folder and each.newest
         ]
-        if export.configured and own and (newest := own[0]) and len(self.problems) == before:
+        newest = own[0] if own else None
+        if export.configured and newest and len(self.problems) == before:
             layout = read_layout(folder) if folder else None
             if not layout or layout["contents"] != newest.contents.hash:
                 self._note(str(export.target), f"does not hold release {newest.number}", "exported")
@@ -154,7 +170,181 @@ class Audit:
             self.exports.append(export)
 
 
-def twin_of(takedown: str) -> str:
+def _twin_of(takedown: str) -> str:
     """Return the path of a takedown's other copy."""
     first, second = paths.takedown_copies(paths.stem(takedown))
     return second if takedown == first else first
+
+
+_ROUNDS = 3
+"""Repairing a document can bring to light damage in the files that it names."""
+
+
+@dataclass
+class RepairReport:
+    checked: int
+    problems: list[Problem]
+    """Those that remain."""
+    repaired: list[Problem] = field(default_factory=list)
+    rebuilt: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def repair_store(
+    project: Project, dataset: str | None, *, deep: bool, workers: int | None, wait_s: float
+) -> RepairReport:
+    with lease(project.store, "repair", exclusive=True, wait_s=wait_s) as lease_handle:
+        report, seen = RepairReport(0, []), dict[str, Problem]()
+        audit = Audit(project, dataset, deep)
+        for _ in range(_ROUNDS):
+            fresh = {each.path: each for each in audit.problems if each.path not in seen}
+            if not fresh:
+                break
+            seen |= fresh
+            _Round(project, audit, lease_handle, report).run(workers)
+            audit = Audit(project, dataset, deep)
+    report.checked, report.problems = audit.checked, audit.problems
+    left = {problem.path for problem in audit.problems}
+    report.repaired = [problem for path, problem in seen.items() if path not in left]
+    report.notes = list(dict.fromkeys(report.notes))
+    return report
+
+
+class _Round:
+    def __init__(self, project: Project, audit: Audit, lease_handle: LeaseHandle, report: RepairReport) -> None:
+        self._project, self._store, self._audit, self._lease_handle = project, project.store, audit, lease_handle
+        self._report, self._planner = report, Planner(project)
+
+    def run(self, workers: int | None) -> None:
+        self._repair_documents()
+        if damaged := set(self._damaged("encoding", "ledger")):
+            with self._noting_failure():
+                inventory = self._audit.inventory
+                self._report.notes += repair_encodings(inventory, self._planner, damaged, self._lease_handle, workers)
+        self._repair_parts(workers)
+        indexes = set(map(owner, self._damaged("data", "release")))
+        for listed in self._audit.releases:
+            if listed.newest and listed.folder in indexes:
+                with self._noting_failure():
+                    self._repair_index(listed)
+        for listed in self._audit.releases:
+            if listed.release and listed.release.action != "build" and self._is_damaged(listed):
+                with self._noting_failure():
+                    self._repair_edit(listed.release)
+                with self._noting_failure():
+                    self._repair_snapshot(listed)
+        for listed in self._audit.releases:
+            if not listed.release and not listed.pinned and not self._is_newest(listed):
+                self._lease_handle.confirm()
+                self._store.save(listed.paths.tombstone(listed.number), Tombstone(now(), "its record was damaged"))
+                self._report.notes.append(f"{self._audit.inventory.name_of(listed)} is lost: its record was damaged.")
+        for export in self._audit.exports:
+            with self._noting_failure():
+                self._repair_export(export, workers)
+        self._report.notes += [f"{name} cannot be planned: {error}" for name, error in self._planner.errors.items()]
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except PrepError as error:
+            self._report.notes.append(str(error))
+
+    def _damaged(self, *roles: str) -> list[str]:
+        return [problem.path for problem in self._audit.problems if problem.role in roles]
+
+    def _is_damaged(self, listed: ListedRelease) -> bool:
+        name = self._audit.inventory.name_of(listed)
+        return any(name in problem.releases for problem in self._audit.problems)
+
+    def _is_newest(self, listed: ListedRelease) -> bool:
+        return self._store.release_numbers(self._audit.inventory.dataset_of(listed))[-1] == listed.number
+
+    def _repair_documents(self) -> None:
+        store = self._store
+        for path in self._damaged("takedown"):
+            if takedown := store.load_or_none(_twin_of(path), Takedown):
+                store.save(path, takedown)
+        for path in self._damaged("tombstone"):
+            store.save(path, Tombstone(now(), "the reason is lost"))
+        files = set(self._damaged("data", "cache"))
+        caches = [
+            path
+            for path, cache in self._audit.inventory.caches.items()
+            if cache and any(file.path in files for file in cache.files)
+        ]
+        for path in (*caches, *self._damaged("part", "failure", "cache", "settled", "keys", "export")):
+            self._lease_handle.confirm()
+            (store.root / path).delete()  # These only save work.
+
+    def _repair_parts(self, workers: int | None) -> None:
+        damaged = set(self._damaged("data"))
+        places = {
+            (paths.bundle(bundle).folder, paths.slug(part))
+            for path in damaged
+            for bundle, part in self._audit.parts[path]
+        }
+        places |= {(owner(path), paths.stem(path)) for path in self._damaged("part")}
+        folders = set(map(owner, self._damaged("data", "part", "cache")))
+        plans = (
+            self._planner.bundle_or_none(name) for name in self._project.bundles if paths.bundle(name).folder in folders
+        )
+        due = [
+            part
+            for plan in filter(None, plans)
+            for key, part in plan.parts.items()
+            if (paths.bundle(part.bundle).folder, paths.slug(key)) in places
+            and (part.state == "stale" or (part.record and any(file.path in damaged for file in part.record.files)))
+        ]
+        for part, _ in build_parts(self._planner.bundles, due, workers, lease_handle=self._lease_handle, force=True):
+            if part.state == "built":
+                self._report.rebuilt.append(part.name)
+            else:
+                self._report.notes.append(f"{part.name}: {part.error}")
+        for path, record in self._audit.inventory.records.items():  # No build may reuse what is still damaged.
+            if record and any(file.path in damaged and not self._store.is_intact(file) for file in record.files):
+                self._lease_handle.confirm()
+                (self._store.root / path).delete()
+
+    def _repair_index(self, newest: ListedRelease) -> None:
+        """Make today's index again, and publish it only if the newest release's own record is lost."""
+        names = [name for name in self._project.config.datasets if paths.dataset(name).folder == newest.folder]
+        selection = self._planner.dataset_or_none(names[0]) if names else None
+        if selection:
+            wanted, _ = store_index(selection, None, afresh=True)
+            if not newest.release:
+                release, _ = commit(self._store, wanted, self._lease_handle)
+                self._report.notes.append(f"Release {release.number} of {release.dataset} replaces {newest.number}.")
+
+    def _repair_edit(self, edit: Release) -> None:
+        """Cut what had been taken down by then out of the release that a takedown or a rollback started from."""
+        store = self._store
+        number = edit.rollback_to if edit.action == "rollback" and edit.rollback_to else edit.number - 1
+        if not store.tombstone(edit.dataset, number):
+            before = store.contents(store.release(edit.dataset, number))
+            excluded = Takedowns(self._project, until=edit.created).excluded_from(edit)
+            put_contents(store, edit.dataset, without(store, edit.dataset, before, excluded))
+
+    def _repair_snapshot(self, listed: ListedRelease) -> None:
+        selection = self._planner.dataset_or_none(listed.release.dataset) if listed.newest and listed.release else None
+        if selection and listed.release and selection.is_up_to_date(listed.release):
+            note_inputs(self._store, record_inputs(selection, listed.release))
+
+    def _repair_export(self, export: Export, workers: int | None) -> None:
+        number, mark = None, read_mark(export.target)
+        if export.configured:
+            format: str = self._project.dataset(export.dataset).export_format
+        else:
+            format = mark.export_format if mark else "classic"
+            folder = export.current()
+            name = str(mark.release) if mark else folder and folder.name
+            numbers = [
+                listed.number
+                for listed in self._audit.releases
+                if folder and listed.release and listed.release.dataset == export.dataset
+                if name in (str(listed.number), listed.release.contents.hash[:16])
+            ]
+            if not numbers:
+                raise PrepError(f"{export.target} holds a release that the store no longer has. Export another.")
+            number = numbers[-1]
+        export_release(self._store, export.dataset, export.target, number, format=format, repair=True, workers=workers)

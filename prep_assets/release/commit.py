@@ -1,13 +1,41 @@
-"""Gives a release its number: immutable files come first, then the next number, created only if it is still free."""
+"""Makes a release: its immutable files come first, then the next number, created only if it is still free."""
 
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from prep_assets.config.ranges import describe
+from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError
 from prep_assets.store import Store, format, paths
 from prep_assets.store.format import Contents, File, Release, UpToDate
 from prep_assets.store.leases import LeaseHandle
+
+
+def store_index(
+    selection: Selection, last: Release | None, *, allow_removed: bool = False, afresh: bool = False
+) -> tuple[Release, Contents]:
+    """Pass the gates and store the index; `afresh` repairs any damaged file of it. The release has no number."""
+    from prep_assets.release.gates import pass_gates  # A build with nothing to do does without Arrow.
+
+    store, name = selection.project.store, selection.name
+    draft = pass_gates(selection, last, allow_removed=allow_removed, afresh=afresh)
+    contents = draft.contents
+    file = put_contents(store, name, contents)
+    warnings = [warning for bundle in selection.parts for warning in selection.plans[bundle].warnings] + draft.warnings
+    warnings += selection.warnings
+    warnings += [
+        f"{bundle}: part {describe(summary.failed)} failed and is left out"
+        for bundle, summary in contents.bundles.items()
+        if summary.failed
+    ]
+    warnings += [
+        f"{bundle}: none of its {summary.uids.seen:,} uids is in the release. Check its `path`, `parts` and drops."
+        for bundle, summary in contents.bundles.items()
+        if not summary.uids.kept
+    ]
+    release = Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings)
+    return replace(release, settings_hash=selection.settings_hash()), contents
 
 
 def put_contents(store: Store, dataset: str, contents: Contents) -> File:
@@ -24,16 +52,16 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle, *, always: 
             newest = None
         lease_handle.confirm()
         if newest and newest.contents == wanted.contents and not store.tombstone(newest.dataset, number):
-            note_standing(store, replace(wanted, number=number))
+            note_inputs(store, replace(wanted, number=number))
             return newest, False
         release = replace(wanted, format=format.VERSION, number=number + 1)
         if (store.root / paths.dataset(release.dataset).release(release.number)).create(format.encode(release)):
             return release, True
 
 
-def note_standing(store: Store, newest: Release) -> None:
-    """Record what the newest release answers, for `Store.as_it_stands`."""
-    noted = UpToDate(newest.inputs, newest.number, newest.context, newest.basis)
+def note_inputs(store: Store, newest: Release) -> None:
+    """Record what the newest release answers, for `Store.with_noted_inputs`."""
+    noted = UpToDate(newest.inputs, newest.number, newest.settings_hash, newest.source_snapshot)
     store.save(paths.dataset(newest.dataset).up_to_date, noted)
 
 

@@ -4,10 +4,10 @@ Data files are immutable and named by their content. Build keys, times and relea
 JSON documents defined here, each of which carries the format version and its own checksum.
 """
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from prep_assets.errors import CorruptError, PrepError
 from prep_assets.store.hashing import digest
@@ -16,9 +16,6 @@ from prep_assets.store.paths import stem
 VERSION = 3
 SHARD_VERSION = 1
 """The format in which shards last changed. Build keys cover this, so that a newer format rebuilds nothing."""
-
-ROLLBACK = "rollback to"
-"""Stands in the `cause` of a rollback, and of a takedown that follows one."""
 
 STAGES = ("uids", "segments", "shard")
 ENCODED = "encoded"
@@ -109,7 +106,7 @@ class PartRecord(Document):
     bundle: str
     part: str
     key: str
-    basis: dict[str, str]
+    key_inputs: dict[str, str] = field(name="basis")
     """A fingerprint of each thing that the key covers, to tell users which of them changed."""
     tables: dict[str, File]
     """`uids` and `drops`, and `segments` once that stage has run."""
@@ -262,21 +259,31 @@ class Release(Document):
     settings: dict[str, Any]
     """The seed, and the options of the dataset and its bundles, as the user wrote them."""
     warnings: list[str] = []
-    cause: str = "build"
-    """What published it: `build`, `takedown`, `rollback to N`, or `takedown after rollback to N`."""
-    context: str = ""
+    action: Literal["build", "takedown", "rollback"] = "build"
+    """What published it."""
+    rollback_to: int | None = None
+    """The release that a rollback went back to. A takedown that follows the rollback keeps this."""
+    settings_hash: str = field(name="context", default="")
     """A fingerprint of what was current besides the parts: settings, and the content of the index's inputs."""
-    basis: File | None = None
-    """For a takedown or a rollback, contents whose shards are the parts that were current. See `release.edits`."""
+    source_snapshot: File | None = field(name="basis", default=None)
+    """For a takedown or a rollback, contents whose shards are the parts that were current. See `takedown.edits`."""
+
+    @property
+    def cause(self) -> str:
+        """Say for people what published it: `build`, `takedown`, `rollback to N` or `takedown after rollback to N`."""
+        if self.rollback_to is None:
+            return self.action
+        rollback = f"rollback to {self.rollback_to}"
+        return rollback if self.action == "rollback" else f"{self.action} after {rollback}"
 
 
 class UpToDate(Document):
-    """Says that `release` also answers `inputs`, and replaces its `context` and `basis`."""
+    """Says that `release` also answers `inputs`, and replaces its `settings_hash` and `source_snapshot`."""
 
     inputs: str
     release: int
-    context: str = ""
-    basis: File | None = None
+    settings_hash: str = field(name="context", default="")
+    source_snapshot: File | None = field(name="basis", default=None)
 
 
 class BundleId(Struct, frozen=True, order=True):
@@ -364,6 +371,8 @@ def decode(data: bytes, expected: type[D], where: object) -> D:
             raise CorruptError(damaged)
         if version == 1 and expected is Contents:
             return msgspec.convert(_contents_in_pieces(msgspec.json.decode(data)), expected)
+        if version <= 2 and expected is Release:
+            return msgspec.convert(_release_with_action(msgspec.json.decode(data)), expected)
         return msgspec.json.decode(data, type=expected)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CorruptError(damaged) from error
@@ -375,3 +384,11 @@ def _contents_in_pieces(contents: dict[str, Any]) -> dict[str, Any]:
         split["pieces"] = [{"file": split.pop("index"), "rows": split["rows"], "first_shard": 0}]
     leaks = [contents["leaks"]] if contents.get("leaks") else []
     return contents | {"format": VERSION, "drops": [contents["drops"]], "leaks": leaks}
+
+
+def _release_with_action(release: dict[str, Any]) -> dict[str, Any]:
+    """Read a release of format 1 or 2, which stored its `cause` as it is printed."""
+    if "cause" not in release:
+        return release
+    action, *rest = release.pop("cause").split()
+    return release | {"action": action, "rollback_to": int(rest[-1]) if rest else None}

@@ -1,6 +1,6 @@
 """Checked reads and writes of a store's files and documents."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
@@ -112,12 +112,14 @@ class Store:
         except MissingError as error:
             raise MissingError(f"{dataset!r} has no release {number}. See `prep-assets releases`.") from error
 
-    def as_it_stands(self, release: Release) -> Release:
-        """Return the newest release with the inputs, context and basis that it was last found to answer."""
+    def with_noted_inputs(self, release: Release) -> Release:
+        """Return the newest release with the inputs that it was last found to answer, in place of its own."""
         noted = self.load_or_none(paths.dataset(release.dataset).up_to_date, UpToDate)
         if noted is None or noted.release != release.number:
             return release
-        return replace(release, inputs=noted.inputs, context=noted.context, basis=noted.basis)
+        return replace(
+            release, inputs=noted.inputs, settings_hash=noted.settings_hash, source_snapshot=noted.source_snapshot
+        )
 
     def tombstone(self, dataset: str, number: int) -> Tombstone | None:
         try:
@@ -147,9 +149,13 @@ class Store:
         found = concurrently(lambda path: self.load_or_none(path, Release), listed, when=self.root.remote)
         return sorted(filter(None, found), key=lambda release: release.created)
 
-    def takedowns(self) -> list[Takedown]:
-        """Load every takedown. A damaged one is an error, since skipping it would bring its uids back."""
-        return [self.load(path, Takedown) for path in self.paths_in(paths.TAKEDOWNS) if path.endswith(".json")]
+    def takedowns(self, known: Mapping[str, Takedown] = {}) -> dict[str, Takedown]:
+        """Load every takedown that is not `known`, and return all by path. They never change.
+
+        A damaged one is an error, since skipping it would bring its uids back.
+        """
+        listed = [path for path in self.paths_in(paths.TAKEDOWNS) if path.endswith(".json")]
+        return {path: known.get(path) or self.load(path, Takedown) for path in listed}
 
     def add_takedown(self, takedown: Takedown) -> None:
         """Store a takedown twice, since it is the one thing that no build can make again."""

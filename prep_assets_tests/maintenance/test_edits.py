@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from prep_assets.release import edits
 from prep_assets.store import Store
+from prep_assets.takedown import edits
 from prep_assets_tests.support.maintenance import (
     SECRET,
     flip,
@@ -247,7 +247,7 @@ def test_a_rollback_stands_after_a_touch_and_a_purge(rolled_back):
 
 
 def test_the_basis_of_a_rollback_is_verified_and_repaired(rolled_back):
-    flip(rolled_back.store / Store(rolled_back.store).release("music").basis.path)
+    flip(rolled_back.store / Store(rolled_back.store).release("music").source_snapshot.path)
     rolled_back.run("verify", code=1)
     rolled_back.run("verify", "--repair")
     touch_everything(rolled_back)

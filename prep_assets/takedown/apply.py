@@ -11,21 +11,19 @@ from msgspec.structs import replace
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.planner import Planner
-from prep_assets.engine.screening import note_cleared
 from prep_assets.engine.selection import Selection
-from prep_assets.engine.takedowns import Takedowns, configured_bundles
+from prep_assets.engine.takedowns import Takedowns, configured_bundles, note_cleared
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
-from prep_assets.maintenance.history import refresh_export
-from prep_assets.maintenance.inventory import Inventory
-from prep_assets.maintenance.takedown.holders import Built, version_of
-from prep_assets.maintenance.takedown.order import Order, Request
-from prep_assets.maintenance.takedown.purge import ResidualCopies
-from prep_assets.release import edits
-from prep_assets.release.commit import note_standing
-from prep_assets.release.publish import publish
+from prep_assets.release.commit import commit, note_inputs, store_index
 from prep_assets.store import paths
-from prep_assets.store.format import ROLLBACK, Document, NearCopy, Release
+from prep_assets.store.format import Document, File, NearCopy, Release, Shard
+from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.takedown import edits
+from prep_assets.takedown.excise import Shortcuts
+from prep_assets.takedown.plan import Request, TakedownPlan
+from prep_assets.takedown.purge import ResidualCopies
+from prep_assets.takedown.search import PartVersion, version_of
 
 
 class Receipt(Document):
@@ -54,9 +52,9 @@ class Receipt(Document):
 def preview(project: Project, request: Request) -> Receipt:
     """Find what holds the uids now, and change nothing."""
     inventory = Inventory(project.store)
-    order = Order(project, inventory, request)
-    receipt = _start_receipt(order)
-    _note_remains(receipt, ResidualCopies(project, inventory, order.holders))
+    plan = TakedownPlan(project, inventory, Takedowns(project), request)
+    receipt = _start_receipt(plan)
+    _note_remains(receipt, ResidualCopies(project, inventory, plan.holders))
     return receipt
 
 
@@ -66,31 +64,32 @@ def take_down(
     """Take uids down. Returns the receipt, whose `errors` has what failed, and where it is stored."""
     store = project.store
     with lease(store, "takedown", exclusive=True, wait_s=wait_s) as lease_handle:
-        inventory = Inventory(store)
-        order = Order(project, inventory, request, workers, write=True)
-        editor = _Editor(project, order, lease_handle, workers)
-        receipt, datasets = editor.receipt, _datasets_of(inventory, order)
+        inventory, takedowns = Inventory(store), Takedowns(project)
+        plan = TakedownPlan(project, inventory, takedowns, request, workers, write=True)
+        editor = _Editor(project, takedowns, plan, lease_handle, workers)
+        receipt, datasets = editor.receipt, _datasets_of(inventory, plan)
         for name in datasets:
             editor.mark_as_edited(name)
-        order.record()
-        _note_screened(project, inventory, order)
+        plan.record()
+        takedowns.refresh()
+        _note_screened(project, inventory, takedowns, plan)
         for name in datasets:
             try:
                 editor.publish_without(name)
-                refresh_export(project, name, workers)
+                edits.refresh_export(project, name, workers)
             except PrepError as error:
                 receipt.errors.append(f"{name}: {error}")
 
-        remains = ResidualCopies.search(project, order)
+        remains = ResidualCopies.search(project, plan)
         if purge:
             try:
-                removal = remains.purge(lease_handle)
+                removal = remains.purge(lease_handle, takedowns)
                 receipt.purged = remains.inventory.by_dataset(removal.releases)
                 receipt.purged_exports = [str(version.folder) for _, version in removal.exports]
                 receipt.purged_files = len(removal.sizes)
             except PrepError as error:
                 receipt.errors.append(f"The purge did not finish. {error}")
-            remains = ResidualCopies.search(project, order)
+            remains = ResidualCopies.search(project, plan)
         # The receipt rests on a fresh search, not on what should have happened.
         _note_remains(receipt, remains)
         receipt.errors += [
@@ -98,34 +97,32 @@ def take_down(
             for listed in remains.holders.releases
             if listed.newest
         ]
-        path, unknown = paths.receipt(receipt.created), set(order.not_found.values())
-        store.save(path, replace(receipt, uids=sorted(order.uids | unknown), not_found=sorted(unknown)))
+        path, unknown = paths.receipt(receipt.created), set(plan.not_found.values())
+        store.save(path, replace(receipt, uids=sorted(plan.uids | unknown), not_found=sorted(unknown)))
     return receipt, str(store.root / path)
 
 
-def _start_receipt(order: Order) -> Receipt:
-    uids, unknown = sorted(order.uids | order.not_found.keys()), sorted(order.not_found)
-    return Receipt(
-        order.created, uids, order.bundle, unknown, order.copies, order.similar, warnings=list(order.warnings)
-    )
+def _start_receipt(plan: TakedownPlan) -> Receipt:
+    uids, unknown = sorted(plan.uids | plan.not_found.keys()), sorted(plan.not_found)
+    return Receipt(plan.created, uids, plan.bundle, unknown, plan.copies, plan.similar, warnings=list(plan.warnings))
 
 
-def _datasets_of(inventory: Inventory, order: Order) -> list[str]:
+def _datasets_of(inventory: Inventory, plan: TakedownPlan) -> list[str]:
     """List the datasets that draw, or drew, on a bundle that met the uids."""
-    releases, bundles = filter(None, (listed.release for listed in inventory.releases)), order.holders.parts.keys()
+    releases, bundles = filter(None, (listed.release for listed in inventory.releases)), plan.holders.parts.keys()
     return list(dict.fromkeys(each.dataset for each in releases if bundles & each.settings["bundles"]))
 
 
-def _note_screened(project: Project, inventory: Inventory, order: Order) -> None:
+def _note_screened(project: Project, inventory: Inventory, takedowns: Takedowns, plan: TakedownPlan) -> None:
     """Spare the next plan a search of every part that this takedown has just searched."""
-    takedowns, records = Takedowns(project), defaultdict[str, dict[str, Built]](dict)
+    records = defaultdict[str, dict[str, PartVersion]](dict)
     for path, record in inventory.records.items():
         if record:
             records[record.bundle][path] = version_of(record)
     for name, bundle in configured_bundles(project).items():
         excluded = takedowns.excluded(bundle)
-        if bundle in order.wanted and records[name] and order.search.uids >= excluded and not excluded.hashes:
-            found = {path: order.search.stored_in(built) for path, built in records[name].items()}
+        if bundle in plan.wanted and records[name] and plan.search.uids >= excluded and not excluded.hashes:
+            found = {path: plan.search.stored_in(version) for path, version in records[name].items()}
             cleared = (
                 path for path, uids in found.items() if uids is not None and not any(uid in excluded for uid in uids)
             )
@@ -135,48 +132,62 @@ def _note_screened(project: Project, inventory: Inventory, order: Order) -> None
 class _Editor:
     """Publishes each dataset's newest release again, less the uids."""
 
-    def __init__(self, project: Project, order: Order, lease_handle: LeaseHandle, workers: int | None) -> None:
+    def __init__(
+        self, project: Project, takedowns: Takedowns, plan: TakedownPlan, lease_handle: LeaseHandle, workers: int | None
+    ) -> None:
         self._project, self._store, self._lease_handle, self._workers = project, project.store, lease_handle, workers
-        self._suspects = order.holders.parts
-        self.receipt, self.planner = _start_receipt(order), Planner(project, workers=workers)
+        self._takedowns, self._planner = takedowns, Planner(project, workers=workers, takedowns=takedowns)
+        self._suspects = plan.holders.parts
+        self._rebuilt: dict[tuple[File, ...], Shard] = {}
+        self.receipt = _start_receipt(plan)
 
     def _newest(self, name: str) -> Release:
-        return self._store.as_it_stands(self._store.release(name))
+        return self._store.with_noted_inputs(self._store.release(name))
 
     def mark_as_edited(self, name: str) -> None:
         """Make the newest release an edit, so that a build completes this takedown if it is cut off."""
         with suppress(CorruptError):
             newest = self._newest(name)
-            selection = None if newest.context else Planner(self._project, write=False).dataset_or_none(name)
-            marked = edits.with_context(selection, newest) if selection else newest
-            note_standing(self._store, replace(marked, basis=marked.basis or marked.contents))
+            if not newest.settings_hash:
+                selection = Planner(self._project, write=False, takedowns=self._takedowns).dataset_or_none(name)
+                newest = edits.infer_inputs(selection, newest) if selection else newest
+            note_inputs(self._store, edits.as_takedown(newest))
 
     def publish_without(self, name: str) -> None:
-        newest = self._newest(name)
+        newest, selection = self._newest(name), self._rebuild(name)
         try:
-            edit = edits.as_takedown(newest)
-            release, is_new = edits.republish(self._project, edit, self._lease_handle, self._suspects)
+            edit, shortcuts = edits.as_takedown(newest), Shortcuts(self._suspects, self._rebuilt)
+            release, is_new = edits.republish(self._project, self._takedowns, edit, self._lease_handle, shortcuts)
         except (MissingError, CorruptError):
-            if ROLLBACK in newest.cause or not (selection := self._rebuild(name)):
+            if newest.rollback_to is not None or not selection:
                 raise
-            published = publish(selection, self._lease_handle, force=True)
-            release, is_new = published.release, published.is_new
+            wanted, _ = store_index(selection, newest, afresh=True)
+            release, is_new = commit(self._store, wanted, self._lease_handle)
             self.receipt.warnings.append(f"{name}: release {newest.number} is damaged, so the dataset was built anew.")
         if is_new:
             self.receipt.published[name] = release.number
             self.receipt.warnings += [f"{name}: {each}" for each in release.warnings if each not in newest.warnings]
-        if (selection := self._rebuild(name)) and edits.stands(selection, edit := self._newest(name)):
-            note_standing(self._store, replace(edit, inputs=selection.inputs()))
+        edit = self._newest(name)
+        if selection and edits.is_current(selection, edit):
+            note_inputs(self._store, replace(edit, inputs=selection.inputs()))
 
     def _rebuild(self, name: str) -> Selection | None:
-        """Build the parts that met the uids, if nothing else is due. That leaves the next build nothing to do."""
-        selection = self.planner.dataset_or_none(name)
+        """Build the parts that met the uids, if nothing else is due.
+
+        That leaves the next build nothing to do, and their new shards usually spare cutting the old ones.
+        """
+        selection = self._planner.dataset_or_none(name)
         due = selection.stale_parts if selection else []
         if not selection or any(part.part.key not in self._suspects.get(part.bundle, ()) for part in due):
             return None
+        before = [selection.plans[part.bundle].before_takedown(part) for part in due]
         with suppress(ConfigError):  # The next build will say so.
             list(build_parts(selection.plans, due, self._workers, lease_handle=self._lease_handle, force=True))
-        self.receipt.rebuilt += [part.name for part in due if part.state == "built"]
+        for part, old in zip(due, before, strict=True):
+            if part.record and part.record.shard:
+                self.receipt.rebuilt.append(part.name)
+                if old:
+                    self._rebuilt[tuple(old.files)] = part.record.shard
         return selection if all(part.state == "built" for part in due) else None
 
 

@@ -1,23 +1,25 @@
 """Searches a store for uids: which parts met them, and which part records and releases hold their data."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from prep_assets.engine.takedowns import released_bundles
-from prep_assets.errors import CorruptError, MissingError
-from prep_assets.maintenance.inventory import Inventory, ListedRelease
+from prep_assets.backends import concurrently
+from prep_assets.config.project import Project
+from prep_assets.engine.takedowns import Takedowns, released_bundles
+from prep_assets.errors import CorruptError, MissingError, abbreviate
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of
-from prep_assets.store.format import BundleId, Contents, File, PartRecord
-from prep_assets.store.tables import among
+from prep_assets.store.format import BundleId, Contents, File, PartRecord, Release, Shard, decode
+from prep_assets.store.inventory import Inventory, ListedRelease
+from prep_assets.store.tables import among, from_parquet
 
 Wanted = Mapping[BundleId, Set[str]]
 """The uids to look for in each bundle."""
 
 
-class Built(NamedTuple):
+class PartVersion(NamedTuple):
     """The tables of one version of a part."""
 
     bundle: str
@@ -33,7 +35,7 @@ class Holders:
     """By bundle, the uids that any of its parts met."""
     parts: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By bundle, the parts that met them, or may have."""
-    versions: set[Built] = field(default_factory=set)
+    versions: set[PartVersion] = field(default_factory=set)
     """Those that are known to hold their data."""
     records: set[str] = field(default_factory=set)
     """The paths of the part records that hold their data, or may."""
@@ -52,17 +54,17 @@ class Search:
     def including(self, uids: Set[str]) -> "Search":
         return self if self.uids >= uids else Search(self._store, self.uids | uids)
 
-    def stored_in(self, built: Built) -> frozenset[str] | None:
+    def stored_in(self, version: PartVersion) -> frozenset[str] | None:
         """Return the uids whose data a part holds. None if its tables are too damaged to tell."""
-        found = self._look_in(built.uids)
-        return self._look_in(built.rows) if found is None and built.rows else found
+        found = self._look_in(version.uids)
+        return self._look_in(version.rows) if found is None and version.rows else found
 
     def holders(self, inventory: Inventory, wanted: Wanted) -> Holders:
         holders, by_name = Holders(), dict[str, Set[str]]()
         for bundle, uids in wanted.items():  # A part's record does not say which path its bundle had.
             by_name[bundle.name] = by_name[bundle.name] | uids if bundle.name in by_name else uids
 
-        def look(versions: Iterable[Built], uids: Mapping[str, Set[str]]) -> list[bool | None]:
+        def look(versions: Iterable[PartVersion], uids: Mapping[str, Set[str]]) -> list[bool | None]:
             versions = list(versions)
             unread = (file for each in versions if each.bundle in uids for file in (each.uids, each.drops))
             inventory.each(self._look_in, {file for file in unread if file not in self._hits})
@@ -72,28 +74,30 @@ class Search:
         found = zip(records, look(records.values(), by_name), strict=True)
         holders.records = {path for path, holds in found if holds is not False}
         for listed in (listed for listed in inventory.releases if not listed.removed):
-            verdicts: list[bool | None] = [None]
-            if listed.release and (contents := inventory.contents(listed)):
+            holding: list[bool | None] = [None]
+            contents = inventory.contents(listed)
+            if listed.release and contents:
                 own = {name: wanted[each] for name, each in released_bundles(listed.release).items() if each in wanted}
-                verdicts = look(versions_in(contents), own)
-            if listed.newest and (basis := inventory.basis(listed)):
-                look(versions_in(basis[1]), by_name)
-            if any(verdicts):
+                holding = look(versions_in(contents), own)
+            snapshot = inventory.source_snapshot(listed) if listed.newest else None
+            if snapshot:
+                look(versions_in(snapshot[1]), by_name)
+            if any(holding):
                 holders.releases.append(listed)
-            elif None in verdicts:
+            elif None in holding:
                 holders.unreadable.append(listed)
         return holders
 
-    def _note(self, built: Built, uids: Set[str], holders: Holders) -> bool | None:
+    def _note(self, version: PartVersion, uids: Set[str], holders: Holders) -> bool | None:
         """Add a part to `holders` if it met any of `uids`, and say whether it holds their data."""
-        found = self.stored_in(built)
+        found = self.stored_in(version)
         stored = _reached(found, uids)
-        if met := stored | _reached(self._look_in(built.drops), uids):
-            holders.met[built.bundle] |= met
+        if met := stored | _reached(self._look_in(version.drops), uids):
+            holders.met[version.bundle] |= met
         if met or found is None:
-            holders.parts[built.bundle].add(built.part)
+            holders.parts[version.bundle].add(version.part)
         if stored:
-            holders.versions.add(built)
+            holders.versions.add(version)
         return None if found is None else bool(stored)
 
     def _look_in(self, file: File) -> frozenset[str] | None:
@@ -113,12 +117,46 @@ def _reached(found: frozenset[str] | None, uids: Set[str]) -> set[str]:
     return named.union(*({uid, whole_of(uid)} for uid in found or () if whole_of(uid) in uids))
 
 
-def version_of(record: PartRecord) -> Built:
+def contents_of(store: Store, version: PartVersion, uids: Set[str]) -> set[tuple[str, int]]:
+    """Return those of `uids` that a part has rows for, each with the hash of its data."""
+    try:
+        rows = store.table(version.rows, ["uid", "content"]) if version.rows else None
+    except (MissingError, CorruptError):  # The search of its release reports that.
+        rows = None
+    theirs = rows.filter(among(rows["uid"], uids)).to_pylist() if rows else []
+    return {(row["uid"], row["content"]) for row in theirs if row["content"] is not None}
+
+
+def version_of(record: PartRecord) -> PartVersion:
     rows = record.shard.rows if record.shard else None
-    return Built(record.bundle, record.part, record.tables["uids"], record.tables["drops"], rows)
+    return PartVersion(record.bundle, record.part, record.tables["uids"], record.tables["drops"], rows)
 
 
-def versions_in(contents: Contents) -> Iterator[Built]:
+def versions_in(contents: Contents) -> Iterator[PartVersion]:
     for shard in contents.shards:
         tables = contents.bundles[shard.bundle].parts[shard.part]
-        yield Built(shard.bundle, shard.part, tables["uids"], tables["drops"], shard.rows)
+        yield PartVersion(shard.bundle, shard.part, tables["uids"], tables["drops"], shard.rows)
+
+
+def taken_down_in(project: Project, release: Release, read: Callable[[File], bytes] | None = None) -> list[str]:
+    """List the uids that were taken down and whose data the release holds. With no takedown, no part is read.
+
+    `read` gives the release's files, if they are nearer at hand than in the store.
+    """
+    excluded = Takedowns(project).excluded_from(release)
+    if not any(excluded.values()):
+        return []
+    get = read or project.store.for_release(release).get
+    contents = decode(get(release.contents), Contents, release.contents.path)
+
+    def held_by(shard: Shard) -> list[str]:
+        uids = from_parquet(get(contents.bundles[shard.bundle].parts[shard.part]["uids"]), ["uid"])["uid"]
+        held: list[str] = uids.filter(among(uids, excluded[shard.bundle])).to_pylist() if len(uids) else []
+        return held
+
+    shards = [shard for shard in contents.shards if excluded[shard.bundle]]
+    return sorted({uid for held in concurrently(held_by, shards, when=project.store.root.remote) for uid in held})
+
+
+def describe_held(release: Release, uids: list[str]) -> str:
+    return f"Release {release.number} of {release.dataset!r} holds uids that were taken down: {abbreviate(uids)}."

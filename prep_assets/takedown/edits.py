@@ -1,7 +1,8 @@
 """Takedowns and rollbacks are edits: releases that indexing today's parts would not give, and that builds leave be.
 
-An edit stands until the content of the inputs or the settings changes. To tell, it records what was current when it
-was made: its `context`, and as its `basis` the shards of the parts. Takedowns cut their uids out of the basis too.
+Builds keep an edit until the content of the inputs or the settings changes. To tell, the edit records what was current
+when it was made: a `settings_hash`, and the shards of the parts as its `source_snapshot`. A takedown cuts its uids out
+of the snapshot too.
 """
 
 from collections.abc import Mapping
@@ -15,13 +16,11 @@ from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Selection
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, released_bundles
 from prep_assets.errors import CorruptError, MissingError
+from prep_assets.export.switch import export_release
 from prep_assets.kinds import kind_named
 from prep_assets.release.commit import commit, now, put_contents
-from prep_assets.release.cut_shard import hold_the_same
-from prep_assets.release.excise import Suspects, without
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import (
-    ROLLBACK,
     BundleId,
     BundleSummary,
     Contents,
@@ -32,9 +31,10 @@ from prep_assets.store.format import (
     Tally,
 )
 from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.takedown.excise import Shortcuts, hold_the_same, without
 
 
-def answering(selection: Selection, release: Release) -> Release:
+def record_inputs(selection: Selection, release: Release) -> Release:
     """Make `release` an edit that answers today's inputs. A part that is stale counts as it was last built."""
     store, shards, bundles = selection.project.store, [], {}
     published = _published_parts(selection) if selection.stale_parts else {}
@@ -48,52 +48,58 @@ def answering(selection: Selection, release: Release) -> Release:
         return (record.shard, record.tables) if record and record.shard else None
 
     for name, plans in selection.parts.items():
-        built = {plan.part.key: found for plan in plans if (found := last_built(plan))}
+        found = {plan.part.key: last_built(plan) for plan in plans}
+        built = {key: version for key, version in found.items() if version}
         shards += [shard for shard, _ in built.values()]
         failed = [plan.part.key for plan in plans if plan.part.key not in built and plan.state != "stale"]
         failed += [key for bundle, key in selection.absent if bundle == name]
         stages = {key: tables for key, (_, tables) in built.items()}
         bundles[name] = BundleSummary(stages, failed, Tally(), Tally(), {}, {})
     kind = selection.plans[next(iter(bundles))].kind.options.kind
-    basis = put_contents(store, selection.name, Contents(kind, {}, shards, {}, [], bundles, [], [], []))
-    return replace(release, inputs=selection.inputs(), context=selection.context(), basis=basis)
+    snapshot = put_contents(store, selection.name, Contents(kind, {}, shards, {}, [], bundles, [], [], []))
+    return replace(
+        release, inputs=selection.inputs(), settings_hash=selection.settings_hash(), source_snapshot=snapshot
+    )
 
 
 def _published_parts(selection: Selection) -> dict[tuple[str, str], tuple[Shard, dict[str, File]]]:
     store = selection.project.store
     try:
-        newest = store.as_it_stands(store.release(selection.name))
-        parts = store.contents_in(newest.basis or newest.contents)
+        newest = store.with_noted_inputs(store.release(selection.name))
+        parts = store.contents_in(newest.source_snapshot or newest.contents)
     except (MissingError, CorruptError):
         return {}
     return {(each.bundle, each.part): (each, parts.bundles[each.bundle].parts[each.part]) for each in parts.shards}
 
 
-def with_context(selection: Selection, newest: Release) -> Release:
+def infer_inputs(selection: Selection, newest: Release) -> Release:
     """Work out what a release in format 1 answers, which did not record it: today's parts, or else the last build's."""
     if selection.is_up_to_date(newest):
-        return answering(selection, newest)
+        return record_inputs(selection, newest)
     own = [each for each in selection.project.store.releases() if each.dataset == newest.dataset]
-    built = next((each for each in reversed(own) if ROLLBACK not in each.cause), None)
+    built = next((each for each in reversed(own) if each.rollback_to is None), None)
     if not built or not selection.has_settings(built.settings):
         return newest
     others = (entry for name in selection.parts for entry in selection.plans[name].survey.index_inputs.values())
     if any(entry.modified >= datetime.fromisoformat(built.created).timestamp() for entry in others):
         return newest
-    return replace(newest, context=selection.context(), basis=built.contents)
+    return replace(newest, settings_hash=selection.settings_hash(), source_snapshot=built.contents)
 
 
-def stands(selection: Selection, edit: Release) -> bool:
+def is_current(selection: Selection, edit: Release) -> bool:
     """Say whether today's parts and settings have the content that they had when an edit was made."""
-    if not edit.basis or edit.context != selection.context():
+    if not edit.source_snapshot or edit.settings_hash != selection.settings_hash():
         return False
     store = selection.project.store
     today = {(plan.bundle, plan.part.key): plan.record and plan.record.shard for plan in selection.all_parts}
     unbuilt = {place for place, shard in today.items() if not shard} | set(selection.absent)
     try:
-        basis = store.contents_in(edit.basis)
-        then, main = {(each.bundle, each.part): each for each in basis.shards}, kind_named(basis.kind).arrays_stored[0]
-        failed = {(name, key) for name, summary in basis.bundles.items() for key in summary.failed}
+        snapshot = store.contents_in(edit.source_snapshot)
+        then, main = (
+            {(each.bundle, each.part): each for each in snapshot.shards},
+            kind_named(snapshot.kind).arrays_stored[0],
+        )
+        failed = {(name, key) for name, summary in snapshot.bundles.items() for key in summary.failed}
 
         def is_unchanged(shard: Shard) -> bool:
             bundle = selection.plans[shard.bundle]
@@ -108,52 +114,54 @@ def stands(selection: Selection, edit: Release) -> bool:
 
 
 def republish(
-    project: Project, edit: Release, lease_handle: LeaseHandle, suspects: Suspects | None = None
+    project: Project, takedowns: Takedowns, edit: Release, lease_handle: LeaseHandle, shortcuts: Shortcuts | None = None
 ) -> tuple[Release, bool]:
     """Publish a release's contents again, less every uid that has been taken down. Also says whether that is new."""
-    store, takedowns = project.store, Takedowns(project)
+    store = project.store
+
+    def excise(file: File, before: Contents, excluded: Mapping[str, Exclusions]) -> tuple[Contents, File]:
+        after = without(store, edit.dataset, before, excluded, shortcuts)
+        return after, file if after == before else put_contents(store, edit.dataset, after)
+
     before, excluded = store.contents(edit), takedowns.excluded_from(edit)
-    after, file = _excised(project, edit.dataset, edit.contents, before, excluded, suspects)
-    basis = edit.basis
-    if basis == edit.contents:
-        basis = file
-    elif basis:
+    after, file = excise(edit.contents, before, excluded)
+    snapshot = edit.source_snapshot
+    if snapshot == edit.contents:
+        snapshot = file
+    elif snapshot:
         try:
-            parts, known = store.contents_in(basis), released_bundles(edit) | configured_bundles(project)
+            parts, known = store.contents_in(snapshot), released_bundles(edit) | configured_bundles(project)
             theirs = {name: takedowns.excluded(known.get(name, BundleId(name, "", ""))) for name in parts.bundles}
-            _, basis = _excised(project, edit.dataset, basis, parts, theirs, suspects)
-        except (MissingError, CorruptError):  # It then stands only while no input is touched.
-            basis = None
+            _, snapshot = excise(snapshot, parts, theirs)
+        except (MissingError, CorruptError):  # Builds then keep the edit only while no input is touched.
+            snapshot = None
     emptied = [f"a takedown emptied the split {name!r}" for name in before.splits if name not in after.splits]
-    wanted = replace(edit, created=now(), contents=file, basis=basis, warnings=edit.warnings + emptied)
+    wanted = replace(edit, created=now(), contents=file, source_snapshot=snapshot, warnings=edit.warnings + emptied)
     release, is_new = commit(store, wanted, lease_handle)
-    since = Takedowns(project).excluded_from(edit)
+    takedowns.refresh()
+    since = takedowns.excluded_from(edit)
     if any(since[name].version != excluded[name].version for name in excluded):
-        return catch_up(project, edit.dataset), True
+        return catch_up(project, takedowns, edit.dataset), True
     return release, is_new
 
 
-def catch_up(project: Project, dataset: str) -> Release:
+def catch_up(project: Project, takedowns: Takedowns, dataset: str) -> Release:
     """Cut from the newest release what was taken down while its writer stalled at its last step."""
     with lease(project.store, "build") as lease_handle:
-        newest = project.store.as_it_stands(project.store.release(dataset))
-        return republish(project, as_takedown(newest), lease_handle)[0]
+        takedowns.refresh()
+        newest = project.store.with_noted_inputs(project.store.release(dataset))
+        return republish(project, takedowns, as_takedown(newest), lease_handle)[0]
 
 
 def as_takedown(release: Release) -> Release:
-    """Make a release the start of a takedown. That of a build is its own basis."""
-    cause = release.cause
-    after = f" after {cause[cause.index(ROLLBACK) :]}" if ROLLBACK in cause else ""
-    return replace(release, cause=f"takedown{after}", basis=release.basis or release.contents)
+    """Make a release the start of a takedown. The contents of a build are their own snapshot."""
+    return replace(release, action="takedown", source_snapshot=release.source_snapshot or release.contents)
 
 
-def _excised(
-    project: Project,
-    dataset: str,
-    file: File,
-    before: Contents,
-    excluded: Mapping[str, Exclusions],
-    suspects: Suspects | None,
-) -> tuple[Contents, File]:
-    after = without(project.store, dataset, before, excluded, suspects)
-    return after, file if after == before else put_contents(project.store, dataset, after)
+def refresh_export(project: Project, dataset: str, workers: int | None = None) -> bool:
+    """Bring the export that the settings name up to date with an edit, and say whether it changed."""
+    config = project.config.datasets.get(dataset)
+    if not config or not config.export:
+        return False
+    target = project.locate(config.export)
+    return export_release(project.store, dataset, target, format=config.export_format, workers=workers)

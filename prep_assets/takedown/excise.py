@@ -6,7 +6,9 @@ those. Nothing is chosen afresh: no cap is filled up, and no row moves. A split 
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,29 +19,49 @@ from numpy.typing import NDArray
 from prep_assets.backends import concurrently
 from prep_assets.kinds import kind_named
 from prep_assets.release.accounts import amounts, make_split
-from prep_assets.release.cut_shard import Cut, cut_shard, replaced
 from prep_assets.release.gates import recount
 from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
-from prep_assets.store.format import Amount, Contents, File, Piece, Split, Step, Tally
+from prep_assets.store.format import Amount, Contents, File, Piece, Shard, Split, Step, Tally
+from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
-from prep_assets.store.tables import among, to_numpy
+from prep_assets.store.tables import ROWS, among, to_numpy
+from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
-Suspects = Mapping[str, Collection[str]]
-"""By bundle, the only parts that may have met the uids."""
+
+class Shortcuts(NamedTuple):
+    """What a takedown has already found out, which saves work and changes no result."""
+
+    parts: Mapping[str, Collection[str]]
+    """By bundle, the only parts that may have met the uids."""
+    rebuilt: Mapping[tuple[File, ...], Shard]
+    """By a shard's files, the shard that the same source, code and options gave without the uids."""
+
+
+class Cut(NamedTuple):
+    """What was cut from one shard. Each array has a value for every row that it had."""
+
+    drop_mask: NDArray[np.bool_]
+    items: NDArray[np.int64]
+    shifts: dict[str, NDArray[np.int64]]
+    """How far each column that holds a position has moved down."""
 
 
 def without(
-    store: Store, dataset: str, contents: Contents, excluded: Mapping[str, Exclusions], suspects: Suspects | None = None
+    store: Store,
+    dataset: str,
+    contents: Contents,
+    excluded: Mapping[str, Exclusions],
+    shortcuts: Shortcuts | None = None,
 ) -> Contents:
     """Return `contents` less the uids that are `excluded` from each bundle."""
-    excision = _Excision(store, dataset, contents, excluded)
+    excision = _Excision(store, dataset, contents, excluded, shortcuts.rebuilt if shortcuts else {})
     numbers = [
         number
         for number, shard in enumerate(contents.shards)
-        if excluded[shard.bundle] and (suspects is None or shard.part in suspects.get(shard.bundle, ()))
+        if excluded[shard.bundle] and (shortcuts is None or shard.part in shortcuts.parts.get(shard.bundle, ()))
     ]
     concurrently(excision.cut_part, numbers, when=store.root.remote)
     if excision.cuts:
@@ -48,7 +70,15 @@ def without(
 
 
 class _Excision:
-    def __init__(self, store: Store, dataset: str, contents: Contents, excluded: Mapping[str, Exclusions]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        dataset: str,
+        contents: Contents,
+        excluded: Mapping[str, Exclusions],
+        rebuilt: Mapping[tuple[File, ...], Shard],
+    ) -> None:
+        self._rebuilt = rebuilt
         self._store, self._folder, self._excluded = store, paths.dataset(dataset).index, excluded
         bundles = {
             name: replace(each, parts=dict(each.parts), uids=deepcopy(each.uids), segments=deepcopy(each.segments))
@@ -69,17 +99,21 @@ class _Excision:
 
         stages = dict(parts[shard.part])
         is_held = marked(stages["uids"]).any()
-        for name, file in stages.items():
-            if (is_held or name == "drops") and (theirs := marked(file)).any():
-                before = store.table(file)
-                after = _blanked(before, theirs) if name == "drops" else before.filter(~theirs)
-                if not after.equals(before):
-                    folder = paths.bundle(shard.bundle).stages
-                    stages[name] = store.put(folder, f".{name}.parquet", tables.to_parquet(after))
+        for name in stages if is_held else ["drops"]:
+            theirs = marked(stages[name])
+            if not theirs.any():
+                continue
+            before = store.table(stages[name])
+            after = _blanked(before, theirs) if name == "drops" else before.filter(~theirs)
+            if not after.equals(before):
+                stages[name] = store.put(
+                    paths.bundle(shard.bundle).stages, f".{name}.parquet", tables.to_parquet(after)
+                )
         parts[shard.part] = stages
-        if is_held and (theirs := marked(shard.rows)).any():
-            main = kind_named(self.contents.kind).arrays_stored[0]
-            self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, theirs)
+        theirs = marked(shard.rows) if is_held else np.zeros(0, bool)
+        if theirs.any():
+            main, rebuilt = kind_named(self.contents.kind).arrays_stored[0], self._rebuilt.get(tuple(shard.files))
+            self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, theirs, rebuilt)
 
     def cut_index(self) -> None:
         contents, visited = self.contents, sum(split.rows for split in self.contents.splits.values())
@@ -90,7 +124,8 @@ class _Excision:
             _count_out(summary.uids, len(set(self.cuts[number].items[list(rows)])))
             _count_out(summary.segments, len(rows))
         contents.drops = list(self._cleared(contents.drops, "drops"))
-        if (leaks := list(self._cleared(contents.leaks, "leaks"))) != contents.leaks:
+        leaks = list(self._cleared(contents.leaks, "leaks"))
+        if leaks != contents.leaks:
             contents.leaks = leaks
             fresh = remaining_leaks(self._store, contents)
             contents.checks = [fresh if check.name == fresh.name else check for check in contents.checks]
@@ -142,7 +177,8 @@ class _Excision:
                 continue
             for rows in read_files(self._store, [file]):
                 theirs = self._naming(rows)
-                if len(left := _blanked(rows, theirs) if name == "drops" else rows.filter(~theirs)):
+                left = _blanked(rows, theirs) if name == "drops" else rows.filter(~theirs)
+                if len(left):
                     yield self._put(left, name)
 
     def _naming(self, rows: pa.Table) -> NDArray[np.bool_]:
@@ -158,7 +194,7 @@ class _Excision:
 def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:
     """Blank these drops' details, which may quote a uid's metadata. They still count under their reasons."""
     may_quote = theirs & ~among(drops["reason"], [TAKEN_DOWN])
-    return replaced(drops, "detail", pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks()))
+    return _replaced(drops, "detail", pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks()))
 
 
 def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.bool_]]:
@@ -173,10 +209,85 @@ def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.
         for name, shifts in cut.shifts.items():
             columns[name][stays] -= shifts[rows[stays]]
     for name, values in columns.items():
-        index = replaced(index, name, values)
+        index = _replaced(index, name, values)
     return index, goes
 
 
 def _count_out(tally: Tally, count: int) -> None:
     tally.kept -= count
     tally.dropped[TAKEN_DOWN] = tally.dropped.get(TAKEN_DOWN, 0) + count
+
+
+def cut_shard(
+    store: Store, shard: Shard, main: str, drop_mask: NDArray[np.bool_], rebuilt: Shard | None = None
+) -> tuple[Shard, Cut]:
+    """Return the shard with only the data that its other rows span, and say where those rows now lie.
+
+    If `rebuilt` has exactly those rows, it is that shard, and no array is read or written.
+    """
+    before = store.table(shard.rows)
+    rows, runs = before.filter(~drop_mask), {}
+    rows = rows.cast(pa.schema(ROWS.field(each.name) if each.name == "tags" else each for each in rows.schema))
+    cut = Cut(drop_mask, to_numpy(before["item"]), {"row": np.cumsum(drop_mask)})
+    for name in shard.arrays:
+        ends = _ends(name, main)
+        starts, stops = (to_numpy(rows[end]) for end in ends)
+        firsts, lasts = runs[name] = _runs(starts, stops)
+        shifts = (lasts - np.cumsum(lasts - firsts))[firsts.searchsorted(starts, "right") - 1]
+        rows = _replaced(_replaced(rows, ends[0], starts - shifts), ends[1], stops - shifts)
+        cut.shifts.update(dict.fromkeys(ends, np.zeros(len(drop_mask), np.int64)))
+        cut.shifts[ends[0]][~drop_mask] = shifts
+    if rebuilt and rebuilt.arrays.keys() == shard.arrays.keys() and store.table(rebuilt.rows).equals(rows):
+        return rebuilt, cut
+
+    with ExitStack() as stack:
+
+        def new_file(suffix: str) -> ContentFile:
+            return ContentFile(store, paths.bundle(shard.bundle).shards, suffix, stack, 0, recheck=True)
+
+        arrays = {}
+        for name, stored in shard.arrays.items():
+            array = np.ndarray(stored.shape, stored.dtype, store.get(stored.file), NPY_HEADER_BYTES)
+            writer = ArrayWriter(name, new_file(".npy"), array)
+            for first, last in zip(*runs[name], strict=True):
+                writer.append(array[first:last])
+            arrays[name] = writer.finish()
+        table = TableWriter(new_file(".rows.parquet"), rows.schema)
+        table.append(rows)
+        return replace(shard, rows=table.finish(), arrays=arrays), cut
+
+
+def _runs(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Find the starts and stops of the unbroken stretches that the spans cover."""
+    order = np.argsort(starts, kind="stable")
+    starts, reach = starts[order], np.maximum.accumulate(stops[order])
+    opens = starts > np.append(-1, reach)[:-1]
+    return starts[opens], reach[np.roll(opens, -1)]
+
+
+def _ends(array: str, main: str) -> list[str]:
+    """Name the columns that give a row's span in an array."""
+    return [end if array == main else f"{array}_{end}" for end in ("start", "stop")]
+
+
+def hold_the_same(store: Store, ours: Shard, theirs: Shard, main: str, excluded: Exclusions) -> bool:
+    """Say whether two shards have the same rows and data, apart from those of `excluded` uids."""
+    if ours == theirs:
+        return True
+    masks, kept = [], []
+    for shard in (ours, theirs):
+        rows = store.table(shard.rows)
+        masks.append(among(rows["uid"], excluded))
+        kept.append(rows.filter(~masks[-1]).drop_columns([end for name in shard.arrays for end in _ends(name, main)]))
+    if not any(map(len, kept)):
+        return True
+    if not kept[0].equals(kept[1]):
+        return False
+    if ours.arrays == theirs.arrays:
+        return True
+    return cut_shard(store, ours, main, masks[0])[0].arrays == cut_shard(store, theirs, main, masks[1])[0].arrays
+
+
+def _replaced(table: pa.Table, column: str, values: object) -> pa.Table:
+    field = table.field(column)
+    return table.set_column(table.column_names.index(column), field, pa.array(values, field.type))

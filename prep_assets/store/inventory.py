@@ -109,19 +109,22 @@ class Inventory:
         except (MissingError, CorruptError):
             return None
 
-    def basis(self, listed: ListedRelease) -> tuple[File, Contents] | None:
-        """Load the basis by which the newest release stands, if it is an edit whose basis is not its own contents."""
-        release = listed.release and self.store.as_it_stands(listed.release)
-        if not release or not release.basis or release.basis == release.contents:
+    def source_snapshot(self, listed: ListedRelease) -> tuple[File, Contents] | None:
+        """Load the newest release's `source_snapshot`, unless it has none apart from its own contents."""
+        release = listed.release and self.store.with_noted_inputs(listed.release)
+        if not release or not release.source_snapshot or release.source_snapshot == release.contents:
             return None
         try:
-            return release.basis, self.store.contents_in(release.basis)
+            return release.source_snapshot, self.store.contents_in(release.source_snapshot)
         except (MissingError, CorruptError):
             return None
 
-    def basis_files(self, listed: ListedRelease) -> list[File]:
-        basis = self.basis(listed)
-        return [basis[0], *basis[1].files] if basis else []
+    def kept_releases(self) -> Iterator[tuple[Release, Contents]]:
+        """Yield the releases that have not been removed, and that can be read."""
+        for listed in self.releases:
+            contents = None if listed.removed else self.contents(listed)
+            if listed.release and contents:
+                yield listed.release, contents
 
     def load_all(self, role: str, expected: type[D]) -> dict[str, D | None]:
         """Load every document that has a role, by its path. A damaged one is None."""

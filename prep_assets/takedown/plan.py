@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import Takedowns, configured_bundles, known_bundles, naming
+from prep_assets.engine.takedowns import Takedowns, configured_bundles, for_bundle, known_bundles
 from prep_assets.errors import ConfigError, abbreviate, suggest
 from prep_assets.kinds import kind_named
-from prep_assets.maintenance.inventory import Inventory
-from prep_assets.maintenance.takedown.copies import contents_of, dropped_copies, dropped_near_copies
-from prep_assets.maintenance.takedown.holders import Holders, Search
-from prep_assets.maintenance.takedown.naming import readings, with_family
-from prep_assets.maintenance.takedown.near_copies import near_copies
-from prep_assets.maintenance.takedown.spellings import Spellings
 from prep_assets.release.commit import now
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.format import BundleId, NearCopy, Takedown
 from prep_assets.store.hashing import hash64
+from prep_assets.store.inventory import Inventory
+from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
+from prep_assets.takedown.naming import Spellings, readings, with_family
+from prep_assets.takedown.search import Holders, Search, contents_of
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,20 @@ class Request:
     similar: bool = False
 
 
-class Order:
+class TakedownPlan:
     """A takedown, worked out against a store and not yet recorded. With `write`, it keeps the keys that it makes."""
 
     def __init__(
-        self, project: Project, inventory: Inventory, request: Request, workers: int | None = 1, *, write: bool = False
+        self,
+        project: Project,
+        inventory: Inventory,
+        earlier: Takedowns,
+        request: Request,
+        workers: int | None = 1,
+        *,
+        write: bool = False,
     ) -> None:
-        self._project, self._inventory, self._earlier = project, inventory, Takedowns(project)
+        self._project, self._inventory, self._earlier = project, inventory, earlier
         self._configured = configured_bundles(project)
         self._known = known_bundles(project, filter(None, (listed.release for listed in inventory.releases)))
         self.created, self.bundle = now(), request.bundle
@@ -80,7 +85,7 @@ class Order:
         self.wanted: dict[BundleId, Set[str]] = dict.fromkeys(self._scope, uids)
         self.holders = self.search.holders(inventory, self.wanted)
         self._copies = self._add_copies(self._near_copies(workers, write) if request.similar else {})
-        if left := sorted(dropped_near_copies(inventory, self.holders, self.wanted)):
+        if left := sorted(dropped_near_copies(inventory, self.holders)):
             self.warnings.append(
                 f"{len(left):,} near copies were dropped in favour of what is taken down, and a later build will "
                 f"publish them in its place: {abbreviate(left)}. Take them down too, by name or with --similar."
@@ -149,8 +154,8 @@ class Order:
         others = [each for each in self._known if each not in own and not (name in self._configured and each in today)]
         taken = {each.source for each in today if each.name != name}
         data: dict[str, set[tuple[str, int]]] = defaultdict(set)
-        for built in self._holders([*own, *others], uids).versions if others else ():
-            data[built.bundle] |= contents_of(self._project.store, built, uids)
+        for version in self._holders([*own, *others], uids).versions if others else ():
+            data[version.bundle] |= contents_of(self._project.store, version, uids)
 
         def is_it(other: BundleId) -> bool:
             if any(other.source == each.source for each in own):
@@ -223,8 +228,8 @@ class Order:
         if bundles is None:
             store.add_takedown(takedown)
             return
-        data = sorted({pair for built in met.versions for pair in contents_of(store, built, uids)})
+        data = sorted({pair for version in met.versions for pair in contents_of(store, version, uids)})
         takedown = replace(takedown, data=data, spared=sorted(set(self._known).difference(bundles)))
         for each in bundles:
-            store.add_takedown(naming(takedown, each))
+            store.add_takedown(for_bundle(takedown, each))
             takedown = replace(takedown, held_by={})

@@ -3,14 +3,15 @@
 The order makes it safe to stop anywhere: tombstones, then the documents that name files, then the files.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from prep_assets.errors import CorruptError
 from prep_assets.export.registry import Export, Version
-from prep_assets.maintenance.inventory import Inventory, ListedRelease
 from prep_assets.release.commit import now
+from prep_assets.store.caches import Ledger
 from prep_assets.store.format import Document, Tombstone
+from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner, sources_of_keys, stem
 
@@ -37,15 +38,17 @@ class Removal:
                 leftovers = (listed.paths.pin(listed.number), listed.paths.report(listed.number))
                 removal.documents += [path for path in leftovers if path in inventory.sizes]
             elif not listed.release or listed.release.contents.hash not in removal.kept_contents:
-                if not listed.release or not (contents := inventory.contents(listed)):
+                contents = inventory.contents(listed)
+                if not listed.release or not contents:
                     raise CorruptError(
                         f"{inventory.name_of(listed)} is damaged, so the files that it needs are unknown, and nothing "
                         "was removed. Run `prep-assets verify --repair`, or let it go with a lower `gc --keep`."
                     )
                 removal.kept_contents.add(listed.release.contents.hash)
                 removal.needed.update(file.path for file in (listed.release.contents, *contents.files))
-            if listed.newest and listed.path not in going:
-                removal.needed.update(file.path for file in inventory.basis_files(listed))
+            snapshot = inventory.source_snapshot(listed) if listed.newest and listed.path not in going else None
+            if snapshot:
+                removal.needed.update(file.path for file in (snapshot[0], *snapshot[1].files))
         return removal
 
     def sweep(self, keep: Collection[str]) -> None:
@@ -64,6 +67,13 @@ class Removal:
         for path in by_role["keys"]:
             if not (path in keep and all((owner(path), source) in staying for source in sources_of_keys(path))):
                 self.data.append(path)
+
+    def sweep_encodings(self, ledgers: Mapping[str, Ledger | None], spared: Collection[str] = ()) -> None:
+        """Add all ledgers but these, and each encoded file that none of them lists, except in the `spared` folders."""
+        by_role = self.inventory.paths
+        listed = {file.path for ledger in ledgers.values() if ledger for file in ledger.files}
+        self.documents += [path for path in by_role["ledger"] if path not in ledgers]
+        self.data += [path for path in by_role["encoding"] if path not in listed and owner(path) not in spared]
 
     @property
     def sizes(self) -> list[int]:

@@ -1,17 +1,18 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import Takedowns, configured_bundles
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.registry import Export, Version, known_exports
-from prep_assets.maintenance.encodings import sweep_for_purge
-from prep_assets.maintenance.inventory import Inventory
-from prep_assets.maintenance.removal import Removal
-from prep_assets.maintenance.takedown.holders import Holders
-from prep_assets.maintenance.takedown.order import Order
 from prep_assets.store import paths
+from prep_assets.store.caches import Ledger
+from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
+from prep_assets.takedown.plan import TakedownPlan
+from prep_assets.takedown.removal import Removal
+from prep_assets.takedown.search import Holders
 
 _NEVER_IN_REACH = (
     "readers' caches, and files that running trainers have open",
@@ -50,11 +51,11 @@ class ResidualCopies:
                     self._unchecked.append(str(version.folder))
 
     @classmethod
-    def search(cls, project: Project, order: Order) -> "ResidualCopies":
+    def search(cls, project: Project, plan: TakedownPlan) -> "ResidualCopies":
         inventory = Inventory(project.store)
-        return cls(project, inventory, order.search.holders(inventory, order.wanted))
+        return cls(project, inventory, plan.search.holders(inventory, plan.wanted))
 
-    def purge(self, lease_handle: LeaseHandle) -> Removal:
+    def purge(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:
         """Remove all that holds the uids, and files that nothing names, in which a killed build may have left them.
 
         Every cache goes too, unless it says that it was made without them.
@@ -65,16 +66,12 @@ class ResidualCopies:
         removal = Removal.of(inventory, self.holders.releases)
         keep = {path for path, record in inventory.records.items() if record} - self.holders.records
         keep.update(inventory.paths["failure"], inventory.paths["keys"])
-        takedowns = Takedowns(self.project)
-        versions = {
-            paths.bundle(name).folder: takedowns.excluded(bundle).version
-            for name, bundle in configured_bundles(self.project).items()
-        }
+        excluded = {paths.bundle(name).folder: uids for name, uids in takedowns.excluded_today().items()}
         for path, cache in inventory.caches.items():
-            if cache and cache.exclusions == versions.get(owner(path)):
+            if cache and owner(path) in excluded and cache.exclusions == excluded[owner(path)].version:
                 keep.add(path)
         removal.sweep(keep)
-        sweep_for_purge(removal, self.project)
+        _sweep_encodings(removal, excluded)
         removal.exports = self.exports
         removal.carry_out(lease_handle, "takedown")
         return removal
@@ -94,3 +91,14 @@ class ResidualCopies:
         ]
         exports = [f"the export {where}, which could not be checked" for where in self._unchecked]
         return [*(sources or ["the sources"]), *sorted(scores), *exports, *_NEVER_IN_REACH]
+
+
+def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions]) -> None:
+    """Keep the ledgers in these bundles' folders, less all that was made of any file of an excluded uid."""
+    stored = removal.inventory.load_all("ledger", Ledger)
+    ledgers = {path: ledger for path, ledger in stored.items() if ledger and owner(path) in excluded}
+    sources = {file.hash for path, ledger in ledgers.items() for file in ledger.results_of(excluded[owner(path)])}
+    for path, ledger in ledgers.items():
+        if gone := {file.path for file in ledger.files if file.hash in sources}:
+            ledgers[path] = removal.rewrites[path] = ledger.without(gone)
+    removal.sweep_encodings(ledgers)

@@ -1,0 +1,234 @@
+"""Finds the same data under other uids: exact copies that a release dropped, and near copies anywhere in the store.
+
+Only what is like a named uid itself is a near copy. A chain would lead through a medley to songs that nobody named.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from prep_assets import similar
+from prep_assets.config.project import Project
+from prep_assets.engine.takedowns import released_bundles
+from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
+from prep_assets.kinds import kind_named
+from prep_assets.kinds.comparing import Soundtrack
+from prep_assets.release.recordings import Recordings, TokenShard
+from prep_assets.similar.keys import recording_keys
+from prep_assets.store import Store
+from prep_assets.store.format import Contents, File, NearCopy, Release
+from prep_assets.store.index import read_files
+from prep_assets.store.inventory import Inventory
+from prep_assets.store.tables import among
+from prep_assets.takedown.search import Holders, Wanted, contents_of, versions_in
+
+_COPY_REASONS = ["duplicate", "leakage"]
+_FRAMES_AT_ONCE = 50_000
+"""Of the named uids, which are searched for together in one pass over all keys."""
+
+
+def dropped_copies(inventory: Inventory, holders: Holders, wanted: Wanted) -> dict[str, dict[str, str]]:
+    """Find, by bundle, each uid that a newest release dropped as an exact copy of a wanted one, and that one.
+
+    Where a dataset is rolled back, the releases that it may go back to count too.
+    """
+    newest = (listed for listed in inventory.releases if listed.newest)
+    rolled_back = {listed.folder for listed in newest if listed.release and listed.release.rollback_to}
+    copies: dict[str, dict[str, str]] = defaultdict(dict)
+    for listed in holders.releases:
+        contents = inventory.contents(listed) if listed.newest or listed.folder in rolled_back else None
+        if listed.release and contents:
+            for bundle, copy, original in _copies_in(inventory, listed.release, contents, holders, wanted):
+                copies[bundle][copy] = original
+    return copies
+
+
+def _copies_in(
+    inventory: Inventory, release: Release, contents: Contents, holders: Holders, wanted: Wanted
+) -> Iterator[tuple[str, str, str]]:
+    store, duplicates = inventory.store, _dropped_as_copies(inventory.store, contents)
+    if not duplicates:
+        return
+    uids = {name: wanted.get(bundle, frozenset()) for name, bundle in released_bundles(release).items()}
+    parts = {(version.bundle, version.part): version for version in versions_in(contents)}
+    originals = {
+        content: uid
+        for place, version in parts.items()
+        if version in holders.versions
+        for uid, content in sorted(contents_of(store, version, uids[version.bundle]))
+        if uid not in duplicates.get(place, ())
+    }
+    places = list(duplicates) if originals else []
+    found = inventory.each(lambda place: contents_of(store, parts[place], duplicates[place]), places)
+    for (bundle, _), pairs in zip(places, found, strict=True):
+        for uid, content in pairs:
+            if content in originals and uid not in uids[bundle]:
+                yield bundle, uid, originals[content]
+
+
+def _dropped_as_copies(store: Store, contents: Contents) -> dict[tuple[str, str], set[str]]:
+    """Return the uids that a release dropped as duplicates or leaks, by bundle and part."""
+    dropped = defaultdict(set)
+    try:
+        for rows in read_files(store, contents.drops, ["bundle", "part", "uid", "reason"]):
+            for row in rows.filter(among(rows["reason"], _COPY_REASONS)).to_pylist():
+                dropped[row["bundle"], row["part"]].add(row["uid"])
+    except (MissingError, CorruptError):  # The search of its release reports that.
+        return {}
+    return dropped
+
+
+def dropped_near_copies(inventory: Inventory, holders: Holders) -> set[str]:
+    """Find the uids that a newest release dropped, and that are near copies of those it kept and `holders` met.
+
+    Only the shards in which it dropped any are searched.
+    """
+    copies, holding = set[str](), {version.rows for version in holders.versions}
+    for listed in holders.releases:
+        contents = inventory.contents(listed) if listed.newest else None
+        if not (listed.release and contents and _compares_sound(listed.release)):
+            continue
+        dropped = _dropped_as_copies(inventory.store, contents)
+        uids = {(bundle, uid) for (bundle, _), own in dropped.items() for uid in own}
+        shards = [each for each in _shards_of(contents) if each.rows in holding or (each.bundle, each.part) in dropped]
+        kept = {bundle: {uid for uid in met if (bundle, uid) not in uids} for bundle, met in holders.met.items()}
+        recordings = Recordings(inventory.store, shards if dropped else [], write=False)
+        with suppress(MissingError, CorruptError):
+            for queries in _batches(_queries(recordings, holding, kept)):
+                for bundle, uid, _ in _search(recordings, queries):
+                    if (bundle, uid) in uids and uid not in holders.met.get(bundle, ()):
+                        copies.add(uid)
+    return copies
+
+
+def _compares_sound(release: Release) -> bool:
+    settings = release.settings["dataset"]
+    return "similar" in (settings.get("dedupe") or ()) or bool(settings.get("leakage_by"))
+
+
+class NearCopies(NamedTuple):
+    by_bundle: dict[str, dict[str, NearCopy]]
+    compared: set[str]
+    """The named uids of which the store has tokens."""
+
+
+class _Query(NamedTuple):
+    uid: str
+    tokens: similar.Tokens
+    start: int
+
+
+def near_copies(
+    project: Project, inventory: Inventory, holders: Holders, workers: int | None, *, write: bool
+) -> NearCopies:
+    """Search for the uids that `holders` met. With `write`, any keys that are made are kept."""
+    found, holding = NearCopies(defaultdict(dict), set()), {version.rows for version in holders.versions}
+    shards = _all_shards(project, inventory)
+    if holding and not any(shard.rows in holding for shard in shards):
+        bundle = min(version.bundle for version in holders.versions)
+        kind = f"is of the kind {project.bundles[bundle].options.kind}" if bundle in project.bundles else "has none"
+        raise ConfigError(
+            f"--similar compares tokens of sound, and {bundle!r} {kind}. Leave it out: it works for `audio`, `tokens` "
+            "and `tts`. Nothing was taken down."
+        )
+    for rate_hz in sorted({shard.soundtrack.rate_hz for shard in shards if shard.rows in holding}):
+        alike = [shard for shard in shards if shard.soundtrack.rate_hz == rate_hz]
+        recordings = Recordings(project.store, alike, write=write)
+        if write:
+            recordings.store_missing_keys(workers)
+        for queries in _batches(_queries(recordings, holding, holders.met)):
+            found.compared.update(query.uid for query in queries)
+            for bundle, uid, copy in _search(recordings, queries):
+                best = found.by_bundle.get(bundle, {}).get(uid)
+                if uid not in holders.met.get(bundle, ()) and not (best and best.score >= copy.score):
+                    found.by_bundle[bundle][uid] = copy
+    return found
+
+
+def _shards_of(contents: Contents) -> list[TokenShard]:
+    """List a release's shards, if they are tokens of sound."""
+    kind = kind_named(contents.kind)
+    main, soundtrack = kind.arrays_stored[0], kind.soundtrack(contents.layout)
+    if not soundtrack:
+        return []
+    return [
+        TokenShard.of(each, main, contents.bundles[each.bundle].parts[each.part], soundtrack)
+        for each in contents.shards
+    ]
+
+
+def _all_shards(project: Project, inventory: Inventory) -> list[TokenShard]:
+    """List each version of each part that has tokens. A release says how to read it, if the settings no longer can."""
+    shards, readings = set[TokenShard](), dict[str, tuple[str, Soundtrack | None]]()
+    for _, contents in inventory.kept_releases():
+        kind = kind_named(contents.kind)
+        readings |= dict.fromkeys(contents.bundles, (kind.arrays_stored[0], kind.soundtrack(contents.layout)))
+        shards.update(_shards_of(contents))
+    records = [record for record in inventory.records.values() if record]
+    for name in {record.bundle for record in records} & project.bundles.keys():
+        bundle = project.bundles[name]
+        try:
+            readings[name] = bundle.arrays_stored[0], bundle.soundtrack(bundle.layout())
+        except PrepError:
+            if name not in readings:
+                raise
+    for record in records:
+        main, soundtrack = readings.get(record.bundle, ("", None))
+        if record.shard and soundtrack:
+            shards.add(TokenShard.of(record.shard, main, record.tables, soundtrack))
+    return sorted(shards, key=lambda shard: (shard.keys_path, shard.rows.path))
+
+
+def _queries(recordings: Recordings, holding: Set[File | None], uids: Mapping[str, Set[str]]) -> Iterator[_Query]:
+    """Yield the tokens of each bundle's `uids`, which lie in the shards whose rows are among `holding`."""
+    for number, shard in enumerate(recordings.shards):
+        if shard.rows in holding:
+            rows = recordings.store.table(shard.rows, ["item", "uid"])
+            named = rows.filter(among(rows["uid"], uids[shard.bundle])).to_pylist()
+            for item, uid in dict.fromkeys((row["item"], row["uid"]) for row in named):
+                yield _Query(uid, recordings.tokens(number, item), recordings.start(number, item))
+
+
+def _batches(queries: Iterator[_Query]) -> Iterator[list[_Query]]:
+    batch, frames = list[_Query](), 0
+    for query in queries:
+        batch.append(query)
+        frames += len(query.tokens)
+        if frames >= _FRAMES_AT_ONCE:
+            yield batch
+            batch, frames = [], 0
+    if batch:
+        yield batch
+
+
+class _Candidates:
+    """The shards, with only the keys that some queries may have, so that all are read once for all of those."""
+
+    def __init__(self, recordings: Recordings, queries: list[_Query]) -> None:
+        self._recordings, self.held = recordings, dict[str, similar.Keys]()
+        wanted = np.zeros(1 << 27, bool)
+        for query in queries:
+            wanted[recording_keys(query.tokens, sample=False)["key"] >> 5] = True
+        for number in range(len(recordings.shards)):
+            keys = recordings.keys(number)
+            self.held[str(number)] = keys[wanted[keys["key"] >> 5]]
+
+    def keys(self, part: str) -> similar.Keys:
+        return self.held[part]
+
+    def tokens(self, part: str, recording: int) -> similar.Tokens:
+        return self._recordings.tokens(int(part), recording)
+
+
+def _search(recordings: Recordings, queries: list[_Query]) -> Iterator[tuple[str, str, NearCopy]]:
+    candidates = _Candidates(recordings, queries)
+    for query in queries:
+        for (part, item), offset, score in similar.find_copies(candidates, candidates.held, query.tokens):
+            shard = recordings.shards[int(part)]
+            rows = recordings.store.table(shard.rows, ["item", "uid"])
+            frames = offset + query.start - recordings.start(int(part), item)
+            uid = rows["uid"][rows["item"].index(item).as_py()].as_py()
+            yield shard.bundle, uid, NearCopy(query.uid, round(frames / shard.soundtrack.rate_hz, 2), round(score, 2))
