@@ -14,8 +14,7 @@ from prep_assets.backends import Location, concurrently
 from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
 from prep_assets.errors import CorruptError, MissingError, PrepError, abbreviate
-from prep_assets.export.notes import origin_of
-from prep_assets.export.registry import known_exports
+from prep_assets.export.registry import known_exports, origin_of
 from prep_assets.store import Store, paths
 from prep_assets.store.format import File, Pulled, Release, Takedown
 from prep_assets.store.hashing import file_digest

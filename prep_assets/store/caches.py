@@ -5,7 +5,7 @@ from collections.abc import Container
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prep_assets.store.format import Amount, Cache, Document, File, Piece, ScoreTable, Tally
+from prep_assets.store.format import Cache, Document, File, ScoreTable
 
 
 class LedgerEntry(Struct, array_like=True):
@@ -83,47 +83,6 @@ class ScoreCopy(Cache):
     warnings: list[str]
 
 
-class GroupSummary(Struct):
-    """What curation needs to know of some consecutive parts, besides their `units`."""
-
-    columns: list[str]
-    fields: list[str]
-    """Those of the fields that the settings name which any row has."""
-    values_seen: list[tuple[bool, str | None]]
-    """For each condition, whether its field held a number, and an example of any text."""
-    unplaced: dict[str, int]
-    """Rows that reach no split, by reason."""
-
-
-class RoutedPiece(Struct):
-    route: int
-    split: str
-    piece: Piece
-    datasets: dict[str, Amount]
-
-
-class GroupOutput(Struct):
-    """Those parts' share of a release. Shards count from their first."""
-
-    pieces: list[RoutedPiece]
-    drops: list[File]
-    leaks: list[File]
-    uids: Tally
-    segments: Tally
-
-    @property
-    def files(self) -> list[File]:
-        return [*(each.piece.file for each in self.pieces), *self.drops, *self.leaks]
-
-
-class IndexedGroup(Struct):
-    units: File
-    summary: GroupSummary
-    verdicts: str
-    """A fingerprint of what curation decided for these parts, of which `output` is the result."""
-    output: GroupOutput
-
-
 class JoinedScores(Struct):
     """What joining a bundle's score tables to its uids gave."""
 
@@ -131,18 +90,3 @@ class JoinedScores(Struct):
     """The scores of each group's uids, by a key that covers those uids and the tables."""
     tables: list[ScoreTable]
     warnings: list[str]
-
-
-class IndexCache(Cache):
-    """What the last indexing of a dataset made of each group of parts, by a key that covers their rows and settings."""
-
-    groups: dict[str, IndexedGroup]
-    scores: dict[str, JoinedScores] = {}
-
-
-class MatchCache(Cache):
-    """The near-duplicates that the last indexing of a dataset found."""
-
-    shards: list[tuple[str, str]]
-    """Each one's part and the path of its keys, in the order that `pairs` counts along."""
-    pairs: File

@@ -68,13 +68,15 @@ class Check(Struct):
     detail: str
 
 
-class Shard(Struct):
+class Shard(Struct, omit_defaults=True):
     """One part's segments. `start` and `stop` in `rows` address the first array; `<name>_start` and so on, others."""
 
     bundle: str
     part: str
     rows: File
     arrays: dict[str, Array]
+    has_stretches: bool = False
+    """Whether any row has `is_stretch` set. The index does not say, and this spares reading every shard to find out."""
 
     @property
     def files(self) -> list[File]:

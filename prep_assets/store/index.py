@@ -30,7 +30,7 @@ def read_pieces(store: Store, pieces: Iterable[Piece], columns: Sequence[str] | 
 
 def added_columns(of_index: Sequence[str], of_shard: Collection[str]) -> list[str]:
     """Name the columns of an index that go into a row's metadata, in place of anything that its shard says."""
-    added = [name for name in of_index if name not in (*of_shard, "shard", "row", SCORES)]
+    added = [name for name in of_index if name not in (*of_shard, "shard", "row", SCORES, "speaker")]
     return [*added, "dataset"] if "task" in added else added
 
 

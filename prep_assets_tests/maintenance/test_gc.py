@@ -39,7 +39,9 @@ def test_what_is_left_is_what_a_clean_build_would_write(site, tmp_path):
     before = files_of(site.root)
     freed = site.run("gc", "--keep", 1, "--yes", "--json").json["bytes"]
     assert freed == sum(
-        len(data) for path, data in before.items() if not (site.root / path).stat() and "layout" not in path
+        len(data)
+        for path, data in before.items()
+        if not (site.root / path).stat() and ".prep-assets-export-" not in path
     )
     assert data_in(site) == data_in(clean_build(site, tmp_path / "clean"))
     site.land(0, {"next": track("next")})
