@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep_assets.config.conditions import ALIASES, MATCHING_VERSION, Condition, Scalar, ValuesSeen
-from prep_assets.config.fields import QUALITY, column_for, is_in_meta, is_scored, with_fields, with_scores
+from prep_assets.config.fields import SCORABLE, SPEAKER, column_for, is_in_meta, is_scored, with_fields, with_scores
 from prep_assets.errors import ConfigError, abbreviate, suggest
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.settings import Origin, validate
@@ -37,10 +37,8 @@ _PLACES = ("shard", "row", "start", "stop")
 """Hidden from `where`, but a view has always taken them as the index's."""
 _AHEAD = 8
 _KEPT_BYTES = 64 << 20
-_SCORED_COLUMNS = (QUALITY, "speaker")
-"""Columns that a score table may fill, for rows that leave them empty."""
 _MEASURES = ("duration_s", "quality")
-_NAMES = (*_SHARD_FIELDS, "speaker", *(field.name for field in ROWS if field.type == pa.string()))
+_NAMES = (*_SHARD_FIELDS, SPEAKER, *(field.name for field in ROWS if field.type == pa.string()))
 """Fields that hold text, though it may be typed as numbers."""
 _SHOWN, _COMPARED, _SAMPLED_METAS = 3, 20_000, 16
 _NO_VALUE = "None"
@@ -55,7 +53,7 @@ def scan_fields(stored: "StoredSplit", names: Sequence[str]) -> Iterator[pa.Tabl
     of_shards = table_of(labels, pa.schema(dict.fromkeys(_SHARD_FIELDS, pa.string())))
     labelled = [name for name in _SHARD_FIELDS if name not in index.names]
     others = [name for name in names if name not in (*labelled, *_PLACES)]
-    scores = [SCORES] if any(name in _SCORED_COLUMNS or name not in index.names for name in others) else []
+    scores = [SCORES] if any(name in SCORABLE or name not in index.names for name in others) else []
     in_shards = _ShardFields(stored.files, shards)
     for batch in index.batches([name for name in index.names if name in (*names, *scores, "shard", "row")]):
         rows = in_shards.added_to(with_scores(batch, others), others)
