@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prep_assets.backends.access import Access
 from prep_assets.backends.base import Entry, Location, Sink, Staged, concurrently
 from prep_assets.backends.local import LocalLocation
 from prep_assets.backends.retries import Retry
@@ -16,6 +15,21 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 __all__ = ["Access", "Entry", "LocalLocation", "Location", "Locator", "Retry", "Sink", "Staged", "concurrently"]
+
+
+@dataclass(frozen=True)
+class Access:
+    """Which S3 server a place is on, and who asks, with no secret. The AWS_* variables and profiles give the rest."""
+
+    profile: str | None = None
+    endpoint_url: str | None = None
+    region: str | None = None
+    anonymous: bool = False
+    requester_pays: bool = False
+
+    @property
+    def needs_own_client(self) -> bool:
+        return replace(self, requester_pays=False) != Access()
 
 
 @dataclass(frozen=True)

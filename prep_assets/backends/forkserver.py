@@ -37,7 +37,8 @@ class ForkServer:
         """Become the server, which spares importing everything again."""
         sys.stdout.flush()
         sys.stderr.flush()
-        if not (pid := os.fork()):
+        pid = os.fork()
+        if not pid:
             self._socket.close()
             _serve(theirs.detach())
         return pid
@@ -159,7 +160,8 @@ def _serve(descriptor: int) -> NoReturn:
             else:
                 descriptors = socket.recv_fds(carrier, 1, len(_OUTPUTS) + 1)[1]
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-                if not (pid := os.fork()):
+                pid = os.fork()
+                if not pid:
                     line.close()
                     carrier.close()
                     _work(descriptors, *argument)

@@ -1,13 +1,20 @@
-"""Worker processes that never outlive the command that started them."""
+"""Worker processes that never outlive the command that started them.
+
+No library's pool does this job. loky's workers each import everything again, and `multiprocessing`'s run the user's
+`__main__`. In both, workers outlive a command that is killed, and one worker's death fails the items of all the others.
+"""
 
 import gc
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path, PurePosixPath
 from typing import Any, Generic, TypeVar
 
-from prep_assets.backends.cpus import usable_cpus
 from prep_assets.backends.forkserver import fork_server
 from prep_assets.errors import UnexpectedError
 
@@ -17,10 +24,7 @@ R = TypeVar("R")
 _HELD_PER_WORKER = 4
 _DIED: Any = object()
 """Stands for the result of a worker that died."""
-
-
-def default_workers() -> int:
-    return usable_cpus()
+PROCESS = Path("/proc/self")
 
 
 def preload(modules: Iterable[str]) -> None:
@@ -111,18 +115,20 @@ def _in_order(pool: _Pool[int], items: Iterable[Any], workers: int) -> Iterator[
     """Keep every worker busy, unless a slow item holds back too many results."""
     numbered, done, due = enumerate(items), dict[int, Any](), 0
     while True:
-        while pool.busy < workers and len(done) < _HELD_PER_WORKER * workers and (following := next(numbered, None)):
-            pool.submit(*following)
+        if len(done) < _HELD_PER_WORKER * workers:
+            for number, item in islice(numbered, workers - pool.busy):
+                pool.submit(number, item)
         if due in done:
-            if isinstance(result := done.pop(due), Exception):
+            result = done.pop(due)
+            if isinstance(result, Exception):
                 raise result
             yield result
             due += 1
         elif pool.busy:
-            number, done_now = pool.collect()
-            if done_now is _DIED:
+            number, result = pool.collect()
+            if result is _DIED:
                 raise UnexpectedError("A worker was killed, perhaps for lack of memory. Try a lower -j.")
-            done[number] = done_now
+            done[number] = result
         else:
             return
 
@@ -174,3 +180,41 @@ def _serve(descriptor: int) -> None:
         function = line.recv()
         while True:
             line.send(function(line.recv()))
+
+
+def default_workers() -> int:
+    """Count the processors that this process may run on, within the CPU quota of its control groups."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *filter(None, map(_quota, _control_groups()))])
+
+
+def _control_groups() -> Iterator[Path]:
+    """Yield the folders of this process's groups, in cgroup v1 and v2, and of those above, whose quotas bind it too."""
+    groups = {}
+    for line in _read(PROCESS / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            groups["cgroup2"] = PurePosixPath(path)
+        elif "cpu" in controllers.split(","):
+            groups["cgroup"] = PurePosixPath(path)
+    for line in _read(PROCESS / "mountinfo").splitlines():
+        mount, _, file_system = line.partition(" - ")
+        root, mount_point = mount.split(" ")[3:5]  # In a container, the root is the container's own group.
+        group = groups.get(file_system.partition(" ")[0])
+        if group and group.is_relative_to(root):
+            below = group.relative_to(root)
+            yield from (Path(mount_point, each) for each in (below, *below.parents))
+
+
+def _quota(group: Path) -> int | None:
+    """Return a group's quota in processors, rounded up, if it has one."""
+    text = _read(group / "cpu.max") or f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
+    quota, _, period = text.partition(" ")
+    return math.ceil(int(quota) / int(period)) if quota.isdigit() else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes()).strip()
+    except OSError:
+        return ""

@@ -13,7 +13,7 @@ from botocore import exceptions as boto_errors
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from prep_assets.backends.access import Access
+from prep_assets.backends import Access
 from prep_assets.backends.base import REQUESTS_AT_ONCE, Location
 from prep_assets.backends.retries import RETRY_VARIABLE, Retry, UnreachableError, retrying
 from prep_assets.errors import (

@@ -95,7 +95,7 @@ def test_an_object_replaced_during_a_read_is_never_mixed(root):
 
 
 def test_staged_files_appear_whole_or_not_at_all(root, monkeypatch):
-    monkeypatch.setattr("prep_assets.backends.multipart.UPLOAD_PART_BYTES", 5 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3.UPLOAD_PART_BYTES", 5 << 20)
     (root / "file").write(b"old")
     with pytest.raises(KeyboardInterrupt), (root / "file").writer() as sink:
         sink.write(LARGE)
@@ -111,7 +111,7 @@ def test_staged_files_appear_whole_or_not_at_all(root, monkeypatch):
 
 def test_file_systems_without_unnamed_files_or_direct_writes(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    monkeypatch.setattr("prep_assets.backends.direct._DIRECT", 0)
+    monkeypatch.delattr(os, "O_DIRECT", raising=False)
     file = Locator()(tmp_path / "file")
     assert file.create(b"first")
     assert not file.create(b"second")
@@ -136,8 +136,8 @@ def test_other_schemes_are_refused():
 
 @pytest.mark.parametrize("data", [b"", b"small", LARGE], ids=["empty", "small", "in parts"])
 def test_a_copy_is_of_the_version_asked_for_and_outlives_its_source(root, data, monkeypatch):
-    monkeypatch.setattr("prep_assets.backends.multipart.MAX_COPY_BYTES", 6 << 20)
-    monkeypatch.setattr("prep_assets.backends.multipart.COPY_PART_BYTES", 5 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3.MAX_COPY_BYTES", 6 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3.COPY_PART_BYTES", 5 << 20)
     source, copy = root / "a/ü +%20", root / "b/copy"
     source.write(data)
     version = source.stat().version

@@ -11,7 +11,6 @@ import time
 import psutil
 import pytest
 
-from prep_assets.backends.forkserver import fork_server
 from prep_assets.backends.processes import ordered_map, unordered_map
 from prep_assets.errors import UnexpectedError
 
@@ -66,7 +65,7 @@ def test_a_killed_worker_is_an_error_and_a_killed_server_is_replaced():
     while server.status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.01)
     assert mapped(abs, [-1]) == [1]
-    assert fork_server().is_usable
+    assert mapped(operator.call, [os.getppid]) != [server.pid]
 
 
 def test_a_script_with_no_guard_is_not_run_again(tmp_path):
