@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from prep_assets.inputs import text as text_input
 from prep_assets.kinds.text import lines as lines_module
-from prep_assets.kinds.text import shuffle
+from prep_assets.kinds.text import outputs as outputs_module
 from prep_assets_tests.support.site import jsonl, run
 from prep_assets_tests.support.text import figures, packed, plain_merge, unpacked
 
@@ -79,7 +79,7 @@ def test_agrees_with_plain_sets_wherever_blocks_and_piles_end(files, parallel, s
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_input, "_BLOCK_BYTES", size)
         patch.setattr(lines_module, "BLOCK_BYTES", size)
-        patch.setattr(shuffle, "PILE_BYTES", size * 4)
+        patch.setattr(outputs_module, "PILE_BYTES", size * 4)
         merge("--parallel_corpus", "corpus", "--json")
     kept, expected = plain_merge(files, parallel)
     assert (sorted(corpus()), counts()) == (sorted(kept), expected)
@@ -121,7 +121,7 @@ def test_the_bytes_depend_on_the_seed_and_not_on_workers_or_piles(name, monkeypa
     merge(output=f"out/{name}")
     first = outputs()
     assert sorted(corpus(f"out/{name}")) == sorted(numbered(0, 35_000))
-    monkeypatch.setattr(shuffle, "PILE_BYTES", 100_000)
+    monkeypatch.setattr(outputs_module, "PILE_BYTES", 100_000)
     merge("--seed", 347489345, output=f"out/{name}", jobs=2)
     assert outputs() == first
     merge("--seed", 5, output=f"out/{name}")
@@ -130,7 +130,7 @@ def test_the_bytes_depend_on_the_seed_and_not_on_workers_or_piles(name, monkeypa
 
 @pytest.mark.parametrize("size", [0, 7, 30, 1000])
 def test_the_preview_is_the_head_of_the_corpus(size, monkeypatch):
-    monkeypatch.setattr(shuffle, "PILE_BYTES", 200)
+    monkeypatch.setattr(outputs_module, "PILE_BYTES", 200)
     write({"mono/a": numbered(0, 30)})
     merge("--sample_size", size)
     assert outputs()["mono.ca.sample.txt"] == (codecs.BOM_UTF8 + packed("", corpus()[:size]) if size else b"")
@@ -166,7 +166,7 @@ def test_a_cut_off_file_fails_by_name_and_the_last_output_stays(name, share):
 def test_a_failure_while_writing_leaves_the_last_output_and_no_spill(tmp_path, monkeypatch):
     write({"mono/a": numbered(0, 100)})
     merge()
-    before, in_order = outputs(), shuffle.Shuffle.in_order
+    before, in_order = outputs(), outputs_module.Shuffle.in_order
 
     def until_the_disk_fails(self, batches):
         yield next(in_order(self, batches))
@@ -174,7 +174,7 @@ def test_a_failure_while_writing_leaves_the_last_output_and_no_spill(tmp_path, m
 
     (tmp_path / "spill").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spill"))
-    monkeypatch.setattr(shuffle.Shuffle, "in_order", until_the_disk_fails)
+    monkeypatch.setattr(outputs_module.Shuffle, "in_order", until_the_disk_fails)
     assert "Input/output error" in merge("--seed", 1, code=1).err
     assert (outputs(), os.listdir("spill")) == (before, [])
 

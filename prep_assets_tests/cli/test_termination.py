@@ -30,7 +30,7 @@ def test_sigterm_removes_the_spill(site, tmp_path, command):
     else:
         for name in "ab":
             site.put(f"{name}.txt", f"{name}\n".encode())
-        program = PROGRAM.format(module="prep_assets.kinds.text.shuffle", owner="Shuffle", name="in_order")
+        program = PROGRAM.format(module="prep_assets.kinds.text.outputs", owner="Shuffle", name="in_order")
         arguments = ["--datasets_glob", "*.txt", "--output", "out/mono.zst", "-j", "2"]
     (temporary := tmp_path / "temporary").mkdir()
     environment = os.environ | {"TMPDIR": str(temporary)}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.kinds.text.keys import Keys
+from prep_assets.kinds.text.lines import Keys
 from prep_assets.store.hashing import hash64
 from prep_assets.store.splitmix import splitmix64
 

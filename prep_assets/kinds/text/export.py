@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from prep_assets.kinds.base import ExportFolder, Rows
 from prep_assets.kinds.text.choose import rank_in_place
-from prep_assets.kinds.text.lines import Lines
-from prep_assets.kinds.text.outputs import DuplicateCounts, write_outputs
-from prep_assets.kinds.text.shuffle import PlacedLines, shuffling
-from prep_assets.kinds.text.uids import keys_of
+from prep_assets.kinds.text.lines import Lines, keys_of
+from prep_assets.kinds.text.outputs import DuplicateCounts, PlacedLines, shuffling, write_outputs
+from prep_assets.store.exclusions import TAKEN_DOWN
 from prep_assets.store.format import Contents
 from prep_assets.store.tables import to_numpy
 
@@ -54,7 +53,7 @@ def _counts(contents: Contents) -> DuplicateCounts:
     for bundle in bundles:
         dropped.update(bundle.uids.dropped)
     corpora = {each.extras["parallel_hash"]: each.extras["parallel_keys"] for each in bundles if each.extras}
-    compared = sum(bundle.uids.seen for bundle in bundles) - dropped["unreadable"] - dropped["taken_down"]
+    compared = sum(bundle.uids.seen for bundle in bundles) - dropped["unreadable"] - dropped[TAKEN_DOWN]
     in_parallel, repeated = dropped["parallel_duplicate"], dropped["duplicate"]
     return DuplicateCounts(sum(corpora.values()), in_parallel, repeated, compared - in_parallel - repeated)
 

@@ -19,9 +19,16 @@ from prep_assets.kinds.base import (
     Rows,
     Survey,
 )
-from prep_assets.kinds.text.formats import table_warnings
-from prep_assets.kinds.text.options import OutputNames, TextOptions
-from prep_assets.kinds.text.source import TextFile, base_of, is_same_file, matching, parallel_source
+from prep_assets.kinds.text.options import (
+    OutputNames,
+    TextFile,
+    TextOptions,
+    base_of,
+    is_same_file,
+    matching,
+    parallel_source,
+    table_warnings,
+)
 from prep_assets.store.format import Contents
 
 if TYPE_CHECKING:
@@ -78,7 +85,7 @@ class Text(Kind[TextOptions]):
         return super().estimate_bytes(part) * (_USUAL_COMPRESSION if compression_of(part.key) else 1)
 
     def blocks(self, job: Job) -> Iterator[OutputBatch]:
-        from prep_assets.kinds.text.keys import read_hashed
+        from prep_assets.kinds.text.lines import read_hashed
         from prep_assets.kinds.text.part import blocks
 
         name = job.part.key
@@ -87,7 +94,7 @@ class Text(Kind[TextOptions]):
             yield from blocks(self.name, job, read_hashed(file, name, self.options.skip_invalid))
 
     def arrange(self, rows: pa.Table, survey: Survey) -> Arrangement:
-        from prep_assets.kinds.text.arrange import arrange
+        from prep_assets.kinds.text.part import arrange
 
         path = self.options.parallel_corpus
         parallel = TextFile(self.locate(path), survey.index_inputs[path]) if path else None
@@ -105,6 +112,6 @@ class Text(Kind[TextOptions]):
 
     @classmethod
     def uid_for(cls, text: str) -> str:
-        from prep_assets.kinds.text.uids import uid_for
+        from prep_assets.kinds.text.lines import uid_for
 
         return uid_for(text)

@@ -1,26 +1,48 @@
-"""Lines in bulk: their bytes end to end and where each starts, so that no line needs a Python object."""
+"""Reads lines in bulk, so that no line needs a Python object, and gives each its key.
 
+Two lines are the same when they are equal once stripped and put in NFC. A line's key is the hash of that form, and its
+uid is the key in hex. So a uid survives edits to the file, and all copies of the line share it.
+"""
+
+import binascii
+import io
+import os
+import re
+import unicodedata
+from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
 
-from prep_assets.errors import CorruptError
+from prep_assets.backends import Locator
+from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.text import MAX_LINE_BYTES, utf8_blocks
-from prep_assets.kinds.text.formats import check_head, check_name
+from prep_assets.kinds.text.options import TextFile, check_head, check_name, table_warnings
+from prep_assets.store.hashing import hash64
 
 BLOCK_BYTES = 512 << 10
 """Small enough for the several passes over a block to stay in the processor's cache."""
 _POOL = pa.system_memory_pool()
 """Shared with NumPy, so that each reuses what the other frees."""
+Keys = NDArray[np.uint64]
+_STRAY_SHARE = 0.05
+"""With more bad lines than this, a file is in another encoding, and the lines left would be no fair sample of it."""
+_SPECIAL = np.zeros(1 << 16, bool)
+"""By code point. Filled in by `_learn`, a page of 256 at a time, as each is first met."""
+_UID_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class Lines:
+    """Lines with their bytes end to end."""
+
     data: NDArray[np.uint8]
     """Every line ends with LF."""
     offsets: NDArray[np.int64]
@@ -101,3 +123,151 @@ def _whole_lines(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
             pending.append(block)
     if size:
         yield b"".join(pending)
+
+
+def key_of(line: str) -> int:
+    return hash64(unicodedata.normalize("NFC", line.strip()))
+
+
+class HashedChunk(NamedTuple):
+    chunk: LineChunk
+    keys: Keys
+    """For each line, `key_of` it. A line that is not UTF-8 has a hash of its bytes."""
+    valid: NDArray[np.bool_]
+
+
+def read_hashed(file: BinaryIO, name: str, skip_invalid: bool) -> Iterator[HashedChunk]:
+    """Yield a file's lines with their keys. Without `skip_invalid`, a file in another encoding fails at its end."""
+    lines = invalid = first = 0
+    for hashed in map(_hash_lines, read_chunks(file, name)):
+        found = np.flatnonzero(~hashed.valid)
+        if len(found):
+            invalid, first = invalid + len(found), first or hashed.chunk.first + found[0] + 1
+        lines += len(hashed.keys)
+        yield hashed
+    if not skip_invalid and (invalid > max(1, _STRAY_SHARE * lines) or 0 < invalid == lines):
+        raise CorruptError(
+            f"{name}, line {first} is not UTF-8 ({invalid:,} of its {lines:,} lines are not). Save the file as UTF-8, "
+            "or leave such lines out with `skip_invalid: true` (for merge-mono, --skip_invalid)."
+        )
+
+
+def _hash_lines(chunk: LineChunk) -> HashedChunk:
+    """Hash each line. Most need only ASCII white space stripped, and are hashed as bytes; the rest use `key_of`."""
+    text, lines = chunk.text, chunk.lines
+    digests = b"".join(map(xxh3_64_digest, map(bytes.strip, io.BytesIO(text))))
+    keys, valid = np.frombuffer(digests, ">u8").astype(np.uint64), np.ones(len(lines), bool)
+    special = np.flatnonzero(special_lines(lines))
+    starts, stops = lines.offsets[special].tolist(), lines.offsets[special + 1].tolist()
+    for number, start, stop in zip(special.tolist(), starts, stops, strict=True):
+        try:
+            keys[number] = key_of(text[start:stop].decode())
+        except UnicodeDecodeError:
+            valid[number] = False
+    return HashedChunk(chunk, keys, valid)
+
+
+def special_lines(lines: Lines) -> NDArray[np.bool_]:
+    """Flag, with array operations, the few lines whose key cannot be had without decoding them.
+
+    The benchmark of `merge-mono` takes 45% longer if every line is decoded and normalised. A line that is not flagged
+    is well-formed UTF-8, is in NFC, and has no white space that `bytes.strip` would miss. A flag proves nothing.
+    """
+    data = lines.data
+    leading = data >= 0xC0
+    # Of ASCII, only 1C to 1F are special, and nothing is in basic Cyrillic, whose first byte is D0 or D1.
+    starts = np.flatnonzero(leading & (data | 1 != 0xD1) | (data - 0x1C < 4))
+    first, second, third = (data.take(starts + n, mode="clip").astype(np.uint16) for n in range(3))
+    codes = (first & 0x1F) << 6 | second & 0x3F
+    codes = np.where(first < 0xE0, codes, codes << 6 | third & 0x3F)
+    for page in np.flatnonzero(np.bincount(codes >> 8)).tolist():
+        _learn(page)
+    overlong = codes < np.where(first < 0xE0, 0x80, 0x800)
+    special = starts[_SPECIAL[codes] | overlong | (first < 0x20) | (first >= 0xF0)]
+
+    # Continuation bytes must stand exactly where leading bytes call for them. No call reaches past a line's end.
+    called_for = np.concatenate([[False], leading[:-1], [False] * 3])
+    called_for[starts[(first >= 0xE0) & (second >= 0x80)] + 2] = True
+    called_for[starts[(first >= 0xF0) & (second >= 0x80) & (third >= 0x80)] + 3] = True
+    malformed = np.flatnonzero(called_for[: len(data)] != (data.view(np.int8) < -0x40))
+
+    flagged = np.zeros(len(lines), bool)
+    flagged[lines.offsets.searchsorted(np.concatenate([special, malformed]), "right") - 1] = True
+    return flagged
+
+
+@cache
+def _learn(page: int) -> None:
+    for code in range(page << 8, (page + 1) << 8):
+        character = chr(code)
+        _SPECIAL[code] = (
+            character.isspace()
+            or not unicodedata.is_normalized("NFC", character)
+            or unicodedata.category(character) in ("Mn", "Mc", "Cs")  # Marks may join what precedes them,
+            or 0x1100 <= code <= 0x11FF  # and so may Hangul jamo.
+        )
+
+
+@dataclass
+class Scan:
+    keys: bytearray = field(default_factory=bytearray)
+    """Of the lines that are UTF-8. Unlike an array, this grows without being copied."""
+    invalid: "array[int]" = field(default_factory=lambda: array("q"))
+    """The other lines, counted from 0."""
+    lines: int = 0
+    size: int = 0
+    lone_crs: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def scan(source: TextFile | None, skip_invalid: bool) -> Scan:
+    """Read a file's keys and count its lines. None reads as an empty file."""
+    found = Scan()
+    if source is None:
+        return found
+    name = str(source.location)
+    found.warnings += table_warnings(name)
+    with source.location.open(source.entry.version) as file:
+        for chunk, keys, valid in read_hashed(file, name, skip_invalid):
+            found.keys += keys[valid].data
+            found.invalid.extend((np.flatnonzero(~valid) + chunk.first).tolist())
+            found.lines += len(keys)
+            found.size += len(chunk.text)
+            found.lone_crs += chunk.lone_crs
+    if not found.lines:
+        found.warnings.append(f"{name} is empty.")
+    if found.invalid:
+        first = found.invalid[0] + 1
+        found.warnings.append(f"{name}: skipped {len(found.invalid):,} of its lines as not UTF-8, first line {first}.")
+    if found.lone_crs:
+        found.warnings.append(f"{name}: a lone CR ended {found.lone_crs:,} of its lines, perhaps in mid-sentence.")
+    return found
+
+
+def uids_of(keys: Keys) -> pa.Array:
+    offsets = np.arange(len(keys) + 1, dtype=np.int32) * _UID_DIGITS
+    digits = keys.astype(">u8").tobytes().hex().encode()
+    return pa.Array.from_buffers(pa.string(), len(keys), [None, pa.py_buffer(offsets), pa.py_buffer(digits)])
+
+
+def keys_of(uids: pa.ChunkedArray) -> Keys:
+    digits = uids.cast(pa.binary(_UID_DIGITS)).combine_chunks()
+    raw = binascii.unhexlify(digits.buffers()[1].slice(digits.offset * _UID_DIGITS, len(digits) * _UID_DIGITS))
+    return np.frombuffer(raw, ">u8").astype(np.uint64)
+
+
+def uid_for(text: str) -> str:
+    """Return the uid that `text` stands for: a uid, `FILE:NUMBER` for a line of a file on disk, or the line itself."""
+    if re.fullmatch(r"[0-9a-fA-F]{16}", text):
+        return text.lower()
+    place = re.fullmatch(r"(.+):([0-9]{1,18})", text)
+    key = _key_at(place[1], int(place[2])) if place and os.path.isfile(place[1]) else key_of(text)
+    return f"{key:016x}"
+
+
+def _key_at(path: str, number: int) -> int:
+    with Locator()(path).open() as file:
+        for chunk, keys, _ in read_hashed(file, path, skip_invalid=True):
+            if 0 < number - chunk.first <= len(keys):
+                return int(keys[number - chunk.first - 1])
+    raise ConfigError(f"{path} has no line {number}. Lines count from 1.")

@@ -14,13 +14,17 @@ from prep_assets.backends import Location, Locator, Sink
 from prep_assets.backends.processes import default_workers, ordered_map
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
-from prep_assets.kinds.text.formats import check_name
-from prep_assets.kinds.text.lines import read_chunks
-from prep_assets.kinds.text.options import OutputNames, TextOptions
-from prep_assets.kinds.text.outputs import DuplicateCounts, write_outputs
-from prep_assets.kinds.text.scan import Scan, scan
-from prep_assets.kinds.text.shuffle import PlacedLines, Shuffle, SpillFile, shuffling
-from prep_assets.kinds.text.source import TextFile, is_same_file, matching, parallel_source
+from prep_assets.kinds.text.lines import Scan, read_chunks, scan
+from prep_assets.kinds.text.options import (
+    OutputNames,
+    TextFile,
+    TextOptions,
+    check_name,
+    is_same_file,
+    matching,
+    parallel_source,
+)
+from prep_assets.kinds.text.outputs import DuplicateCounts, PlacedLines, Shuffle, SpillFile, shuffling, write_outputs
 
 
 @dataclass
@@ -144,5 +148,6 @@ def _fetch(source: TextFile, places: NDArray[Any]) -> Iterator[PlacedLines]:
     with source.location.open(source.entry.version) as file:
         for chunk in read_chunks(file, str(source.location)):
             own = places[chunk.first : chunk.first + len(chunk.lines)]
-            if len(chosen := np.flatnonzero(own >= 0)):
+            chosen = np.flatnonzero(own >= 0)
+            if len(chosen):
                 yield own[chosen], chunk.lines.take(chosen)

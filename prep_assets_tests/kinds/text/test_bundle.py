@@ -2,8 +2,8 @@ import json
 
 import pytest
 import yaml
+from xxhash import xxh3_64_hexdigest
 
-from prep_assets.kinds.text.kind import Text
 from prep_assets.scaffold.samples.text import write_sample
 from prep_assets_tests.support.site import run
 from prep_assets_tests.support.text import figures, packed, unpacked
@@ -55,7 +55,7 @@ def test_the_worked_example(any_site):
     assert texts(any_site) == lines
     rows, row = any_site.open("text"), lines.index("a dog.")
     assert rows.batch([2, 0])["text"] == [lines[2], lines[0]]
-    assert rows.meta(row) == {"id": Text.uid_for("a dog."), "dataset": "mono", "source": "b.zst", "line": 3}
+    assert rows.meta(row) == {"id": xxh3_64_hexdigest(b"a dog."), "dataset": "mono", "source": "b.zst", "line": 3}
 
 
 @pytest.mark.parametrize(("seed", "name"), [(0, "mono.ca.zst"), (7, "mono.ca.gz")])
@@ -81,7 +81,7 @@ def test_every_line_removed_is_explained(site, monkeypatch):
         ("b.zst", "duplicate", "line 2 repeats line 2 of a.zst"),
     ]
     monkeypatch.chdir(site.folder)
-    for typed in ("A dog.", " A dog.\t", Text.uid_for("A dog.").upper(), "mono/a.zst:4"):
+    for typed in ("A dog.", " A dog.\t", xxh3_64_hexdigest(b"A dog.").upper(), "mono/a.zst:4"):
         assert fates(site, typed) == (1, repeats)
     assert fates(site, "Shared.")[1][0] == ("a.zst", "parallel_duplicate", "line 5 is in the parallel corpus")
     assert "has no line 6" in site.run("explain", "text", "mono/a.zst:6", code=2).err

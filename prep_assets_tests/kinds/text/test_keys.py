@@ -7,9 +7,7 @@ import unicodedata
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from prep_assets.kinds.text.keys import read_hashed
-from prep_assets.kinds.text.lines import Lines
-from prep_assets.kinds.text.special import special_lines
+from prep_assets.kinds.text.lines import Lines, read_hashed, special_lines
 from prep_assets.store.hashing import hash64
 
 
