@@ -41,7 +41,7 @@ class Mark(Document):
     stamps: Stamps
 
 
-class Folder(ABC):
+class MarkedFolder(ABC):
     """A folder as it was when it was first looked at. To look again, make another."""
 
     def __init__(self, location: Location, mark_file: Location) -> None:
@@ -140,7 +140,7 @@ class Folder(ABC):
     def _own_names(self) -> Collection[str]: ...
 
     @abstractmethod
-    def earlier(self) -> Sequence["Folder"]:
+    def earlier(self) -> Sequence["MarkedFolder"]:
         """List the folders whose files this one may reuse, newest first."""
 
     @abstractmethod
@@ -159,7 +159,7 @@ class Folder(ABC):
         """Give the `new` ones of `files` their names, and return the stamps that they then have."""
 
 
-class VersionFolder(Folder):
+class VersionFolder(MarkedFolder):
     """One release's own folder, which readers are sent to only once it is finished.
 
     Its mark lies beside it, so that the folder holds the same bytes whatever its history.
@@ -170,7 +170,7 @@ class VersionFolder(Folder):
         self._old_mark_file = location.parent / f".prep-assets-writing-{location.name}"
         """The empty object with which version 0.1 marked an unfinished folder on S3."""
 
-    def earlier(self) -> Sequence[Folder]:
+    def earlier(self) -> Sequence[MarkedFolder]:
         home = self.location.parent
         newest_first = sorted(home.files(), key=lambda entry: entry.modified, reverse=True)
         marks = (re.fullmatch(r"\.prep-assets-export-(\w+)\.json", entry.name) for entry in newest_first)
@@ -204,7 +204,7 @@ class VersionFolder(Folder):
         self._old_mark_file.delete()
 
 
-class PlainFolder(Folder):
+class PlainFolder(MarkedFolder):
     """An ordinary folder, which is brought up to date in place. New files wait under hidden names.
 
     Its mark lists every name that is ours before any file has it, with an empty stamp until then. So no file of a
@@ -232,7 +232,7 @@ class PlainFolder(Folder):
             raise PrepError(f"{self.mark_file} is damaged, so it is not known which files are ours. Remove the folder.")
         return self.stamps
 
-    def earlier(self) -> Sequence[Folder]:
+    def earlier(self) -> Sequence[MarkedFolder]:
         return [self]
 
     def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool:

@@ -86,7 +86,7 @@ def write_sharded(folder: FolderWriter, format: str) -> None:
     labels = _labels(name for name, split in contents.splits.items() if split.rows)
     names: dict[str, list[str]] = {label: [] for label in labels.values()}
 
-    def due() -> Iterator[tuple[_Group, str, str]]:
+    def due() -> Iterator[tuple[_ShardGroup, str, str]]:
         seen = Counter[str]()
         for split, label in labels.items():
             for group in _groups_of(store, contents, split):
@@ -100,7 +100,7 @@ def write_sharded(folder: FolderWriter, format: str) -> None:
                 if not folder.reuse(key):
                     yield group, name, key
 
-    def write(job: tuple[_Group, str, str]) -> None:
+    def write(job: tuple[_ShardGroup, str, str]) -> None:
         group, name, key = job
         with folder.create(name, split=group.split, rows=len(group.index), made_from=key) as file:
             encode(file, _batches_of(store, contents, group), key[:16])
@@ -149,7 +149,7 @@ def _card(folder: FolderWriter, format: str, labels: dict[str, str], names: dict
 
 
 @dataclass(frozen=True)
-class _Group:
+class _ShardGroup:
     """Those rows of one piece of a split's index that lie in one shard, in the split's order."""
 
     split: str
@@ -161,7 +161,7 @@ class _Group:
         return fingerprint([self.split, self.shard, digest(to_parquet(self.index))])
 
 
-def _groups_of(store: Store, contents: Contents, split: str) -> Iterator[_Group]:
+def _groups_of(store: Store, contents: Contents, split: str) -> Iterator[_ShardGroup]:
     for piece in contents.splits[split].pieces:
         if piece.rows:
             index = store.table(piece.file)
@@ -170,10 +170,10 @@ def _groups_of(store: Store, contents: Contents, split: str) -> Iterator[_Group]
             index = index.select([name for name in index.column_names if name not in ("shard", SCORES)])
             order = np.argsort(shards, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1):
-                yield _Group(split, contents.shards[piece.first_shard + shards[rows[0]]], index.take(rows))
+                yield _ShardGroup(split, contents.shards[piece.first_shard + shards[rows[0]]], index.take(rows))
 
 
-def _batches_of(store: Store, contents: Contents, group: _Group) -> Iterator[tuple[pa.Table, list[Arrays]]]:
+def _batches_of(store: Store, contents: Contents, group: _ShardGroup) -> Iterator[tuple[pa.Table, list[Arrays]]]:
     """Yield some megabytes of rows at a time, from a shard that is checked: their `_COLUMNS`, and each row's arrays."""
     kind = kind_named(contents.kind)
     reader, rows = kind.reader(contents.layout), _GroupRows(store, group, kind.arrays_stored[0])
@@ -193,7 +193,7 @@ def _array_name(name: str) -> str:
     return f"{name}_array" if name in _TAKEN else name
 
 
-def _columns(group: _Group, metas: pa.ChunkedArray, first: int, texts: list[str | None]) -> pa.Table:
+def _columns(group: _ShardGroup, metas: pa.ChunkedArray, first: int, texts: list[str | None]) -> pa.Table:
     count = len(texts)
     place = (pa.repeat(printable(each), count) for each in (group.split, group.shard.bundle, group.shard.part))
     listed = group.index.slice(first, count).select(_FROM_INDEX).columns
@@ -204,7 +204,7 @@ def _columns(group: _Group, metas: pa.ChunkedArray, first: int, texts: list[str 
 class _GroupRows:
     """A group as the `RowAccess` that readers take."""
 
-    def __init__(self, store: Store, group: _Group, main: str) -> None:
+    def __init__(self, store: Store, group: _ShardGroup, main: str) -> None:
         self._shard, self._index, self._main = group.shard, group.index, main
         self._files, self._arrays = OpenFiles(store, None, sequential=True), Arrays()
         self.metas = read_metas(store, group.shard, group.index)
@@ -232,7 +232,7 @@ def _write_parquet(sink: Sink, batches: Batches, key: str) -> None:
         for table, arrays in batches:
             for name in arrays[0]:
                 table = table.append_column(name, _lists([each[name] for each in arrays]))
-            writer = writer or stack.enter_context(pq.ParquetWriter(_Stream(sink), table.schema, compression="zstd"))
+            writer = writer or stack.enter_context(pq.ParquetWriter(_SinkFile(sink), table.schema, compression="zstd"))
             writer.write_table(table)
 
 
@@ -267,7 +267,7 @@ def _members(columns: dict[str, Any], arrays: Arrays) -> Iterator[tuple[str, byt
         yield re.sub(r"[^\w-]", "_", name) + ".npy", file.getvalue()
 
 
-class _Stream(io.RawIOBase):
+class _SinkFile(io.RawIOBase):
     """A sink as the file that Arrow wants."""
 
     def __init__(self, sink: Sink) -> None:

@@ -11,7 +11,7 @@ from prep_assets.backends import Location, Sink
 from prep_assets.backends.local import map_os_errors
 from prep_assets.backends.processes import default_workers
 from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
-from prep_assets.export.folder import LAYOUT, Files, Folder, Mark, Stamps
+from prep_assets.export.folder import LAYOUT, Files, Mark, MarkedFolder, Stamps
 from prep_assets.export.registry import note_export
 from prep_assets.export.targets import target_at
 from prep_assets.kinds import kind_named
@@ -79,7 +79,7 @@ def _expect_records(contents: Contents, format: str) -> None:
 class FolderWriter:
     """The `ExportFolder` that kinds write to. It takes what it can from earlier folders."""
 
-    def __init__(self, store: Store, release: Release, folder: Folder, workers: int) -> None:
+    def __init__(self, store: Store, release: Release, folder: MarkedFolder, workers: int) -> None:
         self.store, self.release, self.workers = store.for_release(release), release, workers
         self.contents = store.contents(release)
         self.files: Files = {}
@@ -162,7 +162,7 @@ class FolderWriter:
                 return True
         return False
 
-    def _take(self, source: Folder, files: Files) -> bool:
+    def _take(self, source: MarkedFolder, files: Files) -> bool:
         for name in files:
             self._expect_free(name)
         if source is self._folder:

@@ -13,13 +13,13 @@ from pathlib import Path
 from prep_assets.backends import LocalLocation, Location
 from prep_assets.backends.local import make_folder, map_os_errors, sync_folder
 from prep_assets.errors import MissingError, PrepError, abbreviate
-from prep_assets.export.folder import LAYOUT, PLAIN_LOCK, Folder, PlainFolder, VersionFolder
+from prep_assets.export.folder import LAYOUT, PLAIN_LOCK, MarkedFolder, PlainFolder, VersionFolder
 from prep_assets.store.format import Release
 
 _CURRENT = "CURRENT"
 
 
-class Target(ABC):
+class ExportTarget(ABC):
     """The place that a user exports to. Its lock, and any folders for releases, are in `home`."""
 
     _lock_name = "lock"
@@ -32,11 +32,11 @@ class Target(ABC):
         """Raise unless the place is empty or ours. This leaves nothing in it."""
 
     @abstractmethod
-    def folder_for(self, release: Release, format: str, *, repair: bool) -> Folder:
+    def folder_for(self, release: Release, format: str, *, repair: bool) -> MarkedFolder:
         """Return the folder that is to hold a release. Raises if that holds something else."""
 
     @abstractmethod
-    def folders(self) -> Sequence[Folder]:
+    def folders(self) -> Sequence[MarkedFolder]:
         """List every folder that has files of ours, finished or not."""
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Target(ABC):
     def switch_to(self, folder: Location | None) -> None:
         """Send readers to a finished folder, or to none."""
 
-    def folder_at(self, location: Location) -> Folder:
+    def folder_at(self, location: Location) -> MarkedFolder:
         return PlainFolder(location) if location == self.location else VersionFolder(location)
 
     @contextmanager
@@ -62,7 +62,7 @@ class Target(ABC):
             yield
 
 
-class _InPlace(Target):
+class _InPlace(ExportTarget):
     """An ordinary folder, on disk or on S3, which holds one release after another."""
 
     _lock_name = PLAIN_LOCK
@@ -78,7 +78,7 @@ class _InPlace(Target):
                 "Remove it, or export somewhere else."
             )
 
-    def folder_for(self, release: Release, format: str, *, repair: bool) -> Folder:
+    def folder_for(self, release: Release, format: str, *, repair: bool) -> MarkedFolder:
         folder = PlainFolder(self.location)
         mark = folder.mark
         if mark and (mark.dataset, mark.export_format) != (release.dataset, format):
@@ -91,7 +91,7 @@ class _InPlace(Target):
     def current(self) -> Location | None:
         return self.location if self.folders() else None
 
-    def folders(self) -> Sequence[Folder]:
+    def folders(self) -> Sequence[MarkedFolder]:
         folder = PlainFolder(self.location)
         return [folder] if folder.own_files() else []
 
@@ -99,7 +99,7 @@ class _InPlace(Target):
         """Readers are always sent to the only folder."""
 
 
-class _Symlink(Target):
+class _Symlink(ExportTarget):
     """On disk, a symlink into `.<name>.versions/` beside it."""
 
     def __init__(self, location: Location) -> None:
@@ -113,10 +113,10 @@ class _Symlink(Target):
         if not link.is_symlink() and link.exists() and (not link.is_dir() or any(link.iterdir())):
             raise PrepError(f"{link} holds files that prep-assets did not write. Move them, or export somewhere else.")
 
-    def folder_for(self, release: Release, format: str, *, repair: bool) -> Folder:
+    def folder_for(self, release: Release, format: str, *, repair: bool) -> MarkedFolder:
         return VersionFolder(self._home / release.contents.hash[:16])
 
-    def folders(self) -> Sequence[Folder]:
+    def folders(self) -> Sequence[MarkedFolder]:
         return [VersionFolder(self._home / name) for name in self._home.folders()]
 
     def current(self) -> Location | None:
@@ -157,7 +157,7 @@ def _versions_of(link: Path) -> Path:
     return link.parent / f".{link.name}.versions"
 
 
-class _Pointer(Target):
+class _Pointer(ExportTarget):
     """On S3, `<export>/<release>/`, with the release's number in the object `<export>/CURRENT`."""
 
     def _read_pointer(self) -> str | None:
@@ -173,7 +173,7 @@ class _Pointer(Target):
                 f"{self._home / _CURRENT} was not written by prep-assets. Move it, or export somewhere else."
             )
 
-    def folder_for(self, release: Release, format: str, *, repair: bool) -> Folder:
+    def folder_for(self, release: Release, format: str, *, repair: bool) -> MarkedFolder:
         folder = VersionFolder(self._home / str(release.number))
         is_ours = folder.contents == release.contents.hash if folder.layout else repair or folder.is_being_written()
         if not is_ours and folder.entries:
@@ -189,7 +189,7 @@ class _Pointer(Target):
             return None
         return self._home / (number if number.isdigit() else "0")  # No release is 0, so that folder is found missing.
 
-    def folders(self) -> Sequence[Folder]:
+    def folders(self) -> Sequence[MarkedFolder]:
         current, folders = self.current(), (VersionFolder(self._home / name) for name in self._home.folders())
         return [each for each in folders if each.layout or each.location == current or each.is_being_written()]
 
@@ -207,7 +207,7 @@ def is_exported(location: Location, release: Release, format: str) -> bool:
     return current is not None and target.folder_at(current).holds(release, format)
 
 
-def target_at(location: Location, *, in_place: bool = False) -> Target:
+def target_at(location: Location, *, in_place: bool = False) -> ExportTarget:
     """Return the target at a location. It is an ordinary folder if `in_place` is set, or if it is one already."""
     plain = PlainFolder(location)
     if in_place or plain.mark_file.stat() or plain.mark:

@@ -49,7 +49,7 @@ class MergeReport:
 
 
 @dataclass
-class _OutputFolder:
+class _Destination:
     location: Location
 
     def create(self, name: str, **description: Any) -> AbstractContextManager[Sink]:
@@ -92,7 +92,7 @@ def merge(
             partial(_spill, shuffle), zip(sources.values(), scans, by_file, strict=True), workers
         ) as spilled:
             corpus = shuffle.in_order([batch for batches in spilled for batch in batches])
-        statistics = write_outputs(_OutputFolder(folder), options.export_name, corpus, options.sample_size, counts)
+        statistics = write_outputs(_Destination(folder), options.export_name, corpus, options.sample_size, counts)
     return MergeReport(list(map(str, outputs)), reports, statistics)
 
 

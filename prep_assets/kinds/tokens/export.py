@@ -35,12 +35,12 @@ _NEEDS_ENCODING = "|".join(
 """Matches each stored meta that spaces and escapes alone may not turn into what `json.dumps` writes."""
 
 
-class _Origin(msgspec.Struct, gc=False):
+class _DatasetAndTask(msgspec.Struct, gc=False):
     dataset: Any
     task: Any
 
 
-_decode_origin = msgspec.json.Decoder(_Origin).decode
+_decode_origin = msgspec.json.Decoder(_DatasetAndTask).decode
 
 
 def export_split(name: str, layout: dict[str, Any], folder: ExportFolder) -> None:
@@ -94,7 +94,7 @@ def _write_metas(name: str, scan: SplitScan, folder: ExportFolder) -> None:
         _write_info(file, numbers, tasks)
 
 
-def _lines(metas: pa.ChunkedArray) -> Iterator[tuple[bytes, _Origin]]:
+def _lines(metas: pa.ChunkedArray) -> Iterator[tuple[bytes, _DatasetAndTask]]:
     """Yield each meta as `json.dumps` writes it, with its origin. Most are not decoded whole."""
     import pyarrow.compute as pc  # Slow to import, and readers do without it.
 
@@ -102,7 +102,7 @@ def _lines(metas: pa.ChunkedArray) -> Iterator[tuple[bytes, _Origin]]:
     for stored, differs in zip(metas.cast(pa.binary()).to_pylist(), differing, strict=True):
         if differs:
             meta = loads(stored)
-            yield json.dumps(meta).encode(), _Origin(meta["dataset"], meta["task"])
+            yield json.dumps(meta).encode(), _DatasetAndTask(meta["dataset"], meta["task"])
         else:
             spaced = msgspec.json.format(stored, indent=0).decode()
             yield spaced.encode("ascii", "backslashreplace").replace(b"\\x", b"\\u00"), _decode_origin(stored)
