@@ -5,8 +5,25 @@ from dataclasses import dataclass
 from prep_assets.backends import Entry, Location
 from prep_assets.config.project import Project
 from prep_assets.store import Store, paths
-from prep_assets.store.caches import ScoreCopy
+from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import file_digest
+
+
+class ScoreCopy(Cache):
+    """A score table as it was last read, less what was taken down."""
+
+    key: str
+    version: str
+    hash: str
+    """Of the table's own bytes, at that `version`."""
+    files: list[File]
+    """Each id once, with its scores as JSON."""
+    columns: list[str]
+    numeric: list[str]
+    """The columns that hold a number."""
+    texts: dict[str, str]
+    """For each column that holds anything else, where it first does."""
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,14 +55,16 @@ class ScoreSource:
         """Hash the table. It is read only if the store has no copy of this version."""
         if self.entry is None:
             return None
-        if (copy := self.stored_copy()) and copy.version == self.entry.version:
+        copy = self.stored_copy()
+        if copy and copy.version == self.entry.version:
             return copy.hash
         with self.location.open(self.entry.version) as file:
             return file_digest("", iter(lambda: file.read(8 << 20), b""))
 
     def change(self) -> str | None:
         """Say how the table differs from what was last indexed, if it does. This reads no table."""
-        if (copy := self.stored_copy()) and copy.version == self.version:
+        copy = self.stored_copy()
+        if copy and copy.version == self.version:
             return None
         return "is missing" if self.entry is None else "has changed" if copy else "is new"
 

@@ -72,8 +72,8 @@ class RoutedRows(NamedTuple):
 
 
 class GroupScores(NamedTuple):
-    file: File
-    """Has each `uid` of a group with its `scores`."""
+    files: list[File]
+    """For each table, the `scores` of each `uid`, or of a `segment` of it."""
     origins: dict[str, str]
     """The table of each column."""
 
@@ -179,7 +179,7 @@ def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[Par
 
 def _arrange(selection: Selection, group: Group) -> Arrangement:
     plan, config = selection.plans[group.bundle], selection.config
-    may_name_speakers = _has_speakers(plan.kind) or SPEAKER in getattr(plan.kind.options, "keep_fields", ())
+    may_name_speakers = names_speakers(plan.kind) or SPEAKER in getattr(plan.kind.options, "keep_fields", ())
     fields = config.fields
     if may_name_speakers and SPEAKER not in fields and has_speakers(selection):
         fields.append(SPEAKER)
@@ -189,10 +189,11 @@ def _arrange(selection: Selection, group: Group) -> Arrangement:
 
 def has_speakers(selection: Selection) -> bool:
     """Say whether a dataset's index has the column `speaker`. If one bundle's kind has it, every piece does."""
-    return any(_has_speakers(selection.plans[name].kind) for name in selection.parts)
+    return any(names_speakers(selection.plans[name].kind) for name in selection.parts)
 
 
-def _has_speakers(kind: Kind[Any]) -> bool:
+def names_speakers(kind: Kind[Any]) -> bool:
+    """Say whether `speaker` is a standard field of a kind."""
     return SPEAKER in getattr(kind, "extra_columns", ())
 
 
@@ -204,9 +205,9 @@ def _with_speakers(rows: pa.Table) -> pa.Table:
 
 def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> dict[str, pa.Table]:
     """Add each row's scores, and those that curation looks at as fields. A bundle without tables gets nulls."""
-    store, known = selection.project.store, pa.schema({"uid": pa.string(), "scores": pa.string()}).empty_table()
+    store, known = selection.project.store, []
     if group.scores:
-        known, own = store.table(group.scores.file, known.column_names), set[str]()
+        known, own = [store.table(file, ["uid", "segment", "scores"]) for file in group.scores.files], set[str]()
         for batch in read_files(store, (shard.rows for shard in group.shards), ["meta"]):
             own.update(key for meta in pc.unique(batch["meta"]).drop_null().to_pylist() for key in loads(meta))
         columns = {name for rows in splits.values() for name in rows.column_names if is_visible(name)}
@@ -218,10 +219,28 @@ def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> 
     speaker = [SPEAKER] if has_speakers(selection) else []
 
     def scored(rows: pa.Table) -> pa.Table:
-        rows = rows.append_column(SCORES, known["scores"].take(pc.index_in(rows["uid"], known["uid"])))
+        rows = rows.append_column(SCORES, _scores_of(rows, known))
         return with_scores(rows, list(dict.fromkeys([*selection.config.fields, *speaker])))
 
     return {name: scored(rows) for name, rows in splits.items()}
+
+
+def _scores_of(rows: pa.Table, known: list[pa.Table]) -> pa.ChunkedArray:
+    """Return each row's scores in all tables as one JSON object, or null if it has none."""
+    members = pa.chunked_array([pa.repeat("", len(rows))])
+    for table in known:
+        wholes = table.filter(table["segment"].is_null())
+        found = wholes["scores"].take(pc.index_in(rows["uid"], wholes["uid"]))
+        if len(wholes) < len(table):
+            ours, theirs = (_segment_names(each) for each in (rows, table))
+            found = pc.coalesce(table["scores"].take(pc.index_in(ours, theirs)), found)
+        inner = pc.utf8_slice_codeunits(found.fill_null("{}"), 1, -1)
+        members = pc.utf8_trim(pc.binary_join_element_wise(members, inner, ","), ",")
+    return pc.if_else(pc.equal(members, ""), None, pc.binary_join_element_wise("{", members, "}", ""))
+
+
+def _segment_names(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(rows["uid"], rows["segment"].cast(pa.string()), " ")
 
 
 def _of_shards(rows: pa.Table, shards: list[int]) -> pa.Table:

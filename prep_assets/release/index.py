@@ -25,9 +25,8 @@ from prep_assets.release.matches import match_dataset
 from prep_assets.release.pieces import CuratedGroup, GroupOutput
 from prep_assets.release.row_runs import GroupSummary, summarize
 from prep_assets.release.rules import LINEAGE, Rules
-from prep_assets.release.scores import Scores, join_scores
+from prep_assets.release.scores import JoinedScores, Scores, join_scores
 from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.caches import JoinedScores
 from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split
 from prep_assets.store.hashing import fingerprint
 
@@ -104,7 +103,7 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
             segments=accounts.carried_through((record.segments for record in built), (each.segments for each in own)),
             notes=accounts.notes_of(built),
             extras=arrangement.extras if arrangement else {},
-            scores=indexer.scores.joined[name].tables if name in indexer.scores.joined else [],
+            scores=indexer.scores.counts(name),
         )
     contents = Contents(
         kind=kind.options.kind,

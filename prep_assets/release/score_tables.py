@@ -1,87 +1,212 @@
-"""The store's copy of a score table. It spares parsing the table again, and no release needs it."""
+"""Reads a score table into DuckDB, from its file or from the store's copy, which spares parsing it again."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import islice
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from prep_assets.engine.scores import ScoreSource
-from prep_assets.errors import CorruptError, MissingError
-from prep_assets.inputs.scores import ScoreReader
-from prep_assets.kinds.reading import Readable
-from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.caches import ScoreCopy
+from prep_assets.audio.names import tidy
+from prep_assets.config.fields import SPEAKER
+from prep_assets.engine.scores import ScoreCopy, ScoreSource
+from prep_assets.errors import CorruptError, MissingError, abbreviate, printable
+from prep_assets.inputs.cells import NUMBER_IN_TEXT
+from prep_assets.inputs.json import Complain, Notice, dumps
+from prep_assets.inputs.keys import fold_key
+from prep_assets.records.names import Target, comparable, leaf_of, split_stretch
+from prep_assets.records.read import RecordReader
+from prep_assets.records.record import MANIFEST, Record
+from prep_assets.records.schema import SPEAKER_KEYS, Schema
+from prep_assets.store import paths, sql, tables
 from prep_assets.store.columns import table_of
-from prep_assets.store.exclusions import Exclusions, whole_of
+from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
 
-SCHEMA = pa.schema({"id": pa.string(), "name": pa.string(), "scores": pa.string()})
-"""`name` is the canonical uid that the kind takes an id for, as `a` for `a.wav`. It is null where that is the id."""
-_LINES = SCHEMA.insert(1, pa.field("place", pa.string()))
-_VERSION = 2
+LAYER = MANIFEST + 1
+MAX_COLUMNS = 1000
+SPELLED = pa.schema({"name": pa.string(), "stem": pa.string(), "leaf": pa.string()})
+"""A name, and the two keys by which `spelled` brings it together with the uids that it may mean."""
+LINES = pa.schema(
+    [
+        ("id", pa.string()),  # The name and any times. No two lines have the same.
+        *SPELLED,
+        ("start_s", pa.float64()),
+        ("end_s", pa.float64()),
+        ("scores", pa.string()),  # JSON. Null if the store's copy withholds them.
+        ("place", pa.string()),
+    ]
+)
+_VERSION = 3
 """Raise this when the same table would be read otherwise."""
 _LINES_AT_ONCE = 1 << 14
+_LOOK_AHEAD = 1000
+_NO_NUMBER = re.compile(r"|-|#?n/?a|none|null|[-+]?(nan|inf|infinity)|#(div/0|value|num)!", re.IGNORECASE)
+"""How R, pandas and spreadsheets fill a gap in a column of numbers."""
 
 
-def copy_of(source: ScoreSource, kind: type[Readable], excluded: Exclusions, *, afresh: bool = False) -> ScoreCopy:
-    """Return the copy of a table as it is now, less the excluded ids. The table is parsed only if it has changed."""
-    if source.entry is None:
-        raise MissingError(f"{source.bundle}: {source.absence}")
-    store, stored, content = source.store, source.stored_copy(), source.content_hash()
-    key = fingerprint([_VERSION, content, kind.__qualname__, excluded.version])
-    folder = paths.bundle(source.bundle).scores
-    if stored and stored.key == key and not afresh and store.files_in([folder]).issuperset(stored.files):
-        copy = replace(stored, version=source.entry.version)
-    else:
-        with source.location.open(source.entry.version) as file, sql.database() as db:
-            reader = ScoreReader(file, source.written)
-            sql.load(db, "lines", _LINES, _batches(reader, partial(_name_of, kind), excluded))
-            _refuse_conflicts(db, source.written)
-            files, ids = [], 0
-            for batch in db.sql("SELECT DISTINCT id, name, scores FROM lines ORDER BY id").to_arrow_reader(BATCH_ROWS):
-                files.append(store.put(folder, ".scores.parquet", tables.to_parquet(pa.Table.from_batches([batch]))))
-                ids += len(batch)
-        found = reader.columns, sorted(reader.numeric), reader.texts, reader.warnings
-        copy = ScoreCopy(key, source.entry.version, content or "", files, ids, *found)
-    if copy != stored:
-        store.save(source.copy_path, copy)
-    return copy
+def spelled(name: str) -> tuple[str, str, str]:
+    """Return the `SPELLED` columns of a name that has no times."""
+    leaf = leaf_of(name)
+    return name, name if leaf == name else comparable(tidy(name)), leaf
 
 
-def load_copy(db: sql.Database, name: str, store: Store, copy: ScoreCopy) -> None:
-    db.execute(f"DROP TABLE IF EXISTS {name}")
-    sql.load(db, name, SCHEMA, read_files(store, copy.files))
+class ScoreLines:
+    """One table of a bundle, less the lines that name a uid which was taken down."""
+
+    def __init__(self, source: ScoreSource, excluded: Exclusions, *, has_speakers: bool, afresh: bool) -> None:
+        if source.entry is None:
+            raise MissingError(f"{source.bundle}: {source.absence}")
+        self.name, self._source, self._excluded, self._has_speakers = source.written, source, excluded, has_speakers
+        self._store, self._folder = source.store, paths.bundle(source.bundle).scores
+        self._version, self._hash = source.entry.version, source.content_hash() or ""
+        self.key = fingerprint([_VERSION, self._hash, has_speakers, excluded.version])
+
+        self.copy: ScoreCopy | None = None
+        """What is known of the table as it is now. None until it is parsed, unless the store has a copy."""
+        stored = None if afresh else source.stored_copy()
+        if stored and stored.key == self.key and self._store.files_in([self._folder]).issuperset(stored.files):
+            self.copy = replace(stored, version=self._version)
+            if self.copy != stored:
+                self._store.save(source.copy_path, self.copy)
+
+    def load_copy(self, db: sql.Database) -> bool:
+        """Fill the table `lines` from the store's copy. Returns False if there is none, or it is damaged."""
+        if not self.copy:
+            return False
+        try:
+            _replace_lines(db, read_files(self._store, self.copy.files))
+        except (MissingError, CorruptError):
+            return False
+        return True
+
+    def parse(self, db: sql.Database) -> ScoreCopy:
+        """Fill the table `lines` from the user's file. Returns the description of a copy that has no files yet."""
+        schema = _ScoreSchema(self.name, SPEAKER_KEYS if self._has_speakers else (SPEAKER,))
+        with self._source.location.open(self._version) as file:
+            _replace_lines(db, self._batches(schema.read(file)))
+        _remove_repeats(db, self.name)
+        found = sorted(schema.numeric | schema.texts.keys()), sorted(schema.numeric), schema.texts, schema.warnings
+        return ScoreCopy(self.key, self._version, self._hash, [], *found)
+
+    def save(self, db: sql.Database, parsed: ScoreCopy) -> None:
+        """Store the table `lines` as the copy."""
+        files = []
+        for batch in db.sql("FROM lines ORDER BY id").to_arrow_reader(BATCH_ROWS):
+            data = tables.to_parquet(pa.Table.from_batches([batch]))
+            files.append(self._store.put(self._folder, ".scores.parquet", data))
+        self.copy = replace(parsed, files=files)
+        self._store.save(self._source.copy_path, self.copy)
+
+    def _batches(self, records: Iterator[Record]) -> Iterator[pa.Table]:
+        lines = map(self._line, records)
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
+            table = table_of(list(zip(*batch, strict=True)), LINES)
+            yield table.filter(~tables.among(table["id"], self._excluded)) if self._excluded else table
+
+    def _line(self, record: Record) -> tuple[Any, ...]:
+        written, target = record.uid, split_stretch(record.uid)
+        if record.is_stretch:
+            written = str(Target(target.uid, record.stretch))
+        target.locate(record)
+        place = record.where.removeprefix(f"{self.name}, ")
+        return written, *spelled(record.uid), record.start, record.end, dumps(record.fields), place
 
 
-def _name_of(kind: type[Readable], id_: str) -> str | None:
-    if kind.uids_are_hashes:
-        return None
-    file = whole_of(id_)
-    name = kind.canonical_uid(kind.uid_for(file) + id_.removeprefix(file))
-    return None if name == id_ else name
+class _ScoreSchema(Schema):
+    """Takes every column of one table for a score, spelled as it was first met, and notes what each holds."""
+
+    def __init__(self, name: str, speaker_keys: tuple[str, ...]) -> None:
+        super().__init__(keeps_all=True, aliases={SPEAKER: speaker_keys})
+        self._name = name
+        self._spellings: dict[str, str] = {}
+        self._by_folded = {SPEAKER: SPEAKER}
+        self.numeric: set[str] = set()
+        """The columns that hold a number."""
+        self.texts: dict[str, str] = {}
+        """For each column that holds anything else, where it first does."""
+        self.warnings: list[str] = []
+
+    def read(self, file: BinaryIO) -> Iterator[Record]:
+        """Yield each line, with sorted keys and no gaps.
+
+        A bad line raises `CorruptError`, since a filter would take a lost score for a missing one.
+        """
+        records = RecordReader(self._name, self, LAYER, look_ahead=_LOOK_AHEAD).read(file, self._complain)
+        head = list(islice(records, _LOOK_AHEAD))
+        if not head:
+            raise CorruptError(f"{self._name} has no scores. Write it again, or take it out of the bundle's `scores`.")
+        for record in head:
+            self.numeric.update(self._spelling(key) for key, value in record.fields.items() if _is_number(key, value))
+        for record in chain(head, records):
+            if record.fault:
+                self._complain(f"{record.where} names no stretch: {record.fault}")
+            fields = {self._spelling(key): value for key, value in record.fields.items()}
+            if len(fields) < len(record.fields):
+                self._complain(f"{record.where} spells one column in two ways, among {abbreviate(record.fields)}")
+            record.fields = {
+                key: fields[key] for key in sorted(fields) if self._is_score(key, fields[key], record.where)
+            }
+            yield record
+
+    def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
+        if not self._spellings.keys() >= written.keys():
+            for key in written:
+                self._spelling(key)
+        return super().respell(written, where, complain)
+
+    def _spelling(self, key: str) -> str:
+        if key not in self._spellings:
+            self._spellings[key] = self._by_folded.setdefault(fold_key(key), printable(key))
+            if len(self._spellings) > MAX_COLUMNS:
+                raise CorruptError(f"{self._name} has over {MAX_COLUMNS:,} columns. Keep those that you filter on.")
+        return self._spellings[key]
+
+    def _complain(self, message: str) -> None:
+        if not isinstance(message, Notice):
+            raise CorruptError(f"{message}. Fix or remove that line of the score table.")
+        self.warnings.append(str(message))
+
+    def _is_score(self, column: str, value: Any, where: str) -> bool:
+        """Say whether a value is more than a gap, and note what its column holds."""
+        if _is_number(column, value):
+            self.numeric.add(column)
+            return True
+        if value is None or value == "":
+            return False
+        if column in self.numeric and isinstance(value, str) and _NO_NUMBER.fullmatch(value.strip()):
+            return False
+        self.texts.setdefault(column, where)
+        return True
 
 
-def _batches(reader: ScoreReader, name_of: Callable[[str], str | None], excluded: Exclusions) -> Iterator[pa.Table]:
-    lines = ((id_, place, name_of(id_), scores) for id_, place, scores in reader)
-    while batch := list(islice(lines, _LINES_AT_ONCE)):
-        table = table_of(list(zip(*batch, strict=True)), _LINES)
-        if excluded:
-            names = table["name"].fill_null("")
-            table = table.filter(~(tables.among(table["id"], excluded) | tables.among(names, excluded)))
-        yield table
+def _is_number(column: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return column != SPEAKER and bool(re.fullmatch(NUMBER_IN_TEXT, value.strip()))
+    return type(value) in (int, float)
 
 
-def _refuse_conflicts(db: sql.Database, name: str) -> None:
-    """Refuse an id whose lines differ. Lines that are equal count as one."""
-    query = "SELECT id, count(*) OVER () FROM lines GROUP BY id HAVING min(hash(scores)) <> max(hash(scores))"
-    if conflict := db.execute(f"{query} ORDER BY id LIMIT 1").fetchone():
-        uid, count = conflict
+def _replace_lines(db: sql.Database, batches: Iterator[pa.Table]) -> None:
+    db.execute("DROP TABLE IF EXISTS lines")
+    sql.load(db, "lines", LINES, batches)
+
+
+def _remove_repeats(db: sql.Database, name: str) -> None:
+    """Keep the first of an id's lines if they are equal, and refuse them if they differ."""
+    db.execute("""
+        CREATE OR REPLACE TABLE repeated AS
+        SELECT id, min(rowid) AS first, min(hash(scores)) <> max(hash(scores)) AS differs
+        FROM lines GROUP BY id HAVING count(*) > 1
+    """)
+    conflict = db.execute("SELECT id, count(*) OVER () FROM repeated WHERE differs ORDER BY id LIMIT 1").fetchone()
+    if conflict:
+        id_, count = conflict
         firsts = "SELECT arg_min(place, rowid) FROM lines WHERE id = ? GROUP BY scores ORDER BY min(rowid) LIMIT 2"
-        (first,), (second,) = db.execute(firsts, [uid]).fetchall()
+        (first,), (second,) = db.execute(firsts, [id_]).fetchall()
         raise CorruptError(
-            f"{name} gives {count:,} ids more than one score, such as {uid!r:.200} on {first} and {second}. "
+            f"{name} gives {count:,} ids more than one score, such as {id_!r:.200} on {first} and {second}. "
             "Keep one line for each id."
         )
+    db.execute("DELETE FROM lines USING repeated WHERE lines.id = repeated.id AND lines.rowid <> first")

@@ -1,41 +1,120 @@
-"""Joins score tables to a dataset's uids, out of core, and counts what does not match.
+"""Gives the lines of score tables to a dataset's uids and rows, out of core, and counts what does not match.
 
-Each group's scores are kept in a file of their own. A group is indexed again only if that file changes.
+`records` says what a name means, and which row a stretch is. DuckDB only brings each line together with the few uids
+that it may mean. Each group's scores are kept in a file for each table, so a change costs only its own groups.
+
+Here a `file` is what a line for a whole recording names: a uid, or the file that uids such as `talk.wav#t=8,10` share.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import compress
+from functools import cached_property
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from prep_assets.backends import concurrently
-from prep_assets.config.fields import QUALITY, refuse_shadowing
+from prep_assets.config.fields import QUALITY, TIMES, load_rows, refuse_shadowing, times_of
+from prep_assets.engine.scores import ScoreCopy
 from prep_assets.engine.selection import Selection
-from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.errors import ConfigError, CorruptError
+from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key
-from prep_assets.release.groups import Group, GroupScores
-from prep_assets.release.score_tables import copy_of, load_copy
+from prep_assets.records.join import by_row, merged
+from prep_assets.records.names import AmbiguousNameError, Names, Target, split_stretch
+from prep_assets.records.record import Record, Stretch
+from prep_assets.release.groups import Group, GroupScores, names_speakers
+from prep_assets.release.score_tables import LAYER, SPELLED, ScoreLines, spelled
 from prep_assets.store import paths, sql, tables
-from prep_assets.store.caches import JoinedScores, ScoreCopy
-from prep_assets.store.exclusions import STRETCH
-from prep_assets.store.format import File, ScoreTable
+from prep_assets.store.columns import table_of
+from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
-from prep_assets.store.index import read_files
+from prep_assets.store.index import BATCH_ROWS, read_files
 
-_UIDS = pa.schema({"number": pa.int32(), "uid": pa.string(), "is_stored": pa.bool_()})
-_MET = _UIDS.append(pa.field("canonical", pa.string()))
-_SPELLINGS = ("uid", "canonical", "whole(uid)", "whole(canonical)")
-"""What a uid is looked up by, in this order. So a stretch that a table lacks takes the line of its file."""
-_KEYS = """
-    CREATE OR REPLACE VIEW keys AS
-    SELECT id AS key, id FROM {table}
-    UNION ALL SELECT name, id FROM {table}
-    SEMI JOIN (SELECT name FROM {table} WHERE name IS NOT NULL GROUP BY name HAVING count(*) = 1) USING (name)
-    ANTI JOIN (SELECT id AS name FROM {table}) USING (name)
+_TARGET = pa.schema({"file": pa.string(), "start_s": pa.float64(), "end_s": pa.float64()})
+_KNOWN = pa.schema([*SPELLED, *_TARGET, ("uid", pa.string()), ("is_stored", pa.int32())])
+"""A name that a group has. It is a uid's file or, if `uid` is null, an id that a manifest gave."""
+_SCORED = pa.schema({"uid": pa.string(), "segment": pa.int32(), "scores": pa.string(), "id": pa.string()})
+"""The scores of a uid, or of one of its segments, and the line that gave them. Of two for one row, the first counts."""
+_RowTimes = dict[tuple[str, int | None], Stretch]
+"""When each row of a file lies in it, by uid and segment. A uid that is a stretch itself has no segment."""
+_NAMES_AT_ONCE = 1 << 17
+_TAKEN_DOWN = -1
+"""Stands for the group of the uids that were taken down."""
+
+# Records may name a file of stretches with or without its extension, so such a file goes by its stem.
+_UNITE_SPELLINGS = """
+    CREATE TABLE cut AS SELECT DISTINCT uid AS owner, stem AS shared FROM known
+        WHERE uid IS NOT NULL AND stem IN (SELECT stem FROM known WHERE uid <> file);
+    CREATE OR REPLACE TABLE known AS
+        SELECT known.* REPLACE (coalesce(shared, file) AS file) FROM known LEFT JOIN cut ON owner = coalesce(uid, file);
 """
-"""What a table's lines are found by: their ids, and each name that is no id and that only one of them has."""
+# A line whose stem is that of one file, and of nothing else, means that file. `Names` decides for the others.
+_PLAIN = """
+    CREATE MACRO parent(stem) AS regexp_extract(stem, '([^/]+)/[^/]*$', 1);
+    CREATE TABLE plain AS SELECT DISTINCT stem, file FROM known ANTI JOIN (
+        SELECT stem FROM known GROUP BY stem HAVING min(hash(file)) <> max(hash(file)) OR count(uid) < count(*)
+    ) USING (stem);
+"""
+_SORT_OUT = """
+    CREATE OR REPLACE TABLE targets AS SELECT id, file, start_s, end_s FROM lines JOIN plain USING (stem);
+    CREATE OR REPLACE TABLE pending AS
+        SELECT id, name, stem, leaf, start_s, end_s, place FROM lines ANTI JOIN plain USING (stem)
+        SEMI JOIN known USING (leaf);
+    CREATE OR REPLACE TABLE candidates AS
+        SELECT DISTINCT name, leaf, file, start_s, end_s, uid IS NULL AS is_id
+        FROM known SEMI JOIN pending USING (leaf);
+"""
+# `Names` must also know the folders that the lines' paths may lie in, and one file shows each.
+_IN_FOLDERS = """
+    SELECT min(file) FROM known WHERE uid IS NOT NULL AND contains(stem, '/')
+    AND parent(stem) IN (SELECT parent(stem) FROM pending WHERE hash(leaf) % $count = $number)
+    GROUP BY regexp_replace(stem, '[^/]*$', '')
+"""
+# Of several lines for all of one file, only one that has its very name counts.
+_ROUTE = """
+    CREATE OR REPLACE TABLE rivals AS SELECT file FROM targets WHERE start_s IS NULL GROUP BY file HAVING count(*) > 1;
+    CREATE OR REPLACE TABLE chosen AS
+        SELECT targets.*, scores, place FROM targets JOIN lines USING (id)
+        WHERE targets.start_s IS NOT NULL OR file NOT IN (FROM rivals) OR id = file;
+    CREATE OR REPLACE TABLE routed AS
+        SELECT number, uid, chosen.* FROM chosen JOIN known USING (file)
+        WHERE chosen.start_s IS NULL AND uid IS NOT NULL AND number >= 0
+        UNION ALL BY NAME
+        SELECT number, chosen.* FROM chosen
+        JOIN (SELECT DISTINCT number, file FROM known WHERE number >= 0) USING (file) WHERE start_s IS NOT NULL
+        ORDER BY number;
+    DROP TABLE chosen;
+"""
+# After a takedown, a line that scores nothing may be about what went: by its path, or by an id that went with it.
+_WITHHOLD = """
+    CREATE OR REPLACE TABLE lines AS SELECT * REPLACE (
+        CASE WHEN id IN (SELECT id FROM scored) THEN scores
+        WHEN id NOT IN (SELECT id FROM targets) AND NOT EXISTS (FROM known WHERE uid IS NULL) THEN scores END AS scores
+    ) FROM lines
+"""
+
+
+class JoinedTable(Struct):
+    """What joining one score table to a bundle's uids gave."""
+
+    key: str
+    groups: dict[str, File]
+    """The `_SCORED` of each group in order, by a key that covers its rows and its lines."""
+    counts: ScoreTable
+    warning: str
+
+
+class JoinedScores(Struct):
+    known: dict[str, File]
+    """The `_KNOWN` of each group of a bundle, by a key that covers its uids."""
+    tables: dict[str, JoinedTable]
 
 
 @dataclass
@@ -44,153 +123,288 @@ class Scores:
     """By bundle, for those that have tables."""
     warnings: list[str] = field(default_factory=list)
 
+    def counts(self, bundle: str) -> list[ScoreTable]:
+        return [table.counts for table in self.joined[bundle].tables.values()] if bundle in self.joined else []
+
     @property
     def columns(self) -> list[str]:
-        return [name for each in self.joined.values() for table in each.tables for name in table.columns]
+        return [name for bundle in self.joined for table in self.counts(bundle) for name in table.columns]
 
 
 def join_scores(selection: Selection, groups: Sequence[Group], cached: dict[str, JoinedScores], afresh: bool) -> Scores:
     """Give each group its scores. `cached` is what the last indexing found."""
     scores = Scores()
-    for bundle in selection.parts:
-        if selection.plans[bundle].scores:
-            join = _BundleJoin(selection, bundle, [group for group in groups if group.bundle == bundle], afresh)
-            scores.joined[bundle] = join.run(cached.get(bundle))
-            scores.warnings += [f"{bundle}: {warning}" for copy in join.copies for warning in copy.warnings]
-            scores.warnings += [f"{bundle}: {warning}" for warning in scores.joined[bundle].warnings]
+    for bundle in (name for name in selection.parts if selection.plans[name].scores):
+        plan, own = selection.plans[bundle], [group for group in groups if group.bundle == bundle]
+        copies, joined = {}, {}
+        with ExitStack() as stack:
+            join = _BundleJoin(selection, bundle, own, cached.get(bundle) or JoinedScores({}, {}), stack)
+            for source in plan.scores:
+                lines = ScoreLines(source, plan.excluded, has_speakers=names_speakers(plan.kind), afresh=afresh)
+                copies[lines.name], joined[lines.name] = join.run(lines)
+        scores.joined[bundle] = JoinedScores(join.known, joined)
+        origins = _origins(selection, copies)
+        for group, *files in zip(own, *(table.groups.values() for table in joined.values()), strict=True):
+            group.scores = GroupScores(files, origins)
+        scores.warnings += [f"{bundle}: {warning}" for copy in copies.values() for warning in copy.warnings]
+        scores.warnings += [f"{bundle}: {table.warning}" for table in joined.values() if table.warning]
     return scores
 
 
+def _origins(selection: Selection, copies: dict[str, ScoreCopy]) -> dict[str, str]:
+    """Return each column's table, once it is known that no column is ambiguous, or unfit for its condition."""
+    config, origins, folded = selection.config, dict[str, str](), dict[str, str]()
+    conditions = config.conditions + config.entry_conditions
+    compared = {fold_key(name) for name, each in conditions if (each.min, each.max) != (None, None)}
+    for name, copy in copies.items():
+        for column in copy.columns:
+            other = folded.setdefault(fold_key(column), name)
+            if other != name:
+                raise ConfigError(f"the score tables {other} and {name} both have {column!r}. Rename it in one.")
+            if fold_key(column) in compared and column in copy.numeric and column in copy.texts:
+                raise ConfigError(
+                    f"`min` and `max` need numbers, but {column!r} is no number in {copy.texts[column]}. "
+                    "Write it with a decimal point and nothing else, or leave it empty."
+                )
+            if fold_key(column) == QUALITY and column in copy.texts:
+                raise ConfigError(f"{column!r} is no number in {copy.texts[column]}. Fix it, or rename the column.")
+            origins[column] = name
+    refuse_shadowing(origins, ())
+    return origins
+
+
 class _BundleJoin:
-    def __init__(self, selection: Selection, bundle: str, groups: list[Group], afresh: bool) -> None:
-        self._selection, self._plan, self._groups = selection, selection.plans[bundle], groups
-        self._store, self._folder = selection.project.store, paths.dataset(selection.name).index
-        self._names = [source.written for source in self._plan.scores]
-        self._records = {plan.part.key: plan.record for plan in selection.parts[bundle] if plan.record}
-        self._kind = type(self._plan.kind)
-        self.copies = [copy_of(source, self._kind, self._plan.excluded, afresh=afresh) for source in self._plan.scores]
-        self._ids = [f"id_{number}" for number in range(len(self.copies))]
-        """The columns that give, for each table, the id under which it has a uid."""
-        self._schema = pa.schema([*_UIDS, *((name, pa.string()) for name in ("scores", *self._ids))])
+    """Joins a bundle's tables to its groups, one table at a time. DuckDB is opened only if something has changed."""
 
-    def run(self, cached: JoinedScores | None) -> JoinedScores:
-        origins = self._origins()
-        versions = [(name, copy.key) for name, copy in zip(self._names, self.copies, strict=True)]
-        keys = [fingerprint([versions, self._uid_tables(group)]) for group in self._groups]
-        files = {key: cached.groups[key] for key in keys if cached and key in cached.groups}
-        intact = concurrently(self._store.is_intact, files.values(), when=self._store.root.remote)
-        files = dict(compress(files.items(), intact))
-        joined = cached if cached and keys and keys == list(files) == list(cached.groups) else self._join(keys, files)
-        for group, key in zip(self._groups, keys, strict=True):
-            group.scores = GroupScores(joined.groups[key], origins)
-        return joined
+    def __init__(
+        self, selection: Selection, bundle: str, groups: list[Group], cached: JoinedScores, stack: ExitStack
+    ) -> None:
+        self._plan, self._groups, self._cached, self._stack = selection.plans[bundle], groups, cached, stack
+        self._store, self._paths = selection.project.store, paths.dataset(selection.name)
+        records = {plan.part.key: plan.record for plan in selection.parts[bundle] if plan.record}
+        self._records = [[records[shard.part] for shard in group.shards] for group in groups]
+        self._keys = [
+            fingerprint([self._plan.excluded.version, [(each.part, each.files) for each in own]])
+            for own in self._records
+        ]
+        self.known = {key: cached.known[key] for key in self._keys if key in cached.known}
 
-    def _origins(self) -> dict[str, str]:
-        """Return each column's table, once it is known that no column is ambiguous, or unfit for its condition."""
-        config, origins, folded = self._selection.config, dict[str, str](), dict[str, str]()
-        conditions = config.conditions + config.entry_conditions
-        compared = {fold_key(name) for name, each in conditions if (each.min, each.max) != (None, None)}
-        for name, copy in zip(self._names, self.copies, strict=True):
-            for column in copy.columns:
-                if (other := folded.setdefault(fold_key(column), name)) != name:
-                    raise ConfigError(f"the score tables {other} and {name} both have {column!r}. Rename it in one.")
-                if fold_key(column) in compared and column in copy.numeric and column in copy.texts:
-                    raise ConfigError(
-                        f"`min` and `max` need numbers, but {column!r} is no number in {copy.texts[column]}. "
-                        "Write it with a decimal point and nothing else, or leave it empty."
-                    )
-                if fold_key(column) == QUALITY and column in copy.texts:
-                    raise ConfigError(f"{column!r} is no number in {copy.texts[column]}. Fix it, or rename the column.")
-                origins[column] = name
-        refuse_shadowing(origins, ())
-        return origins
+    def run(self, lines: ScoreLines) -> tuple[ScoreCopy, JoinedTable]:
+        key, cached = fingerprint([lines.key, self._keys]), self._cached.tables.get(lines.name)
+        reusable = self._intact(cached.groups) if cached else {}
+        if lines.copy and cached and cached.key == key and reusable == cached.groups:
+            return lines.copy, cached
 
-    def _uid_tables(self, group: Group) -> list[tuple[File, bool]]:
-        """List the files that name a group's uids, and say of each whether those have rows."""
-        records = (self._records[shard.part] for shard in group.shards)
-        dropped = [(record.tables["drops"], False) for record in records if record.uids.dropped]
-        return [*((shard.rows, True) for shard in group.shards), *dropped]
+        db = self._db
+        files = self._score(lines.name, reusable) if lines.load_copy(db) else None
+        if files is None:
+            parsed = lines.parse(db)
+            files = self._score(lines.name, reusable)
+            if self._plan.excluded:
+                db.execute(_WITHHOLD)
+            lines.save(db, parsed)
+        assert lines.copy and files is not None
+        return lines.copy, JoinedTable(key, files, *_count(db, lines.name, lines.copy))
 
-    def _join(self, keys: list[str], files: dict[str, File]) -> JoinedScores:
-        """Match the groups that `files` lacks, and count over all."""
-        with sql.database() as db:
-            for number, source in enumerate(self._plan.scores):
-                try:
-                    load_copy(db, f"table_{number}", self._store, self.copies[number])
-                except (MissingError, CorruptError):
-                    copy = copy_of(source, self._kind, self._plan.excluded, afresh=True)
-                    load_copy(db, f"table_{number}", self._store, copy)
-            due = [number for number, key in enumerate(keys) if key not in files]
-            reused = read_files(self._store, files.values())
-            sql.load(db, "found", self._schema, (t.append_column("number", pa.repeat(-1, len(t))) for t in reused))
-            self._match(db, due)
-            for number in due:
-                query = "SELECT * EXCLUDE (number) FROM found WHERE number = ? ORDER BY uid"
-                rows = db.sql(query, params=[number]).to_arrow_table()
-                files[keys[number]] = self._store.put(self._folder, ".scores.parquet", tables.to_parquet(rows))
-            counted = [_count(db, number, name, self.copies[number]) for number, name in enumerate(self._names)]
-        warnings = [warning for _, warning in counted if warning]
-        return JoinedScores({key: files[key] for key in keys}, [table for table, _ in counted], warnings)
+    def _intact(self, files: dict[str, File]) -> dict[str, File]:
+        checked = concurrently(self._store.is_intact, files.values(), when=self._store.root.remote)
+        return {key: file for (key, file), is_intact in zip(files.items(), checked, strict=True) if is_intact}
 
-    def _match(self, db: sql.Database, due: list[int]) -> None:
-        """Add these groups' uids to `found`. Joins run one at a time, so that each has all the memory."""
-        sql.load(db, "met", _MET, (rows for number in due for rows in self._uids(number)))
-        db.execute("CREATE TABLE uids AS SELECT * REPLACE (bool_or(is_stored) AS is_stored) FROM met GROUP BY ALL")
-        db.execute("DROP TABLE met")
-        db.execute(f"CREATE MACRO whole(uid) AS regexp_replace(uid, '{STRETCH}', '')")
-        others = [each for each in _SPELLINGS if db.execute(f"FROM uids WHERE {each} <> uid LIMIT 1").fetchone()]
-        for number, column in enumerate(self._ids):
-            db.execute(_KEYS.format(table=f"table_{number}"))
-            db.execute(f"ALTER TABLE uids ADD COLUMN {column} VARCHAR")
-            for spelling in ("uid", *others):
-                db.execute(f"""
-                    CREATE OR REPLACE TABLE uids AS
-                    SELECT uids.* REPLACE (coalesce({column}, id) AS {column})
-                    FROM uids LEFT JOIN keys ON key = {spelling}
-                """)
-            db.execute(f"""
-                CREATE OR REPLACE TABLE uids AS
-                SELECT uids.*, nullif(scores[2:-2], '') AS members_{number}
-                FROM uids LEFT JOIN table_{number} ON id = {column}
-            """)
-        members = ", ".join(f"members_{number}" for number in range(len(self._ids)))
-        db.execute(f"""
-            INSERT INTO found
-            SELECT number, uid, is_stored, '{{' || nullif(concat_ws(',', {members}), '') || '}}', {", ".join(self._ids)}
-            FROM uids ORDER BY number
-        """)
-        db.execute("DROP TABLE uids")
+    @cached_property
+    def _db(self) -> sql.Database:
+        """Open a database with the table `known`, of all names that the bundle has."""
+        db, intact = self._stack.enter_context(sql.database()), self._intact(self.known)
 
-    def _uids(self, number: int) -> list[pa.Table]:
-        def read(listed: tuple[File, bool]) -> pa.Table:
-            uids = pc.unique(self._store.table(listed[0], ["uid"])["uid"]).drop_null()
-            uids = uids.filter(~tables.among(uids, self._plan.excluded))
-            canonical = pa.array(map(self._kind.canonical_uid, uids.to_pylist()), pa.string())
-            return pa.table(
-                [pa.repeat(number, len(uids)), uids, pa.repeat(listed[1], len(uids)), canonical], _MET.names
-            )
+        def numbered() -> Iterator[pa.Table]:
+            for number, key in enumerate(self._keys):
+                self.known[key] = intact.get(key) or self._put_known(self._records[number])
+                for rows in read_files(self._store, [self.known[key]]):
+                    yield rows.append_column("number", pa.repeat(number, len(rows)))
+            for rows in _known_uids(pa.array(sorted(self._plan.excluded), pa.string()), is_stored=False):
+                yield rows.append_column("number", pa.repeat(_TAKEN_DOWN, len(rows)))
 
-        return concurrently(read, self._uid_tables(self._groups[number]), when=self._store.root.remote)
+        sql.load(db, "known", _KNOWN.append(pa.field("number", pa.int32())), numbered())
+        if db.execute("FROM known WHERE uid <> file LIMIT 1").fetchall():
+            db.execute(_UNITE_SPELLINGS)
+        db.execute(_PLAIN)
+        return db
+
+    def _put_known(self, records: list[PartRecord]) -> File:
+        def allowed(file: File, *columns: str) -> pa.Table:
+            rows = self._store.table(file, ["uid", *columns]).drop_null()
+            return rows.filter(~tables.among(rows["uid"], self._plan.excluded))
+
+        def of_part(record: PartRecord) -> list[pa.Table]:
+            assert record.shard
+            found = list(_known_uids(pc.unique(allowed(record.shard.rows)["uid"]), is_stored=True))
+            if record.uids.dropped:
+                found += _known_uids(pc.unique(allowed(record.tables["drops"])["uid"]), is_stored=False)
+            return [*found, _known_ids(allowed(record.tables["uids"], "facts"))]
+
+        parts = concurrently(of_part, records, when=self._store.root.remote)
+        known = pa.concat_tables(rows for found in parts for rows in found)
+        return self._store.put(self._paths.cached, ".names.parquet", tables.to_parquet(known))
+
+    def _score(self, table: str, reusable: dict[str, File]) -> dict[str, File] | None:
+        """Store each group's share of `lines`, and load them all as `scored`. Returns None if any is withheld."""
+        db = self._db
+        _find_targets(db, table)
+        db.execute(_ROUTE)
+        line = "concat_ws('|', uid, id, file, start_s, end_s, scores)"
+        digests = dict(db.execute(f"SELECT number, sum(md5_number_lower({line})) FROM routed GROUP BY 1").fetchall())
+        files = {}
+        for number, group_key in enumerate(self._keys):
+            key = fingerprint([group_key, str(digests.get(number))])
+            if key in reusable:
+                files[key] = reusable[key]
+                continue
+            query = "SELECT DISTINCT uid, NULL::INTEGER AS segment, scores, id FROM routed WHERE number = ? AND "
+            wholes = db.sql(query + "start_s IS NULL ORDER BY uid", params=[number]).to_arrow_table()
+            scored = pa.concat_tables([self._score_rows(table, number), wholes.cast(_SCORED)])
+            files[key] = self._store.put(self._paths.index, ".scores.parquet", tables.to_parquet(scored))
+        db.execute("DROP TABLE IF EXISTS scored")
+        sql.load(
+            db,
+            "scored",
+            pa.schema({"uid": pa.string(), "id": pa.string()}),
+            read_files(self._store, files.values(), ["uid", "id"]),
+        )
+        needs_withheld = db.execute(
+            "FROM scored SEMI JOIN (FROM lines WHERE scores IS NULL) USING (id) LIMIT 1"
+        ).fetchall()
+        return None if needs_withheld else files
+
+    def _score_rows(self, table: str, number: int) -> pa.Table:
+        """Return the scores of the rows that a group's lines for stretches name."""
+        of_files = "SELECT DISTINCT file FROM routed WHERE number = $1 AND start_s IS NOT NULL"
+        query = f"SELECT DISTINCT uid, file FROM known WHERE number = $1 AND file IN ({of_files}) AND uid IS NOT NULL"
+        files = dict(self._db.execute(query, [number]).fetchall())
+        if not files:
+            return _SCORED.empty_table()
+        rows, kind = self._timed_rows(number, files), self._plan.kind
+        soundtrack = kind.soundtrack(kind.layout())
+        query = f"""
+            SELECT DISTINCT file, id, start_s, end_s, scores, place FROM routed
+            WHERE number = $1 AND file IN ({of_files}) ORDER BY file, id
+        """
+        scored = []
+        for file, own in groupby(self._db.execute(query, [number]).fetchall(), itemgetter(0)):
+            lines = [
+                Record(file, loads(scores or "{}"), start, end, id=id_, layer=LAYER, where=f"{table}, {place}")
+                for _, id_, start, end, scores, place in own
+            ]
+            scored += _scores_by_row(lines, rows[file], soundtrack.rate_hz if soundtrack else float("inf"))
+        return _table(scored, _SCORED)
+
+    def _timed_rows(self, number: int, files: dict[str, str]) -> dict[str, _RowTimes]:
+        """Find when each row of some uids lies in its file. `files` gives each uid its file."""
+        found = defaultdict[str, _RowTimes](dict)
+        timed = {uid: split_stretch(uid).stretch for uid in files}
+        for uid, stretch in timed.items():
+            if stretch:
+                found[files[uid]][uid, None] = stretch
+        if not all(timed.values()):
+            rows = load_rows(self._store, self._groups[number].shards, TIMES)
+            columns = (column.to_pylist() for column in (rows["uid"], rows["segment"], *times_of(rows)))
+            for uid, segment, start, end in zip(*columns, strict=True):
+                if uid in files and not timed[uid] and start is not None:
+                    found[files[uid]][uid, segment] = Stretch(start, end)
+        return found
 
 
-def _count(db: sql.Database, number: int, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:
-    """Count a table's ids that match no uid, and the stored uids that it lacks. Also returns a warning of those."""
-    lacking = f"SELECT DISTINCT uid FROM found WHERE is_stored AND id_{number} IS NULL"
-    spare = f"SELECT id FROM table_{number} ANTI JOIN found ON id = id_{number}"
+def _scores_by_row(
+    lines: list[Record], rows: _RowTimes, rate_hz: float
+) -> Iterator[tuple[str, int | None, bytes, str]]:
+    """Yield the `_SCORED` of the rows of one file that its lines for stretches name."""
+    keys, wholes = sorted(rows), [line for line in lines if not line.is_stretch]
+    own_uids = {uid: number for number, (uid, segment) in enumerate(keys) if segment is None}
+    inexact = (line for line in lines if line.is_stretch and line.id not in own_uids)
+    named = by_row(inexact, [rows[key] for key in keys], rate_hz)
+    for line in lines:
+        if line.id in own_uids:
+            named.setdefault(own_uids[line.id], []).append(line)
+    for number, key in enumerate(keys):
+        own = named.get(number, [])
+        for first, second in pairwise(line for line in own if line.fields):
+            if first.fields != second.fields:
+                raise CorruptError(f"{first.where} and {second.where} give one row different scores. Keep one line.")
+        for line in own:
+            yield *key, dumps(dict(sorted(merged([*wholes, *own]).items()))), line.id
+
+
+def _known_uids(uids: pa.Array, *, is_stored: bool) -> Iterator[pa.Table]:
+    for start in range(0, len(uids), BATCH_ROWS):
+        own = uids[start : start + BATCH_ROWS].to_pylist()
+        files = [split_stretch(uid).uid for uid in own]
+        nulls = [None] * len(own)
+        columns = [*zip(*map(spelled, files), strict=True), files, nulls, nulls, own, [is_stored] * len(own)]
+        yield table_of(columns, _KNOWN)
+
+
+def _known_ids(uids: pa.Table) -> pa.Table:
+    """List the ids that a manifest gave to some uids and their stretches."""
+    found = []
+    for row in uids.filter(pc.match_substring(uids["facts"], '"names"')).to_pylist():
+        file, stretch = split_stretch(row["uid"])
+        for name, start, end in loads(row["facts"]).get("names", ()):
+            times = stretch[:2] if stretch else (start, end)
+            if (name, *times) != (file, None, None):
+                found.append((*spelled(name), row["uid"], *times, None, False))
+    return _table(found, _KNOWN)
+
+
+def _table(rows: list[Any], schema: pa.Schema) -> pa.Table:
+    return table_of(list(zip(*rows, strict=True)), schema) if rows else schema.empty_table()
+
+
+def _find_targets(db: sql.Database, table: str) -> None:
+    """Fill `targets` with the file and the times that each of the `lines` means, if it means any."""
+    db.execute(_SORT_OUT)
+    ((size,),) = db.execute("SELECT (SELECT count(*) FROM pending) + (SELECT count(*) FROM candidates)").fetchall()
+    count = -(-size // _NAMES_AT_ONCE)
+    for number in range(count):
+        share = {"count": count, "number": number}
+        files, ids = [file for (file,) in db.execute(_IN_FOLDERS, share).fetchall()], []
+        query = "SELECT name, file, start_s, end_s, is_id FROM candidates WHERE hash(leaf) % $count = $number"
+        for name, file, start, end, is_id in db.execute(query, share).fetchall():
+            if is_id:
+                ids.append((name, Target(file, None if start is None else Stretch(start, end))))
+            else:
+                files.append(file)
+        names, found = Names(files, ids), []
+        query = "SELECT id, name, start_s, end_s, place FROM pending WHERE hash(leaf) % $count = $number ORDER BY id"
+        for id_, name, start, end, place in db.execute(query, share).fetchall():
+            try:
+                target = names.find(name)
+            except AmbiguousNameError as error:
+                raise CorruptError(f"{table}, {place}: {error}") from None
+            if target:
+                record = target.locate(Record(name, {}, start, end))
+                found.append((id_, record.uid, record.start, record.end))
+        db.from_arrow(_table(found, pa.schema([("id", pa.string()), *_TARGET]))).insert_into("targets")
+
+
+def _count(db: sql.Database, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:
+    """Count a table's ids that score nothing, and the stored uids that it lacks. Also returns a warning of those."""
+    gone = "SELECT id FROM targets ANTI JOIN (SELECT file FROM known WHERE number >= 0) USING (file)"
+    lacking = "SELECT DISTINCT uid FROM known ANTI JOIN scored USING (uid) WHERE is_stored"
+    db.execute("CREATE OR REPLACE TABLE spare AS SELECT id FROM lines ANTI JOIN scored USING (id)")
+    taken_down = db.execute(f"DELETE FROM spare WHERE id IN ({gone})").fetchall()[0][0]
+    ids = db.execute("SELECT count(*) FROM lines").fetchall()[0][0] - taken_down
     ((unscored, uid),) = db.execute(f"SELECT count(*), min(uid) FROM ({lacking})").fetchall()
-    ((unmatched, id_),) = db.execute(f"SELECT count(*), min(id) FROM ({spare})").fetchall()
+    ((unmatched, id_),) = db.execute("SELECT count(*), min(id) FROM spare").fetchall()
     phrases = []
     if unmatched:
         where = "of this bundle in the dataset"
-        phrases.append(f"{unmatched:,} of its {copy.ids:,} ids match no uid {where}, such as {id_!r:.100}")
+        phrases.append(f"{unmatched:,} of its {ids:,} ids match no uid {where}, such as {id_!r:.100}")
     if unscored:
         phrases.append(f"{unscored:,} uids have no score in it, such as {uid!r:.100}")
     warning = f"{name}: {'; '.join(phrases)}." if phrases else ""
     if unmatched and unscored:
-        padded = f"FROM ({lacking}) JOIN ({spare}) ON ltrim(uid, '0') = ltrim(id, '0') LIMIT 1"
+        padded = f"FROM ({lacking}) JOIN spare ON ltrim(uid, '0') = ltrim(id, '0') LIMIT 1"
         if db.execute(padded).fetchone():
             warning += " Some differ only in leading zeros: save the ids as text."
         else:
             warning += " Give each uid one line, named as `explain` takes it, in letter case too."
     numeric = [column for column in copy.numeric if column not in copy.texts]
-    return ScoreTable(name, copy.columns, numeric, copy.ids, unmatched, unscored), warning
+    return ScoreTable(name, copy.columns, numeric, ids, unmatched, unscored), warning

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from prep_assets import open_dataset
-from prep_assets.release import groups, score_tables
+from prep_assets.release import groups
 from prep_assets.store import Store
 from prep_assets_tests.support.maintenance import clean_build, flip, furnish, holding, result_of, rows_of
-from prep_assets_tests.support.recordings import talks
+from prep_assets_tests.support.recordings import clip, metas, talks
 from prep_assets_tests.support.site import jsonl, track
-from prep_assets_tests.support.tts import npy
+from prep_assets_tests.support.tts import codes, corpus, npy, put_clip
 from prep_assets_tests.test_docs import CHECKOUT, blocks
 
 MOS = "id,mos\nsongs-0-0,4.5\nsongs-0-1,2\nsongs-1-0,3\nghost,5\n"
@@ -139,10 +139,11 @@ def test_a_refresh_costs_the_change_and_gives_what_a_clean_build_does(songs, mon
     songs.build()
     loaded, load_rows = [], groups.load_rows
     monkeypatch.setattr(groups, "load_rows", lambda *given: loaded.append(given[1][0].part) or load_rows(*given))
-    with monkeypatch.context() as patch:
-        patch.setattr(score_tables, "ScoreReader", None)
-        songs.land(2, {"late": track("late")})
-        songs.build()
+    table, before = songs.folder / "mos.csv", (songs.folder / "mos.csv").stat()
+    table.write_bytes(b"?" * before.st_size)  # It looks unchanged, and could not be parsed again.
+    os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
+    songs.land(2, {"late": track("late")})
+    songs.build()
     assert (set(loaded), values(songs.open())["late"]) == ({"2"}, 1)
     loaded.clear()
     songs.put("mos.csv", (MOS.replace("4.5", "1") + "late,1\n").encode())
@@ -239,8 +240,9 @@ def test_a_stretch_takes_the_score_of_its_file_unless_it_has_its_own(site):
         (["id,mos\n7,4\n"], "differ only in leading zeros"),
         (["id,mos\n007,4\nx,4 stars\n"], "'mos' is no number in 0.csv, line 3"),
         (["id,mos\n007,4,5\n"], "0.csv, line 2 has more cells"),
-        (["id,mos\n,4\n"], "0.csv, line 2 has no `id`"),
-        (["name,mos\n007,4\n"], "no header with the column 'id'"),
+        (["id,mos\n,4\n"], "0.csv, line 2 has no usable `id`"),
+        (["title,mos\n007,4\n"], "no header with the column"),
+        (["id,offset,mos\n007,soon,4\n"], "0.csv, line 2 names no stretch"),
         (["id,moss\n007,4\n"], "Did you mean 'moss'"),
         (["id,mos\n"], "0.csv has no scores"),
         ([None], "0.csv is missing. Put it there"),
@@ -323,3 +325,90 @@ def test_without_a_purge_the_next_index_and_gc_remove_a_taken_down_uids_scores(s
     songs.build()
     songs.run("gc", "--keep", 1, "--yes")
     assert not holding(songs, [b"zebra-secret"])
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("utt_id", "one/café"),
+        ("File Name", "one/cafe\u0301.wav"),
+        ("audio_filepath", "D:\\corpus\\rec\\one\\café.flac"),
+        ("path", "café"),
+    ],
+)
+def test_any_key_column_and_any_name_of_a_recording_will_do(site, key, name):
+    talks(site, {"one/café.wav": 2, "two/b.wav": 2, "c.wav": 2})
+    score(site, f"{key},mos\n{name},4\n/data/two/c.wav,1\n", bundle="talks")
+    site.build()
+    assert values(site.open()) == {"one/café": 4, "two/b": None, "c": None}
+
+
+def test_a_name_that_fits_two_uids_is_an_error_that_lists_them(site):
+    talks(site, {"one/a.wav": 2})
+    score(site, "id,mos\na,4\n", bundle="talks")
+    site.build()
+    talks(site, {"two/a.wav": 2}, scores="mos.csv")
+    assert "mos.csv, line 2: 'a' may mean one/a, two/a" in site.run("build", "-j", 1, code=1).err
+
+
+def episode(site, *names):
+    lines = [
+        {"audio_filepath": f"{name}.wav", "id": f"{name}-{n}", "offset": at, "duration": 2}
+        for name in names
+        for n, at in enumerate((0.4, 3.2, 6))
+    ]
+    talks(site, {f"{name}.wav": 9 for name in names}, manifest="m.jsonl", parts=1).put("m.jsonl", jsonl(lines))
+    return site
+
+
+def by_row(site, field="mos"):
+    return [meta.get(field) for meta in metas(site)]
+
+
+def test_a_line_for_a_stretch_scores_one_row_over_the_line_for_its_uid(site):
+    lines = [
+        {"id": "ep", "mos": 3, "snr": 20},
+        {"id": "ep.wav#t=3.21,5.19", "mos": 1.5},
+        {"audio_filepath": "ep.wav", "offset": 6, "duration": 2, "mos": 5, "snr": 9},
+        {"id": "ep#t=0.4,2", "mos": 0},
+    ]
+    score(episode(site, "ep"), jsonl(lines), "mos.jsonl", "talks")
+    (table,) = site.build()["datasets"]["music"]["scores"]["talks"]
+    assert (by_row(site), by_row(site, "snr")) == ([3, 1.5, 5], [20, 20, 9])
+    assert (table["ids"], table["unmatched_ids"], table["columns"]) == (4, 1, ["mos", "snr"])
+    music(site)["where"] = {"mos": {"min": 2}}
+    assert (site.build()["built"], by_row(site)) == (0, [3, 5])
+
+    site.put("mos.jsonl", jsonl([*lines, {"id": "ep#t=3.2,5.2", "mos": 2}]))
+    assert "line 5 and mos.jsonl, line 2 give one row different scores" in site.run("build", "-j", 1, code=1).err
+
+
+def test_a_stretch_of_speech_tokens_is_named_by_its_times_and_its_file_in_any_spelling(site):
+    put_clip(corpus(site, ""), "talk", codes("talk", 500))
+    records = [{"id": name, "offset": at, "duration": 2} for name, at in (("talk", 0), ("talk.wav", 4), ("talk", 8))]
+    site.put("g/train.json", jsonl(records))
+    score(site, "id,offset,duration,mos\ntalk.wav,,,1\ntalk.wav,8.01,2,2\n", bundle="speech")
+    site.build()
+    assert values(site.open()) == {"talk#t=0,2": 1, "talk.wav#t=4,6": 1, "talk#t=8,10": 2}
+
+
+def test_a_purge_removes_scores_under_any_name_and_spares_those_of_what_lands_later(site):
+    talks(site, {"a.wav": 2, "one/b.wav": 2, "c.wav": 2})
+    score(site, "id,note\n/rec/a.wav,zebra-secret\nb,zebra-secret\nlate/a.wav,late\nc,plain\n", bundle="talks")
+    site.build()
+    site.run("takedown", "a", "one/b", "--purge", "--yes")
+    site.build("--force")
+    assert not holding(site, [b"zebra-secret"])
+    site.put("rec/late/a.wav", clip("late"))
+    site.build()
+    assert values(site.open(), "note") == {"c": "plain", "late/a": "late"}
+    assert not holding(site, [b"zebra-secret"])
+
+
+def test_a_table_may_give_speakers_to_split_by(site):
+    site.tokens(parts=2)
+    score(site, jsonl({"id": uid, "Speaker": n // 2} for n, uid in enumerate(site.records["songs"])), "who.jsonl")
+    music(site).update(fractions={"tr": 0.5, "val": 0.5}, split_by="speaker")
+    site.build()
+    train, val = (set(values(site.open(split=split), "speaker").values()) for split in ("tr", "val"))
+    assert (train | val, train & val) == (set("0123"), set())
