@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, for_bundle, known_bundles
 from prep_assets.errors import ConfigError, abbreviate, suggest
-from prep_assets.kinds import kind_named
 from prep_assets.release.commit import now
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.format import BundleId, NearCopy, Takedown
 from prep_assets.store.hashing import hash64
 from prep_assets.store.inventory import Inventory
 from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
-from prep_assets.takedown.naming import Spellings, readings, with_family
+from prep_assets.takedown.naming import Named, Readings, hashing_kind, look_up, with_family
 from prep_assets.takedown.search import Holders, Search, contents_of
 
 
@@ -45,44 +44,27 @@ class TakedownPlan:
         self._configured = configured_bundles(project)
         self._known = known_bundles(project, filter(None, (listed.release for listed in inventory.releases)))
         self.created, self.bundle = now(), request.bundle
-        kinds = self._kinds()
+        self.warnings: list[str] = []
+        self._asked = self._kinds()
         self._built = {each.bundle for each in inventory.records.values() if each}
         unreleased = self._built - {each.name for each in self._known}
         self._built |= {
             name for each in inventory.releases if each.release for name in each.release.settings["bundles"]
         }
         self._known += [BundleId(name, "", "") for name in sorted(unreleased)]
+        # With the uids of earlier takedowns, so that the one search also screens every part.
+        self.search = Search(project.store, (uid for each in earlier.documents for uid in each.uids))
 
-        meanings = {name: {kind: readings(name, kind) for kind in set(kinds.values())} for name in request.names}
-        spellings = {uid for by_kind in meanings.values() for found in by_kind.values() for uid in found}
-        alike = {each.name: each.kind for each in self._known if each.kind in kinds.values()}
-        self._respelled = Spellings(inventory, alike, spellings)
-        spellings |= self._respelled.all()
-        spellings |= {kind_named(kind).canonical_uid(uid) for kind in set(kinds.values()) for uid in spellings}
-        # With those of earlier takedowns, so that the one search also screens every part.
-        self.search = Search(project.store, spellings.union(*(each.uids for each in self._earlier.documents)))
-        self._hiding = next((kind for kind in sorted(set(kinds.values())) if kind_named(kind).uids_are_hashes), None)
-        self.not_found: dict[str, str] = {}
-        """What no part has met, each with the form in which it may be stored."""
-        self._awaited: dict[str | None, set[str]] = defaultdict(set)
-        """By kind, its reading of each name that it has not met. Under None, the names that read as typed."""
-        named = self._known if self.bundle is None else self._under_any_name(self.bundle, spellings)
-        if self.bundle is not None:
-            kinds = dict.fromkeys((each.name for each in named), kinds[self.bundle])
-        uids = self._read(meanings, kinds, self._holders(named, spellings))
-        self.warnings: list[str] = []
+        named, bundles = self._settle(request.names)
+        meanings = look_up(inventory, named.unmet, self._kinds_of(bundles)) if named.unmet else {}
+        if meanings:
+            named, bundles = self._settle([uid for name in request.names for uid in meanings.get(name, [name])])
         if request.family:
-            if gone := sorted(uids & {uid for each in self._earlier.documents for uid in each.uids}):
-                self.warnings.append(
-                    f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family."
-                )
-            relatives = with_family(project, inventory, uids | self.not_found.keys(), {each.name for each in named})
-            uids = set[str]().union(*self._holders(named, relatives).met.values())
-            self.not_found = {name: stored for name, stored in self.not_found.items() if name not in uids}
+            self._add_family(named, bundles)
+        self._uids, self._awaited, self.not_found = named.uids, named.awaited, named.not_found
 
-        self._uids = uids
-        self._scope = self._known if self.bundle is None else self._under_any_name(self.bundle, uids)
-        self.wanted: dict[BundleId, Set[str]] = dict.fromkeys(self._scope, uids)
+        self._scope = self._known if self.bundle is None else self._under_any_name(self.bundle, self._uids)
+        self.wanted: dict[BundleId, Set[str]] = dict.fromkeys(self._scope, self._uids)
         self.holders = self.search.holders(inventory, self.wanted)
         self._copies = self._add_copies(self._near_copies(workers, write) if request.similar else {})
         if left := sorted(dropped_near_copies(inventory, self.holders)):
@@ -119,30 +101,26 @@ class TakedownPlan:
         self.search = self.search.including(uids)
         return self.search.holders(self._inventory, dict.fromkeys(bundles, uids))
 
-    def _read(self, meanings: dict[str, dict[str, list[str]]], kinds: dict[str, str], holders: Holders) -> set[str]:
-        """Return the readings that some part has met, with their other spellings and stretches. Note those awaited."""
-        uids, met_by_kind = set[str](), defaultdict[str, set[str]](set)
-        for bundle, kind in kinds.items():
-            met_by_kind[kind].update(holders.met.get(bundle, ()))
-        for name, by_kind in meanings.items():
-            met = {
-                (kind, uid)
-                for bundle, kind in kinds.items()
-                if (uid := next((uid for uid in by_kind[kind] if uid in holders.met.get(bundle, ())), None))
-            }
-            for kind in by_kind.keys() - {kind for kind, _ in met}:
-                reading = by_kind[kind][0]
-                self._awaited[None if reading == name and kind != self._hiding else kind].add(reading)
-            for kind, typed in by_kind.items():
-                canonical = kind_named(kind).canonical_uid
-                if (bare := canonical(typed[0])) != typed[0] and canonical(bare) == bare:
-                    self._awaited[kind].add(bare)
-                met |= {(kind, uid) for uid in self._respelled.of(typed, kind) & met_by_kind[kind]}
-            uids.update(uid for _, uid in met)
-            if not met:
-                shown = next(iter(by_kind.values()))[0] if len(by_kind) == 1 else name
-                self.not_found[shown] = by_kind[self._hiding][0] if self._hiding else shown
-        return uids | {uid for met in holders.met.values() for uid in met if whole_of(uid) in uids}
+    def _kinds_of(self, bundles: Sequence[BundleId]) -> dict[str, str]:
+        """Name the kind of each bundle in scope. Those of one bundle's other names are of its kind."""
+        if self.bundle is None:
+            return self._asked
+        return dict.fromkeys((each.name for each in bundles), self._asked[self.bundle])
+
+    def _settle(self, names: Sequence[str]) -> tuple[Named, list[BundleId]]:
+        """Return what the names mean as uids or their files, and the bundles that are in scope."""
+        alike = {each.name: each.kind for each in self._known if each.kind in self._asked.values()}
+        readings = Readings(self._inventory, names, alike | self._asked)
+        bundles = self._known if self.bundle is None else self._under_any_name(self.bundle, readings.uids)
+        return readings.settle(self._kinds_of(bundles), self._holders(bundles, readings.uids).met), bundles
+
+    def _add_family(self, named: Named, bundles: Sequence[BundleId]) -> None:
+        if gone := sorted(named.uids & {uid for each in self._earlier.documents for uid in each.uids}):
+            self.warnings.append(f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family.")
+        start, scope = named.uids | named.not_found.keys(), {each.name for each in bundles}
+        relatives = with_family(self._project, self._inventory, start, scope)
+        named.uids = set[str]().union(*self._holders(bundles, relatives).met.values())
+        named.not_found = {name: stored for name, stored in named.not_found.items() if name not in named.uids}
 
     def _under_any_name(self, name: str, uids: Set[str]) -> list[BundleId]:
         """List a bundle with what it was, or has become: any that has its path, or one of `uids` with the same data.
@@ -203,12 +181,13 @@ class TakedownPlan:
             self._store(copies, bundles)
         scope = None if self.bundle is None else self._scope
         plain, awaited = self._uids, {kind: uids - self._uids for kind, uids in self._awaited.items()}
-        if not self._hiding:
+        hashing = hashing_kind(self._asked.values())
+        if not hashing:
             plain = plain | awaited.pop(None, set())
         self._store(Takedown(self.created, sorted(plain), None, {}), scope)
         for kind, uids in awaited.items():
             takedown = Takedown(self.created, sorted(uids), None, {}, kind)
-            if self._hiding and kind != self._hiding:
+            if hashing and kind != hashing:
                 takedown = replace(takedown, uids=[], hashed=sorted(map(hash64, uids)))
             self._store(takedown, scope)
 
