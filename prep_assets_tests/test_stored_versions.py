@@ -181,7 +181,7 @@ def test_a_purge_on_format_2_reaches_its_caches_and_encodings(format_2, is_upgra
     assert (holding(format_2, traces), old_caches(format_2)) == ([], [])
     assert sum(not file.stat() for file in encodings) == 1
     assert format_2.build()["encoded"] == 0
-    assert sorted(format_2.uids("speech")) == ["clip", "ep1", "ep1"]
+    assert sorted(format_2.uids("all_speech")) == ["clip", "ep1", "ep1", "ep2"]
 
 
 @pytest.mark.parametrize("dataset", ["music", "speech"])

@@ -106,12 +106,13 @@ class Selection:
     def warnings(self) -> list[str]:
         """Describe the parts that a range seems to mean but does not cover, and that no other entry takes."""
         taken = {(plan.bundle, plan.part.key) for plan in self.all_parts}
-        return [
-            f"{choice.bundle}: part {describe(left)} is in no split, since {why}. Name it in `parts` to use it."
-            for choice in self.choices
-            for why, keys in choice.parts.passed_over.items()
-            if (left := [key for key in keys if (choice.bundle, key) not in taken])
-        ]
+        warnings = []
+        for choice in self.choices:
+            for why, keys in choice.parts.passed_over.items():
+                if left := [key for key in keys if (choice.bundle, key) not in taken]:
+                    cause = f"{choice.bundle}: part {describe(left)} is in no split, since {why}."
+                    warnings.append(f"{cause} Name it in `parts` to use it.")
+        return warnings
 
     def inputs(self) -> str:
         """Fingerprint everything that the index depends on, from listings alone."""
@@ -147,7 +148,7 @@ class Selection:
         return self.inputs() in (newest.inputs, self.project.store.with_noted_inputs(newest).inputs)
 
     def settings(self) -> dict[str, Any]:
-        scores = {name: list(tables) for name in self.parts if (tables := self.project.scores.get(name))}
+        scores = {name: list(self.project.scores[name]) for name in self.parts if self.project.scores.get(name)}
         return {
             "seed": self.project.config.seed,
             "dataset": self.config.model_dump(mode="json", exclude={"export"}),

@@ -61,7 +61,8 @@ class _Followed:
 
     def covers(self, bundle: BundleId, configured: Iterable[BundleId]) -> bool:
         """While the named bundle has left the settings, any new one of its kind may be it, and so is covered."""
-        if (verdict := self.recognises(bundle)) is not None:
+        verdict = self.recognises(bundle)
+        if verdict is not None:
             return verdict
         return any(each.kind == bundle.kind for each in self.named) and not any(map(self.recognises, configured))
 

@@ -5,7 +5,7 @@ from collections.abc import Container
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prep_assets.store.format import Cache, Document, File, ScoreTable
+from prep_assets.store.format import Cache, Document, File
 
 
 class LedgerEntry(Struct, array_like=True):
@@ -63,30 +63,3 @@ class ManifestIndex(Cache):
     @property
     def files(self) -> list[File]:
         return [self.claims, *self.summaries, *filter(None, [self.excluded]), *self.parts.values()]
-
-
-class ScoreCopy(Cache):
-    """A score table as it was last read, less the ids that were taken down."""
-
-    key: str
-    version: str
-    hash: str
-    """Of the table's own bytes, at that `version`."""
-    files: list[File]
-    """Each `id` once, with its `scores` as JSON."""
-    ids: int
-    columns: list[str]
-    numeric: list[str]
-    """The columns that hold a number."""
-    texts: dict[str, str]
-    """For each column that holds anything else, where it first does."""
-    warnings: list[str]
-
-
-class JoinedScores(Struct):
-    """What joining a bundle's score tables to its uids gave."""
-
-    groups: dict[str, File]
-    """The scores of each group's uids, by a key that covers those uids and the tables."""
-    tables: list[ScoreTable]
-    warnings: list[str]

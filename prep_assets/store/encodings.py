@@ -33,7 +33,8 @@ def save_encoding(store: Store, path: str, encoding: Encoding) -> File:
     array = encoding.array
     body = array.tobytes()
     header = EncodingHeader(path, array.dtype.str, array.shape, digest(body), encoding.fields, encoding.drop)
-    (store.root / path).write(data := format.encode(header) + body)
+    data = format.encode(header) + body
+    (store.root / path).write(data)
     return File(path, len(data))
 
 

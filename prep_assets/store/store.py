@@ -102,7 +102,8 @@ class Store:
     def release(self, dataset: str, number: int | None = None) -> Release:
         """Load one release, by default the newest."""
         if number is None:
-            if not (numbers := self.release_numbers(dataset)):
+            numbers = self.release_numbers(dataset)
+            if not numbers:
                 others = (self.root / paths.DATASETS).folders()
                 hint = suggest(dataset, others) if others and paths.slug(dataset) not in others else ""
                 raise MissingError(f"{self.root} has no release of {dataset!r}. {hint or 'Run `prep-assets build`.'}")
@@ -160,7 +161,8 @@ class Store:
     def add_takedown(self, takedown: Takedown) -> None:
         """Store a takedown twice, since it is the one thing that no build can make again."""
         identity: list[object] = [takedown.uids, takedown.bundle]
-        if any(more := [takedown.kind, takedown.source, takedown.hashed]):
+        more = [takedown.kind, takedown.source, takedown.hashed]
+        if any(more):
             identity += more
         for path in paths.takedown_copies(fingerprint(identity)):
             if not (self.root / path).stat():

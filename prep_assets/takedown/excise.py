@@ -223,7 +223,7 @@ def cut_shard(
 ) -> tuple[Shard, Cut]:
     """Return the shard with only the data that its other rows span, and say where those rows now lie.
 
-    If `rebuilt` has exactly those rows, it is that shard, and no array is read or written.
+    If `rebuilt` has those rows, its arrays are taken, and none is read or written. A kind may number its items anew.
     """
     before = store.table(shard.rows)
     rows, runs = before.filter(~drop_mask), {}
@@ -237,17 +237,22 @@ def cut_shard(
         rows = _replaced(_replaced(rows, ends[0], starts - shifts), ends[1], stops - shifts)
         cut.shifts.update(dict.fromkeys(ends, np.zeros(len(drop_mask), np.int64)))
         cut.shifts[ends[0]][~drop_mask] = shifts
-    if rebuilt and rebuilt.arrays.keys() == shard.arrays.keys() and store.table(rebuilt.rows).equals(rows):
-        return rebuilt, cut
+    arrays = {}
+    if rebuilt and store.table(rebuilt.rows).drop_columns("item").equals(rows.drop_columns("item")):
+        arrays = {name: array for name, array in rebuilt.arrays.items() if name in shard.arrays}
 
     with ExitStack() as stack:
 
         def new_file(suffix: str) -> ContentFile:
             return ContentFile(store, paths.bundle(shard.bundle).shards, suffix, stack, 0, recheck=True)
 
-        arrays = {}
         for name, stored in shard.arrays.items():
-            array = np.ndarray(stored.shape, stored.dtype, store.get(stored.file), NPY_HEADER_BYTES)
+            if name in arrays:
+                continue
+            if len(rows):
+                array = np.ndarray(stored.shape, stored.dtype, store.get(stored.file), NPY_HEADER_BYTES)
+            else:
+                array = np.empty((0, *stored.shape[1:]), stored.dtype)
             writer = ArrayWriter(name, new_file(".npy"), array)
             for first, last in zip(*runs[name], strict=True):
                 writer.append(array[first:last])

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from prep_assets.backends import LocalLocation
+from prep_assets.kinds import NAMES
 from prep_assets.store import Store
 from prep_assets.takedown import edits
 from prep_assets_tests.support.maintenance import (
@@ -13,6 +16,7 @@ from prep_assets_tests.support.maintenance import (
     furnish,
     holding,
     once_before,
+    once_before_file,
     rows_of,
     touch_everything,
     traces_of,
@@ -121,6 +125,26 @@ def test_a_name_is_kept_out_in_each_kinds_reading_and_a_line_is_never_stored(sit
     assert holding(site, [SECRET.encode()]) == []
 
 
+@pytest.mark.parametrize("kind", NAMES)
+def test_a_takedown_that_builds_the_part_again_reads_none_of_its_old_arrays(site, kind, tmp_path_factory):
+    subject = furnish(site, kind, tmp_path_factory.getbasetemp())
+    site.settings["datasets"]["music"].pop("export")
+    site.build()
+    expected = [row for row in rows_of(site) if row[1] != subject.uid]
+    old = set(site.folder.glob("store/bundles/*/shards/*.npy"))
+    with once_before(LocalLocation, "read", pytest.fail, when=lambda location, *_: Path(str(location)) in old):
+        assert take_down(site, subject.name)["rebuilt"]
+    assert rows_of(site) == expected
+
+
+def test_a_takedown_keeps_the_old_data_of_a_part_whose_source_has_changed(capped):
+    first, *others = capped.uids()
+    expected = [row for row in rows_of(capped) if row[1] != first]
+    capped.land(0, {uid: track(uid if uid not in others else "changed") for uid in "abcdef"})
+    assert take_down(capped, first)["rebuilt"]
+    assert rows_of(capped) == expected
+
+
 def test_a_takedown_checks_its_own_result(capped, monkeypatch):
     monkeypatch.setattr(edits, "without", lambda store, dataset, contents, *_: contents)
     assert "release 1 is the newest, and still holds" in "".join(take_down(capped, "a", code=1)["errors"])
@@ -220,7 +244,7 @@ def test_a_copy_that_was_dropped_as_a_leak_goes_too(site):
 
 def test_a_build_completes_a_takedown_that_was_cut_off(capped):
     first, *others = capped.uids()
-    with once_before(edits, "republish", cut_off):
+    with once_before_file("write", ".contents.json", cut_off):
         capped.run("takedown", first, code=None)
     capped.build()
     assert capped.uids() == others
@@ -230,7 +254,7 @@ def test_also_on_a_rollback_to_a_part_that_has_left_the_source(rolled_back):
     for file in rolled_back.folder.glob("bundles/**/part_1.*"):
         file.unlink()
     rolled_back.run("rollback", "music", 2)
-    with once_before(edits, "republish", cut_off):
+    with once_before_file("write", ".contents.json", cut_off):
         rolled_back.run("takedown", "bad", code=None)
     rolled_back.build()
     assert {"bad", "worse"} & set(rolled_back.uids()) == {"worse"}

@@ -1,8 +1,11 @@
 """`gc`, `verify` and `takedown --purge` on the files that the encoding stage keeps."""
 
+import time
+from itertools import count
+
 import pytest
 
-from prep_assets.kinds.audio.encoding import CodecEncoder
+from prep_assets.codecs.demo import DemoCodec
 from prep_assets_tests.support.encoding import results, talks, wav
 from prep_assets_tests.support.maintenance import flip, once_before, truncate
 
@@ -11,11 +14,12 @@ def contents(site):
     return {file.name: file.read() for file in results(site)}
 
 
-def interrupt_at(site, name):
+def interrupt_at_the_second_file(site):
     def interrupt():
         raise KeyboardInterrupt
 
-    with once_before(CodecEncoder, "encode", interrupt, when=lambda _, file, source: source.name == name):
+    calls = count()
+    with once_before(DemoCodec, "encode", interrupt, when=lambda *_: next(calls)):
         assert site.run("build", "-j", 1, code=None).code
 
 
@@ -95,10 +99,12 @@ def test_a_purge_removes_the_tokens_which_are_not_made_again(any_site):
 
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_a_purge_reaches_what_an_interrupted_build_encoded(site, monkeypatch, is_listed):
-    monkeypatch.setattr("prep_assets.engine.encoding.stage._CHECKPOINT_S", 0 if is_listed else 30)
     talks(site, "c").build()
     others = contents(site)
-    interrupt_at(talks(site, "ab"), "b.wav")
+    with monkeypatch.context() as patch:
+        if is_listed:  # The ledger is saved as time passes.
+            patch.setattr(time, "monotonic", count(time.monotonic(), 60).__next__)
+        interrupt_at_the_second_file(talks(site, "ab"))
     assert len(results(site)) == 2
     site.run("takedown", "a", "--purge", "--yes", "-j", 1)
     assert contents(site) == others
@@ -122,7 +128,7 @@ def test_nothing_is_stored_once_the_lease_is_lost(site):
         for entry in (site.store / "leases").files():
             (site.store / "leases" / entry.name).delete()
 
-    with once_before(CodecEncoder, "encode", lose_lease):
+    with once_before(DemoCodec, "encode", lose_lease):
         assert "lost its lease" in talks(site).run("build", "-j", 1, code=1).err
     assert not results(site)
 

@@ -12,9 +12,8 @@ import pytest
 
 from prep_assets import PrepError, open_dataset
 from prep_assets.backends import Locator
-from prep_assets.maintenance import pull as pulling
 from prep_assets.store import Store
-from prep_assets_tests.support.maintenance import files_of, flip, furnish, once_before, traces_of
+from prep_assets_tests.support.maintenance import files_of, flip, furnish, once_before_file, traces_of
 from prep_assets_tests.support.site import Site, run, track
 from prep_assets_tests.test_stored_versions import STORES, rows_as_read
 
@@ -130,7 +129,7 @@ def test_what_was_taken_down_is_not_carried_off(songs, node):
 
 
 def test_a_takedown_during_a_pull_stops_it(songs, node):
-    with once_before(pulling, "_expect_same_history", partial(songs.run, "takedown", "songs-1-0", "-j", 1)):
+    with once_before_file("write", "pulled.json", partial(songs.run, "takedown", "songs-1-0", "-j", 1)):
         assert "taken down" in pull(songs, code=1).err
     assert Store(node).release_numbers("music") == []
     pull(songs)

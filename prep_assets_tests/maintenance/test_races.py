@@ -4,13 +4,10 @@ import socket
 
 import pytest
 
-from prep_assets.backends.local import LocalLocation
-from prep_assets.engine import part as engine_part
-from prep_assets.release import publish
 from prep_assets.store import Store, leases
 from prep_assets.store.format import Lease
 from prep_assets.store.leases import BusyError, lease
-from prep_assets_tests.support.maintenance import holding, once_before, rows_of, skewed_clock, traces_of
+from prep_assets_tests.support.maintenance import holding, once_before_file, rows_of, skewed_clock, traces_of
 from prep_assets_tests.support.site import track
 
 TRACE = traces_of("gone")
@@ -29,7 +26,7 @@ def take_down_on_a_fast_clock(site, *arguments):
 
 
 def test_a_part_is_not_stored(landed):
-    with once_before(engine_part, "load_records", lambda: take_down_on_a_fast_clock(landed)):
+    with once_before_file("open", ".npz", lambda: take_down_on_a_fast_clock(landed)):
         assert "lost its lease" in landed.run("build", "-j", 1, code=1).err
     assert holding(landed, TRACE) == []
     landed.build()
@@ -37,23 +34,20 @@ def test_a_part_is_not_stored(landed):
 
 
 def test_a_release_is_not_published(landed):
-    with once_before(publish, "commit", lambda: take_down_on_a_fast_clock(landed)):
+    with once_before_file("write", ".contents.json", lambda: take_down_on_a_fast_clock(landed)):
         assert "lost its lease" in landed.run("build", "-j", 1, code=1).err
     assert Store(landed.store).release_numbers("music") == [1]
 
 
 def test_nor_if_the_lease_was_renewed_in_the_very_moment(landed, monkeypatch):
     monkeypatch.setattr(leases, "expect_lease", lambda *_: None)
-    with once_before(publish, "store_index", lambda: take_down_on_a_fast_clock(landed)):
+    with once_before_file("write", ".contents.json", lambda: take_down_on_a_fast_clock(landed)):
         assert "A takedown ran" in landed.run("build", "-j", 1, code=1).err
     assert Store(landed.store).release_numbers("music") == [1]
 
 
 def test_a_release_that_slips_through_is_cut_at_once(landed):
-    def is_the_release(location, _):
-        return location.name == "000002.json"
-
-    with once_before(LocalLocation, "create", lambda: take_down_on_a_fast_clock(landed), when=is_the_release):
+    with once_before_file("create", "000002.json", lambda: take_down_on_a_fast_clock(landed)):
         landed.run("build", "-j", 1, code=1)
     assert {"gone", "new"} & {row[1] for row in rows_of(landed)} == {"new"}
     landed.run("takedown", "gone", "--purge", "--yes")
@@ -64,10 +58,7 @@ def test_so_is_a_rollback_that_slips_through(landed):
     landed.build()
     landed.run("rollback", "music", 1)
 
-    def is_the_release(location, _):
-        return location.name == "000004.json"
-
-    with once_before(LocalLocation, "create", lambda: take_down_on_a_fast_clock(landed), when=is_the_release):
+    with once_before_file("create", "000004.json", lambda: take_down_on_a_fast_clock(landed)):
         landed.run("rollback", "music", 2)
     assert {"gone", "new"} & set(landed.uids()) == {"new"}
 

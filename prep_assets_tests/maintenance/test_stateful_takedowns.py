@@ -10,11 +10,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from prep_assets.engine import part as engine_part
 from prep_assets.kinds import kind_named
-from prep_assets.release import publish
 from prep_assets.store import Store
-from prep_assets_tests.support.maintenance import once_before, rows_of, skewed_clock
+from prep_assets_tests.support.maintenance import once_before_file, rows_of, skewed_clock
 from prep_assets_tests.support.site import Site, track
 
 NAMES = st.sampled_from(["ant", "bee", "cat", "dog"])
@@ -97,7 +95,7 @@ class Takedowns(RuleBasedStateMachine):
         if settled:
             self.build_quietly()
 
-    @rule(name=NAMES, at=st.sampled_from([(engine_part, "load_records"), (publish, "commit")]), stalls=st.booleans())
+    @rule(name=NAMES, at=st.sampled_from([("open", ".npz"), ("write", ".contents.json")]), stalls=st.booleans())
     def take_down_during_a_build(self, name, at, stalls):
         """Either the build stalls until its lease lapses, or only the takedown's clock says that it has."""
         self.land(2, {name: name, f"new-{next(self.fresh)}": "dog"})
@@ -109,7 +107,7 @@ class Takedowns(RuleBasedStateMachine):
             if not stalls:
                 later.__exit__(None, None, None)
 
-        with once_before(*at, take_down):
+        with once_before_file(*at, take_down):
             self.site.run("build", "-j", 1, code=1)
         if stalls:
             later.__exit__(None, None, None)

@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 import pyarrow.parquet as pq
 
+from prep_assets.backends import LocalLocation
 from prep_assets.inputs.text import zstd
 from prep_assets.kinds import kind_named
 from prep_assets.loading.stored import StoredSplit
@@ -155,6 +156,11 @@ def once_before(owner, name, act, when=lambda *_: True):
 
     with mock.patch.object(owner, name, paused):
         yield
+
+
+def once_before_file(operation, suffix, act):
+    """Pause before the first `open`, `write` or `create` of a file on disk whose name ends with `suffix`."""
+    return once_before(LocalLocation, operation, act, when=lambda location, *_: location.name.endswith(suffix))
 
 
 def take_down_elsewhere(site, uid):
