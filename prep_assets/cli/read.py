@@ -26,9 +26,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from prep_assets.config.project import Project
+    from prep_assets.maintenance.explain import Explanation
     from prep_assets.store.format import PartRecord
 
-_LEAK_COLUMNS = ("uid", "bundle", "part", "split", "detail")
+NameArgument = Annotated[
+    str, typer.Argument(help="A uid, its file, a manifest's id, or a stretch such as ep1#t=3.2,5.2.")
+]
 _PART_COLUMNS = ("part", "uid", "segment", "reason", "detail")
 _INDEX_COLUMNS = ("bundle", "part", "split", "uid", "segment", "reason", "detail")
 
@@ -57,7 +60,7 @@ def export(
 ) -> None:
     """Write a release as the classic files, as Parquet or as WebDataset."""
     from prep_assets.export.switch import export_release
-    from prep_assets.maintenance.takedown.held import describe_held, taken_down_in
+    from prep_assets.takedown.search import describe_held, taken_down_in
 
     project = load_for_reading(config, store)
     chosen, target = project.release(dataset, release), project.locate_argument(folder)
@@ -78,14 +81,14 @@ def export(
 @app.command()
 def explain(
     dataset: str,
-    uid: str,
+    uid: NameArgument,
     bundle: BundleOption = None,
     release: ReleaseOption = None,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a uid's rows and source, or why it was dropped."""
+    """Show the rows and the source of a uid or a stretch, or why it was dropped."""
     from prep_assets.maintenance.explain import explain as explain_uid
 
     project = load_for_reading(config, store)
@@ -95,38 +98,47 @@ def explain(
     result = explain_uid(project.store.for_release(chosen), chosen, uid, bundle)
     if as_json:
         emit(result)
-    elif result.rows or result.drops:
-        counts = f"rows {len(result.rows)}, drops {len(result.drops)}"
-        say(f"{result.uid} in release {result.release} of {dataset}: {counts}", "")
-        for source in result.sources:
-            say("; ".join(f"{key} {', '.join(map(str, v)) if isinstance(v, list) else v}" for key, v in source.items()))
-            say()
-        if result.scores:
-            table(("uid", "bundle", "score", "value"), [list(map(str, each.values())) for each in result.scores])
-        uids = {each.get("uid", result.uid) for each in (*result.rows, *result.drops)}
-        stretches = ["uid"] if uids != {result.uid} else []
-        if result.rows:
-            keys = (*stretches, "bundle", "part", "split", "row", "segment")
-            shown = [key for key in ("dataset", "start_s", "end_s") if key in result.rows[0]["meta"]]
-            table((*keys, *shown), [[*map(row.get, keys), *map(row["meta"].get, shown)] for row in result.rows])
-        for found, heading in ((result.drops, "reason"), (result.leaks, "kept despite")):
-            if found:
-                columns = (*stretches, "bundle", "part", "split", "segment", "reason", "detail")
-                lines = (each | {"segment": "all"} if each["segment"] is None else each for each in found)
-                table((*columns[:-2], heading, "detail"), [[each[key] for key in columns] for each in lines])
-        if leaking := dict.fromkeys(tuple(each[key] for key in _LEAK_COLUMNS) for each in result.leaks_into):
-            table(("leaks into", *_LEAK_COLUMNS[1:]), list(leaking))
-    if not (result.rows or result.drops):
+    elif result.is_found:
+        _print_explanation(result, dataset)
+    if not result.is_found:
         raise PrepError(
             f"No part in release {result.release} of {dataset!r} holds {uid!r}. Check the spelling; "
             "or it lies in a part that failed, landed later, or is outside the dataset's ranges."
         )
 
 
+def _print_explanation(found: "Explanation", dataset: str) -> None:
+    say(f"{found.name} in release {found.release} of {dataset}: rows {len(found.rows)}, drops {len(found.drops)}", "")
+    for source in found.sources:
+        say("; ".join(f"{key} {', '.join(map(str, v)) if isinstance(v, list) else v}" for key, v in source.items()), "")
+    if found.scores:
+        scores = [(found.name_of(each), each["bundle"], each["score"], str(each["value"])) for each in found.scores]
+        table(("uid", "bundle", "score", "value"), scores)
+    names = ["uid"] if {found.name_of(each) for each in (*found.rows, *found.drops)} != {found.name} else []
+    if found.rows:
+        shown = [key for key in ("dataset", "start_s", "end_s") if key in found.rows[0]["meta"]]
+        columns = (*names, "bundle", "part", "split", "row", "segment", *shown)
+        lines = (row["meta"] | row | {"uid": found.name_of(row)} for row in found.rows)
+        table(columns, [[line.get(key) for key in columns] for line in lines])
+    for drops, heading in ((found.drops, "reason"), (found.leaks, "kept despite")):
+        if drops:
+            columns = (*names, "bundle", "part", "split", "segment", "reason", "detail")
+            table((*columns[:-2], heading, "detail"), [_drop_cells(drop, columns) for drop in drops])
+    if found.leaks_into:
+        columns = ("uid", "bundle", "part", "split", "detail")
+        table(("leaks into", *columns[1:]), dict.fromkeys(_drop_cells(leak, columns) for leak in found.leaks_into))
+
+
+def _drop_cells(drop: dict[str, Any], columns: Iterable[str]) -> tuple[Any, ...]:
+    """Return a drop as people are shown it: under the name of its stretch, and with `all` for a whole uid."""
+    shown = {"uid": drop.get("stretch", drop["uid"]), "segment": "all" if drop["segment"] is None else drop["segment"]}
+    return tuple(shown.get(name, drop[name]) for name in columns)
+
+
 @app.command()
 def listen(
     dataset: str,
-    uid: str,
+    uid: NameArgument,
     out: Annotated[str, typer.Option("--out", "-o", metavar="FILE.wav", help="The file to write.")],
     segment: Annotated[int | None, typer.Option(min=0, help="Only this segment. By default all, in order.")] = None,
     bundle: BundleOption = None,
@@ -138,7 +150,7 @@ def listen(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Decode a uid's rows into a WAV file."""
+    """Decode the rows of a uid or a stretch into a WAV file."""
     from prep_assets.maintenance.explain import explain
     from prep_assets.maintenance.listen import expect_outside_recordings, playback_of, rows_to_play, write_audio
 
@@ -150,15 +162,16 @@ def listen(
     chosen = project.release(dataset, release)
     model = str(Path(codec).absolute()) if codec and Path(codec).is_dir() else codec
     source, playback = project.store.for_release(chosen), playback_of(project, download=True, model=model)
-    rows = rows_to_play(explain(source, chosen, uid, bundle), dataset, segment)
-    written = write_audio(source, chosen, rows, playback, target)
+    found = explain(source, chosen, uid, bundle)
+    written = write_audio(source, chosen, rows_to_play(found, dataset, segment), playback, target)
     if as_json:
         emit(written)
         return
-    amount = f"{written.seconds:g} s of {uid} at {written.sample_rate} Hz"
+    amount = f"{written.seconds:g} s of {found.name} at {written.sample_rate} Hz"
     say(f"{written.path} holds {amount}, from release {chosen.number}.")
     if len(written.rows) > 1:
-        table(tuple(written.rows[0]), [list(row.values()) for row in written.rows])
+        columns = list(dict.fromkeys(key for row in written.rows for key in row))
+        table(columns, [[row.get(key) for key in columns] for row in written.rows])
 
 
 @app.command()
@@ -173,23 +186,26 @@ def drops(
     as_json: JsonOption = False,
 ) -> None:
     """List every dropped uid and segment, with the reason."""
-    from prep_assets.maintenance.lookup import index_drops, part_drops
+    from prep_assets.maintenance.lookup import StretchNames, index_drops, part_drops, with_stretch
 
     columns: tuple[str, ...]
     if dataset is not None and bundle is None:
         project, columns = load_for_reading(config, store), _INDEX_COLUMNS
-        batches = index_drops(project.store, project.store.contents(project.release(dataset, release)))
+        contents = project.store.contents(project.release(dataset, release))
+        found = map(
+            StretchNames(project.store, contents).added_to, _of_reason(index_drops(project.store, contents), reason)
+        )
     elif store is not None:
         raise ConfigError("A bundle's drops depend on its sources and settings. With --store, give --dataset D alone.")
     elif bundle is not None and dataset is None and release is None:
         project, columns = load_project(config), _PART_COLUMNS
-        batches = part_drops(project.store, _records(project, bundle, part))
+        found = map(with_stretch, _of_reason(part_drops(project.store, _records(project, bundle, part)), reason))
     else:
         raise ConfigError("Write `prep-assets drops BUNDLE [PART]`, or `prep-assets drops --dataset D [--release N]`.")
     if as_json:
-        _print_json(_of_reason(batches, reason))
+        _print_json(found)
     else:
-        _print_lines(_of_reason(batches, reason), columns)
+        _print_lines(found, columns)
 
 
 def _records(project: "Project", bundle: str, parts: str | None) -> "list[PartRecord]":
@@ -243,8 +259,6 @@ def _print_lines(found: Iterable[dict[str, Any]], columns: tuple[str, ...]) -> N
     for count, drop in enumerate(found, 1):
         if count == 1:
             say_fields(columns)
-        if drop["segment"] is None:
-            drop["segment"] = "all"
-        say_fields("" if drop[name] is None else str(drop[name]) for name in columns)
+        say_fields("" if cell is None else str(cell) for cell in _drop_cells(drop, columns))
     if not count:
         say("No drops.")

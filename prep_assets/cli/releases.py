@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import chain, islice
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -17,14 +17,15 @@ from prep_assets.cli.app import (
     load_for_reading,
     load_project,
 )
-from prep_assets.cli.output import emit, say, table, warn
+from prep_assets.cli.output import emit, say, say_list, table, warn
 from prep_assets.errors import ConfigError, MissingError, abbreviate
 
 if TYPE_CHECKING:
     from prep_assets.config.project import Project
-    from prep_assets.maintenance.diff import Difference
+    from prep_assets.maintenance.diff import Difference, Listing
 
-_MAX_UIDS = 8
+_MAX_UIDS, _MAX_STRETCHES = 8, 100
+_BATCH_ENTRIES = 1000
 _ONLY_ONE = "DATASET may be left out if the project has only one."
 DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every dataset.")]
 ReleaseArguments = Annotated[list[str], typer.Argument(metavar="[DATASET] N", help=_ONLY_ONE)]
@@ -66,7 +67,7 @@ def diff(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the uids, hours and settings that differ between two releases."""
+    """Show the uids, stretches, hours and settings that differ between two releases."""
     from prep_assets.maintenance.diff import compare
 
     project = load_for_reading(config, store)
@@ -76,14 +77,17 @@ def diff(
 
 
 def _print_json(result: "Difference", dataset: str, a: int, b: int) -> None:
-    """Print what `emit` would, with only a batch of the uids in memory at a time."""
+    """Print what `emit` would, with only a batch of the uids or stretches in memory at a time."""
     print(json.dumps({"dataset": dataset, "a": a, "b": b}, indent=2).removesuffix("\n}") + ",")
-    for status, uids in result.uids.items():
-        print(f'  "{status}": [', end="")
-        for number, batch in enumerate(uids.batches()):
-            entries = json.dumps(batch, indent=2).removeprefix("[").removesuffix("\n]")
-            print("," if number else "", entries.replace("\n", "\n  "), sep="", end="")
-        print("\n  ]," if uids.count else "],")
+    listings = result.uids | {f"{status}_stretches": listing for status, listing in result.stretches.items()}
+    for key, listing in listings.items():
+        print(f'  "{key}": [', end="")
+        entries, separator = iter(listing), ""
+        while batch := list(islice(entries, _BATCH_ENTRIES)):
+            lines = json.dumps(batch, indent=2).removeprefix("[").removesuffix("\n]")
+            print(separator, lines.replace("\n", "\n  "), sep="", end="")
+            separator = ","
+        print("\n  ]," if listing.count else "],")
     rest = msgspec.to_builtins({"datasets": result.datasets, "settings": result.settings})
     print(json.dumps(rest, indent=2).removeprefix("{\n"))
 
@@ -98,11 +102,12 @@ def _print_difference(result: "Difference", dataset: str, a: int, b: int) -> Non
         ]
         table(("dataset", "added", "hours", "removed", "hours", "changed", "hours gained"), rows)
         for status, uids in result.uids.items():
-            first = list(islice(chain.from_iterable(uids.batches()), _MAX_UIDS))
+            first = list(islice(uids, _MAX_UIDS))
             if names := [each["uid"] + (f" ({', '.join(each['what'])})" if "what" in each else "") for each in first]:
                 more = f" and {uids.count - len(names):,} more" if uids.count > len(names) else ""
                 say(f"{status.capitalize()}: {', '.join(names)}{more}")
         say()
+    _print_stretches(result.stretches)
     if result.settings:
         values = [
             (key, *(json.dumps(each, ensure_ascii=False) for each in pair)) for key, pair in result.settings.items()
@@ -110,6 +115,19 @@ def _print_difference(result: "Difference", dataset: str, a: int, b: int) -> Non
         table(("setting", f"release {a}", f"release {b}"), values)
     else:
         say("The settings are the same.")
+
+
+def _print_stretches(stretches: "dict[str, Listing]") -> None:
+    for status, listing in stretches.items():
+        if not listing.count:
+            continue
+        lines = []
+        for each in islice(listing, _MAX_STRETCHES):
+            lines.append(each["stretch"] + (f" ({', '.join(each['fields'])})" if "fields" in each else ""))
+        if listing.count > len(lines):
+            lines.append(f"and {listing.count - len(lines):,} more, which --json lists")
+        say_list(f"Stretches {status}: {listing.count:,}", lines)
+        say()
 
 
 @app.command()

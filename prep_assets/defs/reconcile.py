@@ -31,8 +31,7 @@ from prep_assets.engine.manifest import manifest_key
 from prep_assets.engine.plan import BundlePlan, code_version, plan_bundle
 from prep_assets.engine.selection import newest_release
 from prep_assets.errors import PrepError, printable
-from prep_assets.export.folder import is_exported
-from prep_assets.export.plain import is_plain
+from prep_assets.export.targets import is_exported
 from prep_assets.release import gates
 from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
@@ -363,9 +362,8 @@ class Tick:
             return True
         config = self.project.dataset(release.dataset)
         target = self.project.locate(str(config.export))
-        folder = target / str(release.number) if target.remote and not is_plain(target) else target
         shown = last_metadata(self.instance, self.scope.key(release.dataset, EXPORT))
-        return shown.get("release") == release.number and is_exported(folder, release, config.export_format)
+        return shown.get("release") == release.number and is_exported(target, release, config.export_format)
 
 
 def still_landing(

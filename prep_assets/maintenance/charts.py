@@ -1,4 +1,4 @@
-"""The charts of a data card: a release's rows and hours by split, dataset, language, tag, duration and score."""
+"""A data card's charts: rows and hours by split, dataset, speaker, language, tag, duration and score."""
 
 import math
 import tempfile
@@ -16,6 +16,7 @@ from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.conditions import split_lone_tags
 from prep_assets.inputs.languages import language_code
+from prep_assets.loading.stored import StoredSplit
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Contents
 from prep_assets.store.index import SCORES, read_pieces
@@ -23,7 +24,7 @@ from prep_assets.store.tables import to_numpy, values_of
 
 _MAX_BARS = 20
 _BINS = 16
-_TITLES = {"dataset": "By dataset", "lang": "By language", "tags": "By tag"}
+_TITLES = {"dataset": "By dataset", "speaker": "By speaker", "lang": "By language", "tags": "By tag"}
 _MICROSECONDS_AN_HOUR = 3600e6
 _MAX_CHARTS = 12
 _ROWS = pa.schema({SCORES: pa.string(), "duration_s": pa.float64()})
@@ -37,20 +38,36 @@ class Bar:
     hours: float
 
 
-def count_rows(store: Store, contents: Contents) -> tuple[dict[str, list[Bar]], list[Bar]]:
-    """Return the bars of each chart by its title, and the bars of the rows' durations."""
+def count_rows(
+    store: Store, contents: Contents, *, keeps_speaker: bool = False
+) -> tuple[dict[str, list[Bar]], list[Bar]]:
+    """Return the bars of each chart by its title, and the bars of the rows' durations.
+
+    One pass over the index gives them all, unless a bundle `keeps_speaker` as a field of its metadata alone.
+    """
     charts = {"By split": [Bar(name, split.rows, split.seconds / 3600) for name, split in contents.splits.items()]}
     pieces = [piece for split in contents.splits.values() for piece in split.pieces]
     durations = []
     with map_os_errors(LocalLocation(tempfile.gettempdir())), ExitStack() as files:
         groups = {column: _Groups(column, files.enter_context(tempfile.TemporaryFile())) for column in _TITLES}
-        for rows in read_pieces(store, pieces, [*groups, "duration_s"]):
-            microseconds = np.round(to_numpy(rows["duration_s"].fill_null(0.0)) * 1e6)  # Their sums are exact.
-            for column, each in groups.items():
-                each.add(rows[column].chunk(0), microseconds)
+        in_metadata = ["speaker"] if keeps_speaker else []
+        for rows in read_pieces(store, pieces, [*groups.keys() - in_metadata, "duration_s"]):
+            microseconds = _microseconds(rows)
+            for column in groups.keys() - in_metadata:
+                values = rows[column].chunk(0) if column in rows.column_names else pa.nulls(len(rows), pa.string())
+                groups[column].add(values, microseconds)
             durations.append(np.unique(to_numpy(rows["duration_s"].drop_null()), return_counts=True))
+        for split in contents.splits if keeps_speaker else ():
+            for rows in StoredSplit(store, contents, split).fields(["speaker", "duration_s"]):
+                groups["speaker"].add(rows["speaker"].combine_chunks(), _microseconds(rows))
         charts |= {_TITLES[column]: each.bars() for column, each in groups.items()}
     return charts, _duration_bars([each for each in durations if len(each[0])])
+
+
+def _microseconds(rows: pa.Table) -> NDArray[np.float64]:
+    """Return each row's duration as a whole number, so that sums are exact in any order."""
+    seconds: NDArray[np.float64] = to_numpy(rows["duration_s"].fill_null(0.0))
+    return np.round(seconds * 1e6)
 
 
 class _Groups:

@@ -1,4 +1,4 @@
-"""Decodes a uid's rows into one WAV file."""
+"""Decodes the rows of a uid, or of one stretch of it, into one WAV file."""
 
 import os
 from dataclasses import dataclass
@@ -52,15 +52,15 @@ def rows_to_play(found: Explanation, dataset: str, segment: int | None) -> list[
     where = f"release {found.release} of {dataset!r}"
     if not found.rows and found.drops:
         reasons = dict.fromkeys(f"{drop['reason']} ({drop['detail']})" for drop in found.drops)
-        raise MissingError(f"{found.uid!r} has no row in {where}. It was dropped: {abbreviate(reasons, 3)}.")
+        raise MissingError(f"{found.name!r} has no row in {where}. It was dropped: {abbreviate(reasons, 3)}.")
     if not found.rows:
-        raise MissingError(f"No part in {where} holds {found.uid!r}. Check the spelling, or choose another --release.")
+        raise MissingError(f"No part in {where} holds {found.name!r}. Check the spelling, or choose another --release.")
     if len(bundles := sorted({row["bundle"] for row in found.rows})) > 1:
-        raise ConfigError(f"{found.uid!r} is in the bundles {abbreviate(bundles)}. Choose one with --bundle.")
+        raise ConfigError(f"{found.name!r} is in the bundles {abbreviate(bundles)}. Choose one with --bundle.")
     rows = {(row.get("uid"), row["part"], row["segment"]): row for row in found.rows}.values()
     if not (chosen := [row for row in rows if segment in (None, row["segment"])]):
         numbers = abbreviate(map(str, sorted({row["segment"] for row in rows})))
-        raise ConfigError(f"{found.uid!r} has no segment {segment} in {where}. Choose from: {numbers}.")
+        raise ConfigError(f"{found.name!r} has no segment {segment} in {where}. Choose from: {numbers}.")
     return sorted(chosen, key=lambda row: (row["meta"].get("start_s") or 0, row["segment"]))
 
 
@@ -78,7 +78,7 @@ def write_audio(
             samples, rate = reader.audio(piece, place, playback)
             pieces.append(to_pcm16(samples))
             times = {"at_s": round(length / rate, 3), "seconds": round(len(samples) / rate, 3)}
-            placed.append({key: row[key] for key in ("split", "row", "segment")} | times)
+            placed.append({key: row[key] for key in ("split", "row", "segment", "stretch") if key in row} | times)
             length += len(samples)
     target.write(wav_file(pieces, rate))
     return WrittenAudio(str(target), release.number, rate, round(length / rate, 3), placed)

@@ -15,7 +15,7 @@ from prep_assets.errors import PrepError, printable
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture, Rows, SilentError
 from prep_assets.maintenance.charts import count_rows, score_charts
-from prep_assets.maintenance.lookup import open_rows
+from prep_assets.maintenance.lookup import StretchNames, open_rows
 from prep_assets.release.index import stored_leaks
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Release
@@ -45,8 +45,10 @@ def render_report(store: Store, release: Release, playback: Playback | None = No
     """Render the card. With a `playback` it plays its samples, or says why it cannot."""
     contents = store.contents(release)
     player = _Player(contents, playback)
-    charts, durations = count_rows(store, contents)
+    charts, durations = count_rows(store, contents, keeps_speaker=_keeps_speaker(release))
     charts |= score_charts(store, contents)
+    stretches = StretchNames(store, contents)
+    leaks = map(stretches.added_to, stored_leaks(store, contents))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"count": "{:,}".format, "hours": _hours, "shown": _shown, "parts": describe}
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
@@ -56,12 +58,18 @@ def render_report(store: Store, release: Release, playback: Playback | None = No
         unit=kind_named(contents.kind).unit,
         charts={title: bars for title, bars in charts.items() if bars},
         durations=durations,
-        leaks=list(dict.fromkeys((row["uid"], row["split"], row["detail"]) for row in stored_leaks(store, contents))),
-        samples=_samples(store, contents, player),
+        leaks=list(dict.fromkeys((row.get("stretch", row["uid"]), row["split"], row["detail"]) for row in leaks)),
+        samples=_samples(store, contents, player, stretches),
         why_silent=player.why_silent,
         sound_s=_SOUND_S,
     )
     return printable(page).encode()
+
+
+def _keeps_speaker(release: Release) -> bool:
+    """Say whether a bundle of `tokens` keeps `speaker` in its metadata, where the index has no column for it."""
+    bundles = release.settings["bundles"].values()
+    return any(each["kind"] == "tokens" and "speaker" in each.get("keep_fields", ()) for each in bundles)
 
 
 class _Player:
@@ -84,18 +92,19 @@ class _Player:
         return wav_file([to_pcm16(samples)], rate)
 
 
-def _samples(store: Store, contents: Contents, player: _Player) -> list[dict[str, Any]]:
+def _samples(store: Store, contents: Contents, player: _Player, stretches: StretchNames) -> list[dict[str, Any]]:
     """Return a few rows from each split, evenly spaced."""
     kind, samples = kind_named(contents.kind), []
     for name, split in contents.splits.items():
         count = min(split.rows, max(1, _SAMPLES // len(contents.splits)))
         for row, piece, place in open_rows(store, contents, name, (split.rows * n // count for n in range(count))):
             preview = kind.preview(contents.layout, piece, place)
+            shard, uid, segment = (piece.cell(column, place) for column in ("shard", "uid", "segment"))
             samples.append(
                 {
                     "split": name,
                     "row": row,
-                    "uid": piece.cell("uid", place),
+                    "name": stretches.of(contents.shards[shard], uid, segment) or uid,
                     "meta": piece.meta(place),
                     "picture": preview if isinstance(preview, Picture) else None,
                     "text": preview if isinstance(preview, str) else None,
