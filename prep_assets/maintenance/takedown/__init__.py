@@ -1,1 +1,0 @@
-"""Removes uids from every release, now and later. Start reading at `apply`."""
