@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 
 from prep_assets.backends import LocalLocation, Locator
-from prep_assets.defs.scope import asset_key
 from prep_assets.errors import TransientError
-from prep_assets.store.format import STAGES
-from prep_assets_tests.support.instance import between
+from prep_assets_tests.support.instance import STAGES, between
 from prep_assets_tests.support.site import Site, track
 
-INDEX = asset_key("music", "info_index")
+INDEX = dg.AssetKey(["music", "info_index"])
 
 
 def test_lineage_groups_descriptions_and_code_versions(site, instance):
@@ -66,9 +64,9 @@ def test_parts_and_the_index_show_what_they_hold(site, instance):
 
 def test_each_stage_runs_alone_and_leaves_its_table(site, instance):
     site.tokens(parts=2)
-    instance.materialize([asset_key("songs", "manifest")])
+    instance.materialize([dg.AssetKey(["songs", "manifest"])])
     for number, stage in enumerate(STAGES):
-        assert instance.materialize([asset_key("songs", stage)], between(1, 1)).success
+        assert instance.materialize([dg.AssetKey(["songs", stage])], between(1, 1)).success
         assert Path(instance.facts("songs", stage, "1")["path"]).is_file()
         assert [instance.colours(stage=each)["1"] for each in STAGES].count("green") == number + 1
         assert bool(list(site.folder.glob("store/**/*.npy"))) == (stage == "shard")

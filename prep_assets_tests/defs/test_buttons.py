@@ -8,15 +8,13 @@ from dagster._core.execution.backfill import BulkActionStatus
 
 from prep_assets.backends import LocalLocation
 from prep_assets.config.project import Project
-from prep_assets.defs.scope import asset_key
 from prep_assets.defs.session import open_session
-from prep_assets.store.format import STAGES
-from prep_assets_tests.support.instance import between
+from prep_assets_tests.support.instance import STAGES, between
 from prep_assets_tests.support.site import track
 
-MANIFEST, SHARD = asset_key("songs", "manifest"), asset_key("songs", "shard")
-PARTS = [asset_key("songs", stage) for stage in STAGES]
-INDEX, EXPORT = asset_key("music", "info_index"), asset_key("music", "export")
+MANIFEST, SHARD = dg.AssetKey(["songs", "manifest"]), dg.AssetKey(["songs", "shard"])
+PARTS = [dg.AssetKey(["songs", stage]) for stage in STAGES]
+INDEX, EXPORT = dg.AssetKey(["music", "info_index"]), dg.AssetKey(["music", "export"])
 
 
 def corrupt(site, part):

@@ -1,8 +1,8 @@
 """Encoding as a stage of the lineage."""
 
+import dagster as dg
 import pytest
 
-from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.encoding import talks, wav
 from prep_assets_tests.support.instance import between, shards
 
@@ -10,17 +10,17 @@ from prep_assets_tests.support.instance import between, shards
 def test_only_a_kind_that_encodes_has_the_stage(site, instance):
     talks(site.tokens(parts=1))
     graph = instance.defs().resolve_asset_graph()
-    assert graph.get(asset_key("talks", "uids")).parent_keys == {asset_key("talks", "encoded")}
-    assert graph.get(asset_key("talks", "encoded")).parent_keys == {asset_key("talks", "manifest")}
-    assert not graph.has(asset_key("songs", "encoded"))
+    assert graph.get(dg.AssetKey(["talks", "uids"])).parent_keys == {dg.AssetKey(["talks", "encoded"])}
+    assert graph.get(dg.AssetKey(["talks", "encoded"])).parent_keys == {dg.AssetKey(["talks", "manifest"])}
+    assert not graph.has(dg.AssetKey(["songs", "encoded"]))
 
 
 @pytest.mark.servers
 def test_the_button_and_the_sensor_encode_each_file_once(site, instance):
     talks(site)
-    assert instance.materialize([asset_key("talks", "manifest")]).success
+    assert instance.materialize([dg.AssetKey(["talks", "manifest"])]).success
     (part,) = instance.colours("talks")
-    pressed = instance.materialize([asset_key("talks", "encoded")], between(part, part))
+    pressed = instance.materialize([dg.AssetKey(["talks", "encoded"])], between(part, part))
     assert pressed.success
     assert instance.dagster.get_run_by_id(pressed.run_id).tags["dagster/max_runtime"] == str(48 * 3600)
     assert (instance.colours("talks", "encoded"), instance.colours("talks")) == ({part: "green"}, {part: "missing"})

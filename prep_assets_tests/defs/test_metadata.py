@@ -11,7 +11,7 @@ from prep_assets.defs import metadata
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.planner import Planner
 from prep_assets.store import Store
-from prep_assets.store.format import STAGES
+from prep_assets_tests.support.instance import STAGES
 from prep_assets_tests.support.site import run, track
 
 

@@ -4,7 +4,8 @@ import time
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
-from prep_assets.defs.scope import asset_key
+import dagster as dg
+
 from prep_assets.store import Store
 from prep_assets_tests.support.instance import shards, times
 from prep_assets_tests.support.site import track
@@ -41,7 +42,7 @@ def test_commands_and_buttons_publish_within_the_interval_and_the_sensor_shows_t
     site.land(1, {"new": track("new")})
     site.build()
     site.land(2, {"newer": track("newer")})
-    assert instance.materialize([asset_key("music", "info_index")]).success
+    assert instance.materialize([dg.AssetKey(["music", "info_index"])]).success
     site.run("takedown", "songs-0-0")
     instance.settle()
     assert [instance.facts("music", stage)["release"] for stage in ("info_index", "export")] == [4, 4]

@@ -1,14 +1,14 @@
 """What Dagster's own resolver, and so its UI, calls stale."""
 
+import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
-from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.instance import between
 from prep_assets_tests.support.site import track
 
 STAGES = ("uids", "segments", "shard")
-MANIFEST = asset_key("songs", "manifest")
+MANIFEST = dg.AssetKey(["songs", "manifest"])
 
 
 def not_fresh(instance):
@@ -17,7 +17,7 @@ def not_fresh(instance):
     resolver = CachingStaleStatusResolver(instance.dagster, graph, LoadingContextForTest(instance.dagster))
     places = [("songs", "manifest", None), ("music", "info_index", None), ("music", "export", None)]
     places += [("songs", stage, part) for stage in STAGES for part in instance.colours()]
-    statuses = {(stage, part): resolver.get_status(asset_key(owner, stage), part) for owner, stage, part in places}
+    statuses = {(stage, part): resolver.get_status(dg.AssetKey([owner, stage]), part) for owner, stage, part in places}
     return {place: status.name for place, status in statuses.items() if status.name != "FRESH"}
 
 
@@ -35,7 +35,7 @@ def test_a_change_makes_stale_what_comes_next(site, instance):
     site.tokens(parts=2)
     instance.settle()
     site.land(1, {"songs-1-0": track("another take")})
-    assert instance.materialize([asset_key("songs", stage) for stage in STAGES], between(1, 1)).success
+    assert instance.materialize([dg.AssetKey(["songs", stage]) for stage in STAGES], between(1, 1)).success
     assert not_fresh(instance) == {("info_index", None): "STALE"}
 
     site.settings["bundles"]["songs"]["task"] = "covers"

@@ -2,19 +2,18 @@
 
 import re
 
+import dagster as dg
 import numpy as np
 import pytest
 from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 
-from prep_assets.defs.scope import asset_key
 from prep_assets.scaffold.dagster_files import instance_settings
-from prep_assets.store.format import STAGES
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.dev import dev
-from prep_assets_tests.support.instance import Instance, between
+from prep_assets_tests.support.instance import STAGES, Instance, between
 from prep_assets_tests.support.servers import wait_for
 from prep_assets_tests.support.site import Site, track
 from prep_assets_tests.support.tts import corpus
@@ -137,7 +136,7 @@ def speech_parts(ui):
     ui.open("/asset-groups")
     ui.click("Reload definitions")
     wait_for(lambda: "speech/shard" in ui.server.assets(), "the reload", 120)
-    ui.launch([asset_key("speech", "manifest")], {})
+    ui.launch([dg.AssetKey(["speech", "manifest"])], {})
     ui.wait_until_idle()
     return list(ui.instance.colours("speech"))
 
@@ -147,9 +146,11 @@ def test_terminate_stops_a_run(ui, speech_parts, work):
     hanging = ui.site.folder / "hanging"
     hanging.unlink(missing_ok=True)
     if work == "parts":
-        run = ui.launch([asset_key("speech", stage) for stage in STAGES], between(speech_parts[0], speech_parts[-1]))
+        run = ui.launch(
+            [dg.AssetKey(["speech", stage]) for stage in STAGES], between(speech_parts[0], speech_parts[-1])
+        )
     else:
-        run = ui.launch([asset_key("talk", "info_index")], {})
+        run = ui.launch([dg.AssetKey(["talk", "info_index"])], {})
     wait_for(hanging.exists, "the model to hang", 300)
     hanging.unlink()
     ui.open(f"/runs/{run}")  # Opened while the run is starting, the page only offers to mark it as canceled.

@@ -12,6 +12,7 @@ from prep_assets.defs import build_defs
 from prep_assets.defs.home import Home
 from prep_assets.defs.scope import asset_key, identifier
 
+STAGES = ("uids", "segments", "shard")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
