@@ -61,7 +61,8 @@ class Condition(Settings):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, given: Any) -> Any:
-        if isinstance(given, str) and (compared := re.fullmatch(rf"\s*([<>])=?\s*({NUMBER_IN_TEXT})\s*", given)):
+        compared = isinstance(given, str) and re.fullmatch(rf"\s*([<>])=?\s*({NUMBER_IN_TEXT})\s*", given)
+        if compared:
             bound = "min" if compared[1] == ">" else "max"
             raise ValueError(
                 f"comparisons are not evaluated: write {{{bound}: {compared[2]}}}, which includes the bound"
@@ -127,8 +128,8 @@ class Condition(Settings):
             floats = _floats(values)
             if not np.isnan(floats).all():
                 seen.has_number = True
-            elif len(values) and seen.text is None and isinstance(first := values[0].as_py(), str):
-                seen.text = first.strip()
+            elif len(values) and seen.text is None and isinstance(values[0].as_py(), str):
+                seen.text = values[0].as_py().strip()
             low = -np.inf if self.min is None else self.min
             high = np.inf if self.max is None else self.max
             passed &= rows_with((floats >= low) & (floats <= high))

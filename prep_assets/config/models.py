@@ -106,7 +106,8 @@ class DatasetConfig(Settings):
             raise ValueError("`fractions` divides the rows of `bundles`, so it cannot go with `splits`")
         if self.split_by and not self.fractions:
             raise ValueError("`split_by` says how `fractions` divides rows. Add `fractions: {tr: 0.9, val: 0.1}`, say")
-        if self.fractions and not math.isclose(total := sum(self.fractions.values()), 1):
+        total = sum(self.fractions.values()) if self.fractions else 1
+        if not math.isclose(total, 1):
             raise ValueError(f"`fractions` must add up to 1, not {total:g}")
         return self
 

@@ -108,9 +108,11 @@ class Project:
     def _check_datasets(self) -> None:
         exports: dict[str, str] = {}
         for name, dataset in self.config.datasets.items():
-            if not self.config.discover and (unmatched := self.unmatched(name)):
+            unmatched = [] if self.config.discover else self.unmatched(name)
+            if unmatched:
                 raise self.origin.error(("datasets", name), unmatched[0])
-            if dataset.export and (other := exports.setdefault(str(self.locate(dataset.export)), name)) != name:
+            other = exports.setdefault(str(self.locate(dataset.export)), name) if dataset.export else name
+            if other != name:
                 raise self.origin.error(("datasets", name, "export"), f"{other!r} is exported there. Choose another.")
 
     def discover(self) -> tuple[Discovered, list[str]]:

@@ -13,12 +13,11 @@ import pyarrow as pa
 
 from prep_assets.errors import ConfigError
 from prep_assets.release.families import unite_families
-from prep_assets.release.groups import Group
+from prep_assets.release.groups import PartGroup
 from prep_assets.release.leakage import EXAMPLES, failed_check, find_leaks
 from prep_assets.release.matches import Matches, later_copies, load_matches
-from prep_assets.release.row_runs import runs_schema
+from prep_assets.release.row_runs import STRETCHES, runs_schema
 from prep_assets.release.rules import LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
-from prep_assets.release.stretches import STRETCHES
 from prep_assets.store import sql
 from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Check, Step
@@ -57,7 +56,7 @@ _NEW_STRETCHES = """
 
 class Curation:
     def __init__(
-        self, db: sql.Database, rules: Rules, groups: Sequence[Group], splits_overlap: bool, matches: Matches | None
+        self, db: sql.Database, rules: Rules, groups: Sequence[PartGroup], splits_overlap: bool, matches: Matches | None
     ) -> None:
         self._db, self._rules, self._groups, self._splits_overlap = db, rules, groups, splits_overlap
         self._matches = matches

@@ -79,7 +79,7 @@ class GroupScores(NamedTuple):
 
 
 @dataclass
-class Group:
+class PartGroup:
     """Consecutive parts of one bundle. Within it, shards count from 0."""
 
     bundle: str
@@ -118,14 +118,14 @@ class Group:
         return RoutedRows(rows, routes, unplaced, refused, list(seen.values()))
 
 
-def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]]) -> list[Group]:
+def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]]) -> list[PartGroup]:
     """Group each bundle's built parts, in order, and arrange the rows of a kind that does so."""
-    groups: list[Group] = []
+    groups: list[PartGroup] = []
     first_shard = 0
     for bundle, built in records.items():
         is_whole = selection.plans[bundle].kind.spans_parts()
         for members in _runs_of(built, is_whole):
-            group = Group(bundle, first_shard, [record.shard for record in members if record.shard])
+            group = PartGroup(bundle, first_shard, [record.shard for record in members if record.shard])
             if is_whole:
                 group.arrangement = _arrange(selection, group)
             groups.append(group)
@@ -136,7 +136,7 @@ def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]
     return groups
 
 
-def add_routes(selection: Selection, groups: Sequence[Group]) -> list[str]:
+def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
     """Give each group its routes, from the dataset's entries in order. Returns the names of the splits."""
     check_tasks(selection)
     splits, rank = dict.fromkeys(selection.config.splits or ()), 0
@@ -177,7 +177,7 @@ def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[Par
         yield members
 
 
-def _arrange(selection: Selection, group: Group) -> Arrangement:
+def _arrange(selection: Selection, group: PartGroup) -> Arrangement:
     plan, config = selection.plans[group.bundle], selection.config
     may_name_speakers = names_speakers(plan.kind) or SPEAKER in getattr(plan.kind.options, "keep_fields", ())
     fields = config.fields
@@ -203,13 +203,14 @@ def _with_speakers(rows: pa.Table) -> pa.Table:
     return rows.select([name for name in rows.column_names if name != SPEAKER]).append_column(SPEAKER, speakers)
 
 
-def _scored(selection: Selection, group: Group, splits: dict[str, pa.Table]) -> dict[str, pa.Table]:
+def _scored(selection: Selection, group: PartGroup, splits: dict[str, pa.Table]) -> dict[str, pa.Table]:
     """Add each row's scores, and those that curation looks at as fields. A bundle without tables gets nulls."""
     store, known = selection.project.store, []
     if group.scores:
         known, own = [store.table(file, ["uid", "segment", "scores"]) for file in group.scores.files], set[str]()
         for batch in read_files(store, (shard.rows for shard in group.shards), ["meta"]):
-            own.update(key for meta in pc.unique(batch["meta"]).drop_null().to_pylist() for key in loads(meta))
+            for meta in pc.unique(batch["meta"]).drop_null().to_pylist():
+                own.update(loads(meta))
         columns = {name for rows in splits.values() for name in rows.column_names if is_visible(name)}
         for name in columns.intersection(SCORABLE):
             if all(rows[name].null_count == len(rows) for rows in splits.values()):

@@ -19,7 +19,7 @@ from prep_assets.errors import BlockedError, ConfigError, CorruptError, MissingE
 from prep_assets.kinds.base import Kind
 from prep_assets.release import accounts
 from prep_assets.release.curate import Curation
-from prep_assets.release.groups import Group, add_routes, has_speakers, make_groups
+from prep_assets.release.groups import PartGroup, add_routes, has_speakers, make_groups
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.matches import match_dataset
 from prep_assets.release.pieces import CuratedGroup, GroupOutput
@@ -138,7 +138,7 @@ class IndexCache(Cache):
 class _GroupIndexer:
     """Takes each group through the steps before and after curation, unless the cache has their result."""
 
-    def __init__(self, selection: Selection, groups: list[Group], rules: Rules, afresh: bool) -> None:
+    def __init__(self, selection: Selection, groups: list[PartGroup], rules: Rules, afresh: bool) -> None:
         self._selection, self._groups, self._rules = selection, groups, rules
         self._store, self._paths = selection.project.store, paths.dataset(selection.name)
         self._cache = None if afresh else self._store.load_or_none(self._paths.index_cache, IndexCache)
@@ -163,7 +163,7 @@ class _GroupIndexer:
             excluded = self._selection.plans[group.bundle].excluded
             yield runs.append_column("is_taken_down", pa.array(tables.among(runs["uid"], excluded)))
 
-    def _summarize(self, number: int, group: Group) -> pa.Table:
+    def _summarize(self, number: int, group: PartGroup) -> pa.Table:
         cached = self._cached(number)
         if cached:
             with suppress(MissingError, CorruptError):
@@ -205,7 +205,7 @@ class _GroupIndexer:
         return curated.store(self._store, self._paths.index)
 
 
-def _group_key(settings: str, group: Group) -> str:
+def _group_key(settings: str, group: PartGroup) -> str:
     routes: list[object] = [(route.split, route.own_split, route.shards) for route in group.routes]
     if any(route.task or route.conditions for route in group.routes):
         routes += [(route.task, repr(route.conditions)) for route in group.routes]
@@ -214,7 +214,7 @@ def _group_key(settings: str, group: Group) -> str:
     return fingerprint([settings, group.bundle, routes, shards, group.arrangement is None, *scores])
 
 
-def _join_pieces(split: str, groups: list[Group], outputs: list[GroupOutput]) -> Split:
+def _join_pieces(split: str, groups: list[PartGroup], outputs: list[GroupOutput]) -> Split:
     """Put a split's pieces in order: by route, and then by group."""
     found = [
         (group.routes[routed.route].rank, group.first_shard, routed)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from prep_assets.config.fields import IS_STRETCH, META_PREFIX
 from prep_assets.kinds.base import dropping
 from prep_assets.release import accounts
-from prep_assets.release.groups import Group, RoutedRows, failures
+from prep_assets.release.groups import PartGroup, RoutedRows, failures
 from prep_assets.release.rules import Rules
 from prep_assets.store import Store, tables
 from prep_assets.store.format import Amount, File, Piece, Tally
@@ -44,7 +44,7 @@ class GroupOutput(Struct):
 
 
 class CuratedGroup:
-    def __init__(self, group: Group, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules) -> None:
+    def __init__(self, group: PartGroup, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules) -> None:
         self._group, self._routed, self._rules, self._details = group, routed, rules, decisions["detail"]
         decided, counts = to_numpy(decisions["run"]), to_numpy(runs["rows"])
         fates, places = np.full(len(runs), _KEPT), np.zeros(len(runs), np.int64)

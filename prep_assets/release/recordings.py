@@ -78,7 +78,8 @@ class Recordings:
     def keys(self, number: int) -> similar.Keys:
         """Return a shard's keys in order of `recording`, which is the item. Absent or damaged ones are made again."""
         shard = self.shards[number]
-        if stored := load_encoding(self.store, shard.keys_path):
+        stored = load_encoding(self.store, shard.keys_path)
+        if stored:
             return stored.encoding.array.view(similar.KEY_DTYPE)
         keys = _make_keys(self.store, shard)
         if self._write:
@@ -118,7 +119,9 @@ def _read(file: BinaryIO, shard: TokenShard, spans: Spans) -> similar.Tokens:
     tokens = np.full((places + spans.stops - spans.starts).max(), _GAP, np.int64)
     for place, start, stop in zip(places.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True):
         file.seek(NPY_HEADER_BYTES + start * codebooks * dtype.itemsize)
-        if len(data := file.read(size := (stop - start) * codebooks * dtype.itemsize)) < size:
+        size = (stop - start) * codebooks * dtype.itemsize
+        data = file.read(size)
+        if len(data) < size:
             raise _damaged(shard.tokens.file)
         tokens[place : place + stop - start] = np.frombuffer(data, dtype)[::codebooks]
     return tokens[~np.isin(tokens, shard.soundtrack.markers)] if shard.soundtrack.markers else tokens

@@ -15,15 +15,27 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from prep_assets.config.conditions import ALIASES, ValuesSeen, comparable
-from prep_assets.config.fields import as_texts, column_for, family_column, first_texts, is_visible
+from prep_assets.config.fields import IS_STRETCH, as_texts, column_for, family_column, first_texts, is_visible, times_of
 from prep_assets.errors import ConfigError, suggest
 from prep_assets.inputs.keys import fold_key
+from prep_assets.kinds.resolving import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
-from prep_assets.release.groups import Group, RoutedRows
+from prep_assets.release.groups import PartGroup, RoutedRows
 from prep_assets.release.rules import Rules
-from prep_assets.release.stretches import STRETCHES, find_stretches, number_stretches
+from prep_assets.store.exclusions import STRETCH_MARK
 from prep_assets.store.hashing import hash64
 from prep_assets.store.tables import to_numpy, values_of
+
+STRETCHES = pa.schema(
+    {
+        "recording": pa.uint64(),  # Null in a row that is no stretch.
+        "start_s": pa.float64(),
+        "end_s": pa.float64(),
+        "is_own_uid": pa.bool_(),  # As in `tts`. Otherwise its uid, content and near copies are the whole recording's.
+    }
+)
+"""Where rows lie in their recordings, so that curation can tell two stretches of one recording apart."""
+_STRETCH_UID = rf"(?s)^(?P<file>.*){STRETCH_MARK}(?P<start>\d+\.?\d*),(?P<end>\d+\.?\d*|)$"
 
 
 class GroupSummary(Struct):
@@ -55,7 +67,7 @@ def runs_schema(rules: Rules) -> pa.Schema:
     return pa.schema(columns)
 
 
-def summarize(group: Group, routed: RoutedRows, rules: Rules) -> tuple[pa.Table, GroupSummary]:
+def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Table, GroupSummary]:
     """Return a group's runs, and what else curation must know of it. If it has stretches, `STRETCHES` are added."""
     rows, unplaced = routed.rows, Counter[str]()
     for marked in routed.unplaced:
@@ -80,9 +92,9 @@ def summarize(group: Group, routed: RoutedRows, rules: Rules) -> tuple[pa.Table,
 
     families = [family_column(rows, field) for field in rules.family]
     distinguishing = [routed.routes, to_numpy(rows["shard"]), to_numpy(rows["item"]), failed, *map(_codes, families)]
-    stretches = find_stretches(rows, by_uid=rules.parts_recordings) if rules.config.compares_rows else None
+    stretches = _find_stretches(rows, by_uid=rules.parts_recordings) if rules.config.compares_rows else None
     if stretches is not None:
-        distinguishing.append(number_stretches(stretches))
+        distinguishing.append(_number_stretches(stretches))
     if rules.config.split_field:
         distinguishing.append(_codes(column_for(rows, rules.config.split_field)))
     starts = np.arange(len(rows)) if rules.caps else _run_starts(distinguishing)
@@ -108,7 +120,7 @@ def summarize(group: Group, routed: RoutedRows, rules: Rules) -> tuple[pa.Table,
 
 
 def _splits(
-    group: Group, rows: pa.Table, routes: NDArray[np.int16], passes: NDArray[np.bool_], rules: Rules
+    group: PartGroup, rows: pa.Table, routes: NDArray[np.int16], passes: NDArray[np.bool_], rules: Rules
 ) -> NDArray[np.int16]:
     """Number each row's split. Under `fractions` that is drawn for its `split_by`, or for a family that it founds."""
     numbers = [-1 if route.split == rules.divided else rules.splits.index(route.split) for route in group.routes]
@@ -180,3 +192,27 @@ def _run_starts(columns: Iterable[NDArray[np.integer]]) -> NDArray[np.intp]:
 
 def _uniform(identities: Iterable[str]) -> NDArray[np.float64]:
     return np.fromiter(map(hash64, identities), np.uint64) / 2.0**64
+
+
+def _find_stretches(rows: pa.Table, *, by_uid: bool) -> pa.Table | None:
+    """Return the `STRETCHES` columns of some rows, or None if no row is a stretch.
+
+    A row is one if its kind says so or, with `by_uid`, if its uid is like `talk.wav#t=8,10`.
+    """
+    if IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
+        recordings = pc.if_else(rows[IS_STRETCH], rows["content"], None)
+        return pa.table([recordings, *times_of(rows), pa.repeat(False, len(rows))], schema=STRETCHES)
+    if not (by_uid and pc.any(pc.match_substring(rows["uid"], STRETCH_MARK)).as_py()):
+        return None
+    parsed = pc.extract_regex(rows["uid"], _STRETCH_UID)
+    files, starts, ends = (pc.struct_field(parsed, name) for name in ("file", "start", "end"))
+    ends = pc.if_else(pc.equal(ends, ""), "inf", ends)
+    distinct = pc.unique(files).drop_null()
+    hashes = pa.array([hash64(stem_of(file)) for file in distinct.to_pylist()], pa.uint64())
+    columns = [hashes.take(pc.index_in(files, distinct)), starts, ends, pa.repeat(True, len(rows))]
+    return pa.table(columns, STRETCHES.names).cast(STRETCHES)
+
+
+def _number_stretches(stretches: pa.Table) -> NDArray[np.int64]:
+    """Give each stretch a number of its own, and all other rows the same one."""
+    return np.where(to_numpy(stretches["recording"].is_valid()), np.arange(len(stretches)), -1)

@@ -32,7 +32,7 @@ SPELLED = pa.schema({"name": pa.string(), "stem": pa.string(), "leaf": pa.string
 LINES = pa.schema(
     [
         ("id", pa.string()),  # The name and any times. No two lines have the same.
-        *SPELLED,
+        *SPELLED,  # Null if they all equal the id, as is usual.
         ("start_s", pa.float64()),
         ("end_s", pa.float64()),
         ("scores", pa.string()),  # JSON. Null if the store's copy withholds them.
@@ -43,6 +43,7 @@ _VERSION = 3
 """Raise this when the same table would be read otherwise."""
 _LINES_AT_ONCE = 1 << 14
 _LOOK_AHEAD = 1000
+_STANDARD = frozenset(map(fold_key, ("offset", "duration", *SPEAKER_KEYS)))
 _NO_NUMBER = re.compile(r"|-|#?n/?a|none|null|[-+]?(nan|inf|infinity)|#(div/0|value|num)!", re.IGNORECASE)
 """How R, pandas and spreadsheets fill a gap in a column of numbers."""
 
@@ -107,12 +108,14 @@ class ScoreLines:
             yield table.filter(~tables.among(table["id"], self._excluded)) if self._excluded else table
 
     def _line(self, record: Record) -> tuple[Any, ...]:
-        written, target = record.uid, split_stretch(record.uid)
+        id_, place = record.uid, record.where.removeprefix(f"{self.name}, ")
+        if record.start is None and leaf_of(id_) == id_:
+            return id_, None, None, None, None, None, dumps(record.fields), place
+        target = split_stretch(id_)
         if record.is_stretch:
-            written = str(Target(target.uid, record.stretch))
+            id_ = str(Target(target.uid, record.stretch))
         target.locate(record)
-        place = record.where.removeprefix(f"{self.name}, ")
-        return written, *spelled(record.uid), record.start, record.end, dumps(record.fields), place
+        return id_, *spelled(record.uid), record.start, record.end, dumps(record.fields), place
 
 
 class _ScoreSchema(Schema):
@@ -121,7 +124,9 @@ class _ScoreSchema(Schema):
     def __init__(self, name: str, speaker_keys: tuple[str, ...]) -> None:
         super().__init__(keeps_all=True, aliases={SPEAKER: speaker_keys})
         self._name = name
-        self._spellings: dict[str, str] = {}
+        self._ordinary: set[str] = set()
+        """The keys met so far that are not `_STANDARD`, and so need no respelling."""
+        self._last: tuple[tuple[str, ...], list[tuple[str, str]]] = (), []
         self._by_folded = {SPEAKER: SPEAKER}
         self.numeric: set[str] = set()
         """The columns that hold a number."""
@@ -139,30 +144,38 @@ class _ScoreSchema(Schema):
         if not head:
             raise CorruptError(f"{self._name} has no scores. Write it again, or take it out of the bundle's `scores`.")
         for record in head:
-            self.numeric.update(self._spelling(key) for key, value in record.fields.items() if _is_number(key, value))
+            fields = record.fields
+            self.numeric.update(column for column, key in self._columns(record) if _is_number(column, fields[key]))
         for record in chain(head, records):
             if record.fault:
                 self._complain(f"{record.where} names no stretch: {record.fault}")
-            fields = {self._spelling(key): value for key, value in record.fields.items()}
-            if len(fields) < len(record.fields):
-                self._complain(f"{record.where} spells one column in two ways, among {abbreviate(record.fields)}")
-            record.fields = {
-                key: fields[key] for key in sorted(fields) if self._is_score(key, fields[key], record.where)
-            }
+            fields, scores = record.fields, {}
+            for column, key in self._columns(record):
+                if self._is_score(column, fields[key], record.where):
+                    scores[column] = fields[key]
+            record.fields = scores
             yield record
 
     def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
-        if not self._spellings.keys() >= written.keys():
-            for key in written:
-                self._spelling(key)
+        if self._ordinary.issuperset(written):
+            return written
+        for key in written:
+            self._by_folded.setdefault(fold_key(key), printable(key))
+            if fold_key(key) not in _STANDARD:
+                self._ordinary.add(key)
+        if len(self._by_folded) > MAX_COLUMNS:
+            raise CorruptError(f"{self._name} has over {MAX_COLUMNS:,} columns. Keep those that you filter on.")
         return super().respell(written, where, complain)
 
-    def _spelling(self, key: str) -> str:
-        if key not in self._spellings:
-            self._spellings[key] = self._by_folded.setdefault(fold_key(key), printable(key))
-            if len(self._spellings) > MAX_COLUMNS:
-                raise CorruptError(f"{self._name} has over {MAX_COLUMNS:,} columns. Keep those that you filter on.")
-        return self._spellings[key]
+    def _columns(self, record: Record) -> list[tuple[str, str]]:
+        """List a line's columns in order, each with the key that the line has for it. Most lines have the same."""
+        keys = tuple(record.fields)
+        if keys != self._last[0]:
+            columns = {self._by_folded[fold_key(key)]: key for key in keys}
+            if len(columns) < len(keys):
+                self._complain(f"{record.where} spells one column in two ways, among {abbreviate(keys)}")
+            self._last = keys, sorted(columns.items())
+        return self._last[1]
 
     def _complain(self, message: str) -> None:
         if not isinstance(message, Notice):

@@ -27,9 +27,9 @@ from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key
 from prep_assets.records.join import by_row, merged
-from prep_assets.records.names import AmbiguousNameError, Names, Target, split_stretch
+from prep_assets.records.names import AmbiguousNameError, Names, Target, leaf_of, split_stretch
 from prep_assets.records.record import Record, Stretch
-from prep_assets.release.groups import Group, GroupScores, names_speakers
+from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
 from prep_assets.release.score_tables import LAYER, SPELLED, ScoreLines, spelled
 from prep_assets.store import paths, sql, tables
 from prep_assets.store.columns import table_of
@@ -38,7 +38,9 @@ from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
 
 _TARGET = pa.schema({"file": pa.string(), "start_s": pa.float64(), "end_s": pa.float64()})
-_KNOWN = pa.schema([*SPELLED, *_TARGET, ("uid", pa.string()), ("is_stored", pa.int32())])
+_TARGETS = pa.schema([("id", pa.string()), *_TARGET, ("scores", pa.string()), ("place", pa.string())])
+"""The lines that mean something, each with what it means."""
+_KNOWN = pa.schema([*SPELLED, *_TARGET, ("uid", pa.string()), ("is_stored", pa.bool_())])
 """A name that a group has. It is a uid's file or, if `uid` is null, an id that a manifest gave."""
 _SCORED = pa.schema({"uid": pa.string(), "segment": pa.int32(), "scores": pa.string(), "id": pa.string()})
 """The scores of a uid, or of one of its segments, and the line that gave them. Of two for one row, the first counts."""
@@ -63,10 +65,13 @@ _PLAIN = """
     ) USING (stem);
 """
 _SORT_OUT = """
-    CREATE OR REPLACE TABLE targets AS SELECT id, file, start_s, end_s FROM lines JOIN plain USING (stem);
-    CREATE OR REPLACE TABLE pending AS
-        SELECT id, name, stem, leaf, start_s, end_s, place FROM lines ANTI JOIN plain USING (stem)
-        SEMI JOIN known USING (leaf);
+    CREATE OR REPLACE VIEW spelled AS
+        SELECT * REPLACE (coalesce(name, id) AS name, coalesce(stem, id) AS stem, coalesce(leaf, id) AS leaf)
+        FROM lines;
+    CREATE OR REPLACE TABLE targets AS
+        SELECT id, file, start_s, end_s, scores, if(start_s IS NULL, NULL, place) AS place
+        FROM spelled JOIN plain USING (stem);
+    CREATE OR REPLACE TABLE pending AS FROM spelled ANTI JOIN plain USING (stem) SEMI JOIN known USING (leaf);
     CREATE OR REPLACE TABLE candidates AS
         SELECT DISTINCT name, leaf, file, start_s, end_s, uid IS NULL AS is_id
         FROM known SEMI JOIN pending USING (leaf);
@@ -80,17 +85,14 @@ _IN_FOLDERS = """
 # Of several lines for all of one file, only one that has its very name counts.
 _ROUTE = """
     CREATE OR REPLACE TABLE rivals AS SELECT file FROM targets WHERE start_s IS NULL GROUP BY file HAVING count(*) > 1;
-    CREATE OR REPLACE TABLE chosen AS
-        SELECT targets.*, scores, place FROM targets JOIN lines USING (id)
-        WHERE targets.start_s IS NOT NULL OR file NOT IN (FROM rivals) OR id = file;
     CREATE OR REPLACE TABLE routed AS
-        SELECT number, uid, chosen.* FROM chosen JOIN known USING (file)
-        WHERE chosen.start_s IS NULL AND uid IS NOT NULL AND number >= 0
-        UNION ALL BY NAME
-        SELECT number, chosen.* FROM chosen
-        JOIN (SELECT DISTINCT number, file FROM known WHERE number >= 0) USING (file) WHERE start_s IS NOT NULL
+        SELECT number, uid, targets.* FROM targets JOIN known USING (file)
+        WHERE targets.start_s IS NULL AND uid IS NOT NULL AND number >= 0 AND (id = file OR file NOT IN (FROM rivals))
+        UNION ALL
+        SELECT number, NULL, targets.* FROM targets JOIN (
+            SELECT DISTINCT number, file FROM known SEMI JOIN (FROM targets WHERE start_s IS NOT NULL) USING (file)
+        ) USING (file) WHERE start_s IS NOT NULL AND number >= 0
         ORDER BY number;
-    DROP TABLE chosen;
 """
 # After a takedown, a line that scores nothing may be about what went: by its path, or by an id that went with it.
 _WITHHOLD = """
@@ -131,7 +133,9 @@ class Scores:
         return [name for bundle in self.joined for table in self.counts(bundle) for name in table.columns]
 
 
-def join_scores(selection: Selection, groups: Sequence[Group], cached: dict[str, JoinedScores], afresh: bool) -> Scores:
+def join_scores(
+    selection: Selection, groups: Sequence[PartGroup], cached: dict[str, JoinedScores], afresh: bool
+) -> Scores:
     """Give each group its scores. `cached` is what the last indexing found."""
     scores = Scores()
     for bundle in (name for name in selection.parts if selection.plans[name].scores):
@@ -177,7 +181,7 @@ class _BundleJoin:
     """Joins a bundle's tables to its groups, one table at a time. DuckDB is opened only if something has changed."""
 
     def __init__(
-        self, selection: Selection, bundle: str, groups: list[Group], cached: JoinedScores, stack: ExitStack
+        self, selection: Selection, bundle: str, groups: list[PartGroup], cached: JoinedScores, stack: ExitStack
     ) -> None:
         self._plan, self._groups, self._cached, self._stack = selection.plans[bundle], groups, cached, stack
         self._store, self._paths = selection.project.store, paths.dataset(selection.name)
@@ -334,11 +338,13 @@ def _scores_by_row(
 
 def _known_uids(uids: pa.Array, *, is_stored: bool) -> Iterator[pa.Table]:
     for start in range(0, len(uids), BATCH_ROWS):
-        own = uids[start : start + BATCH_ROWS].to_pylist()
-        files = [split_stretch(uid).uid for uid in own]
-        nulls = [None] * len(own)
-        columns = [*zip(*map(spelled, files), strict=True), files, nulls, nulls, own, [is_stored] * len(own)]
-        yield table_of(columns, _KNOWN)
+        own = uids[start : start + BATCH_ROWS]
+        columns = dict.fromkeys([*SPELLED.names, "file"], own)
+        listed = own.to_pylist()
+        if list(map(leaf_of, listed)) != listed:
+            files = [split_stretch(uid).uid for uid in listed]
+            columns = dict(zip(columns, (*zip(*map(spelled, files), strict=True), files), strict=True))
+        yield tables.conform(columns | {"uid": own, "is_stored": pa.repeat(is_stored, len(own))}, _KNOWN)
 
 
 def _known_ids(uids: pa.Table) -> pa.Table:
@@ -372,16 +378,16 @@ def _find_targets(db: sql.Database, table: str) -> None:
             else:
                 files.append(file)
         names, found = Names(files, ids), []
-        query = "SELECT id, name, start_s, end_s, place FROM pending WHERE hash(leaf) % $count = $number ORDER BY id"
-        for id_, name, start, end, place in db.execute(query, share).fetchall():
+        query = "SELECT id, name, start_s, end_s, scores, place FROM pending WHERE hash(leaf) % $count = $number"
+        for id_, name, start, end, scores, place in db.execute(f"{query} ORDER BY id", share).fetchall():
             try:
                 target = names.find(name)
             except AmbiguousNameError as error:
                 raise CorruptError(f"{table}, {place}: {error}") from None
             if target:
                 record = target.locate(Record(name, {}, start, end))
-                found.append((id_, record.uid, record.start, record.end))
-        db.from_arrow(_table(found, pa.schema([("id", pa.string()), *_TARGET]))).insert_into("targets")
+                found.append((id_, record.uid, record.start, record.end, scores, place))
+        db.from_arrow(_table(found, _TARGETS)).insert_into("targets")
 
 
 def _count(db: sql.Database, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:
