@@ -59,7 +59,7 @@ class Curation:
         self, db: sql.Database, rules: Rules, groups: Sequence[PartGroup], splits_overlap: bool, matches: Matches | None
     ) -> None:
         self._db, self._rules, self._groups, self._splits_overlap = db, rules, groups, splits_overlap
-        self._matches = matches
+        self._matches, self._has_stretches = matches, False
 
     def load(self, runs: Iterable[pa.Table]) -> None:
         """Take in the runs of each group in turn, with a column `is_taken_down` added."""
@@ -85,6 +85,7 @@ class Curation:
             if "recording" in table.column_names:
                 stretches = table.select(timed.names).filter(table["recording"].is_valid())
                 self._db.from_arrow(stretches).insert_into("stretches")
+                self._has_stretches = True
             return table.append_column("bundle", pa.repeat(bundles.index(group.bundle), len(table)))
 
         schema = pa.schema([*kept, *added.items()])
@@ -107,7 +108,7 @@ class Curation:
         self._drop(TAKEDOWN, "SELECT position, ? FROM runs WHERE is_taken_down", TAKEN_DOWN_DETAIL)
         self._drop(REPEATS, _LATER_COPIES.format(match="uid", within="split, task, bundle", unless="false"))
         self._db.execute("INSERT INTO dropped SELECT position, failed, NULL FROM alive WHERE failed IS NOT NULL")
-        find_leaks(self._db, rules, self._splits_overlap)
+        find_leaks(self._db, rules, splits_overlap=self._splits_overlap, has_stretches=self._has_stretches)
         for match in rules.dedupe:
             if match == "similar":
                 assert self._matches
@@ -147,8 +148,10 @@ class Curation:
 
     def _dedupe(self, match: str) -> None:
         """Drop every copy but the first, with all of its rows except stretches that no earlier copy has."""
-        self._db.execute(_NEW_STRETCHES.format(match=match))
-        is_new = "alive.position IN (FROM new_stretches)"
+        is_new = "false"
+        if self._has_stretches:
+            self._db.execute(_NEW_STRETCHES.format(match=match))
+            is_new = "alive.position IN (FROM new_stretches)"
         self._drop(dedupe_step(match), _LATER_COPIES.format(match=match, within="split, task", unless=is_new))
 
     def _cap(self, setting: str, split: int, cap: float) -> None:

@@ -20,6 +20,14 @@ from prep_assets.store.tables import among
 
 EXAMPLES = 3
 
+# `stretch` tells apart the stretches of a copy. `whole` is the recording whose uid and content a stretch has.
+_PLACED = """
+    CREATE VIEW placed AS
+    SELECT *, if(recording IS NULL, -1, position) AS stretch, if(is_own_uid, NULL, recording) AS whole FROM {rows}
+"""
+_WITH_STRETCHES = "alive LEFT JOIN stretches USING (position)"
+_WITHOUT_STRETCHES = "(SELECT *, NULL::UBIGINT AS recording, false AS is_own_uid FROM alive)"
+
 # Where a bundle's own splits share families by design, each held-out bundle is searched twice: for the same uid or
 # content in any bundle, and for families in the other bundles.
 # Of the recordings that bear a name, two are enough: a stretch is of at most one of them.
@@ -109,7 +117,7 @@ _RELATIVES = """
 """
 
 
-def find_leaks(db: sql.Database, rules: Rules, splits_overlap: bool) -> None:
+def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stretches: bool) -> None:
     """Fill the table `leaks` with the position of each training run among the `alive` that leaks, and what it shares.
 
     A stretch leaks by itself. Any other run takes the rest of its copy with it.
@@ -117,7 +125,7 @@ def find_leaks(db: sql.Database, rules: Rules, splits_overlap: bool) -> None:
     db.execute("CREATE TABLE leaks (position BIGINT, leak VARCHAR); CREATE TABLE reached (position BIGINT)")
     if len(rules.training) in (0, len(rules.splits)):
         return
-    has_stretches = bool(db.execute("FROM stretches LIMIT 1").fetchall())
+    db.execute(_PLACED.format(rows=_WITH_STRETCHES if has_stretches else _WITHOUT_STRETCHES))
     _define_names(db, rules)
     parameters = {"overlap": splits_overlap, "uids_overlap": splits_overlap and not rules.config.splits}
     db.execute(_DIRECT.format(first_two=_FIRST_TWO if has_stretches else ""), parameters)
@@ -178,11 +186,6 @@ def _define_names(db: sql.Database, rules: Rules) -> None:
         is_family=pa.array([False, *(True for _ in rules.family), False, False]),
         is_followed=pa.array([True, *(field in LINEAGE for field in rules.family), True, True]),
     )
-    db.execute("""
-        CREATE VIEW placed AS
-        SELECT *, if(recording IS NULL, -1, position) AS stretch, if(is_own_uid, NULL, recording) AS whole
-        FROM alive LEFT JOIN stretches USING (position)
-    """)
     values = [
         "0 AS field, false AS is_content, 1 AS place, uid AS name, whole AS recording",
         f"{content}, true, 1, content::VARCHAR, whole",

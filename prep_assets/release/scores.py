@@ -291,7 +291,7 @@ class _BundleJoin:
             SELECT DISTINCT file, id, start_s, end_s, scores, place FROM routed
             WHERE number = $1 AND file IN ({of_files}) ORDER BY file, id
         """
-        scored = []
+        scored: list[Any] = []
         for file, own in groupby(self._db.execute(query, [number]).fetchall(), itemgetter(0)):
             lines = [
                 Record(file, loads(scores or "{}"), start, end, id=id_, layer=LAYER, where=f"{table}, {place}")
