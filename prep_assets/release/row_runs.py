@@ -18,7 +18,7 @@ from prep_assets.config.conditions import ALIASES, ValuesSeen, comparable
 from prep_assets.config.fields import IS_STRETCH, as_texts, column_for, family_column, first_texts, is_visible, times_of
 from prep_assets.errors import ConfigError, suggest
 from prep_assets.inputs.keys import fold_key
-from prep_assets.kinds.resolving import stem_of
+from prep_assets.records.names import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.release.groups import PartGroup, RoutedRows
 from prep_assets.release.rules import Rules
