@@ -4,6 +4,9 @@ import os
 import numpy as np
 import xxhash
 
+from prep_assets.backends import Locator
+from prep_assets_tests.support.exports import out_of_reach
+from prep_assets_tests.support.maintenance import files_of
 from prep_assets_tests.support.site import track
 
 
@@ -69,3 +72,24 @@ def test_a_cut_short_export_is_written_again(site):
     os.truncate(site.folder / "out/data_tr.bin", 10)
     site.build()
     assert site.exported() == whole
+
+
+def test_a_purge_finds_a_folder_on_s3_that_an_export_did_not_finish(site, bucket):
+    site.tokens().build()
+    copy = Locator()("s3://tests/copy")
+    with out_of_reach(site, lambda shard: [shard.rows]):
+        site.run("export", "music", copy, code=1)
+    assert list(files_of(copy / "1")) == ["data_tr.bin"]
+    site.run("takedown", "songs-1-2", "--purge", "--yes", "-j", 1)
+    assert files_of(copy) == {}
+
+
+def test_a_finished_folder_on_s3_that_a_user_emptied_and_filled_is_theirs(site, bucket):
+    site.tokens().build()
+    copy = Locator()("s3://tests/copy")
+    site.run("export", "music", copy)
+    for name in files_of(copy / "1"):
+        (copy / "1" / name).delete()
+    (copy / "1/data_tr.bin").write(b"mine")
+    assert "Move them" in site.run("export", "music", copy, code=1).err
+    assert files_of(copy / "1") == {"data_tr.bin": b"mine"}
