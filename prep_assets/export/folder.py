@@ -300,7 +300,3 @@ def read_layout(folder: Location) -> dict[str, Any] | None:
         return layout if isinstance(layout, dict) and layout.pop("checksum", None) == fingerprint(layout) else None
     except (MissingError, ValueError):
         return None
-
-
-def is_exported(folder: Location, release: Release, format: str = "classic") -> bool:
-    return VersionFolder(folder).holds(release, format)
