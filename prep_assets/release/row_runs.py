@@ -200,8 +200,9 @@ def _find_stretches(rows: pa.Table, *, by_uid: bool) -> pa.Table | None:
     A row is one if its kind says so or, with `by_uid`, if its uid is like `talk.wav#t=8,10`.
     """
     if IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
-        recordings = pc.if_else(rows[IS_STRETCH], rows["content"], None)
-        return pa.table([recordings, *times_of(rows), pa.repeat(False, len(rows))], schema=STRETCHES)
+        starts, ends = times_of(rows)
+        recordings = pc.if_else(pc.and_(rows[IS_STRETCH], starts.is_valid()), rows["content"], None)
+        return pa.table([recordings, starts, ends, pa.repeat(False, len(rows))], schema=STRETCHES)
     if not (by_uid and pc.any(pc.match_substring(rows["uid"], STRETCH_MARK)).as_py()):
         return None
     parsed = pc.extract_regex(rows["uid"], _STRETCH_UID)
