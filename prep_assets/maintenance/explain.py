@@ -210,7 +210,7 @@ def _contains(texts: pa.ChunkedArray, wanted: str) -> pa.ChunkedArray:
 def _ids_in(uids: pa.Table) -> Iterator[tuple[str, Target]]:
     for row in uids.to_pylist():
         for id_, start, end in loads(row["facts"]).get("names", ()):
-            yield id_, Target(row["uid"], None if start is None else Stretch(start, end))
+            yield id_, Target(whole_of(row["uid"]), None if start is None else Stretch(start, end))
 
 
 def _times_of(found: Explanation, entry: Entry) -> list[Stretch]:
