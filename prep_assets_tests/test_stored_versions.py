@@ -147,6 +147,23 @@ def test_upgrading_from_format_2_encodes_nothing_and_its_rollbacks_and_takedowns
     format_2.run("verify", "--deep")
 
 
+def test_a_rollback_in_format_2_outlasts_a_touch_before_the_upgrade_and_ends_with_a_corrected_speaker(format_2):
+    touch_everything(format_2)
+    assert [format_2.build()["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
+    manifest = format_2.root / "manifests/talks.jsonl"
+    manifest.write(manifest.read().replace(b"anna", b"hanna"))
+    assert format_2.build()["datasets"]["speech"]["release"] == 5
+    assert len(format_2.open("speech").filter(speaker="hanna")) == 2
+
+
+def test_a_rollback_in_format_2_holds_where_the_upgrade_cuts_other_rows(format_2, monkeypatch):
+    monkeypatch.setattr("prep_assets.kinds.tokens.segments._text", lambda _: "Read otherwise.")
+    assert [format_2.build()["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
+    format_2.settings["datasets"]["fresh"] = {"bundles": ["talks"]}
+    format_2.build()
+    assert format_2.open("fresh").meta(0)["text"] == "Read otherwise."
+
+
 def test_new_data_on_format_2_ends_the_rollbacks_and_not_the_takedowns(format_2):
     format_2.records["songs"] = {uid: {"id": uid} for uid in ("songs-0-0", "songs-0-1", "songs-0-2", "gone", "later")}
     format_2.land(2, {"new": track("new")})

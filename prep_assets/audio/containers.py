@@ -90,7 +90,7 @@ def _pcm(file: AudioFile, start: int) -> Recording:
         return Recording([(start, stop)], has_length=bool(size) or magic != b"RIFF")
     if first + size > file.size + _SLACK_BYTES:
         held = max(file.size - first, 0)
-        raise UnreadableError(f"it is cut off: it holds {held:,} of its header's {size:,} bytes of samples")
+        raise UnreadableError(f"it is cut off: it holds {held:,} of its header's {size:,} bytes of samples", "cut_off")
     return Recording([(start, _skip_metadata(file, first + size, magic))])
 
 
@@ -139,7 +139,7 @@ def _ogg(file: AudioFile, start: int) -> Recording:
     position, has_begun = start, False
     while (page := file.read(position, 27 + 255)).startswith(b"OggS"):
         if len(page) < 27 or (stop := position + 27 + page[26] + sum(page[27 : 27 + page[26]])) > file.size:
-            raise UnreadableError("it is cut off in the middle of a page")
+            raise UnreadableError("it is cut off in the middle of a page", "cut_off")
         file.read(position, stop - position)  # A bucket reads ahead only while nothing is skipped.
         is_first_page = page[5] & 2
         if is_first_page and has_begun:

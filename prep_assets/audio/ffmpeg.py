@@ -66,12 +66,14 @@ class FFmpeg(Audio):
         except UnreadableError as error:
             if not error.__cause__:
                 raise
-            raise UnreadableError(f"it is cut off or damaged ({error})") from error
+            raise UnreadableError(f"it is cut off or damaged ({error})", "cut_off") from error
         container, seconds = self._container, self._decoded / self.rate
         if container.format.name in _STATES_DURATION and len(container.streams) == 1:
             stated = ((container.duration or 0) - max(container.start_time or 0, 0)) / av.time_base
             if seconds < stated - _DURATION_SLACK_S:
-                raise UnreadableError(f"it is cut off: it holds {seconds:.3f} of its header's {stated:.3f} s")
+                raise UnreadableError(
+                    f"it is cut off: it holds {seconds:.3f} of its header's {stated:.3f} s", "cut_off"
+                )
         return self._decoded
 
     def _decode_next(self) -> bool:

@@ -71,7 +71,9 @@ def recordings(file: AudioFile, start: int) -> list[Recording] | None:
         position += frame.size
     for run in runs:
         if run.promised and run.frames < run.promised - _MISCOUNT:
-            raise UnreadableError(f"it is cut off: it holds {run.frames:,} of its header's {run.promised:,} frames")
+            raise UnreadableError(
+                f"it is cut off: it holds {run.frames:,} of its header's {run.promised:,} frames", "cut_off"
+            )
     kept = [run for run in runs if run.promised or run.frames > _MISCOUNT] or runs
     return [Recording(run.spans, has_length=bool(run.promised)) for run in kept]
 

@@ -28,6 +28,11 @@ def is_audio(path: str) -> bool:
     return extension(path) in _RANKS
 
 
+def uid_of(path: str) -> str:
+    """Return a path less its extension, if that is one of audio."""
+    return without_extension(path) if is_audio(path) else path
+
+
 def is_hidden(path: str) -> bool:
     """Return whether any step of the path starts with a dot, like the `._name.wav` files that macOS leaves."""
     return "/." in f"/{path}"
@@ -40,6 +45,11 @@ def preference(path: str) -> tuple[int, str]:
 def tidy(written: str) -> str:
     """Normalise a path from a user's list, whichever system wrote it."""
     return written if "://" in written else posixpath.normpath(written.replace("\\", "/"))
+
+
+def misnamed_note(path: str, held: str | None) -> dict[str, str]:
+    """Return the note for a file that holds another format than its name says, or none if it does not."""
+    return {"misnamed": f"{path} is not what its name says: it holds {held}, and was read as that"} if held else {}
 
 
 def list_missing(missing: Collection[str], wanted: Iterable[str], folder_of: Callable[[str], str]) -> str:

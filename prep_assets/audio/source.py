@@ -24,6 +24,11 @@ _LONGEST_MATCH = 64
 class UnreadableError(Exception):
     """The bytes are not sound. The message gives the cause, and leaves the file for the caller to name."""
 
+    def __init__(self, cause: str, reason: str = "unreadable") -> None:
+        super().__init__(cause)
+        self.reason = reason
+        """Of the drop: `unreadable`, `cut_off`, `not_finite` or `empty`."""
+
 
 class Recording(NamedTuple):
     """What was one file before it was joined to others. Most files are one recording."""

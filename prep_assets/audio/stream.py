@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from prep_assets.audio.names import misnamed_note
 from prep_assets.errors import needs_extra
 
 with needs_extra("audio"):
@@ -32,9 +33,7 @@ class Audio(ABC):
 
     def notes(self, path: str) -> dict[str, str]:
         """Return what users should know of the file at `path`, by code."""
-        if not self.misnamed_format:
-            return {}
-        return {"misnamed": f"{path} is not what its name says: it holds {self.misnamed_format}, and was read as that"}
+        return misnamed_note(path, self.misnamed_format)
 
     @property
     def seconds(self) -> float:

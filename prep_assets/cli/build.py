@@ -26,7 +26,7 @@ DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every d
 @app.command()
 def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show what would be built, why, about how many bytes, and the hours to encode. Writes nothing."""
-    from prep_assets.engine.encoding.estimate import hours_to_encode
+    from prep_assets.engine.estimate import hours_to_encode
     from prep_assets.engine.planner import Planner
     from prep_assets.engine.selection import newest_release
 
@@ -120,7 +120,7 @@ def build(
 def report_build(result: "BuildResult", as_json: bool) -> None:
     """Print what a build did, and exit with its status."""
     from prep_assets.cli.summary import describe_contents, print_contents
-    from prep_assets.kinds.encoding import Encodes
+    from prep_assets.kinds.building import steps_of
 
     failures = _failures(result.plan, "failed", "incomplete")
     manifests = {name: bundle.manifest for name, bundle in result.plan.bundles.items() if bundle.manifest}
@@ -144,7 +144,7 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             status = f"published release {each.release.number}"
             if not each.is_new:
                 status = f"release {each.release.number} is up to date"
-                if each.release.cause != "build":
+                if each.release.action != "build":
                     status += f" ({each.release.cause})"
             if name in result.exported:
                 status += ", and exported it"
@@ -154,8 +154,8 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             for source, count in manifest.unmatched.items():
                 say(f"{name}: {count:,} records in {source} match no part.")
         if any(manifest.unmatched for manifest in manifests.values()):
-            say("An id must equal its uid: in letter case, and in whether accents are composed (NFC) or not (NFD).")
-        if any(isinstance(bundle.kind, Encodes) for bundle in result.plan.bundles.values()):
+            say("A record names its uid or that uid's file, in the same letter case.")
+        if any(steps_of(bundle.kind) for bundle in result.plan.bundles.values()):
             say(f"Files encoded: {result.encoded:,}.")
         say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**result.counts))
     reported = "\n".join(map(str, result.errors))

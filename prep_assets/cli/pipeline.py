@@ -9,8 +9,8 @@ from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.planner import Plan, Planner
 from prep_assets.errors import ChangedError, PrepError
-from prep_assets.export.switch import export_release
-from prep_assets.release.publish import Published, publish
+from prep_assets.export.writer import export_release
+from prep_assets.publish import Published, publish
 from prep_assets.store.leases import LeaseHandle, lease
 
 _FOR_PUBLISHING = ("prep_assets.release.gates", "pandas")

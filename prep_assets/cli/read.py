@@ -59,7 +59,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a release as the classic files, as Parquet or as WebDataset."""
-    from prep_assets.export.switch import export_release
+    from prep_assets.export.writer import export_release
     from prep_assets.takedown.search import describe_held, taken_down_in
 
     project = load_for_reading(config, store)

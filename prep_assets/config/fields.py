@@ -14,7 +14,7 @@ from prep_assets.errors import ConfigError, printable, suggest
 from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key, value_at
-from prep_assets.kinds.resolving import stem_of
+from prep_assets.records.names import stem_of
 from prep_assets.store import Store
 from prep_assets.store.columns import table_of
 from prep_assets.store.exclusions import STRETCH_MARK, whole_of

@@ -18,12 +18,12 @@ from prep_assets.defs.scope import EXPORT, INDEX, Scope
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.selection import Selection, newest_release
 from prep_assets.errors import BlockedError, ConfigError, PrepError, abbreviate, one_line, printable
-from prep_assets.export.switch import export_release
+from prep_assets.export.writer import export_release
 from prep_assets.maintenance.report import publish_report
+from prep_assets.publish import publish
 from prep_assets.release import gates
 from prep_assets.release.gates import pass_gates
 from prep_assets.release.index import stored_leaks
-from prep_assets.release.publish import publish
 from prep_assets.store.format import Check, Release
 from prep_assets.store.leases import lease
 

@@ -28,7 +28,7 @@ from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
 from prep_assets.engine.plan import code_version
 from prep_assets.engine.selection import INDEX_VERSION
 from prep_assets.errors import ConfigError, PrepError
-from prep_assets.kinds.encoding import stages_of
+from prep_assets.kinds.building import stages_of
 from prep_assets.store.format import ENCODED, VERSION
 
 SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]

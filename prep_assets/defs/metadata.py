@@ -15,6 +15,7 @@ import dagster as dg
 import numpy as np
 import pyarrow as pa
 
+from prep_assets.annotate.results import Ledger
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.errors import CorruptError, MissingError, PrepError, printable
 from prep_assets.inputs.json import dumps
@@ -22,7 +23,6 @@ from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture
 from prep_assets.maintenance.lookup import index_drop_count, index_drops, open_rows
 from prep_assets.store import Store, tables
-from prep_assets.store.caches import Ledger
 from prep_assets.store.format import Amount, Contents, File, PartRecord, Release
 from prep_assets.store.index import read_pieces
 
@@ -47,7 +47,11 @@ def of_manifest(plan: BundlePlan) -> Metadata:
 def of_encoded(plan: BundlePlan, part: PartPlan) -> Metadata:
     ledger = plan.store.load_or_none(part.ledger_paths[0], Ledger)
     files = ledger.files if ledger else []
-    return {"files": len(files), "files encoded": part.encoded, "size in bytes": sum(each.size for each in set(files))}
+    return {
+        "files": len(ledger.entries) if ledger else 0,
+        "files encoded": part.encoded,
+        "size in bytes": sum(each.size for each in set(files)),
+    }
 
 
 def of_part(plan: BundlePlan, stage: str, record: PartRecord) -> Metadata:
@@ -134,7 +138,7 @@ def _first_dropped_uids(store: Store, file: File) -> Any:
         drops = store.table(file)
     except (MissingError, CorruptError) as error:
         return printable(str(error))
-    return _drops_table(drops.filter(drops["segment"].is_null()).drop_columns("segment"))
+    return _drops_table(drops.filter(drops["segment"].is_null()).select(["uid", "reason", "detail"]))
 
 
 def _drops_table(drops: pa.Table) -> Any:

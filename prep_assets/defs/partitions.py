@@ -31,7 +31,7 @@ def manifest_version(plan: BundlePlan) -> str:
 
 
 def part_version(part: PartPlan, stage: str) -> str:
-    return fingerprint(part.stored) if stage == "shard" else part.key
+    return fingerprint(part.version) if stage == "shard" else part.key
 
 
 def source_version(plan: BundlePlan) -> str:

@@ -22,25 +22,44 @@ def build_parts(
     """Build `parts`, and yield each as it ends: its plan, brought up to date, and its record or error.
 
     A part fails alone. Wrong settings and a lost lease are no fault of a part, so they raise, and stop the work.
-    Any files that need encoding come first. `on_encoding` is told how many are done, and the share of all the work.
+    The kinds' steps run first. `on_encoding` is told how many files they have done, and the share of all their work.
     """
     # These import Arrow, which a build with nothing to do does not need.
-    from prep_assets.engine.encoding.stage import encode_parts
-    from prep_assets.engine.part import Task
-    from prep_assets.engine.workers import run_tasks
+    from prep_assets.engine.part import Task, build_part
+    from prep_assets.engine.workers import run_steps, run_tasks
 
     tasks, lease = [], lease_handle.path if lease_handle else None
     for part in parts:
         bundle = bundles[part.bundle]
         tasks.append(Task(bundle.store, bundle.kind, part, bundle.excluded, through, force, lease))
-    errors = encode_parts(tasks, workers, on_encoding)
+    errors = run_steps(tasks, workers, on_encoding)
     failures = [(task, errors[task.plan.key]) for task in tasks if task.plan.key in errors]
-    for task, outcome in chain(failures, run_tasks([task for task in tasks if task.plan.key not in errors], workers)):
+    ready = [task for task in tasks if task.plan.key not in errors]
+    for task, outcome in chain(failures, run_tasks(build_part, ready, workers)):
         part = task.plan
         if isinstance(outcome, ConfigError | BusyError):
             raise outcome
         if isinstance(outcome, PrepError):
             part.state, part.record, part.error = "failed", None, str(outcome)
         elif outcome.shard:
-            part.state, part.record, part.error, part.stored = "built", outcome, None, part.record_path(outcome)
+            part.set_built(outcome)
         yield part, outcome
+
+
+def describe_parts(
+    bundles: Mapping[str, BundlePlan], parts: Iterable[PartPlan], workers: int | None, lease_handle: LeaseHandle
+) -> None:
+    """Give today's fields to those of `parts` that were built with others. A line that cannot be applied raises."""
+    due = [part for part in parts if part.record and not part.is_described]
+    if not due:
+        return
+
+    from prep_assets.engine.part import Task, describe_part
+    from prep_assets.engine.workers import run_tasks
+
+    plans = [(bundles[part.bundle], part) for part in due]
+    tasks = [Task(each.store, each.kind, part, each.excluded, lease=lease_handle.path) for each, part in plans]
+    for task, outcome in run_tasks(describe_part, tasks, workers):
+        if isinstance(outcome, PrepError):
+            raise outcome
+        task.plan.set_built(outcome)

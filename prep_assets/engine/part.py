@@ -1,6 +1,7 @@
 """Runs one part's stages and stores what they give. The record is written last, and is what makes the part built."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from operator import methodcaller
@@ -8,8 +9,10 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from prep_assets.annotate.results import PartResults
+from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
-from prep_assets.engine.encoding.ledger import PartEncodings
+from prep_assets.engine.describe import with_bundle_fields, with_todays_fields
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.plan import PartPlan
 from prep_assets.errors import (
@@ -21,12 +24,11 @@ from prep_assets.errors import (
     as_prep_error,
     printable,
 )
-from prep_assets.kinds.base import Job, Kind, OutputBatch
-from prep_assets.kinds.encoding import Encodes
+from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch
+from prep_assets.kinds.building import steps_of
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import Note, PartFailure, PartRecord, Shard, Tally
-from prep_assets.store.hashing import fingerprint
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
@@ -49,13 +51,17 @@ class Task:
     lease: str | None = None
     """The path of the lease under which it is built. Nothing is stored once that is lost."""
 
+    @property
+    def is_remote(self) -> bool:
+        return self.store.root.remote or self.kind.root.remote
+
     def job(self) -> Job:
-        plan, encodings = self.plan, None
-        if isinstance(self.kind, Encodes):
-            encodings = PartEncodings(self.store, plan.ledger_paths[0], fingerprint(self.kind.encoder().identity))
-        return Job(
-            plan.part, load_records(self.store, plan.bundle, plan.records), self.excluded, self.through, encodings
-        )
+        plan, steps = self.plan, steps_of(self.kind)
+        results = PartResults(self.store, steps, plan.ledger_paths[0], self.kind.options.path) if steps else None
+        return Job(plan.part, load_records(self.store, plan.bundle, plan.records), self.excluded, self.through, results)
+
+    def sources(self) -> Iterable[SourceFile]:
+        return self.kind.sources(self.job()) if isinstance(self.kind, HasSteps) else ()
 
 
 def build_part(task: Task) -> PartRecord | PrepError:
@@ -70,6 +76,18 @@ def build_part(task: Task) -> PartRecord | PrepError:
             (task.store.root / plan.stored).delete()
     except Exception as error:
         return failed(task, as_prep_error(error))
+    return record
+
+
+def describe_part(task: Task) -> PartRecord | PrepError:
+    """Give a built part's rows today's fields, and return its new record or the error."""
+    try:
+        record = with_todays_fields(task.store, task.kind, task.plan)
+        if task.lease:
+            expect_lease(task.store, task.lease)
+        task.store.save(task.plan.record_path(record), record)
+    except Exception as error:
+        return as_prep_error(error)
     return record
 
 
@@ -111,6 +129,8 @@ def _run_stages(task: Task) -> PartRecord:
                 arrays[name].append(array)
             if batch.holds_only_arrays:
                 continue
+            if batch.rows is not None and task.kind.options.fields and not isinstance(task.kind, HasManifests):
+                batch.rows = with_bundle_fields(batch.rows, task.kind.options.fields)
             for name, writer in table_writers:
                 if (found := getattr(batch, name)) is not None:
                     writer.append(found)
@@ -125,9 +145,9 @@ def _run_stages(task: Task) -> PartRecord:
         done: dict[object, Any] = dict(zip(writers, concurrently(methodcaller("finish"), writers), strict=True))
     files = {name: done[writer] for name, writer in stages.items()}
     finished = {name: done[arrays[name]] for name in task.kind.arrays_stored if name in arrays}
-    shard = Shard(plan.bundle, plan.part.key, done[rows], finished) if rows in done else None
+    shard = Shard(plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches) if rows in done else None
     seconds = round(counters.seconds, 6)
-    identity = plan.bundle, plan.part.key, plan.key, plan.basis
+    identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
     return PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes, task.excluded.version)
 
 
@@ -138,7 +158,7 @@ class _Counters:
         self._kept_table = {"uids": "uids", "segments": "segments", "shard": "rows"}[through]
         self._uids, self._segments = Tally(), Tally()
         self._uid_drops, self._segment_drops = Counter[str](), Counter[str]()
-        self.seconds = 0.0
+        self.seconds, self.has_stretches = 0.0, False
         self.notes: dict[str, Note] = {}
 
     def add(self, batch: OutputBatch) -> None:
@@ -149,6 +169,8 @@ class _Counters:
             if self._kept_table != "uids":
                 self._segments.kept += len(kept)
                 self.seconds += float(tables.to_numpy(kept["duration_s"].drop_null()).sum())
+        if batch.rows is not None and "is_stretch" in batch.rows.column_names:
+            self.has_stretches |= batch.rows["is_stretch"].null_count < len(batch.rows)
         if batch.drops is not None:
             reasons, segment = batch.drops["reason"], batch.drops["segment"]
             self._uid_drops.update(reasons.filter(segment.is_null()).to_pylist())

@@ -1,6 +1,8 @@
 """Compares a bundle's source with the store: which parts are built, which are stale, and why.
 
-A part's record is stored as `<part>.<build key>.<hash>.json`, so one listing of the store tells what is built.
+A part's record is stored as `<part>.<build key>.<hash>.json`, so one listing of the store tells what is built. The
+key covers all that decides how the part is cut. The name ends with a fingerprint of the fields that only describe its
+rows, so the listing also tells which built parts must be given other fields.
 """
 
 from collections import defaultdict
@@ -8,15 +10,16 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
-from prep_assets.engine.manifest import index_manifest, stored_index
+from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
 from prep_assets.engine.scores import ScoreSource, score_sources
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, screen
-from prep_assets.kinds.base import Kind, Part, Survey
+from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
 from prep_assets.kinds.parts import in_order
 from prep_assets.store import Store, format, paths
-from prep_assets.store.caches import ManifestIndex
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import File, PartFailure, PartRecord, Shard
 from prep_assets.store.hashing import digest, fingerprint
@@ -37,11 +40,12 @@ _CHANGES = {
 class PartPlan:
     bundle: str
     part: Part
-    records: File | None
-    """Its own manifest records."""
-    basis: dict[str, str]
+    records: PartRecords | None
+    key_inputs: dict[str, str]
     key: str
     """The build key."""
+    description: str = ""
+    """A fingerprint of all that its rows' fields come from. Empty unless its kind `HasManifests`."""
     state: State = "stale"
     stored: str | None = None
     """The path of its record, if it is built, or of its failure."""
@@ -62,13 +66,37 @@ class PartPlan:
     def name(self) -> str:
         return f"{self.bundle} part {self.part.key}"
 
+    @property
+    def is_described(self) -> bool:
+        """Whether its rows have today's fields, if it is built."""
+        return self.state != "built" or str(self.stored).endswith(f"{self.description}.json")
+
+    @property
+    def version(self) -> str | None:
+        """What building it gave, as a listing tells. Giving its rows other fields does not change this."""
+        if self.state != "built" or not self.stored:
+            return None
+        return self.stored.rpartition("_")[0] if self.description else self.stored
+
     def record_path(self, record: PartRecord) -> str:
-        label = digest(format.encode(record))[:16] if record.shard else list(record.tables)[-1]
-        return paths.bundle(self.bundle).record(self.part.key, self.key, label)
+        folder = paths.bundle(self.bundle)
+        if not record.shard:
+            return folder.record(self.part.key, self.key, list(record.tables)[-1])
+        if self.description:
+            record = replace(record, shard=replace(record.shard, rows=File("", 0)))
+        return folder.record(self.part.key, self.key, digest(format.encode(record))[:16] + self.description)
+
+    def set_built(self, record: PartRecord) -> None:
+        self.state, self.record, self.error, self.stored = "built", record, None, self.record_path(record)
+
+    @property
+    def failure_key(self) -> str:
+        """What a failure is stored under. The fault may lie in a line that only describes a row."""
+        return fingerprint([self.key, self.description]) if self.description else self.key
 
     @property
     def failure_path(self) -> str:
-        return paths.bundle(self.bundle).record(self.part.key, self.key, paths.FAILED)
+        return paths.bundle(self.bundle).record(self.part.key, self.failure_key, paths.FAILED)
 
     @property
     def ledger_paths(self) -> list[str]:
@@ -120,12 +148,22 @@ class BundlePlan:
             if plan.record is None:
                 plan.state, plan.redo = "stale", "its record in the store is damaged"
 
-    def before_upgrade(self, plan: PartPlan) -> Iterator[Shard]:
-        """Yield what earlier code made of the very files and records that a part has now."""
+    def before_upgrade(self, plan: PartPlan, since: float) -> Iterator[Shard]:
+        """Yield what earlier code made of the very files and records that a part has now.
+
+        Formats 1 and 2 hashed records otherwise. Theirs count as the same if no manifest has changed `since`.
+        """
         for path in plan.earlier:
-            record = self.store.load_or_none(path, PartRecord)
-            changed = set(_changes(record, plan)) if record else set()
-            if record and record.shard and "code" in changed and changed <= {"code", "options", "exclusions"}:
+            record, entry = self.store.load_or_none(path, PartRecord), (self.store.root / path).stat()
+            if not (record and record.shard and entry):
+                continue
+            changed = set(_changes(record, plan))
+            edited = max((manifest.modified for manifest in self.survey.manifests.values()), default=0)
+            if record.format < 3 and edited < min(since, entry.modified):
+                changed.discard("records")
+            elif not path.endswith(f"{plan.description}.json"):
+                changed.add("records")
+            if "code" in changed and changed <= {"code", "options", "exclusions"}:
                 yield record.shard
 
     def before_takedown(self, plan: PartPlan) -> Shard | None:
@@ -146,7 +184,7 @@ class BundlePlan:
 
 
 def _changes(record: PartRecord, plan: PartPlan) -> list[str]:
-    return [name for name in _CHANGES if record.key_inputs.get(name, plan.basis[name]) != plan.basis[name]]
+    return [name for name in _CHANGES if record.key_inputs.get(name, plan.key_inputs[name]) != plan.key_inputs[name]]
 
 
 def code_version(kind: Kind[Any]) -> str:
@@ -180,9 +218,6 @@ def plan_bundle(
     excluded, watched = takedowns.excluded(identity), takedowns.watched(identity)
     if reindex:
         manifest = index_manifest(store, kind, survey, excluded, write=write, workers=workers)
-        if write and manifest and manifest.exclusions != excluded.version:
-            manifest.exclusions = excluded.version
-            store.save(paths.bundle(name).manifest_index, manifest)
     else:
         manifest = stored_index(store, name) if survey.manifests else None
     bundle = BundlePlan(
@@ -198,20 +233,23 @@ def plan_bundle(
             exclusions[key].append(version)
         if name in takedown.held_by and takedown.format > 1:
             bundle.takedowns.append(takedown.created)
-    shared = {"options": fingerprint(kind.recipe()), "code": code_version(kind)}
+    shared = {"options": fingerprint(_cutting_options(kind)), "code": code_version(kind)}
+    describing = kind.options.model_dump(include={"fields", "keep_fields"})
     stored = _stored_by_part(store, name)
     for key in in_order(parts):
         part, own, earlier = parts[key], records.get(key), stored.get(paths.slug(key), [])
         key_inputs = {
             "inputs": fingerprint([{file: entry.version for file, entry in part.inputs.items()}, part.info]),
             **shared,
-            "records": own.hash if own else "",
+            "records": own.cutting if own else "",
             "exclusions": ",".join(sorted(exclusions.get(key, ()))),
         }
         build_key = fingerprint([name, key, key_inputs, identity.source])
-        bundle.parts[key] = PartPlan(name, part, own, key_inputs | {"source": identity.source}, build_key)
-        bundle.parts[key].archived = manifest.archived.get(key) if manifest else None
-        _find_state(bundle.parts[key], earlier)
+        plan = bundle.parts[key] = PartPlan(name, part, own, key_inputs | {"source": identity.source}, build_key)
+        if isinstance(kind, HasManifests):
+            plan.description = "_" + fingerprint([own and own.file.hash, describing])[:16]
+        plan.archived = manifest.archived.get(key) if manifest else None
+        _find_state(plan, earlier)
 
     built = {plan.stored: plan for plan in bundle.parts.values() if plan.stored and plan.state == "built"}
     holders = screen(store, name, built, excluded, watched, write=write)
@@ -224,17 +262,25 @@ def plan_bundle(
     return bundle
 
 
+def _cutting_options(kind: Kind[Any]) -> dict[str, Any]:
+    """Return a kind's recipe, with those of the bundle's `fields` that only a build can give its rows."""
+    fields = kind.options.fields
+    if isinstance(kind, HasManifests):
+        fields = {key: value for key, value in fields.items() if key in kind.schema.cutting}
+    return kind.recipe() | ({"fields": fields} if fields else {})
+
+
 def _find_state(plan: PartPlan, stored: list[tuple[paths.RecordName, str]]) -> None:
     for name, path in stored:
         if name.label == paths.FAILED:
-            if name.build_key == plan.key and plan.state == "stale":
+            if plan.state == "stale" and name.build_key == plan.failure_key:
                 plan.state, plan.stored = "failed", path
         else:
             plan.previous = path
-            if name.build_key == plan.key:
-                plan.state, plan.stored = "built", path
-            else:
+            if name.build_key != plan.key:
                 plan.earlier.append(path)
+            elif plan.state != "built" or not plan.is_described or name.label.endswith(plan.description):
+                plan.state, plan.stored = "built", path
     if plan.part.incomplete:
         plan.state, plan.stored, plan.error = "incomplete", None, plan.part.incomplete
 

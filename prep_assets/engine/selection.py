@@ -121,7 +121,7 @@ class Selection:
                 name,
                 self.plans[name].kind.options.model_dump(),
                 {path: entry.version for path, entry in self.plans[name].survey.index_inputs.items()},
-                [(plan.part.key, plan.stored if plan.state == "built" else None) for plan in plans],
+                [(plan.part.key, plan.version, plan.description) for plan in plans],
                 *sorted(self.plans[name].takedowns),
                 *((table.written, table.version) for table in self.plans[name].scores),
             ]
@@ -135,7 +135,7 @@ class Selection:
         bundles = []
         for name in self.parts:
             kind = self.plans[name].kind
-            hashes = kind.hash_index_inputs(self.plans[name].survey)
+            hashes = self.plans[name].survey.hash_index_inputs(kind.locate)
             bundles.append([name, kind.options.model_dump(exclude_defaults=True), hashes])
             bundles[-1] += [(table.written, table.content_hash()) for table in self.plans[name].scores]
         settings = self.config.model_dump_json(exclude={"export"}, exclude_defaults=True)
@@ -143,7 +143,7 @@ class Selection:
 
     def is_up_to_date(self, newest: Release | None) -> bool:
         """Say whether the newest release is known to answer today's inputs."""
-        if newest is None:
+        if newest is None or not all(plan.is_described for plan in self.all_parts):
             return False
         return self.inputs() in (newest.inputs, self.project.store.with_noted_inputs(newest).inputs)
 

@@ -1,37 +1,79 @@
-"""Builds parts in worker processes. Each worker writes its own shards, so only small records come back."""
+"""Works on parts in worker processes. Each worker writes its own files, so only small records come back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from prep_assets.backends.processes import default_workers, preload, unordered_map
-from prep_assets.engine.part import Task, build_part
+from prep_assets.engine.part import Task, failed
 from prep_assets.errors import PrepError
+from prep_assets.kinds.building import is_importable, steps_of
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import PartRecord
 
 Outcome = PartRecord | PrepError
 
 
-def run_tasks(tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task, Outcome]]:
+def run_steps(
+    tasks: Sequence[Task], workers: int | None, progress: Callable[[int, float], None] | None = None
+) -> dict[str, PrepError]:
+    """Run the steps of the tasks whose kinds have any, and set each plan's `encoded`.
+
+    Returns the error of each part that failed, by its build key. Wrong settings and a lost lease raise.
+    """
+    errors = {}
+    for steps, group in groupby((task for task in tasks if not task.plan.archived), lambda task: steps_of(task.kind)):
+        if not steps:
+            continue
+        from prep_assets.annotate.stage import PartFiles, annotate
+
+        parts = [
+            (
+                task,
+                PartFiles(
+                    steps,
+                    task.sources,
+                    task.plan.part.input_bytes,
+                    task.plan.ledger_paths,
+                    task.kind.options.path,
+                    task.force,
+                ),
+            )
+            for task in group
+        ]
+        first, is_remote = parts[0][0], any(task.is_remote for task, _ in parts)
+        count = (workers or default_workers()) if all(is_importable(task.kind) for task, _ in parts) else 1
+        annotate(
+            first.store, [files for _, files in parts], count, is_remote=is_remote, lease=first.lease, progress=progress
+        )
+        for task, files in parts:
+            task.plan.encoded = files.ran[steps[0].name]
+            if files.error:
+                errors[task.plan.key] = failed(task, files.error)
+    return errors
+
+
+def run_tasks(
+    work: Callable[[Task], Outcome], tasks: Sequence[Task], workers: int | None
+) -> Iterator[tuple[Task, Outcome]]:
     """Yield each task with its outcome, as it ends. One worker means this process.
 
     None means one for each core or, with S3, two: one computes while the other waits for a transfer.
     """
-    is_remote = any(task.store.root.remote or task.kind.root.remote for task in tasks)
-    workers = workers or default_workers() * (2 if is_remote else 1)
-    if min(workers, len(tasks)) <= 1 or not all(task.kind.is_importable for task in tasks):
-        yield from ((task, build_part(task)) for task in tasks)
+    workers = workers or default_workers() * (2 if any(task.is_remote for task in tasks) else 1)
+    if min(workers, len(tasks)) <= 1 or not all(is_importable(task.kind) for task in tasks):
+        yield from ((task, work(task)) for task in tasks)
         return
     modules = {type(each).__module__ for task in tasks for each in (task.kind, task.kind.root, task.store.root)}
     preload([__name__, "prep_assets.kinds.gather", *modules])
-    build = partial(_build_excluding, {task.plan.bundle: task.excluded for task in tasks})
-    yield from unordered_map(build, (replace(task, excluded=Exclusions()) for task in tasks), workers, _killed)
+    run = partial(_run_excluding, work, {task.plan.bundle: task.excluded for task in tasks})
+    yield from unordered_map(run, (replace(task, excluded=Exclusions()) for task in tasks), workers, _killed)
 
 
-def _build_excluding(excluded: dict[str, Exclusions], task: Task) -> Outcome:
-    """Build a part with its bundle's excluded uids. They may be many, so a worker gets them only once."""
-    return build_part(replace(task, excluded=excluded[task.plan.bundle]))
+def _run_excluding(work: Callable[[Task], Outcome], excluded: dict[str, Exclusions], task: Task) -> Outcome:
+    """Work on a part with its bundle's excluded uids. They may be many, so a worker gets them only once."""
+    return work(replace(task, excluded=excluded[task.plan.bundle]))
 
 
 def _killed(task: Task) -> Outcome:

@@ -38,7 +38,7 @@ from prep_assets.store.index import SCORES
 from prep_assets.store.tables import ROWS, to_numpy, to_parquet
 
 if TYPE_CHECKING:
-    from prep_assets.export.switch import FolderWriter
+    from prep_assets.export.writer import FolderWriter
 
 _VERSION = 1
 """Raise this when the same rows give other bytes, so that no earlier file is reused."""

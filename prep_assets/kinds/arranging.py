@@ -43,12 +43,6 @@ class Arranger:
     check_names: ClassVar[tuple[str, ...]] = ()
     """The names of what `checks` returns."""
 
-    @classmethod
-    def spans_parts(cls) -> bool:
-        """Say whether the kind overrides any of this. If so, it is given all of a bundle's rows at once, in memory."""
-        owners = cls.__mro__[: cls.__mro__.index(Arranger)]
-        return any(name in vars(owner) for owner in owners for name in ("arrange", "combine", "checks"))
-
     def arrange(self, rows: pa.Table, survey: Survey) -> Arrangement:
         """Put every row of a bundle in a split or in the drops.
 
@@ -63,3 +57,10 @@ class Arranger:
     def checks(self, splits: Mapping[str, pa.Table], survey: Survey) -> list[Check]:
         """Test this bundle's rows in the finished splits of a dataset."""
         return []
+
+
+def spans_parts(kind: Arranger) -> bool:
+    """Say whether a kind overrides any of `Arranger`. If so, it is given all of a bundle's rows at once, in memory."""
+    ancestors = type(kind).__mro__
+    owners = ancestors[: ancestors.index(Arranger)]
+    return any(name in vars(owner) for owner in owners for name in ("arrange", "combine", "checks"))

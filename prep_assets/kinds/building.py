@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, JsonValue
 
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.inputs.settings import Settings
-from prep_assets.kinds.manifests import Manifest, Record, StreamManifest
-from prep_assets.store.hashing import file_digest, fingerprint
+from prep_assets.records.schema import default_fields
+from prep_assets.store.format import ENCODED, STAGES
+from prep_assets.store.hashing import file_digest
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    from prep_assets.kinds.encoding import SourceFile
-    from prep_assets.store.encodings import Encoding
+    from prep_assets.annotate.results import PartResults
+    from prep_assets.annotate.step import SourceFile, Step
+    from prep_assets.records.manifest import Manifest
+    from prep_assets.records.record import Record
+    from prep_assets.records.schema import Schema
 
 
 def _listed(given: Any) -> Any:
@@ -37,6 +40,8 @@ class Options(Settings):
 
     kind: str
     path: str
+    fields: Annotated[dict[str, JsonValue], AfterValidator(default_fields)] = {}
+    """Values for every row that lacks them."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,15 @@ class Part:
     inputs: dict[str, Entry] = field(default_factory=dict)
     """The files that the part is made from, by a name that stays the same when the bundle is moved."""
     listings: tuple[str, ...] = ()
-    """Those of `inputs` that `Builder.claims` reads."""
+    """Those of `inputs` that `HasManifests.listed_uids` reads, or that decide what a manifest's names mean."""
     info: Any = None
     """Anything else that decides its output, as JSON-like data: a song's line in a CSV, say."""
     incomplete: str | None = None
     """For a part that has only half landed, what is missing and what to do about it."""
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(entry.size for entry in self.inputs.values())
 
 
 @dataclass(frozen=True)
@@ -59,11 +68,19 @@ class Survey:
     parts: list[Part]
     """In any order."""
     manifests: dict[str, Entry] = field(default_factory=dict)
-    """The files of `Builder.manifests`, by their path as written. Each part depends on its own records alone."""
+    """The files of `HasManifests.manifests`, by their path as written. Each part depends on its own records alone."""
     index_inputs: dict[str, Entry] = field(default_factory=dict)
     """The files that `Arranger.arrange` reads. A change runs the index again and builds no part."""
     warnings: list[str] = field(default_factory=list)
     """Shown before any work starts."""
+
+    def hash_index_inputs(self, locate: Locator) -> dict[str, str]:
+        """Hash the `index_inputs`, so that a touch undoes no rollback. By default their names are paths."""
+        places = {name: locate(name) for name in self.index_inputs}
+        return {
+            name: file_digest("", place.chunks()) if place.stat() else self.index_inputs[name].version
+            for name, place in places.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -72,13 +89,13 @@ class Job:
 
     part: Part
     records: list[Record]
-    """The part's own, ordered by manifest and uid."""
+    """The part's own, ordered by source and uid."""
     excluded: frozenset[str]
     """Uids to drop as `taken_down`, before any of their data or metadata is passed on. Ask it with `in`."""
     through: str = "shard"
     """The last of `format.STAGES` to run."""
-    encodings: Callable[[Iterable[SourceFile]], Iterator[tuple[SourceFile, Encoding]]] | None = None
-    """For a kind that `Encodes`, pairs a stream of its `sources`, none of them excluded, with their results."""
+    results: PartResults | None = None
+    """For a kind that `HasSteps`, what they made of its `sources`."""
 
 
 @dataclass(slots=True)
@@ -121,11 +138,6 @@ class Builder(ABC, Generic[OptionsT]):
         self.name, self.options, self.seed, self.locate = name, options, seed, locate
         self.root: Location = locate(options.path)
 
-    @property
-    def is_importable(self) -> bool:
-        """Whether a worker can import this kind. One that a script defines is built in the script's process."""
-        return type(self).__module__ != "__main__"
-
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle so that a worker first imports the kind as the project did, perhaps from beside `prep.yaml`."""
         return _new_kind, (self.options.kind, self.locate.base), vars(self)
@@ -140,44 +152,70 @@ class Builder(ABC, Generic[OptionsT]):
 
     def recipe(self) -> dict[str, Any]:
         """Return what decides a part's output, for its build key: by default, the seed and the kind's options."""
-        return {"seed": self.seed, **self.options.model_dump(mode="json", exclude={"kind", "path"})}
-
-    def hash_index_inputs(self, survey: Survey) -> dict[str, str]:
-        """Hash the survey's `index_inputs`, so that a touch undoes no rollback. By default their names are paths."""
-        places = {name: self.locate(name) for name in survey.index_inputs}
-        return {
-            name: file_digest("", place.chunks()) if place.stat() else survey.index_inputs[name].version
-            for name, place in places.items()
-        }
+        return {"seed": self.seed, **self.options.model_dump(mode="json", exclude={"kind", "path", "fields"})}
 
     def may_vanish(self, part: str) -> bool:
         """Say whether a part is only a share of files by hash, so that losses are told by counting uids."""
         return False
 
     def estimate_bytes(self, part: Part) -> int:
-        return sum(entry.size for entry in part.inputs.values())
+        """Say about how large a part's shard will be, for `plan`."""
+        return part.input_bytes
 
-    # Only for kinds whose survey names manifests
 
-    def records(self, survey: Survey, warn: Callable[[str], None]) -> Iterable[Record]:
-        """Read every record of every manifest. A bad one is passed to `warn`, and skipped."""
-        return ()
+class HasManifests(ABC):
+    """The role of a `UidwiseKind` whose rows get their fields from records. Its survey names the manifests.
 
+    Its `cut` must read only an item's `uid`, `facts` and `records`. When a field changes that is not among the schema's
+    `cutting`, the rows are then described again from the store, and no part is built.
+    """
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema: ...
+
+    @abstractmethod
     def manifests(self, survey: Survey) -> list[Manifest]:
-        """List what can be read apart. By default that is all of `records`, whenever a manifest or listing changes."""
-        listings = {
-            part.key: [part.inputs[name].version for name in part.listings] for part in survey.parts if part.listings
-        }
-        version = fingerprint([[entry.version for entry in survey.manifests.values()], listings])
-        return [StreamManifest(version, partial(self.records, survey))]
+        """List the manifests and overlays, in order."""
 
-    def claims(self, part: Part) -> Iterable[str]:
-        """List the uids whose records this part needs, for records that do not name their part."""
+    def listed_uids(self, part: Part) -> Iterable[str]:
+        """List a part's uids, for records that do not name their part."""
         return ()
 
-    def trim(self, record: Record) -> dict[str, Any]:
-        """Return the fields that building uses. The others are never copied into the store."""
-        return record.fields
+
+class HasSteps(ABC):
+    """The role of a kind that has costly steps run on its recordings first. Its `recipe` should cover them."""
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether this bundle's options ask for any. Unlike `steps`, this must do no I/O."""
+        return True
+
+    @abstractmethod
+    def steps(self) -> list[Step]:
+        """List the steps, each after those that it reads. `build` counts the files that the first has run on."""
+
+    @abstractmethod
+    def sources(self, job: Job) -> Iterable[SourceFile]:
+        """Yield each file whose results building will ask for, and none that is taken down."""
+
+    def possible_sources(self, part: Part) -> Iterable[SourceFile]:
+        """Yield the files for `plan`, which has none of the part's records."""
+        return self.sources(Job(part, [], frozenset()))
+
+
+def steps_of(kind: object) -> list[Step]:
+    return kind.steps() if isinstance(kind, HasSteps) else []
+
+
+def stages_of(kind: object) -> tuple[str, ...]:
+    """Name a bundle's stages. This does no I/O."""
+    return (ENCODED, *STAGES) if isinstance(kind, HasSteps) and kind.has_steps else STAGES
+
+
+def is_importable(kind: object) -> bool:
+    """Say whether a worker can import a kind. One that a script defines is built in the script's process."""
+    return type(kind).__module__ != "__main__"
 
 
 def _new_kind(name: str, folder: Path) -> object:

@@ -1,6 +1,6 @@
 """Drives a `UidwiseKind` through a part, and sees that every uid and segment met is either kept or dropped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,18 @@ import pyarrow as pa
 import xxhash
 
 from prep_assets.errors import printable
-from prep_assets.inputs.json import dumps
-from prep_assets.kinds.base import Job, OutputBatch
+from prep_assets.inputs.json import dumps, loads
+from prep_assets.kinds.base import Job, OutputBatch, Record
 from prep_assets.kinds.uidwise import Drop, Item, Segment, UidwiseKind
 from prep_assets.store import tables
 from prep_assets.store.columns import table_of
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
 
 UIDS_PER_BATCH = 4096
 _PLACED = ("item", "uid", "segment", "start", "stop", "duration_s", "meta")
 """The columns of a row that come from its place. The others are its uid's `content`, and the kind's."""
+
+_DropRow = tuple[str, int | None, str, str, str | None]
 
 
 class Gatherer:
@@ -25,10 +28,10 @@ class Gatherer:
     def __init__(self, kind: UidwiseKind[Any, Any], job: Job) -> None:
         self._kind, self._job = kind, job
         self._main, *self._others = kind.arrays_stored
-        spans = [(f"{name}_{end}", pa.int64()) for name in self._others for end in ("start", "stop")]
-        extras = [(name, pa.type_for_alias(alias)) for name, alias in kind.extra_columns.items()]
-        self._row_schema = pa.schema([*tables.ROWS, *spans, *extras])
-        self._placed = [*_PLACED, *(name for name, _ in spans)]
+        self._row_schema = _row_schema(kind)
+        self._placed = [*_PLACED, *_spans(kind)]
+        has_stretches = "is_stretch" in kind.extra_columns
+        self._drop_schema = tables.DROPS.append(pa.field("stretch", pa.string())) if has_stretches else tables.DROPS
         self._lengths = dict.fromkeys(kind.arrays_stored, 0)
         self._start_batch()
 
@@ -36,7 +39,7 @@ class Gatherer:
         self._batch = OutputBatch()
         self._uids: list[tuple[Any, ...]] = []
         self._segments: list[tuple[Any, ...]] = []
-        self._drops: list[tuple[str, int | None, str, str]] = []
+        self._drops: list[_DropRow] = []
         self._rows: list[tuple[Any, ...]] = []
         self._row_columns: list[dict[str, Any]] = []
         self._contents: list[int] = []
@@ -45,11 +48,11 @@ class Gatherer:
         batch, given = self._batch, self._row_columns
         batch.uids = table_of(_columns(self._uids, len(tables.UIDS)), tables.UIDS)
         batch.segments = table_of(_columns(self._segments, len(tables.SEGMENTS)), tables.SEGMENTS)
-        batch.drops = table_of(_columns(self._drops, len(tables.DROPS)), tables.DROPS)
+        batch.drops = table_of(
+            _columns(self._drops, len(tables.DROPS) + 1)[: len(self._drop_schema)], self._drop_schema
+        )
         rows = dict(zip(self._placed, _columns(self._rows, len(self._placed)), strict=True))
-        rows |= {"content": self._contents, "dataset": [each.get("dataset", self._kind.name) for each in given]}
-        columns = [rows.get(name) or [each.get(name) for each in given] for name in self._row_schema.names]
-        batch.rows = table_of(columns, self._row_schema)
+        batch.rows = _rows_table(rows | {"content": self._contents}, given, self._kind.name, self._row_schema)
         self._start_batch()
         return batch
 
@@ -58,7 +61,7 @@ class Gatherer:
         for number, found in enumerate(self._kind.find_uids(self._job)):
             self._batch.seen += 1
             if found.uid in excluded:
-                self._drop(found.uid, None, Drop("taken_down", "excluded by a takedown"))
+                self._drop(found.uid, None, Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL))
             elif isinstance(found, Drop):
                 self._drop(found.uid, None, found)
             else:
@@ -119,16 +122,56 @@ class Gatherer:
         self._contents += [content.intdigest()] * len(rows)
 
     def _drop(self, uid: str, segment: int | None, drop: Drop) -> None:
-        self._drops.append((uid, segment, drop.reason, printable(drop.detail)))
+        self._drops.append((uid, segment, drop.reason, printable(drop.detail), drop.stretch))
+
+
+def described_again(
+    kind: UidwiseKind[Any, Any], records: Mapping[str, Sequence[Record]], uids: pa.Table, rows: pa.Table
+) -> Iterator[pa.Table]:
+    """Yield a part's stored rows with the fields that `records` give them now, in the batches of `Gatherer`."""
+    schema, numbers = _row_schema(kind), tables.to_numpy(rows["item"])
+    kept = [name for name in schema.names if name in (*_PLACED, "content", *_spans(kind))]
+    for batch in np.unique(np.append(tables.to_numpy(uids["item"]), 0) // UIDS_PER_BATCH):
+        bounds = np.array([batch, batch + 1]) * UIDS_PER_BATCH
+        segments: dict[tuple[int, int], Segment | Drop] = {}
+        for stored in uids[slice(*tables.to_numpy(uids["item"]).searchsorted(bounds))].to_pylist():
+            item = Item(stored["uid"], None, loads(stored["facts"]), records=records.get(stored["uid"], ()))
+            segments |= {(stored["item"], number): found for number, found in enumerate(kind.cut(item))}
+        placed = rows[slice(*numbers.searchsorted(bounds))].select(kept).to_pydict()
+        own = [segments[place] for place in zip(placed["item"], placed["segment"], strict=True)]
+        described = [segment for segment in own if isinstance(segment, Segment)]
+        placed["meta"] = [dumps(segment.meta) for segment in described]
+        yield _rows_table(placed, [segment.columns for segment in described], kind.name, schema)
+
+
+def _spans(kind: UidwiseKind[Any, Any]) -> list[str]:
+    """Name the columns that give a row's place in each array but the first."""
+    return [f"{name}_{end}" for name in kind.arrays_stored[1:] for end in ("start", "stop")]
+
+
+def _row_schema(kind: UidwiseKind[Any, Any]) -> pa.Schema:
+    spans = [(name, pa.int64()) for name in _spans(kind)]
+    extras = [(name, pa.type_for_alias(alias)) for name, alias in kind.extra_columns.items()]
+    return pa.schema([*tables.ROWS, *spans, *extras])
+
+
+def _rows_table(
+    placed: Mapping[str, Sequence[Any]], given: list[dict[str, Any]], bundle: str, schema: pa.Schema
+) -> pa.Table:
+    """Make a table of the columns that come from the rows' places, and those that the kind has `given` each row."""
+    known = {**placed, "dataset": [each.get("dataset", bundle) for each in given]}
+    return table_of(
+        [known[name] if name in known else [each.get(name) for each in given] for name in schema.names], schema
+    )
 
 
 def _columns(rows: list[tuple[Any, ...]], count: int) -> list[Sequence[Any]]:
     return list(zip(*rows, strict=True)) or [()] * count
 
 
-def _uid_drop(segment_drops: list[tuple[str, int | None, str, str]]) -> Drop:
+def _uid_drop(segment_drops: list[_DropRow]) -> Drop:
     """Drop a uid that is left with no segment, for the reason that its first segment was."""
     if not segment_drops:
         return Drop("no_segments", "it has no segments to cut")
-    *_, reason, detail = segment_drops[0]
+    _, _, reason, detail, _ = segment_drops[0]
     return Drop(reason, f"no segment is left; the first: {detail}")

@@ -133,6 +133,17 @@ class Picture:
     caption: str
 
 
+class Soundtrack(NamedTuple):
+    """How to read a shard's first array as sound: (frames, codebooks) of tokens, with the coarsest codebook first.
+
+    A uid's rows are put together by each segment's `start` in the source, which must count these frames.
+    """
+
+    rate_hz: float
+    markers: tuple[int, ...] = ()
+    """A frame that begins with one of these is no sound, and takes no time."""
+
+
 class Readable:
     reader: ClassVar[type[Reader]]
     unit: ClassVar[str] = "hours"
@@ -151,6 +162,11 @@ class Readable:
         """Show one row as a picture or as text, if that tells more than its metadata."""
         return None
 
+    @classmethod
+    def soundtrack(cls, layout: dict[str, Any]) -> Soundtrack | None:
+        """Describe the rows of this layout for `dedupe: [similar]` and the like. By default they are refused."""
+        return None
+
     uids_are_hashes: ClassVar[bool] = False
     """Whether `uid_for` hashes what a user types, which must then be stored nowhere as it was typed."""
 
@@ -158,8 +174,3 @@ class Readable:
     def uid_for(cls, text: str) -> str:
         """Return the uid that a user means by `text`, for kinds whose uids derive from something easier to type."""
         return text
-
-    @classmethod
-    def canonical_uid(cls, uid: str) -> str:
-        """Return what all uids of the same data have in common, if records may spell them in several ways."""
-        return uid

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from prep_assets.kinds.base import Job, Kind, OptionsT, OutputBatch
+from prep_assets.kinds.base import Job, Kind, OptionsT, OutputBatch, Record
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,6 +34,8 @@ class Item(Generic[DataT]):
     """What makes two uids copies of each other. By default, the arrays that are stored for it."""
     notes: dict[str, str] = field(default_factory=dict)
     """Messages by code, for what users should know though it cost no data. May be added to at any stage."""
+    records: Sequence[Record] = ()
+    """The uid's own, for a kind that `HasManifests`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,6 +64,8 @@ class Drop:
     """Set by `find_uids` only."""
     segment: Segment | None = None
     """Set by `arrays` only."""
+    stretch: str | None = None
+    """The name of the stretch that would have been the row. Set by `cut` only, in a kind that has `is_stretch`."""
 
 
 @dataclass(slots=True)

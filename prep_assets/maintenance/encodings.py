@@ -5,19 +5,19 @@ Encoded files are costly to make again, so `gc` keeps any that a build may still
 
 from collections.abc import Iterator, Mapping
 
+from prep_assets.annotate.results import Ledger, folder_of
 from prep_assets.backends import concurrently
-from prep_assets.engine.encoding.stage import encode_parts
 from prep_assets.engine.part import Task
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.planner import Planner
 from prep_assets.engine.selection import newest_release
+from prep_assets.engine.workers import run_steps
 from prep_assets.export.registry import size_problem
-from prep_assets.kinds.encoding import Encodes
+from prep_assets.kinds.building import stages_of, steps_of
 from prep_assets.release.gates import missed_since, vanished_parts
 from prep_assets.store import paths
-from prep_assets.store.caches import Ledger
 from prep_assets.store.encodings import load_encoding
-from prep_assets.store.hashing import fingerprint
+from prep_assets.store.format import ENCODED
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
@@ -28,7 +28,7 @@ Ledgers = Mapping[str, Ledger | None]
 
 
 def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
-    """Keep the ledgers of today's parts, and all that an encoder has made while any part's needs are unknown.
+    """Keep the ledgers of today's parts, and all that a step has made while any part's needs are unknown.
 
     That part's files may have been renamed, or encoded by a build that was killed. Only reading them would tell.
     Returns the bundles that have such a part. A damaged ledger stays for `verify` to find.
@@ -37,7 +37,7 @@ def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
     ledgers, encoders = inventory.load_all("ledger", Ledger), set(map(owner, inventory.paths["encoding"]))
     kept, spared, unfinished = set[str](), set[str](), []
     for name, kind in planner.project.bundles.items():
-        if not isinstance(kind, Encodes):
+        if ENCODED not in stages_of(kind):
             continue
         plan = planner.bundle_or_none(name)
         if plan is None:
@@ -45,9 +45,9 @@ def sweep_for_gc(removal: Removal, planner: Planner) -> list[str]:
             spared.update(encoders)
             continue
         kept.update(path for part in plan.parts.values() for path in part.ledger_paths)
-        folder = paths.encoder(fingerprint(kind.encoder().identity))
-        if folder in encoders and _has_unknown_needs(planner, ledgers, plan):
-            spared.add(folder)
+        folders = encoders.intersection(map(folder_of, steps_of(kind)))
+        if folders and _has_unknown_needs(planner, ledgers, plan):
+            spared.update(folders)
             unfinished.append(name)
     removal.sweep_encodings({path: ledger for path, ledger in ledgers.items() if path in kept}, spared)
     return unfinished
@@ -110,4 +110,4 @@ def repair_encodings(
         if plan:
             due = (part for part in plan.parts.values() if part.state == "built" and part.ledger_paths[0] in affected)
             tasks += [Task(store, plan.kind, part, plan.excluded, lease=lease_handle.path) for part in due]
-    return [str(error) for error in encode_parts(tasks, workers).values()]
+    return [str(error) for error in run_steps(tasks, workers).values()]

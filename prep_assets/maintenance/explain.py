@@ -189,6 +189,7 @@ class _Search:
             return uids, ids
 
         files = {tables[stage] for tables in self._parts.values() for stage in ("uids", "drops")}
+        files.update(self._contents.drops)  # Only those have the uids that a takedown cut out.
         found = concurrently(read, files, when=self._store.root.remote)
         return Names(set().union(*(uids for uids, _ in found)), (id_ for _, ids in found for id_ in ids), leaves={leaf})
 

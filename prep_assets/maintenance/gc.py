@@ -10,6 +10,7 @@ from prep_assets.engine.planner import Planner
 from prep_assets.export.registry import known_exports
 from prep_assets.maintenance.encodings import sweep_for_gc
 from prep_assets.store import paths
+from prep_assets.store.format import STAGES
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
 from prep_assets.store.paths import owner
@@ -83,8 +84,9 @@ def _reusable(project: Project, planner: Planner, inventory: Inventory) -> Itera
             yield from own
             yield from (path for path in inventory.paths["cache"] if owner(path) == paths.bundle(name).folder)
             continue
+        yield from (part.stored for part in plan.parts.values() if part.stored)
         current = {part.key for part in plan.parts.values()}
         names = {path: paths.parse_record(path) for path in own}
-        yield from (path for path, name in names.items() if name and name.build_key in current)
+        yield from (path for path, name in names.items() if name and name.label in STAGES and name.build_key in current)
         # A stale part's arrays may well come out the same, and then need not be written again.
         yield from (part.previous for part in plan.parts.values() if part.previous and part.state != "built")

@@ -3,7 +3,6 @@
 A row or a drop that is a stretch of a recording gets its name here, such as `ep1#t=3.2,5.2`.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -19,12 +18,11 @@ from prep_assets.inputs.json import loads
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.records.record import finite_float
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.exclusions import STRETCH_MARK, stretch_uid
+from prep_assets.store.exclusions import stretch_uid
 from prep_assets.store.format import Contents, PartRecord, Shard
 from prep_assets.store.index import read_files
 
 _BATCH_ROWS = 4096
-_TIMES = re.compile(r"[0-9.]+,([0-9]+([.][0-9]+)?)?")
 
 
 def times_of(meta: dict[str, Any]) -> tuple[float | None, float | None]:
@@ -58,10 +56,8 @@ class StretchNames:
 
 
 def with_stretch(drop: dict[str, Any]) -> dict[str, Any]:
-    """Give a part's own drop the key `stretch`, if it is of one. It has no row, so its detail starts with the name."""
-    start, detail = f"{drop['uid']}{STRETCH_MARK}", drop["detail"] or ""
-    times = _TIMES.match(detail, len(start)) if detail.startswith(start) else None
-    return drop | {"stretch": start + times[0]} if times and drop["segment"] is not None else drop
+    """Return a part's own drop, with the key `stretch` only if it is of one."""
+    return {key: value for key, value in drop.items() if key != "stretch" or value}
 
 
 def open_rows(
@@ -92,7 +88,7 @@ def part_drops(store: Store, records: Iterable[PartRecord]) -> Iterator[pa.Table
             for batch in tables.open_parquet(store.get(record.tables["drops"])).iter_batches(_BATCH_ROWS):
                 place = {"bundle": record.bundle, "part": record.part, "split": None}
                 columns = {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in place.items()}
-                yield pa.table(columns | {name: batch[name] for name in tables.DROPS.names})
+                yield pa.table(columns | {name: batch[name] for name in batch.schema.names})
 
 
 def index_drops(store: Store, contents: Contents) -> Iterator[pa.Table]:

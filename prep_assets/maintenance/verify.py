@@ -17,7 +17,7 @@ from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.folder import read_layout
 from prep_assets.export.registry import Export, ExportNote, damage_in, known_exports, read_mark, size_problem
-from prep_assets.export.switch import export_release
+from prep_assets.export.writer import export_release
 from prep_assets.maintenance.encodings import check_encodings, repair_encodings
 from prep_assets.release.commit import commit, note_inputs, now, put_contents, store_index
 from prep_assets.store import paths

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.records.names import RowTimes, Target
+from prep_assets.records.names import RowTimes, Target, may_be_one_file, stem_of
 from prep_assets.records.record import MANIFEST, SIDECAR, Record, Stretch, timed
 
 Fields = dict[str, Any]
@@ -21,12 +21,41 @@ _TIMES = ("offset", "duration", "text_segments")
 _NEARLY_WHOLE_S = 0.5
 
 
+def by_uid(records: Iterable[Record]) -> dict[str, list[Record]]:
+    found = defaultdict(list)
+    for record in records:
+        found[record.uid].append(record)
+    return dict(found)
+
+
+def rival_paths(lines: Sequence[Record]) -> list[str]:
+    """Return the paths by which a manifest's lines name one uid, if they may well be about different files."""
+    paths = sorted({line.path or line.uid for line in lines}) if len(lines) > 1 else []
+    if len(paths) < 2:
+        return []
+    longest = max(paths, key=lambda path: path.count("/"))
+    extensions = {path.removeprefix(stem_of(path)).lower() for path in paths} - {""}
+    is_one_file = len(extensions) < 2 and all(may_be_one_file(path, longest) for path in paths)
+    has_repeats = len({line.stretch for line in lines}) < len(lines)
+    return paths if has_repeats or not is_one_file else []
+
+
+def ids_of(uid: str, records: Iterable[Record]) -> list[tuple[str, float | None, float | None]]:
+    """List the ids that manifests gave a uid or its stretches, each with its times. They are the uid's `names`."""
+    return [(each.id, each.start, each.end) for each in records if each.layer == MANIFEST and each.id not in ("", uid)]
+
+
 def merged(records: Iterable[Record]) -> Fields:
     """Return the fields of records that are all about one row, each over those that it overrides."""
     fields: Fields = {}
     for record in sorted(records, key=lambda each: (each.layer, each.is_stretch)):
         fields |= record.fields
     return fields
+
+
+def with_defaults(fields: Fields, defaults: Mapping[str, Any]) -> Fields:
+    """Fill in what a row lacks from its bundle's `fields`."""
+    return fields | {key: value for key, value in defaults.items() if fields.get(key) in (None, "")}
 
 
 def by_row(records: Iterable[Record], rows: Sequence[Stretch], rate_hz: float) -> dict[int | None, list[Record]]:
@@ -82,7 +111,7 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
 
     wholes = [record for record in overlays if not record.is_stretch]
     stretches = [piece for piece in pieces if piece.is_stretch]
-    for record in wholes:
+    for record in overlays:
         _expect_harmless(record, stretches)
     usable = [piece for piece in stretches if not piece.fault]
     found = by_row((record for record in overlays if record.is_stretch), [each.stretch for each in usable], rate_hz)
@@ -91,8 +120,7 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
     joined = []
     for piece in pieces:
         fields = merged([piece, *wholes, *own.get(id(piece), ())])
-        fields |= {key: value for key, value in defaults.items() if fields.get(key) in (None, "")}
-        joined.append(replace(piece, fields=fields))
+        joined.append(replace(piece, fields=with_defaults(fields, defaults)))
     return Joined(joined, [*wholes, *found[None]] if None in found else ())
 
 
@@ -129,7 +157,11 @@ def _from_the_start(line: Record) -> Record:
 
 
 def _expect_harmless(line: Record, stretches: list[Record]) -> None:
-    """Refuse a line for a whole uid that would move its stretches, or give several of them one text."""
+    """Refuse an overlay's line that would move a stretch, or give several stretches one text."""
+    if line.is_stretch:
+        if "text_segments" in line.fields:
+            raise CorruptError(f"{line.where} gives `text_segments` to one stretch. Put them in the manifest.")
+        return
     refused = [*_TIMES, *_TEXTS] if len(stretches) > 1 else _TIMES if stretches else ()
     for key in refused:
         if key in line.fields and (key in _TEXTS or line.fields[key] is not None):

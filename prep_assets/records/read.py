@@ -20,9 +20,9 @@ _KEYS_TO_TELL = 64
 _OWN_ID_KEYS = tuple(key for key in ID_KEYS if key != "name")
 """Beside a file, a `name` is more likely a title than an id."""
 _EXPECTED = (
-    "Expected records that name their recording, as `id`, `audio_filepath`, `file_name` or `path`, in a file named "
-    '.jsonl, .csv, .tsv or .parquet; one JSON object such as {"x.wav": {"text": "..."}}; or lines of `id|text`. If it '
-    "is not about the recordings, move or rename it"
+    "Expected records that name their recording, as `id`, `audio_filepath`, `file_name` or `path`, as JSON objects "
+    'or as the rows of a file named .csv, .tsv or .parquet; one JSON object such as {"x.wav": {"text": "..."}}; or '
+    "lines of `id|text`. If it is not about the recordings, move or rename it"
 )
 
 
@@ -115,9 +115,9 @@ class RecordReader:
             if not as_uid(name):
                 complain(f"{where} has an entry named {name!r}")
             elif isinstance(value, dict):
-                yield from self._record(place, name, value, complain, name)
+                yield from self._record(place, name, value, complain, "")
             elif self.schema.bare_value:
-                yield from self._record(place, name, {self.schema.bare_value: value}, complain, name)
+                yield from self._record(place, name, {self.schema.bare_value: value}, complain, "")
             else:
                 complain(f"{place} is not an object")
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 SIDECAR, MANIFEST = -1, 0
 """The layers below the overlays, which count from 1. A higher layer overrides a lower one."""
 
-_END_SLACK_S = 0.1
+END_SLACK_S = 0.1
 """How far a record's times may miss the end of the tokens, since codecs pad or trim the audio's."""
 
 
@@ -49,6 +49,8 @@ class Record(Struct, gc=False):
     """Its file, under a name that stays the same when the bundle is moved."""
     where: str = ""
     """The file and the line, for errors."""
+    part: str | None = None
+    """None sends it to each part that lists its uid."""
 
     @property
     def is_stretch(self) -> bool:
@@ -67,7 +69,7 @@ class Record(Struct, gc=False):
             raise BadStretchError(self.fault)
         if self.start is None:
             return range(frames)
-        seconds, slack = frames / rate_hz, max(_END_SLACK_S, 1 / rate_hz)
+        seconds, slack = frames / rate_hz, max(END_SLACK_S, 1 / rate_hz)
         end = seconds if self.end is None else self.end
         if self.start < seconds and end <= seconds + slack:
             return range(round(self.start * rate_hz), min(round(end * rate_hz), frames))

@@ -24,10 +24,12 @@ NAME_KEYS = (*PATH_KEYS, *ID_KEYS, "recording_id")
 """A table's header has one of these."""
 
 TEXT_KEYS = ("text", "transcription", "transcript", "sentence", "normalized_text", "lyrics", "caption", "description")
+LANG_KEYS = ("lang", "language")
 SPEAKER_KEYS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
 COLUMN_KEYS = ("lang", "tags", "audio_quality", "original_id", "parent_id")
 """The keys that `filter_columns` reads."""
 
+_OF_EACH_ROW = ("id", "uid", "offset", "duration", "text_segments", "start_s", "end_s", "dataset", "task")
 _SEGMENT_KEYS = KnownKeys(["start_s", "end_s", "vocal_start_s", "vocal_end_s", "line_start_s", "text"])
 
 
@@ -42,6 +44,8 @@ class Schema:
         is_named_by_id: Whether a line that has both an `id` and a file is named by the id.
         lhotse: Whether each of Lhotse's `cuts` is a record, or each of its `supervisions`.
         bare_value: The field that a value gives if it is no object, as 4.86 does in `{"x.wav": 4.86}`.
+        has_uid_for_each_line: Whether a stretch is a uid of its own, so that a later line of a uid always replaces
+            an earlier one.
     """
 
     def __init__(
@@ -54,9 +58,10 @@ class Schema:
         is_named_by_id: bool = False,
         lhotse: Literal["cuts", "supervisions"] | None = None,
         bare_value: str | None = None,
+        has_uid_for_each_line: bool = False,
     ) -> None:
         self.cutting, self.is_named_by_id = frozenset(cutting), is_named_by_id
-        self.lhotse, self.bare_value = lhotse, bare_value
+        self.lhotse, self.bare_value, self.has_uid_for_each_line = lhotse, bare_value, has_uid_for_each_line
         self._kept, self._keeps_all, self._aliases = self.cutting.union(known), keeps_all, dict(aliases or {})
         others = (key for keys in self._aliases.values() for key in keys)
         self._keys = KnownKeys([*self._kept, *others, "offset", "duration"])
@@ -89,6 +94,23 @@ def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, bool):
         return None
     return as_uid(value) or (dumps(value).decode() if isinstance(value, float) else None)
+
+
+def default_fields(written: dict[str, Any]) -> dict[str, Any]:
+    """Check a bundle's `fields`, and give the standard ones their standard keys. Raises `ValueError`."""
+    standard = {fold_key(key): key for key in (*COLUMN_KEYS, "artist", "text", "lyrics")}
+    standard |= {fold_key(key): keys[0] for keys in (LANG_KEYS, SPEAKER_KEYS) for key in keys}
+    fields = {}
+    for key, value in written.items():
+        name = standard.get(fold_key(key), key)
+        if fold_key(key) in map(fold_key, _OF_EACH_ROW):
+            raise ValueError(f"`{key}` cannot be the same for every row. Leave it out")
+        if name in fields:
+            raise ValueError(f"`{key}` and another of these keys both give `{name}`. Remove one")
+        if name in ("speaker", "lang") and not _as_text(value):
+            raise ValueError(f"`{key}` must be text, not {value!r:.60}")
+        fields[name] = _as_text(value) if name in ("speaker", "lang") else value
+    return fields
 
 
 def name_in(line: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[str, str]:

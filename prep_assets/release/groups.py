@@ -29,6 +29,7 @@ from prep_assets.config.fields import (
 from prep_assets.engine.selection import Choice, Selection
 from prep_assets.errors import suggest
 from prep_assets.inputs.json import loads
+from prep_assets.kinds.arranging import spans_parts
 from prep_assets.kinds.base import Arrangement, Kind, dropping
 from prep_assets.release.accounts import row_keys
 from prep_assets.store.format import File, PartRecord, Shard
@@ -123,7 +124,7 @@ def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]
     groups: list[PartGroup] = []
     first_shard = 0
     for bundle, built in records.items():
-        is_whole = selection.plans[bundle].kind.spans_parts()
+        is_whole = spans_parts(selection.plans[bundle].kind)
         for members in _runs_of(built, is_whole):
             group = PartGroup(bundle, first_shard, [record.shard for record in members if record.shard])
             if is_whole:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prep_assets import similar
 from prep_assets.backends.processes import ordered_map
 from prep_assets.errors import CorruptError
-from prep_assets.kinds.comparing import Soundtrack
+from prep_assets.kinds.reading import Soundtrack
 from prep_assets.store import Store, paths
 from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
 from prep_assets.store.format import Array, File, Shard

@@ -23,7 +23,7 @@ ROLES = {
     "failure": rf"bundles/[^/]+/parts/[^/.]+\.{_HASH}\.{FAILED}\.json",
     "part": rf"bundles/[^/]+/parts/[^/.]+\.{_HASH}\.\w+\.json",
     "cache": rf"(bundles|datasets)/[^/]+/caches/[a-z_]+(\.{_HASH})?\.json",
-    "encoding": rf"encoded/{_HASH}/[0-9a-f]{{2}}/{_HASH}\.bin",
+    "encoding": rf"encoded/{_HASH}/[0-9a-f]{{2}}/{_HASH}(\.{_HASH})?\.bin",
     "ledger": rf"bundles/[^/]+/ledgers/[^/.]+\.{_HASH}\.json",
     "keys": rf"bundles/[^/]+/keys/{_HASH}\.{_HASH}\.{_HASH}\.bin",
     "release": r"datasets/[^/]+/releases/\d+\.json",
@@ -60,7 +60,6 @@ class BundlePaths(OwnerPaths):
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         self.manifest = f"{folder}/manifest"
-        self.manifest_index = self.cache("manifest")
         self.parts = f"{folder}/parts"
         self.scores = f"{folder}/scores"
         self.stages = f"{folder}/stages"
@@ -117,9 +116,13 @@ def encoder(key: str) -> str:
     return f"{ENCODED}/{key}"
 
 
-def encoding(key: str, content: str) -> str:
-    """Return the path of what the encoder with this key made of the file with this hash."""
-    return f"{encoder(key)}/{content[:2]}/{content}.bin"
+def encoding(key: str, content: str, rows: str | None = None) -> str:
+    """Return the path of what the step with this key made of the file with this hash: of all of it, or of `rows`."""
+    return f"{encoder(key)}/{content[:2]}/{content}{f'.{rows}' if rows else ''}.bin"
+
+
+def is_of_rows(encoding: str) -> bool:
+    return encoding.rpartition("/")[2].count(".") > 1
 
 
 def takedown_copies(key: str) -> tuple[str, str]:

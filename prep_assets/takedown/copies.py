@@ -15,7 +15,7 @@ from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import released_bundles
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.kinds import kind_named
-from prep_assets.kinds.comparing import Soundtrack
+from prep_assets.kinds.reading import Soundtrack
 from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.keys import recording_keys
 from prep_assets.store import Store

@@ -16,7 +16,7 @@ from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Selection
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, released_bundles
 from prep_assets.errors import CorruptError, MissingError
-from prep_assets.export.switch import export_release
+from prep_assets.export.writer import export_release
 from prep_assets.kinds import kind_named
 from prep_assets.release.commit import commit, now, put_contents
 from prep_assets.store.exclusions import Exclusions
@@ -90,7 +90,7 @@ def is_current(selection: Selection, edit: Release) -> bool:
     """Say whether today's parts and settings have the content that they had when an edit was made."""
     if not edit.source_snapshot or edit.settings_hash != selection.settings_hash():
         return False
-    store = selection.project.store
+    store, created = selection.project.store, datetime.fromisoformat(edit.created).timestamp()
     today = {(plan.bundle, plan.part.key): plan.record and plan.record.shard for plan in selection.all_parts}
     unbuilt = {place for place, shard in today.items() if not shard} | set(selection.absent)
     try:
@@ -104,7 +104,7 @@ def is_current(selection: Selection, edit: Release) -> bool:
         def is_unchanged(shard: Shard) -> bool:
             bundle = selection.plans[shard.bundle]
             answered = then[shard.bundle, shard.part]
-            versions = chain([shard], bundle.before_upgrade(bundle.parts[shard.part]))
+            versions = chain([shard], bundle.before_upgrade(bundle.parts[shard.part], created))
             return any(hold_the_same(store, answered, each, main, bundle.excluded) for each in versions)
 
         same_parts = (today.keys() - unbuilt, unbuilt) == (set(then), failed)

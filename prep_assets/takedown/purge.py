@@ -1,11 +1,11 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
+from prep_assets.annotate.results import Ledger
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.registry import Export, Version, known_exports
 from prep_assets.store import paths
-from prep_assets.store.caches import Ledger
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle

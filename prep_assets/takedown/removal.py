@@ -6,10 +6,10 @@ The order makes it safe to stop anywhere: tombstones, then the documents that na
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from prep_assets.annotate.results import Ledger
 from prep_assets.errors import CorruptError
 from prep_assets.export.registry import Export, Version
 from prep_assets.release.commit import now
-from prep_assets.store.caches import Ledger
 from prep_assets.store.format import Document, Tombstone
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle

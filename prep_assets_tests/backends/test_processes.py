@@ -62,7 +62,7 @@ def test_a_killed_worker_is_an_error_and_a_killed_server_is_replaced():
         mapped(os._exit, [1])
     server = psutil.Process(*mapped(operator.call, [os.getppid]))
     server.send_signal(signal.SIGKILL)
-    while server.status() != psutil.STATUS_ZOMBIE:
+    while server.status() != psutil.STATUS_ZOMBIE or server.num_threads() > 1:  # Any thread holds its socket open.
         time.sleep(0.01)
     assert mapped(abs, [-1]) == [1]
     assert mapped(operator.call, [os.getppid]) != [server.pid]

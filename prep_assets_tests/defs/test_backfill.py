@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from prep_assets.defs.partitions import PARTS_PER_RUN, spans
 from prep_assets.defs.scope import identifier, part_of, partition_of
+from prep_assets_tests.support.encoding import wav
 from prep_assets_tests.support.instance import shards
 from prep_assets_tests.support.site import Site, track
 from prep_assets_tests.support.tts import corpus
@@ -98,7 +99,7 @@ def test_a_vanished_part_blocks_the_release_until_it_is_allowed(site):
 
 @pytest.mark.parametrize("command", [("build",), ("backfill", "speech")])
 def test_wrong_settings_found_in_a_part_are_a_wrong_call_and_blame_no_part(site, command):
-    corpus(site, "ab", speaker_embedder="absent:embed").put("g/audios/a.wav", b"")
+    corpus(site, "ab", speaker_embedder="absent:embed").put("g/audios/a.wav", wav("a"))
     site.settings["bundles"] = {"speech": next(iter(site.settings["bundles"].values()))}
     site.settings["datasets"] = {"music": {"bundles": ["speech"]}}
     result = site.run(*command, "-j", 1, code=2)

@@ -26,11 +26,17 @@ def test_each_change_rebuilds_only_the_parts_that_it_affects(site, instance):
 
     site.land(10, {"new": track("new")})
     site.land(1, {"other": track("other")})
-    site.describe({"songs-2-0": {"tags": ["jazz"]}})
+    site.describe({"songs-2-0": {"text": "Words."}, "songs-0-0": {"tags": ["jazz"]}})
     results = instance.settle()
     assert [part for _, part in shards(results, reused=False)] == ["1", "10", "2"]
     assert (times(results, "info_index"), newest(site)) == (1, 2)
     assert {"new", "other"} <= set(site.uids())
+    assert len(site.open().filter(tags="jazz")) == 1
+
+    site.describe({"songs-0-0": {"tags": ["folk"]}})
+    results = instance.settle()
+    assert (shards(results, reused=False), times(results, "info_index"), newest(site)) == ([], 1, 3)
+    assert len(site.open().filter(tags="folk")) == 1
 
     site.settings["bundles"]["songs"]["task"] = "covers"
     assert built(instance) == ["0", "1", "10", "2"]

@@ -30,7 +30,7 @@ def test_only_what_changed_is_built_and_the_result_equals_a_clean_build(any_site
     assert summary(site.build()) == (0, 3, 1)
 
     before = arrays(site)
-    site.describe({"songs-1-0": {"artist": "someone"}})
+    site.describe({"songs-1-0": {"text": "Some words."}})
     assert reasons(site) == {"1": "its manifest records changed"}
     assert summary(site.build()) == (1, 2, 2)
     assert arrays(site) == before

@@ -18,11 +18,11 @@ from prep_assets.config.project import Project
 from prep_assets.engine.manifest import index_manifest, load_records, parsing
 from prep_assets.engine.part import Task
 from prep_assets.errors import CorruptError
-from prep_assets.kinds.base import Kind
-from prep_assets.kinds.tokens import manifest as tokens_manifest
 from prep_assets.kinds.tokens.kind import Tokens
-from prep_assets.store import Store, paths
-from prep_assets.store.caches import ManifestIndex
+from prep_assets.records import read
+from prep_assets.records.manifest import ManifestStream
+from prep_assets.records.schema import Schema
+from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions
 from prep_assets_tests.support.site import Site, jsonl, track
 from prep_assets_tests.support.tts import corpus
@@ -72,19 +72,17 @@ class Bundle:
 
     def fields(self, part):
         return {
-            (each.manifest, each.uid): each.fields
-            for each in load_records(self.store, "songs", self.index().parts[part])
+            (each.source, each.uid): each.fields for each in load_records(self.store, "songs", self.index().parts[part])
         }
 
 
 class OnlyRecords(Tokens):
-    """As a kind from outside is: all that it offers is one stream of records."""
+    """As the `audio` kind is: all that it offers is one stream of records."""
 
-    manifests = Kind.manifests
-
-    def records(self, survey, warn):
-        for manifest in Tokens.manifests(self, survey):
-            yield from manifest.records(warn)
+    def manifests(self, survey):
+        files = super().manifests(survey)
+        version = repr([file.version for file in files])
+        return [ManifestStream(version, lambda warn: (record for file in files for record in file.records(warn)))]
 
 
 def only_records(kind):
@@ -123,8 +121,7 @@ def parsed(monkeypatch):
         monkeypatch.setattr(module, name, lambda *given: seen.append(describe(*given)) or real(*given))
 
     spy(parsing, "line_object", lambda line, *_: line.decode(errors="replace").strip())
-    spy(tokens_manifest, "read_records", lambda _file, name, _complain: name)
-    spy(tokens_manifest, "members", lambda _file, name: name)
+    spy(read.RecordReader, "read", lambda reader, *_: reader.label)
 
     def since():
         found = [json.loads(each).get("id", each) if each.endswith("}") else each for each in seen if each]
@@ -132,15 +129,6 @@ def parsed(monkeypatch):
         return found
 
     return since
-
-
-def test_a_record_file_has_the_bytes_that_build_keys_have_always_covered(bundle):
-    bundle.excluded.add("a1")
-    assert bundle.store.get(bundle.index().parts["0"]) == (
-        b'["manifest","a0",\t{"artist":"by-a0"},"777d2f548b56a29a"]\n'
-        b'["manifest","a1",\t{},""]\n'
-        b'["overlay 1","a0",\t{"lang":"de"},""]\n'
-    )
 
 
 def test_only_appended_lines_and_those_of_a_new_part_are_parsed(any_site, parsed):
@@ -196,28 +184,19 @@ def test_a_takedown_parses_nothing_and_reads_only_its_parts_file(site, parsed, m
     bundle = Bundle(site, manifest)
     if outside:
         bundle.kind = only_records(bundle.kind)
-    before, read, get = filled(bundle).index(), [], Store.get
+    before, fetched, get = filled(bundle).index(), [], Store.get
     parsed()
-    monkeypatch.setattr(Store, "get", lambda store, file: read.append(file) or get(store, file))
+    monkeypatch.setattr(Store, "get", lambda store, file: fetched.append(file) or get(store, file))
     bundle.excluded |= {"a0", "c0"}
     after = bundle.index()
     assert parsed() == []
-    assert [file for file in read if file.path.endswith(".jsonl")] == [before.parts["0"]]
+    assert [file for file in fetched if file.path.endswith(".jsonl")] == [before.parts["0"].file]
     assert after == bundle.clean()
 
     bundle.land(2, ["c0"])
     stored = b"".join(map(bundle.store.get, bundle.index().files))
     assert b"by-a1" in stored
     assert not any(text in stored for text in (b"by-a0", b"by-c0", b"by-c1", b"unkept"))
-
-
-def test_an_index_of_format_1_is_used_until_something_changes(bundle, parsed):
-    index = bundle.index()
-    older = ManifestIndex(index.key, *outcome(index), index.claims, format=1)
-    bundle.store.save(paths.bundle("songs").manifest_index, older)
-    assert (bundle.index(), parsed()) == (older, [])
-    bundle.excluded.add("b0")
-    assert bundle.index() == bundle.clean()
 
 
 @pytest.mark.parametrize("lost", [False, True])
@@ -260,10 +239,10 @@ def test_workers_parse_a_large_manifest_and_give_the_same_index(bundle, parsed, 
     assert bundle.clean(workers=3) == alone
     assert "c1" not in parsed()
 
-    def refuse(kind, record):
+    def refuse(schema, fields):
         raise CorruptError("from a worker")
 
-    monkeypatch.setattr(Tokens, "trim", refuse)
+    monkeypatch.setattr(Schema, "kept", refuse)
     with pytest.raises(CorruptError, match="from a worker"):
         bundle.clean(workers=2)
 
@@ -275,7 +254,7 @@ def test_records_that_name_their_part_are_appended_and_taken_down(site, parsed):
     def check(excluded, expected):
         parsed()
         index = index_manifest(store, kind, kind.survey(), excluded)
-        assert parsed() == expected
+        assert [name for name in parsed() if name.endswith(".wav")] == expected
         assert index == index_manifest(Store(site.root / "nowhere"), kind, kind.survey(), excluded, write=False)
 
     lines = jsonl({"id": f"{stem}.wav", "text": stem} for stem in "abcd")
@@ -300,15 +279,16 @@ def test_workers_drop_excluded_uids_that_no_task_carries(site, monkeypatch):
     assert msgspec.json.decode(record.read_bytes())["uids"]["dropped"] == {"taken_down": 1}
 
 
-UIDS = st.sampled_from(["a", "b", "c", "d", "é"])
-RECORDS = st.builds(lambda uid, n: json.dumps({"id": uid, "artist": str(n), "x": n}).encode(), UIDS, st.integers(0, 3))
+UIDS = st.sampled_from(["a", "b", "c", "d", "é", "x/c"])
+NAMES = UIDS | st.sampled_from(["a.wav", "/y/x/c.wav", "e\u0301", "d#t=1,2"])
+RECORDS = st.builds(lambda uid, n: json.dumps({"id": uid, "artist": str(n), "x": n}).encode(), NAMES, st.integers(0, 3))
 ENDINGS = st.sampled_from([b"\n", b"\n", b"\n", b"\r\n", b"\r", b""])
 LINES = st.tuples(RECORDS | st.sampled_from([b"", b"7", b"{}", b'{"id": ', b'"c"}', b"\xff"]), ENDINGS).map(b"".join)
 TEXT = st.lists(LINES, max_size=8).map(b"".join)
 STEPS = st.one_of(
     st.tuples(st.just("append"), TEXT),
     st.tuples(st.just("edit"), st.integers(0, 200), st.integers(0, 40), LINES),
-    st.tuples(st.just("overlay"), st.dictionaries(UIDS, st.sampled_from([{"lang": "de"}, {"lang": "fr"}, 7]))),
+    st.tuples(st.just("overlay"), st.dictionaries(NAMES, st.sampled_from([{"lang": "de"}, {"lang": "fr"}, 7]))),
     st.tuples(st.just("land"), st.integers(0, 2), st.lists(UIDS, max_size=3)),
     st.tuples(st.just("remove"), st.integers(1, 2)),
     st.tuples(st.just("exclude"), UIDS),

@@ -6,13 +6,13 @@ from unittest import mock
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from prep_assets.errors import CorruptError
 from prep_assets.inputs.json import members
 from prep_assets.inputs.records import read_records
+from prep_assets.inputs.text import zstd
 
 RECORDS = [{"id": "a", "text": "one\u2028line\u0085é"}, {"id": "b", "tags": ["x"]}]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
@@ -25,8 +25,7 @@ def parquet():
 
 
 def long_window(data):
-    settings = zstandard.ZstdCompressionParameters(window_log=31)
-    compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
     return compressor.compress(data) + compressor.flush()
 
 
@@ -46,7 +45,7 @@ SAVED = {
     "long.jsonl.zst": long_window(LINES.encode()),
     "utf16.jsonl": LINES.encode("utf-16"),
     "m.JSONL.GZ": gzip.compress(LINES.encode()),
-    "frames.jsonl.zst": zstandard.compress(LINES.encode()[:9]) + zstandard.compress(LINES.encode()[9:]),
+    "frames.jsonl.zst": zstd.compress(LINES.encode()[:9]) + zstd.compress(LINES.encode()[9:]),
     "array.json": json.dumps(RECORDS, indent=2).encode(),
     "pretty.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS).encode(),
     "m.parquet": parquet(),
@@ -89,7 +88,7 @@ def test_a_cut_off_file_fails_by_name(name):
 @pytest.mark.parametrize("start", [b'{"id": "', b'[{"id": "'])
 def test_an_endless_record_is_refused(start):
     with pytest.raises(CorruptError, match="limit of 64 MiB"):
-        read(zstandard.compress(start) + zstandard.compress(b"x" * (1 << 20)) * 10_000, "m.jsonl.zst")
+        read(zstd.compress(start) + zstd.compress(b"x" * (1 << 20)) * 10_000, "m.jsonl.zst")
 
 
 @pytest.mark.parametrize("name", ["m.JSONL.GZ", "frames.jsonl.zst"])

@@ -4,11 +4,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from prep_assets.audio import decode
 from prep_assets.backends import Entry, LocalLocation
 from prep_assets.codecs.demo import DemoCodec
 from prep_assets.config.project import Project
-from prep_assets.kinds.audio import encoding
 from prep_assets_tests.support.audio import sound
+from prep_assets_tests.support.encoding import results
 from prep_assets_tests.support.recordings import RATE, clip, drop, metas, samples, talks, tar, texts, tokens_of
 from prep_assets_tests.support.site import jsonl
 
@@ -212,10 +213,12 @@ def test_a_store_below_the_recordings_is_not_listed(any_site):
     assert texts(site) == [("rec/a", None)]
 
 
-def test_a_new_version_of_the_encoder_builds_and_encodes_again(site, monkeypatch):
+@pytest.mark.parametrize(("step", "encoded"), [("Encode", 1), ("Measure", 0)])
+def test_a_new_version_of_a_step_builds_the_part_and_runs_that_step_alone(site, monkeypatch, step, encoded):
     talks(site, {"a.wav": 1}).build()
-    monkeypatch.setattr("prep_assets.kinds.audio.kind.Audio.encoder_version", 2)
-    assert site.build()["encoded"] == 1
+    monkeypatch.setattr(f"prep_assets.annotate.builtin.{step}.version", 2)
+    report = site.build()
+    assert (report["built"], report["encoded"], len(results(site))) == (1, encoded, 3)
 
 
 def test_a_table_of_the_folder_next_door_gives_no_text_to_files_of_the_same_names(site):
@@ -226,11 +229,11 @@ def test_a_table_of_the_folder_next_door_gives_no_text_to_files_of_the_same_name
 
 def test_force_tries_again_what_did_not_decode(site, monkeypatch):
     def old_decoder(file, location):
-        raise encoding.UnreadableError("its format is unknown")
+        raise decode.UnreadableError("its format is unknown")
 
     talks(site, {"good.wav": 2}).build()
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "audio_in", old_decoder)
+        patch.setattr(decode, "audio_in", old_decoder)
         talks(site, {"novel.wav": 2}).build()
     assert drop(site, "novel").startswith("unreadable")
     assert (site.build("--force")["encoded"], set(site.uids())) == (1, {"good", "novel"})

@@ -198,8 +198,8 @@ def test_a_purge_removes_the_stores_copy_of_a_table_and_an_overlay(site):
     assert (holding(site, [b"secret"]), site.uids()) == ([], ["b"])
 
 
-def test_an_id_whose_accents_are_spelled_otherwise_is_explained(site):
+def test_records_that_match_no_uid_are_counted(site):
     site.tokens(parts=1, tracks=2)
-    assert "NFD" not in site.run("build", "-j", 1).out
-    site.describe({"cafe\u0301": {}})
-    assert "whether accents are composed (NFC) or not (NFD)" in site.run("build", "-j", 1).out
+    assert "match no part" not in site.run("build", "-j", 1).out
+    site.describe({"SONGS-0-0": {}})
+    assert "1 records in manifest match no part.\nA record names its uid" in site.run("build", "-j", 1).out

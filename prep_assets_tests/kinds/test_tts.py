@@ -71,7 +71,7 @@ def test_durations_of_any_spelling_and_missing_files(site):
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"", "empty"), (b"{}", "no usable entry"), (b'{"a.wav": ', "train.json")]
+    ("data", "message"), [(b"", "empty"), (b"{}", "no usable record"), (b'{"a.wav": ', "train.json")]
 )
 def test_a_manifest_that_cannot_be_loaded_fails_by_name(site, data, message):
     corpus(site).put("g/train.json", data)

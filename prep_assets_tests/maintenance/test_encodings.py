@@ -10,6 +10,10 @@ from prep_assets_tests.support.encoding import results, talks, wav
 from prep_assets_tests.support.maintenance import flip, once_before, truncate
 
 
+def tokens(site):
+    return results(site, "codec")
+
+
 def contents(site):
     return {file.name: file.read() for file in results(site)}
 
@@ -33,9 +37,9 @@ def test_gc_removes_what_no_part_needs_once_all_are_built(any_site):
     assert "all encoded files of 'talks' are kept" in site.run("gc", "--yes").err
     assert site.build("--allow-removed")["encoded"] == 0
     site.run("gc")
-    assert len(results(site)) == 3
+    assert len(tokens(site)) == 3
     site.run("gc", "--yes")
-    assert len(results(site)) == 2
+    assert len(tokens(site)) == 2
     site.run("verify", "--deep")
     assert site.build("--force")["encoded"] == 0
 
@@ -49,17 +53,17 @@ def test_gc_removes_another_codecs_files_and_keeps_all_while_the_source_is_away(
     assert site.build()["built"] == 0
     bundle["path"] = "unmounted"
     site.run("gc", "--yes")
-    assert len(results(site)) == 4
+    assert len(tokens(site)) == 4
     bundle["path"] = "talks"
     site.run("gc", "--yes")
-    assert len(results(site)) == 2
+    assert len(tokens(site)) == 2
     assert site.build("--force")["encoded"] == 0
 
 
 def test_verify_finds_and_repairs_encoded_files(any_site):
     site = talks(any_site, "abcd")
     site.build()
-    before, (first, second, third, _) = contents(site), results(site)
+    before, (first, second, third, _) = contents(site), results(site)[:4]
     flip(first)
     truncate(second)
     third.delete()
@@ -77,7 +81,7 @@ def test_a_damaged_ledger_costs_no_encoding(site):
     flip(folder / entry.name)
     site.run("verify", code=1)
     site.run("gc", "--yes")
-    assert len(results(site)) == 3
+    assert len(tokens(site)) == 3
     site.run("verify", "--repair", "-j", 1)
     assert (folder / entry.name).read() == before
 
@@ -105,7 +109,7 @@ def test_a_purge_reaches_what_an_interrupted_build_encoded(site, monkeypatch, is
         if is_listed:  # The ledger is saved as time passes.
             patch.setattr(time, "monotonic", count(time.monotonic(), 60).__next__)
         interrupt_at_the_second_file(talks(site, "ab"))
-    assert len(results(site)) == 2
+    assert len(tokens(site)) == 2
     site.run("takedown", "a", "--purge", "--yes", "-j", 1)
     assert contents(site) == others
     site.run("verify")
@@ -119,8 +123,8 @@ def test_a_purge_follows_a_renamed_file_to_what_another_codec_made_of_it(site):
     site.settings["bundles"]["talks"]["codec"]["codebooks"] = 2
     site.build()
     site.run("takedown", "renamed", "--purge", "--yes", "-j", 1)
-    assert len(results(site)) == 2
-    assert len(contents(site)) == 1
+    assert len(tokens(site)) == 2
+    assert len({name.partition(".")[0] for name in contents(site)}) == 1
 
 
 def test_nothing_is_stored_once_the_lease_is_lost(site):
@@ -138,7 +142,7 @@ def test_a_purge_leaves_a_twin_whole_and_it_is_encoded_again_when_needed(site):
     site.build()
     site.run("takedown", "a", "--purge", "--yes", "-j", 1)
     site.run("verify", "--deep")
-    assert (sorted(site.uids()), len(results(site))) == (["b", "twin"], 1)
+    assert (sorted(site.uids()), len(tokens(site))) == (["b", "twin"], 1)
     site.put("talks/twin.txt", b"Words.")
     assert site.build()["encoded"] == 1
     site.run("verify", "--deep")

@@ -128,7 +128,7 @@ def test_a_new_part_costs_its_own_keys_and_search(site, monkeypatch):
     monkeypatch.setattr(
         similar, "find_matches", lambda c, new, *a, **k: calls.append(len(new)) or find(c, new, *a, **k)
     )
-    site.describe({"a": {"tags": ["new"]}})
+    site.describe({"a": {"text": "New words."}})
     assert site.build()["built"] == 1
     assert calls == []
     site.land(3, {"d": reupload(song("c"), 10)})

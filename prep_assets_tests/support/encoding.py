@@ -36,7 +36,8 @@ def talks(site, uids="abc", model="prep_assets.codecs.demo:DemoCodec", **options
     return site
 
 
-def results(site):
-    """The store's encoded files."""
+def results(site, step=None):
+    """What the store holds of every step, or with "codec" only the tokens."""
     folder = site.store / "encoded"
-    return [folder / entry.name for entry in folder.files(recursive=True)]
+    files = [folder / entry.name for entry in folder.files(recursive=True)]
+    return [file for file in files if step is None or b"source_seconds" not in file.read()]

@@ -71,7 +71,8 @@ def furnish(site, kind, scratch):
         "speakers": ("id002/interview/00002.wav", 1),
         "text": (SECRET, 2),
     }[kind]
-    return Subject(name, kind_named(kind).uid_for(name), parts, SECRET if kind in ("audio", "tts", "text") else None)
+    uid = "weather" if kind == "audio" else kind_named(kind).uid_for(name)
+    return Subject(name, uid, parts, SECRET if kind in ("audio", "tts", "text") else None)
 
 
 def rows_of(site, number=None, dataset="music"):

@@ -1,9 +1,10 @@
-"""Gives each part a file of its own manifest records. Start reading at `index`.
+"""Divides a bundle's records among its parts, so that an edit of a manifest reaches only the parts that it is about.
 
-That file is named by its content, so its name is all that a build key needs, and an edit changes one part's alone.
+`index` reads what has changed: `parsing` turns lines into records, `routing` finds their parts, and `record_files`
+writes each part a file of its own records.
 """
 
-from prep_assets.engine.manifest.index import index_manifest, manifest_key, stored_index
-from prep_assets.engine.manifest.record_files import load_records
+from prep_assets.engine.manifest.index import ManifestIndex, index_manifest, manifest_key, stored_index
+from prep_assets.engine.manifest.record_files import PartRecords, load_records
 
-__all__ = ["index_manifest", "load_records", "manifest_key", "stored_index"]
+__all__ = ["ManifestIndex", "PartRecords", "index_manifest", "load_records", "manifest_key", "stored_index"]

@@ -3,47 +3,81 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from prep_assets.backends import LocalLocation, concurrently
 from prep_assets.backends.local import map_os_errors
-from prep_assets.engine.manifest.claims import Claims, Router, gather_claims, hashes_of, listing_versions, unpack
-from prep_assets.engine.manifest.parsing import Encoder, Parser
-from prep_assets.engine.manifest.record_files import SpillBuffer, kept_lines, last_of_each
-from prep_assets.engine.manifest.summary import Summary, Warnings
-from prep_assets.engine.manifest.update import StaleSummaryError, Update
-from prep_assets.errors import CorruptError, MissingError
-from prep_assets.kinds.base import Kind, Survey
+from prep_assets.engine.manifest.parsing import Cursor, LineEncoder, Parser, Summary, Warnings, starts_with_records
+from prep_assets.engine.manifest.record_files import PartRecords, SpillBuffer, cutting_hash, kept_lines, last_of_each
+from prep_assets.engine.manifest.routing import (
+    Hashes,
+    ListedUids,
+    Router,
+    hashes_of,
+    list_uids,
+    listing_versions,
+    unpack,
+)
+from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.kinds.base import HasManifests, Kind, Survey
+from prep_assets.kinds.building import is_importable
+from prep_assets.records.manifest import Manifest, ManifestFile
 from prep_assets.store import Store, paths
-from prep_assets.store.caches import ManifestIndex
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import File
+from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import digest, fingerprint
 
 _FILES_AT_ONCE = 16
-_READER_VERSION = 2
+_READER_VERSION = 3
 """Raise this when the same manifest would give other records. Only parts whose records change are rebuilt."""
+
+_Listed = dict[str, ListedUids]
+
+
+class ManifestIndex(Cache):
+    """A bundle's manifests, divided among its parts."""
+
+    key: str
+    parts: dict[str, PartRecords]
+    """A part with no records is absent."""
+    records: int
+    unmatched: dict[str, int]
+    """For each manifest, how many of its records belong to no part."""
+    warnings: list[str]
+    listed_uids: File
+    """Those of each part, kept so that unchanged listings are not read again."""
+    settings: str
+    """A fingerprint of the options and code. The next index builds on this one only if they are the same."""
+    summaries: list[File]
+    excluded: File
+    """The hashes of the uids whose fields were left out, for a takedown."""
+    archived: dict[str, str]
+    """The error of each part whose listings are archived. Restoring changes no version, so they are tried each time."""
+
+    @property
+    def files(self) -> list[File]:
+        return [self.listed_uids, *self.summaries, self.excluded, *(each.file for each in self.parts.values())]
 
 
 def manifest_key(kind: Kind[Any], survey: Survey, excluded: Exclusions) -> str:
     manifests = [(path, entry.version) for path, entry in survey.manifests.items()]
     listings = {part.key: listing_versions(part) for part in survey.parts if part.listings}
-    uids = [*sorted(excluded), *sorted(excluded.hashes)]
-    return fingerprint([*_reading(kind), manifests, listings, uids])
+    return fingerprint([*_reading(kind), manifests, listings, excluded.version])
 
 
 def _reading(kind: Kind[Any]) -> list[Any]:
     """Return what decides the records that a manifest gives, besides its bytes."""
-    return [_READER_VERSION, kind.code_version, kind.options.model_dump()]
+    options = kind.options.model_dump(exclude={"fields"})
+    return [_READER_VERSION, kind.code_version, options, sorted(kind.options.fields)]
 
 
 def stored_index(store: Store, bundle: str) -> ManifestIndex | None:
-    return store.load_or_none(paths.bundle(bundle).manifest_index, ManifestIndex)
+    return store.load_or_none(paths.bundle(bundle).cache("manifest"), ManifestIndex)
 
 
 def index_manifest(
@@ -67,15 +101,15 @@ def index_manifest(
     indexer = _Indexer(_Folder(store, kind.name, write), kind, survey, excluded, workers, previous)
     try:
         index = indexer.run(key, indexer.reusable(previous))
-    except (_LostFileError, StaleSummaryError):
+    except _StaleError:
         index = indexer.run(key, _Reusable())
     if write:
-        store.save(paths.bundle(kind.name).manifest_index, index)
+        store.save(paths.bundle(kind.name).cache("manifest"), index)
     return index
 
 
-class _LostFileError(Exception):
-    """A file of the last index is missing or damaged."""
+class _StaleError(Exception):
+    """A file of the last index is missing or damaged, or a manifest is not what its summary says."""
 
 
 class _Folder:
@@ -99,17 +133,97 @@ class _Folder:
             return self._store.get(file)
         except (MissingError, CorruptError) as error:
             self.present.discard(file)
-            raise _LostFileError from error
+            raise _StaleError from error
 
 
 @dataclass
 class _Reusable:
     """What the last index left. By default nothing, which makes a clean pass."""
 
-    parts: dict[str, File] = field(default_factory=dict)
-    claims: Claims = field(default_factory=dict)
+    parts: dict[str, PartRecords] = field(default_factory=dict)
+    listed: _Listed = field(default_factory=dict)
     summaries: list[Summary] = field(default_factory=list)
     excluded: bytes = b""
+
+
+@dataclass
+class _Update:
+    """Brings the summaries of a bundle's manifests up to date, one at a time."""
+
+    parser: Parser
+    changed: dict[str, bytes]
+    """The uids of the parts that are new, gone, or hold other uids than before."""
+    outdated: dict[str, set[str]] = field(default_factory=dict)
+    """For each part whose file has lines that no longer hold, the manifests that they came from."""
+
+    def read(self, manifest: Manifest, before: Summary | None) -> Summary:
+        """Parse what is needed of a manifest, and return its summary. `before` may be changed in place."""
+        if before and before.version == manifest.version and not self._is_wanted(before):
+            self._forget(before, set(self.changed))
+            return before
+        summary = None
+        if isinstance(manifest, ManifestFile):
+            with manifest.location.open(manifest.entry.version) as file:
+                summary = self._read_lines(manifest, file, before)
+        summary = summary or self.parser.read_stream(manifest)
+        if before and summary is not before:
+            self._forget(before, {*self.changed, *self._parts_with_records(before)})
+        summary.version = manifest.version
+        return summary
+
+    def take_down(self, hashes: Hashes, summaries: list[Summary]) -> None:
+        """Have the files that hold any of these uids rewritten."""
+        routers = [Router(by_part) for summary in summaries for by_part in summary.named.values()]
+        for router in (self.parser.encoder.router, *routers):
+            for part in router.parts_of_any(hashes):
+                self.outdated.setdefault(part, set())
+
+    def _read_lines(self, manifest: ManifestFile, file: BinaryIO, before: Summary | None) -> Summary | None:
+        """Return None if the file is not one that can be read by line."""
+        if not manifest.is_plain_lines(file):
+            return None
+        if before and before.prefix and not (before.named and self.changed):
+            if before.version == manifest.version:
+                self._read_wanted(manifest, file, before)
+                return before
+            if cursor := Cursor.after(before.prefix, file):
+                self._read_wanted(manifest, file, before)
+                self.parser.read_lines(manifest, file, cursor, before)
+                return before
+        if not starts_with_records(manifest, file):
+            return None
+        summary = Summary()
+        self.parser.read_lines(manifest, file, Cursor.at_start(file), summary)
+        return summary
+
+    def _is_wanted(self, summary: Summary) -> bool:
+        """Tell whether a changed part may need any of a manifest's records."""
+        if not self.changed:
+            return False
+        router = Router(self.changed)
+        return bool(summary.named) or any(router.is_listed(unpack(each)).any() for each in summary.hashes.values())
+
+    def _read_wanted(self, manifest: ManifestFile, file: BinaryIO, summary: Summary) -> None:
+        """Parse the lines that the changed parts list, for those parts alone."""
+        self._forget(summary, set(self.changed))
+        router = Router(self.changed)
+        parser = replace(self.parser, encoder=replace(self.parser.encoder, router=router))
+        for name, packed in summary.hashes.items():
+            wanted = router.is_listed(unpack(packed))
+            found = parser.read_spans(manifest, file, unpack(summary.spans[name]).reshape(-1, 2)[wanted])
+            if not np.array_equal(unpack(found.hashes.get(name, b"")), unpack(packed)[wanted]):
+                raise _StaleError
+
+    def _parts_with_records(self, summary: Summary) -> Iterator[str]:
+        for packed in summary.hashes.values():
+            yield from self.parser.encoder.router.parts_of_any(unpack(packed))
+        for by_part in summary.named.values():
+            yield from by_part
+
+    def _forget(self, summary: Summary, parts: set[str]) -> None:
+        for part in parts:
+            self.outdated.setdefault(part, set()).update(summary.names)
+            summary.repeats.pop(part, None)
 
 
 class _Indexer:
@@ -122,20 +236,27 @@ class _Indexer:
         workers: int | None,
         previous: ManifestIndex | None,
     ) -> None:
-        self._folder, self._kind, self._excluded, self._workers = folder, kind, excluded, workers
+        if not isinstance(kind, HasManifests):
+            raise ConfigError(f"The kind {kind.options.kind} names manifests. Make it a `HasManifests` too.")
+        self._folder, self._schema, self._excluded = folder, kind.schema, excluded
+        self._workers = workers if is_importable(kind) else 1
         self._manifests = kind.manifests(survey)
         self._excluded_hashes = np.union1d(hashes_of(excluded), np.fromiter(excluded.hashes, np.uint64))
         self._settings = fingerprint([*_reading(kind), list(survey.manifests)])
-        self._known: Claims | None = None
+        self._known: _Listed | None = None
         if previous and previous.settings == self._settings:  # Another path may have listings of equal size and time.
-            with suppress(_LostFileError):
-                self._known = msgspec.msgpack.decode(folder.get(previous.claims), type=Claims)
+            with suppress(_StaleError):
+                self._known = msgspec.msgpack.decode(folder.get(previous.listed_uids), type=_Listed)
         self._archived: dict[str, str] = {}
-        self._claims = gather_claims(kind, survey, self._known or {}, self._archived)
+        self._listed = list_uids(kind, survey, self._known or {}, self._archived, is_remote=kind.root.remote)
 
     def reusable(self, previous: ManifestIndex | None) -> _Reusable:
         folder = self._folder
-        if not previous or not previous.excluded or previous.settings != self._settings or self._known is None:
+        if not previous or self._known is None:
+            return _Reusable()
+        changed = {*self._known.items()} ^ {*self._listed.items()}
+        is_simple = all(each.are_leaves for each in (*self._known.values(), *self._listed.values()))
+        if changed and not is_simple:  # Any line may now mean another uid.
             return _Reusable()
         if not folder.present.issuperset(previous.files):
             return _Reusable()
@@ -146,13 +267,13 @@ class _Indexer:
         return _Reusable(previous.parts, self._known, summaries, excluded)
 
     def run(self, key: str, before: _Reusable) -> ManifestIndex:
-        now = {part: hashes for part, (_, hashes) in self._claims.items()}
-        then = {part: hashes for part, (_, hashes) in before.claims.items()}
+        now = {part: each.hashes for part, each in self._listed.items()}
+        then = {part: each.hashes for part, each in before.listed.items()}
         changed = {part: now.get(part, b"") for part in {*now, *then} if now.get(part, b"") != then.get(part, b"")}
         router = Router(now)
         with map_os_errors(LocalLocation(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
-            parser = Parser(Encoder(self._kind, self._excluded, router), SpillBuffer(spill), self._workers)
-            update, earlier = Update(parser, changed), iter(before.summaries)
+            parser = Parser(LineEncoder(self._schema, self._excluded, router), SpillBuffer(spill), self._workers)
+            update, earlier = _Update(parser, changed), iter(before.summaries)
             summaries = [update.read(manifest, next(earlier, None)) for manifest in self._manifests]
             update.take_down(np.setdiff1d(self._excluded_hashes, unpack(before.excluded)), summaries)
             files = self._write_parts(update, before.parts, summaries)
@@ -162,14 +283,17 @@ class _Indexer:
             records=sum(summary.records for summary in summaries),
             unmatched=dict(_unmatched(summaries, router)),
             warnings=_warnings(summaries),
-            claims=self._folder.pack(self._claims),
+            listed_uids=self._folder.pack(self._listed),
             settings=self._settings,
             summaries=[self._folder.pack(summary) for summary in summaries],
             excluded=self._folder.pack(self._excluded_hashes.tobytes()),
             archived=self._archived,
+            exclusions=self._excluded.version,
         )
 
-    def _write_parts(self, update: Update, before: dict[str, File], summaries: list[Summary]) -> dict[str, File]:
+    def _write_parts(
+        self, update: _Update, before: dict[str, PartRecords], summaries: list[Summary]
+    ) -> dict[str, PartRecords]:
         """Rewrite the files that have new or outdated lines, and return the files of all parts."""
         folder, buffer = self._folder, update.parser.buffer
         summary_of = {name: summary for summary in summaries for name in summary.names}
@@ -185,16 +309,17 @@ class _Indexer:
         files, waiting = {part: file for part, file in before.items() if part not in due}, iter(sorted(due))
         while parts := list(islice(waiting, _FILES_AT_ONCE)):
             old = [part for part in parts if part in before]
-            stored = dict(zip(old, concurrently(folder.get, [before[part] for part in old]), strict=True))
+            stored = dict(zip(old, concurrently(folder.get, [before[part].file for part in old]), strict=True))
             merged = {part: data for part in parts if (data := merge(part, stored.get(part, b"")))}
-            files |= dict(zip(merged, concurrently(folder.put, merged.values()), strict=True))
+            for (part, data), file in zip(merged.items(), concurrently(folder.put, merged.values()), strict=True):
+                files[part] = PartRecords(file, cutting_hash(data))
         return dict(sorted(files.items()))
 
 
 def _unmatched(summaries: list[Summary], router: Router) -> Iterator[tuple[str, int]]:
     for summary in summaries:
         for name, packed in sorted(summary.hashes.items()):
-            if count := np.count_nonzero(~router.is_claimed(np.sort(unpack(packed)))):
+            if count := np.count_nonzero(~router.is_listed(np.sort(unpack(packed)))):
                 yield name, int(count)
 
 

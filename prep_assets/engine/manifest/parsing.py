@@ -8,22 +8,97 @@ from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
+import msgspec
 import xxhash
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from prep_assets.backends.processes import ordered_map
-from prep_assets.engine.manifest.claims import Router, hashes_of
 from prep_assets.engine.manifest.record_files import SpillBuffer, encode_line
-from prep_assets.engine.manifest.summary import Prefix, Summary, Warnings
+from prep_assets.engine.manifest.routing import Router, hashes_of
+from prep_assets.errors import printable
 from prep_assets.inputs.json import line_object
 from prep_assets.inputs.text import decompressed, line_batches, skip_bom
-from prep_assets.kinds.base import Kind, Record
-from prep_assets.kinds.manifests import MOST_LEADING_FAULTS, LineManifest, Manifest, skipped
+from prep_assets.records.manifest import Manifest, ManifestFile
+from prep_assets.records.read import MOST_LEADING_FAULTS, skipped
+from prep_assets.records.record import Record
+from prep_assets.records.schema import Schema
+from prep_assets.store.exclusions import whole_of
 
+_MOST_WARNINGS = 20
 _RECORDS_AT_ONCE = 512
 _HASH_BYTES = 1 << 20
 _PARALLEL_BYTES = 4 << 20
 """Less than this is parsed in the time that starting workers would save."""
+
+
+class Warnings(Struct):
+    """The first few of any number of warnings."""
+
+    first: list[str] = []
+    count: int = 0
+
+    def add(self, message: str) -> None:
+        self.count += 1
+        if len(self.first) < _MOST_WARNINGS:
+            self.first.append(printable(message))
+
+    def extend(self, later: "Warnings") -> None:
+        self.first = (self.first + later.first)[:_MOST_WARNINGS]
+        self.count += later.count
+
+    def messages(self) -> list[str]:
+        more = self.count - len(self.first)
+        return [*self.first, f"the manifest has {more:,} more such problems"] if more else self.first
+
+
+class Prefix(Struct):
+    """The start of a JSON Lines file, as far as it has been parsed for good."""
+
+    size: int = 0
+    digest: str = ""
+    line: int = 1
+    """The number of the line that the next byte belongs to."""
+
+
+class Summary(Struct):
+    """What is stored of a manifest, or of some of its lines, so that it need not be parsed again. It has no fields.
+
+    Each `bytearray` holds unsigned 64-bit numbers, in the records' order.
+    """
+
+    version: str = ""
+    records: int = 0
+    hashes: dict[str, bytearray] = {}
+    """By `Record.source`, the uids of the records that name no part."""
+    named: dict[str, dict[str, bytearray]] = {}
+    """By `Record.source` and part, the uids of the others."""
+    spans: dict[str, bytearray] = {}
+    """For JSON Lines, the offset and length of the line of each of `hashes`."""
+    prefix: Prefix | None = None
+    """None for any other format."""
+    warnings: Warnings = msgspec.field(default_factory=Warnings)
+    unfinished: Warnings = msgspec.field(default_factory=Warnings)
+    """About a last line with no line ending and no record. It may be half written, so it is not in `prefix`."""
+    repeats: dict[str, Warnings] = {}
+    """By part, about uids with more than one record."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.hashes, *self.named}
+
+    def extend(self, later: "Summary") -> None:
+        self.records += later.records
+        self.warnings.extend(later.warnings)
+        _append(self.hashes, later.hashes)
+        _append(self.spans, later.spans)
+        for name, by_part in later.named.items():
+            _append(self.named.setdefault(name, {}), by_part)
+
+
+def _append(arrays: dict[str, bytearray], later: dict[str, bytearray]) -> None:
+    for key, array in later.items():
+        arrays.setdefault(key, bytearray()).extend(array)
 
 
 class _Batch(NamedTuple):
@@ -39,33 +114,35 @@ class _Parsed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoder:
+class LineEncoder:
     """Encodes the records that `router` finds a part for. A worker is given this once."""
 
-    kind: Kind[Any]
+    schema: Schema
     excluded: frozenset[str]
     router: Router
 
     def of_records(self, records: list[Record], spans: list[bytes] | None = None) -> _Parsed:
         summary, by_part = Summary(records=len(records)), defaultdict(list)
+        self.router.look_up(records)
         hashes = hashes_of(record.uid for record in records)
         packed = hashes.tobytes()
         for number, (record, parts) in enumerate(zip(records, self.router.parts_of_each(hashes), strict=True)):
             if record.part is None:
-                own = summary.hashes.setdefault(record.manifest, bytearray())
+                own = summary.hashes.setdefault(record.source, bytearray())
                 if spans:
-                    summary.spans.setdefault(record.manifest, bytearray()).extend(spans[number])
+                    summary.spans.setdefault(record.source, bytearray()).extend(spans[number])
             else:
-                own = summary.named.setdefault(record.manifest, {}).setdefault(record.part, bytearray())
+                own = summary.named.setdefault(record.source, {}).setdefault(record.part, bytearray())
                 parts = [record.part]
+                if whole_of(record.uid) != record.uid:  # A takedown of the file is one of its stretches too.
+                    own.extend(hashes_of([whole_of(record.uid)]).tobytes())
             own.extend(packed[8 * number : 8 * number + 8])
-            if parts:
-                line = encode_line(self.kind, record, self.excluded)
-                for part in parts:
-                    by_part[part].append(line)
+            line = encode_line(self.schema, record, self.excluded) if parts else b""
+            for part in parts if line else ():
+                by_part[part].append(line)
         return _Parsed(summary, by_part)
 
-    def of_lines(self, manifest: LineManifest, batch: _Batch) -> _Parsed:
+    def of_lines(self, manifest: ManifestFile, batch: _Batch) -> _Parsed:
         records, spans, complaints = [], [], list[str]()
         for number, (offset, line) in enumerate(zip(batch.offsets, batch.lines, strict=True), batch.first):
             for record in _records_in(manifest, number, line, complaints):
@@ -77,16 +154,16 @@ class Encoder:
         return parsed
 
 
-def _records_in(manifest: LineManifest, number: int, line: bytes, complaints: list[str]) -> Iterable[Record]:
-    where = f"{manifest.label}, line {number}"
+def _records_in(manifest: ManifestFile, number: int, line: bytes, complaints: list[str]) -> Iterable[Record]:
+    where = f"{manifest.reader.label}, line {number}"
     value = line_object(line, where, complaints.append)
-    return () if value is None else manifest.records_of(where, value, complaints.append)
+    return () if value is None else manifest.of_line(where, value, complaints.append)
 
 
-def starts_with_records(manifest: LineManifest, file: BinaryIO) -> bool:
+def starts_with_records(manifest: ManifestFile, file: BinaryIO) -> bool:
     """Tell whether a JSON Lines file has a record near its start. If not, it may well be the wrong file."""
     skip_bom(file)
-    lines = chain.from_iterable(lines for _, lines in line_batches(decompressed(file, ""), manifest.label))
+    lines = chain.from_iterable(lines for _, lines in line_batches(decompressed(file, ""), manifest.reader.label))
     return any(any(_records_in(manifest, 0, line, [])) for line in islice(lines, MOST_LEADING_FAULTS))
 
 
@@ -129,7 +206,7 @@ class Cursor:
 class Parser:
     """Adds the records that it parses to `buffer`."""
 
-    encoder: Encoder
+    encoder: LineEncoder
     buffer: SpillBuffer
     workers: int | None
 
@@ -141,13 +218,13 @@ class Parser:
             self._collect([self.encoder.of_records(batch)], summary)
         return summary
 
-    def read_lines(self, manifest: LineManifest, file: BinaryIO, cursor: Cursor, summary: Summary) -> None:
+    def read_lines(self, manifest: ManifestFile, file: BinaryIO, cursor: Cursor, summary: Summary) -> None:
         """Parse a JSON Lines file from `cursor` on, and extend `summary`, which covers what is before."""
         unterminated: list[bytes] = []
 
         def batches() -> Iterator[_Batch]:
             file.seek(cursor.offset)
-            for first, lines in line_batches(decompressed(file, ""), manifest.label, cursor.line):
+            for first, lines in line_batches(decompressed(file, ""), manifest.reader.label, cursor.line):
                 if lines and not lines[-1].endswith((b"\r", b"\n")):
                     unterminated.append(lines.pop())
                 offsets = list(accumulate(map(len, lines), initial=cursor.offset))[:-1]
@@ -165,7 +242,7 @@ class Parser:
                 summary.unfinished = last.summary.warnings
         summary.prefix = Prefix(cursor.offset, cursor.hasher.hexdigest(), cursor.line)
 
-    def read_spans(self, manifest: LineManifest, file: BinaryIO, spans: NDArray[Any]) -> Summary:
+    def read_spans(self, manifest: ManifestFile, file: BinaryIO, spans: NDArray[Any]) -> Summary:
         """Parse only the lines that have these offsets and lengths."""
 
         def batches() -> Iterator[_Batch]:
@@ -181,9 +258,9 @@ class Parser:
         self._parse(manifest, batches(), int(spans[:, 1].sum()), summary)
         return summary
 
-    def _parse(self, manifest: LineManifest, batches: Iterable[_Batch], size: int, summary: Summary) -> None:
-        workers = self.workers if size >= _PARALLEL_BYTES and self.encoder.kind.is_importable else 1
-        modules = [__name__, type(self.encoder.kind).__module__]
+    def _parse(self, manifest: ManifestFile, batches: Iterable[_Batch], size: int, summary: Summary) -> None:
+        workers = self.workers if size >= _PARALLEL_BYTES else 1
+        modules = [__name__, type(manifest).__module__]
         with ordered_map(partial(self.encoder.of_lines, manifest), batches, workers, modules) as results:
             self._collect(results, summary)
 

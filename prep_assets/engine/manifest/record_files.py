@@ -1,75 +1,124 @@
-"""A part's file of records: a line for each, in order of manifest and uid. Build keys cover these bytes."""
+"""A part's file of records: a line of JSON for each, in order of source and uid.
+
+Two tabs, which JSON never holds raw, divide a line into the record's identity, what decides how its uid is cut, and the
+rest. The part's build key covers the first two, so an edit of the rest builds no part.
+"""
 
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import IO, Any
 
+from msgspec import Struct
+
 from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ChangedError, CorruptError, MissingError
 from prep_assets.inputs.json import dumps, loads
-from prep_assets.kinds.base import Kind, Record
+from prep_assets.records.record import MANIFEST, Record
+from prep_assets.records.schema import Schema
 from prep_assets.store import Store, paths
 from prep_assets.store.format import File
 from prep_assets.store.hashing import digest
 
 _SPILL_BYTES = 64 << 20
-_NO_FIELDS = b'\t{},""]\n'
+_CUTS_NOTHING = b"\tnull,\t"
+_NO_FIELDS = b"\t[{},null],\t[{},null,null]]\n"
 
 
-def load_records(store: Store, bundle: str, file: File | None) -> list[Record]:
+class PartRecords(Struct, frozen=True):
+    file: File
+    cutting: str
+    """A hash of all in the file that decides how uids are cut."""
+
+
+def load_records(store: Store, bundle: str, records: PartRecords | None) -> list[Record]:
+    if records is None:
+        return []
     try:
-        lines = store.get(file) if file else b""
+        lines = store.get(records.file)
     except (MissingError, CorruptError) as error:
-        assert file is not None
-        (store.root / file.path).delete()
-        (store.root / paths.bundle(bundle).manifest_index).delete()
-        raise ChangedError(f"{store.root / file.path} was missing or damaged. The next build remakes it.") from error
-    parsed = loads(b"[%b]" % lines[:-1].replace(b"\n", b","))
-    return [Record(manifest, uid, fields, None, *variant) for manifest, uid, *variant, fields, _ in parsed]
+        location = store.root / records.file.path
+        location.delete()
+        (store.root / paths.bundle(bundle).cache("manifest")).delete()
+        raise ChangedError(f"{location} was missing or damaged. The next build remakes it.") from error
+    return [_decode(*line) for line in loads(b"[%b]" % lines[:-1].replace(b"\n", b","))]
 
 
-def encode_line(kind: Kind[Any], record: Record, excluded: frozenset[str]) -> bytes:
-    """Encode a record: its identity, a tab (which JSON never holds raw), the used fields, and a hash of the rest."""
-    fields = {} if record.uid in excluded else record.fields
-    used = kind.trim(record) if fields else {}
-    rest = [(key, fields[key]) for key in sorted(fields) if key not in used] if len(used) < len(fields) else None
-    identity = (record.manifest, record.uid, record.variant) if record.variant else record[:2]
-    head, unused = dumps(identity)[:-1], digest(dumps(rest))[:16].encode() if rest else b""
-    return b'%b,\t%b,"%b"]\n' % (head, dumps(dict(sorted(used.items()))), unused)
+def _decode(source: str, uid: str, layer: int, _: str, cutting: list[Any] | None, rest: list[Any]) -> Record:
+    fields, times, where = rest
+    record = Record(uid, cutting[0] | fields if cutting else fields, layer=layer, source=source, where=where or "")
+    if cutting and cutting[1]:
+        times, record.path, record.id, record.fault, candidates = cutting[1]
+        record.candidates = tuple(candidates)
+    if times:
+        record.start, record.end, channels = times
+        record.channels = tuple(channels)
+    return record
+
+
+def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> bytes:
+    """Encode a record, without the fields that its kind does not keep. Of one that was taken down, little is left."""
+    times = (record.start, record.end, record.channels) if record.is_stretch else None
+    is_listing = record.layer == MANIFEST
+    if record.fault and not is_listing:
+        raise CorruptError(f"{record.where} names no stretch: {record.fault}. Correct the line.")
+    # Lines with equal identities replace each other. The variant is a hash, since it outlasts a takedown.
+    differs = (times, record.fault, record.path) if is_listing else (times,)
+    variant = digest(dumps(differs))[:16] if any(differs) and not schema.has_uid_for_each_line else ""
+    identity = dumps((record.source, record.uid, record.layer, variant))[:-1] + b","
+    if record.uid in excluded:
+        return identity + _NO_FIELDS if is_listing else b""
+
+    cutting, others = dict[str, Any](), dict[str, Any]()
+    cutting_keys = schema.cutting if is_listing or not times else ()  # An overlay's stretch names a row that is cut.
+    for key, value in sorted(schema.kept(record.fields).items()):
+        (cutting if key in cutting_keys else others)[key] = value
+    if is_listing:
+        typed = (times, record.path, record.id, record.fault, record.candidates)
+        return b"%b\t%b,\t%b]\n" % (
+            identity,
+            dumps((cutting, typed if any(typed) else None)),
+            dumps((others, None, None)),
+        )
+    decides = dumps((cutting, None) if cutting else None)
+    return b"%b\t%b,\t%b]\n" % (identity, decides, dumps((others, times, record.where)))
+
+
+def cutting_hash(data: bytes) -> str:
+    heads = (line[: line.rindex(b"\t") + 1] for line in data.splitlines())
+    return digest(b"".join(head for head in heads if not head.endswith(_CUTS_NOTHING)))
 
 
 def kept_lines(data: bytes, outdated: Collection[str], excluded: frozenset[str]) -> list[bytes]:
-    """Return a file's lines, less those of the `outdated` manifests, and with no fields for `excluded` uids."""
+    """Return a file's lines, less those of the `outdated` sources, and as `encode_line` leaves `excluded` uids."""
     kept = []
     for line in data.splitlines(keepends=True):
         identity = _identity(line)
-        manifest, uid = _decode(identity)
-        if manifest not in outdated:
-            kept.append(identity + _NO_FIELDS if uid in excluded else line)
+        source, uid, layer, _ = loads(identity[:-1] + b"]")
+        if source in outdated:
+            continue
+        if uid not in excluded:
+            kept.append(line)
+        elif layer == MANIFEST:
+            kept.append(identity + _NO_FIELDS)
     return kept
 
 
 def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> bytes:
-    """Join lines into a file. `warn` gets the manifest and a message for each line that overrides an earlier one."""
+    """Join lines into a file. `warn` gets the source and a message for each line that overrides an earlier one."""
     latest: dict[bytes, bytes] = {}
     for line in lines:
         identity = _identity(line)
         if identity in latest:
-            manifest, uid = _decode(identity)
-            warn(manifest, f"{uid!r} is in {manifest} more than once; the last record wins")
+            source, uid, *_ = loads(identity[:-1] + b"]")
+            warn(source, f"{uid!r} is in {source} more than once; the last record wins")
         latest[identity] = line
     return b"".join(latest[identity] for identity in sorted(latest))
 
 
 def _identity(line: bytes) -> bytes:
     return line[: line.index(b"\t")]
-
-
-def _decode(identity: bytes) -> list[str]:
-    manifest_and_uid: list[str] = loads(identity[:-1] + b"]")
-    return manifest_and_uid[:2]
 
 
 class SpillBuffer:

@@ -1,74 +1,81 @@
 """The `audio` kind."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
-from itertools import filterfalse
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
 
 from numpy.typing import NDArray
 
-from prep_assets.codecs import CodecOptions, CodecSpec, describe_codec
-from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.kinds.audio import lhotse, names
+from prep_assets.annotate.builtin import Encode, Measure
+from prep_assets.annotate.step import WHOLE, Results, Step
+from prep_assets.codecs import CodecSpec, describe_codec
+from prep_assets.errors import CorruptError
 from prep_assets.kinds.audio.contents import PartContents
-from prep_assets.kinds.audio.fields import RecordingKeys, read_sidecars, sidecars_by_uid
-from prep_assets.kinds.audio.manifest import MAY_MEAN, Finder, Table, placed_overlay
+from prep_assets.kinds.audio.manifest import Finder, placed_records
 from prep_assets.kinds.audio.options import AudioOptions
-from prep_assets.kinds.audio.source import Recording, Sidecars, recordings
-from prep_assets.kinds.audio.survey import AudioSurvey, survey_folder
-from prep_assets.kinds.base import ExportFolder, Job, Part, Record, Rows, Soundtrack, Survey
-from prep_assets.kinds.columns import finite_float
-from prep_assets.kinds.encoding import Encoder, Encodes, SourceFile
+from prep_assets.kinds.audio.source import AudioSource, recordings
+from prep_assets.kinds.audio.survey import AudioSurvey, is_tar, survey_folder
+from prep_assets.kinds.base import ExportFolder, HasManifests, HasSteps, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.kind import Tokens
-from prep_assets.kinds.tokens.manifest import NAMED_BY, overlay_records
-from prep_assets.kinds.tokens.segments import USED_FIELDS, Cutter, is_stretch
+from prep_assets.kinds.tokens.metadata import Describer
+from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
+from prep_assets.records.join import ids_of
+from prep_assets.records.manifest import Manifest, ManifestFile, ManifestStream
+from prep_assets.records.names import Target
+from prep_assets.records.read import RecordReader
+from prep_assets.records.record import Record, Stretch, finite_float
+from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS, Schema
+from prep_assets.records.sidecars import Sidecars, read_sidecars, sidecar_record
 from prep_assets.store.format import Contents
+from prep_assets.store.hashing import fingerprint
 
-if TYPE_CHECKING:
-    from prep_assets.codecs.recording import Encoded
+Track = NDArray[Any]
 
 _DURATION_SLACK_S = 0.5
-_OF_THE_WHOLE = ("text", "lyrics", "text_segments", "offset", "duration")
-"""What a sidecar says of all of a file, and not of each stretch."""
+_STANDARD_FIELDS = (*DESCRIBING_FIELDS, "speaker")
+_NOT_MEASURED = ("frames", "sources", "sidecar", "stretches", "names")
+"""A uid's other facts are the measured fields of its whole recording."""
 
 
-class Track(NamedTuple):
-    tokens: NDArray[Any]
-    measured: dict[str, Any]
-    records: list[dict[str, Any]]
+def audio_schema(extra_fields: Iterable[str] = ()) -> Schema:
+    aliases = {"text": TEXT_KEYS, "lang": LANG_KEYS, "speaker": SPEAKER_KEYS}
+    return Schema([*_STANDARD_FIELDS, *extra_fields], cutting=CUTTING_FIELDS, aliases=aliases, lhotse="supervisions")
 
 
-class Audio(UidwiseKind[AudioOptions, Track], Encodes):
+class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
     options_type = AudioOptions
     reader = Tokens.reader
-    code_version = "1"
-    encoder_version = 1
-    """Raise this when the same bytes would give other tokens, fields or drops. Every file is then encoded again."""
+    code_version = "2"
     arrays_stored = ("tokens",)
+    extra_columns = {**Tokens.extra_columns, "speaker": "string"}
     training_split = Tokens.training_split
 
     @cached_property
     def spec(self) -> CodecSpec:
         return describe_codec(self.options.codec, self.locate.base)
 
+    @cached_property
+    def schema(self) -> Schema:
+        return audio_schema(self._extra_fields)
+
     @property
-    def codec(self) -> CodecOptions:
-        """The codec at the very revision that build keys name."""
-        return self.options.codec.model_copy(update={"revision": self.spec.revision})
+    def _extra_fields(self) -> list[str]:
+        return self.options.kept_besides(_STANDARD_FIELDS + CUTTING_FIELDS)
 
     def survey(self) -> AudioSurvey:
         return survey_folder(self.root, self.options, self.locate)
 
     def may_vanish(self, part: str) -> bool:
-        return not names.is_tar(part)
+        return not is_tar(part)
 
     def recipe(self) -> dict[str, Any]:
         options = self.options
         return {
-            **options.model_dump(include={"task", "random_offset", "keep_fields"}),
+            **options.model_dump(include={"task", "random_offset"}),
+            "kept": sorted(self._extra_fields),  # Only a build reads the sidecars that may have them.
             "layout": self.layout(),
-            "encoder": self.encoder_version,
+            "steps": [Encode.version, Measure.version],
             "seed": self.seed if options.random_offset and options.task == "default" else None,
             "has_manifest": bool(options.manifest),
         }
@@ -81,133 +88,122 @@ class Audio(UidwiseKind[AudioOptions, Track], Encodes):
     def soundtrack(cls, layout: dict[str, Any]) -> Soundtrack:
         return Tokens.soundtrack(layout)
 
-    def records(self, survey: Survey, warn: Callable[[str], None]) -> Iterator[Record]:
+    def manifests(self, survey: Survey) -> list[Manifest]:
+        """List all as one: a line's file depends on which files there are, and an overlay may use a manifest's ids."""
         assert isinstance(survey, AudioSurvey)
+        places = {label: self.root / entry.name for label, entry in survey.found_manifests.items()}
+        places |= {path: self.locate(path) for path in filter(None, [self.options.manifest])}
+        tables = [
+            ManifestFile(RecordReader(label, self.schema), at, survey.manifests[label]) for label, at in places.items()
+        ]
+        overlays = self.options.overlay_files(survey, self.schema, self.locate)
+        files = [sorted(part.inputs) for part in survey.parts]
+        version = fingerprint([[entry.version for entry in survey.manifests.values()], files])
         finder = Finder(self.root, survey.parts, self.options.parts)
-        found = survey.found_manifests
-        tables = [Table(self.root / each.name, each.version, label, each.name) for label, each in found.items()]
-        if path := self.options.manifest:
-            place = self.locate(path)
-            tables.append(Table(place, survey.manifests[path].version, path, finder.name_of(place)))
-        for table in tables:
-            yield from table.records(finder, self._keys, warn)
-        for number, path in enumerate(self.options.overlays, 1):
-            version = survey.manifests[path].version
-            overlay = overlay_records(f"overlay {number}", self.locate(path), version, path, self._keys, warn)
-            yield from placed_overlay(overlay, finder, warn)
+        return [ManifestStream(version, partial(placed_records, finder, tables, overlays))]
 
-    def claims(self, part: Part) -> Iterable[str]:
-        return set(map(names.uid_of, part.listings))
+    def steps(self) -> list[Step]:
+        codec = self.options.codec.model_copy(update={"revision": self.spec.revision})
+        return [Encode(codec, self.spec, self.locate.base), Measure()]
 
-    def trim(self, record: Record) -> dict[str, Any]:
-        return {key: record.fields[key] for key in self._kept_fields.intersection(record.fields)}
+    def sources(self, job: Job) -> Iterator[AudioSource]:
+        """Yield the recordings that building a part uses. None is taken down, unlisted or a second of its uid."""
+        part = self._contents(job)
+        wanted: Iterable[AudioSource] = part.wanted((".json",))
+        if is_tar(job.part.key):
+            # A member's sidecar may come after it. The tar is read again only for those whose sidecars list stretches.
+            members = []
+            for member in wanted:
+                members.append(part.with_stretches(member))
+                yield members[-1]
+            part.match_sidecars()
+            again = {member.name for member in members if part.with_stretches(member) != member}
+            wanted = (each for each in self._contents(job).wanted(()) if each.name in again) if again else ()
+        else:
+            wanted = list(wanted)
+            part.match_sidecars()
+        yield from map(part.with_stretches, wanted)
 
-    @cached_property
-    def _kept_fields(self) -> frozenset[str]:
-        return USED_FIELDS.union(self.options.keep_fields, [NAMED_BY, MAY_MEAN, lhotse.CHANNELS])
+    def possible_sources(self, part: Part) -> Iterator[AudioSource]:
+        return recordings(self.root, part, {}, ())
 
-    @cached_property
-    def _keys(self) -> RecordingKeys:
-        return RecordingKeys(self._kept_fields)
-
-    def encoder(self) -> Encoder:
-        from prep_assets.kinds.audio.encoding import CodecEncoder  # Slow to import, and planning does without it.
-
-        return CodecEncoder(self.codec, self.spec, self.locate.base, self.encoder_version)
-
-    def sources(self, job: Job) -> Iterator[Recording]:
-        """Yield the recordings that building a part encodes. None is taken down, unlisted or a second of its uid."""
-        return PartContents(self.root, job, bool(self.options.manifest)).wanted()
-
-    def possible_sources(self, part: Part) -> Iterator[Recording]:
-        return recordings(self.root, part)
+    def _contents(self, job: Job) -> PartContents:
+        return PartContents(self.root, job, self.schema, bool(self.options.manifest))
 
     def find_uids(self, job: Job) -> Iterator[Item[Track] | Drop]:
-        from prep_assets.kinds.audio.encoding import encoded
-
-        part = PartContents(self.root, job, bool(self.options.manifest))
-        results = encoded(job, part.wanted(with_sidecars=True))
-        if names.is_tar(job.part.key):  # A member's sidecar may come anywhere after it.
-            results = iter(list(results))
-        sidecars = None
-        for recording, result in results:
-            if sidecars is None:
-                sidecars, notes = _sidecars(part, job)
-            records, own = part.records.get(recording.uid) or [{}], sidecars.get(recording.uid, {})
-            found = result if isinstance(result, Drop) else self._item(recording, result, records, own)
+        assert job.results
+        part = self._contents(job)
+        wanted = [job.results.identified(recording) for recording in part.wanted((".json", ".txt"))]
+        notes = part.match_sidecars()
+        wanted = list(map(part.with_stretches, wanted))
+        for recording, results in zip(wanted, job.results.of(wanted), strict=True):
+            uid = recording.uid
+            found = self._item(recording, results, part.records.get(uid, []), part.sidecars.get(uid, {}))
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
         yield from part.drops
 
     def _item(
-        self,
-        recording: SourceFile,
-        result: "Encoded",
-        records: list[dict[str, Any]],
-        sidecars: Sidecars,
+        self, recording: AudioSource, results: Results, records: list[Record], sidecars: Sidecars
     ) -> Item[Track] | Drop:
+        uid, tokens, measured = recording.uid, results[Encode.name][WHOLE], results[Measure.name]
+        if drop := tokens.drop or measured[WHOLE].drop:
+            return Drop(drop[0], f"{recording.name}: {drop[1]}", uid)
         notes: dict[str, str] = {}
         try:
-            beside = read_sidecars(sidecars, self._keys, lambda message: notes.update(sidecar=message))
+            beside = read_sidecars(sidecars, self.schema, lambda message: notes.update(sidecar=message))
         except CorruptError as error:
-            return Drop("unreadable", str(error), recording.uid)
-        untimed = {key: value for key, value in beside.items() if key not in _OF_THE_WHOLE}
-        records = [(untimed if _is_partial(record, result) else beside) | record for record in records]
-        notes |= _doubts(records, result.fields)
-        facts = {"frames": len(result.tokens), "sources": [recording.name, *sidecars], **result.fields}
-        return Item(recording.uid, Track(result.tokens, result.fields, records), facts, result.tokens, notes)
+            return Drop("unreadable", str(error), uid)
+        notes |= _doubts([sidecar_record(uid, beside), *records], measured[WHOLE].fields)
+        for_cutting = {
+            "sidecar": beside,
+            "stretches": {_key(stretch): measured[stretch].fields for stretch in recording.stretches},
+            "names": ids_of(uid, records),
+        }
+        facts = {"frames": len(tokens.array), "sources": [recording.name, *sidecars], **measured[WHOLE].fields}
+        facts |= {key: value for key, value in for_cutting.items() if value}
+        return Item(uid, tokens.array, facts, tokens.array, notes, records)
 
     @cached_property
     def _cutter(self) -> Cutter:
         layout = self.options.token_layout(self.spec)
-        return Cutter(self.options, layout.rate_hz, layout.row_frames, self.seed, self.name)
+        describer = Describer(self.options.task, ["speaker", *self._extra_fields], layout.rate_hz, self.name)
+        return Cutter(self.options, describer, layout.row_frames, self.seed)
 
     def cut(self, item: Item[Track]) -> Iterator[Segment | Drop]:
-        for found in self._cutter.cut(item, len(item.data.tokens), item.data.records):
-            if isinstance(found, Segment):
-                found.meta |= item.data.measured
-            yield found
+        facts, records = item.facts, item.records
+        if "sidecar" in facts:
+            records = [sidecar_record(item.uid, facts["sidecar"]), *records]
+        of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
+        for row, stretch in self._cutter.cut(item, records):
+            if isinstance(row, Segment):
+                row.meta |= of_whole | (facts.get("stretches", {}).get(_key(stretch), {}) if stretch else {})
+                row.columns |= {"speaker": row.meta.get("speaker") or None, "is_stretch": bool(stretch) or None}
+            yield row
 
     def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:
-        return covering("tokens", item.data.tokens, segments)
+        return covering("tokens", item.data, segments)
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         Tokens.export(contents, splits, folder)
 
-    @classmethod
-    def uid_for(cls, text: str) -> str:
-        return names.uid_of(text)
+
+def _key(stretch: Stretch) -> str:
+    return str(Target("", stretch))
 
 
-def _is_partial(record: dict[str, Any], result: "Encoded") -> bool:
-    if not is_stretch(record):
-        return False
-    seconds = result.fields["source_seconds"]
-    duration = finite_float(record.get("duration")) or seconds - (finite_float(record["offset"]) or 0)
-    return bool(duration < seconds - _DURATION_SLACK_S)
-
-
-def _sidecars(part: PartContents, job: Job) -> tuple[dict[str, Sidecars], dict[str, str]]:
-    """Return the sidecars of each uid, and notes of what in a tar belongs to no recording."""
-    if not names.is_tar(job.part.key):
-        return sidecars_by_uid(part.sidecars, set(map(names.uid_of, job.part.listings)))[0], {}
-    owned, spare = sidecars_by_uid(part.sidecars, part.files)
-    spare = [*filterfalse(names.is_paperwork, spare), *part.spare_overlays()]
-    message = f"{len(spare):,} files or records of its tar belong to no audio, and are not read: {abbreviate(spare, 3)}"
-    return owned, {"unread_in_tar": message} if spare else {}
-
-
-def _doubts(records: list[dict[str, Any]], measured: dict[str, Any]) -> dict[str, str]:
+def _doubts(records: list[Record], measured: dict[str, Any]) -> dict[str, str]:
     """Return notes of where records say otherwise than the file does."""
     notes, seconds, channels = {}, measured["source_seconds"], measured["source_channels"]
+    has_stretches = any(record.is_stretch for record in records)
     for record in records:
-        duration = None if is_stretch(record) else finite_float(record.get("duration"))
+        duration = None if has_stretches else finite_float(record.fields.get("duration"))
         if duration is not None and abs(duration - seconds) > _DURATION_SLACK_S:
             notes["duration_differs"] = (
                 f"its record says {duration:g} s, and all of its {seconds:.2f} s are used. For a stretch, add `offset`"
             )
-        if 0 < len(record.get(lhotse.CHANNELS, ())) < channels:
+        if 0 < len(record.channels) < channels:
             notes["channels_mixed"] = f"a record is about some of its {channels} channels, and the mean of all is used"
     return notes

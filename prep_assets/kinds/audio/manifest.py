@@ -1,78 +1,158 @@
-"""Reads the manifests and overlays of an `audio` bundle, and finds the recording that each record is about."""
+"""Finds the recording that each record of an `audio` bundle's manifests and overlays is about."""
 
 import posixpath
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, BinaryIO
 
-from prep_assets.audio.names import is_audio, tidy
+from prep_assets.audio.names import is_audio, tidy, uid_of
 from prep_assets.backends import Location
-from prep_assets.errors import abbreviate
-from prep_assets.inputs.json import Complain, Found, as_uid, dumps
-from prep_assets.inputs.records import format_named, read_records
-from prep_assets.kinds.audio import lhotse, names
-from prep_assets.kinds.audio.fields import RecordingKeys
-from prep_assets.kinds.audio.ljspeech import is_ljspeech, ljspeech_records
-from prep_assets.kinds.audio.survey import folders_above
-from prep_assets.kinds.base import Part, Record
-from prep_assets.kinds.resolving import ID_KEYS, PATH_KEYS, Resolver, id_in, path_in, stem_of
-from prep_assets.kinds.tokens.manifest import NAMED_BY, usable_records
-from prep_assets.kinds.tokens.segments import is_stretch
-from prep_assets.store.hashing import digest
+from prep_assets.errors import CorruptError, abbreviate
+from prep_assets.inputs.json import Complain, as_uid
+from prep_assets.kinds.audio import survey
+from prep_assets.kinds.base import Part
+from prep_assets.records.manifest import ManifestFile
+from prep_assets.records.names import AmbiguousNameError, Names, Target, spellings, split_stretch, stem_of
+from prep_assets.records.record import Record
+from prep_assets.records.schema import tidy_name
 
-MAY_MEAN = "(may mean)"
-"""The key of the files among which a record's path does not choose."""
 
-_NAME_KEYS = (*PATH_KEYS, *ID_KEYS, "recording_id")
-_EXPECTED = (
-    "Expected records that name their file, as `file_name`, `audio_filepath` or `path`; Lhotse's cuts; or lines of "
-    "`id|text`. If it is not about the recordings, move or rename it"
-)
+def placed_records(
+    finder: "Finder", tables: Iterable[ManifestFile], overlays: list[ManifestFile], warn: Complain
+) -> Iterator[Record]:
+    """Yield the records of the manifests and then of the overlays, each with its uid and its part."""
+    ids = []
+    for table in tables:
+        for record in _table_records(table, finder, warn):
+            if overlays and record.id:
+                ids.append((record.id, Target(record.uid, record.stretch if record.is_stretch else None)))
+            yield record
+    by_id = Names((), ids)
+    for overlay in overlays:
+        for record in overlay.records(warn):
+            yield _placed_overlay(record, finder, by_id)
+
+
+def _table_records(table: ManifestFile, finder: "Finder", warn: Complain) -> Iterator[Record]:
+    """Yield a record for each file or stretch. One whose file is absent goes to the part that it would be in."""
+    label, name = table.reader.label, finder.name_of(table.location)
+    folder = posixpath.dirname(name)
+    scope = folder if survey.is_metadata(name) else ""
+    filled, has_any, inside = set[str](), False, _shared_from_above(table, finder)
+    for record in table.records(warn):
+        path, stretch = finder.split(tidy_name(record.uid), folder)
+        record.path = path
+        if inside and _is_relative(path):
+            if not path.startswith(inside):
+                continue
+            path = finder.whole_path(path.removeprefix(inside))
+        uids = finder.find(path, folder, scope)
+        if not uids and (shard := as_uid(record.fields.get("shard_id"))):
+            uids = finder.find_in_shard(record.path, shard, folder)
+        filled.update(key for key, value in record.fields.items() if value)
+        if len(uids) != 1:
+            record.fields, record.candidates, uids = {}, tuple(uids[:4]), [finder.expected(path, folder)]
+        record.part, has_any = finder.part_of(uids[0]), True
+        yield Target(uids[0], stretch).locate(record)
+    if not has_any:
+        raise CorruptError(f"{label} has no usable record: none of its paths starts with {inside}. Check `manifest`.")
+    if filled and "text" not in filled and survey.is_metadata(label):
+        warn(f"{label} gives no text. If one of {abbreviate(sorted(filled))} holds it, rename that to `text`")
+
+
+def _shared_from_above(table: ManifestFile, finder: "Finder") -> str:
+    """Return the bundle's path from the table's folder, if the table lies above it and its paths start there.
+
+    The records of other folders are then not this bundle's, though their files may have the same names. The first line
+    that is about this bundle tells.
+    """
+    above = table.location.parent
+    inside = finder.path_from(above)
+    if not inside:
+        return ""
+    with table.location.open(table.version) as file:
+        paths = (tidy_name(record.uid) for record in table.reader.read(file, lambda _: None))
+        for number, path in enumerate(filter(_is_relative, paths)):
+            if path.startswith(inside):
+                return "" if finder.has(path) else inside
+            if finder.has(path):
+                if not (above / path).stat():
+                    return ""
+            elif not number and "/" in path and survey.is_metadata(table.reader.label) and (above / path).stat():
+                return inside
+    return ""
+
+
+def _is_relative(path: str) -> bool:
+    """Tell whether a path leads down from some folder, and not from a root, a drive, a bucket or further up."""
+    return not re.match(r"/|\.\.|\w+:/", path)
+
+
+def _placed_overlay(record: Record, finder: "Finder", by_id: Names) -> Record:
+    """Look up an overlay's line by its id, or else its file. One that names no recording is counted as such."""
+    for name in filter(None, (record.uid, record.path)):
+        path, stretch = finder.split(tidy_name(name), "")
+        targets = [] if finder.has(path) else by_id.targets(name)
+        named = {target.uid for target in targets}
+        targets += [Target(uid, stretch) for uid in finder.find(path) if uid not in named]
+        if len(targets) > 1:
+            raise CorruptError(f"{record.where}: {AmbiguousNameError(name, targets)}")
+        if targets:
+            record.part = finder.part_of(targets[0].uid)
+            return targets[0].locate(record)
+    return record
 
 
 class Finder:
-    """Finds a bundle's recordings by the paths and ids that records give. It reads no tar."""
+    """Finds a bundle's recordings by the paths that records give. It reads no tar, and so trusts a path into one."""
 
     def __init__(self, root: Location, parts: Iterable[Part], count: int) -> None:
         self._root = f"{str(root).rstrip('/')}/"
-        listed = [name for part in parts for name in part.listings]
+        listed = [name for part in parts for name in part.inputs]
         self._files, self._count = sorted(filter(is_audio, listed)), count
-        self._tars = {names.tar_folder(name): name for name in listed if names.is_tar(name)}
-        self._uids = set(map(names.uid_of, self._files))
+        self._tars = {survey.tar_folder(name): name for name in listed if survey.is_tar(name)}
+        self._uids = set(map(uid_of, self._files))
         self._shards = defaultdict[str, list[str]](list)
         for folder in self._tars:
             if number := re.search(r"(?<![0-9])0*([0-9]+)$", folder):
                 self._shards[number[1]].append(folder)
-        self._below = cache(self._resolver)
+        self._names_below = cache(self._names)
 
-    def _resolver(self, folder: str) -> Resolver:
+    def _names(self, folder: str) -> Names:
         first, stop = (bisect_left(self._files, folder + end) for end in "/0")  # `0` follows `/`.
-        return Resolver(self._files[first:stop] if folder else self._files)
+        return Names(self._files[first:stop] if folder else self._files)
 
-    def find(self, written: str, folder: str = "", scope: str = "") -> list[str]:
-        """Return the uids that a name in a table in `folder` may mean, among the files in `scope`."""
+    def split(self, name: str, folder: str) -> Target:
+        """Split the times off a name such as `ep1#t=3,5`, unless a file has that very name."""
+        target = split_stretch(name)
+        return Target(name) if target.stretch and self.expected(name, folder) in self._uids else target
+
+    def find(self, path: str, folder: str = "", scope: str = "") -> list[str]:
+        """Return the uids that a path in a table in `folder` may mean, among the files in `scope`."""
         for start in (folder, scope):
-            if (uid := self.expected(written, start)) in self._uids or self.tar_of(uid):
+            uid = self.expected(path, start)
+            if uid in self._uids or self.tar_of(uid):
                 return [uid]
-        if written.startswith(self._root):
+        if path.startswith(self._root):
             return []
-        return sorted(set(map(names.uid_of, self._below(scope).matches(written))))
+        if files := self._names_below(scope).matches(path):
+            return sorted(set(map(uid_of, files)))
+        endings = spellings(stem_of(path)) if self._tars else ()
+        return [uid for uid in endings if self.tar_of(uid)][:1]
 
-    def find_in_shard(self, written: str, shard: str, folder: str) -> list[str]:
+    def find_in_shard(self, path: str, shard: str, folder: str) -> list[str]:
         """Return the uids that a record of NeMo's tarred datasets may mean, which gives its tar's number."""
         tars = self._shards.get(shard, [])
         near = [tar for tar in tars if posixpath.dirname(tar) == folder]
-        return [self.expected(written, tar) for tar in near or tars]
+        return [self.expected(path, tar) for tar in near or tars]
 
-    def expected(self, written: str, folder: str) -> str:
-        """Return the uid that a name has if it is right as it stands."""
-        if written.startswith(self._root):
-            return stem_of(written.removeprefix(self._root))
-        return stem_of(written if "://" in written else tidy(posixpath.join(folder, written)))
+    def expected(self, path: str, folder: str) -> str:
+        """Return the uid that a path has if it is right as it stands."""
+        if path.startswith(self._root):
+            return stem_of(path.removeprefix(self._root))
+        return stem_of(path if "://" in path else tidy(posixpath.join(folder, path)))
 
     def name_of(self, place: Location) -> str:
         """Return a file's path in the bundle's folder, or nothing if it lies elsewhere."""
@@ -83,116 +163,14 @@ class Finder:
         above = f"{str(folder).rstrip('/')}/"
         return self._root.removeprefix(above) if self._root.startswith(above) else ""
 
-    def has(self, written: str) -> bool:
-        return self.expected(written, "") in self._uids
+    def has(self, path: str) -> bool:
+        return self.expected(path, "") in self._uids
 
     def whole_path(self, name: str) -> str:
         return self._root + name
 
     def tar_of(self, uid: str) -> str | None:
-        return next((self._tars[each] for each in folders_above(uid) if each in self._tars), None)
+        return next((self._tars[each] for each in survey.folders_above(uid) if each in self._tars), None)
 
     def part_of(self, uid: str) -> str:
-        return (uid not in self._uids and self.tar_of(uid)) or names.part_of(uid, self._count)
-
-
-@dataclass(frozen=True)
-class Table:
-    """One manifest."""
-
-    location: Location
-    version: str
-    label: str
-    name: str = ""
-    """Its path in the bundle's folder, if it lies there."""
-
-    def records(self, finder: Finder, keys: RecordingKeys, warn: Complain) -> Iterator[Record]:
-        """Yield a record for each file or stretch. One whose file is absent goes to the part that it would be in."""
-        filled, inside = set[str](), self._shared_from_above(finder)
-
-        def records_of(where: str, value: dict[str, Any], complain: Complain) -> Iterator[Record]:
-            for written, given in _named(value, where, complain):
-                path = written
-                if inside and _is_relative(written):
-                    if not tidy(written).startswith(inside):
-                        continue
-                    path = finder.whole_path(tidy(written).removeprefix(inside))
-                if (fields := keys.respell(given, where, complain)) is not None:
-                    filled.update(key for key, each in fields.items() if each)
-                    yield self._record(written, path, fields, finder)
-
-        with self.location.open(self.version) as file:
-            yield from usable_records(
-                lambda complain: read_table(file, self.label, complain), self.label, records_of, warn, _EXPECTED
-            )
-        if "text" not in filled and names.is_metadata(self.label):
-            warn(f"{self.label} gives no text. If one of {abbreviate(sorted(filled))} holds it, rename that to `text`")
-
-    def _shared_from_above(self, finder: Finder) -> str:
-        """Return the bundle's path from the table's folder, if the table lies above it and its paths start there.
-
-        The records of other folders are then not this bundle's, though their files may have the same names.
-        """
-        if not (inside := finder.path_from(self.location.parent)):
-            return ""
-        with self.location.open(self.version) as file:
-            rows = read_table(file, self.label, _ignore)
-            named = (tidy(written) for where, value in rows for written, _ in _named(value, where, _ignore))
-            for number, path in enumerate(filter(_is_relative, named)):
-                if path.startswith(inside):
-                    return "" if finder.has(path) else inside
-                is_first_of_audiofolder = not number and "/" in path and names.is_metadata(self.label)
-                if is_first_of_audiofolder and not finder.has(path) and (self.location.parent / path).stat():
-                    return inside
-        return ""
-
-    def _record(self, written: str, path: str, fields: dict[str, Any], finder: Finder) -> Record:
-        folder = posixpath.dirname(self.name)
-        uids = finder.find(path, folder, folder if names.is_metadata(self.name) else "")
-        if not uids and (shard := as_uid(fields.get("shard_id"))):
-            uids = finder.find_in_shard(written, shard, folder)
-        if len(uids) == 1:
-            uid, fields = uids[0], fields | {NAMED_BY: written}
-        else:
-            uid, fields = finder.expected(path, folder), {NAMED_BY: written}
-            fields |= {MAY_MEAN: abbreviate(uids, 3)} if uids else {}
-        stretch = [fields.get(key) for key in ("offset", "duration", lhotse.CHANNELS)] if is_stretch(fields) else None
-        return Record("manifest", uid, fields, finder.part_of(uid), digest(dumps([stretch, written]))[:16])
-
-
-def _is_relative(written: str) -> bool:
-    """Tell whether a path leads down from some folder, and not from a root, a drive, a bucket or further up."""
-    return not re.match(r"/|\.\.|\w+:/", tidy(written))
-
-
-def _ignore(complaint: str) -> None:
-    """Leave a fault to the pass that reads the records."""
-
-
-def read_table(file: BinaryIO, name: str, complain: Complain) -> Iterator[Found]:
-    """Yield the position and fields of each record, in any of the usual formats or in LJSpeech's."""
-    if format_named(name) in ("CSV", None) and is_ljspeech(file, name, _NAME_KEYS):
-        return ljspeech_records(file, name, complain)
-    return read_records(file, name, complain, _NAME_KEYS)
-
-
-def _named(value: dict[str, Any], where: str, complain: Complain) -> Iterable[tuple[str, dict[str, Any]]]:
-    if not (path := path_in(value)) and lhotse.is_lhotse(value):
-        return lhotse.stretches(value, where, complain)
-    if written := path or id_in(value):
-        return [(written, value)]
-    complain(f"{where} has no `file_name`, `audio_filepath`, `path` or `id`")
-    return []
-
-
-def placed_overlay(records: Iterable[Record], finder: Finder, warn: Complain) -> Iterator[Record]:
-    """Give an overlay's records their uids and parts. One that names no recording is left to be counted as such."""
-    for record in records:
-        written = record.fields.get(NAMED_BY) or record.uid
-        fields = {key: value for key, value in record.fields.items() if key != NAMED_BY}
-        if len(uids := finder.find(written)) > 1:
-            warn(f"{written!r} in {record.manifest} may mean {abbreviate(uids, 3)}, so it was skipped")
-        elif uids:
-            yield Record(record.manifest, uids[0], fields, finder.part_of(uids[0]))
-        else:
-            yield Record(record.manifest, record.uid, {})
+        return (uid not in self._uids and self.tar_of(uid)) or survey.part_of(uid, self._count)

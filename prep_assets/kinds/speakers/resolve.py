@@ -7,8 +7,8 @@ from functools import cached_property
 
 from prep_assets.audio.names import preference
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.kinds.resolving import Resolver, comparable, stem_of
 from prep_assets.kinds.speakers.trials import Trials, is_laid_out, speaker_of
+from prep_assets.records.names import Names, comparable, stem_of
 
 _LONGEST_PATH = 1024
 _WORD_BREAK = re.compile(r"[-_/.]")
@@ -37,7 +37,7 @@ def resolve_trials(trials: Trials, files: Iterable[str], name: str) -> Trials:
 class _Corpus:
     def __init__(self, files: Iterable[str]) -> None:
         self._files = list({stem_of(file): file for file in sorted(files, key=preference, reverse=True)}.values())
-        self._resolver = Resolver(self._files)
+        self._resolver = Names(self._files)
         self.speakers = set(map(speaker_of, self._files))
         self._folded = {comparable(speaker).casefold() for speaker in self.speakers}
 

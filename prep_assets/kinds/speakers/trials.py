@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prep_assets.audio.names import is_audio, tidy
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.inputs.text import read_text
-from prep_assets.kinds.resolving import stem_of
+from prep_assets.records.names import stem_of
 
 LAYOUT = "<speaker>/<video>/<utterance>.wav or <speaker>/<utterance>.wav"
 

@@ -55,10 +55,6 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
         self._surveyed = survey.settings
         return survey
 
-    def hash_index_inputs(self, survey: Survey) -> dict[str, str]:
-        assert isinstance(survey, StemsSurvey)
-        return survey.hashes
-
     def recipe(self) -> dict[str, Any]:
         return self.layout()  # How a song is cut is in its part's `info`, since it differs by split.
 

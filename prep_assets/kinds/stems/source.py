@@ -29,6 +29,9 @@ class StemsSurvey(Survey):
     order: dict[str, list[str]]
     """Each split's uids, as its manifest lists them."""
 
+    def hash_index_inputs(self, locate: Locator) -> dict[str, str]:
+        return self.hashes
+
 
 def places_near(config: Location, written: str) -> list[Location]:
     """Return where a config's CSV may be. Spleeter looks from the folder that it is run in, often the one above."""

@@ -1,27 +1,31 @@
 """The `tokens` kind."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from prep_assets.backends import Locator
-from prep_assets.errors import MissingError, abbreviate
+from prep_assets.errors import abbreviate
 from prep_assets.inputs.npz import BadArrayError
-from prep_assets.kinds.base import ExportFolder, Job, Part, Record, Rows, Soundtrack, Survey
-from prep_assets.kinds.manifests import Manifest, StreamManifest
+from prep_assets.kinds.base import ExportFolder, HasManifests, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.export import export_split
 from prep_assets.kinds.tokens.frames import Arrays, Joiner, frame_at
-from prep_assets.kinds.tokens.manifest import NAMED_BY, TrackKeys, TrackManifest, merged_records, overlay_records
+from prep_assets.kinds.tokens.metadata import Describer
 from prep_assets.kinds.tokens.options import Layout, TokensOptions
 from prep_assets.kinds.tokens.orientation import Orientation
 from prep_assets.kinds.tokens.reader import TokensReader, expect_one_rate
-from prep_assets.kinds.tokens.segments import USED_FIELDS, Cutter
+from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter
 from prep_assets.kinds.tokens.source import StreamFiles, list_parts, listed_uids, open_stream
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
+from prep_assets.records.join import by_uid, ids_of, rival_paths
+from prep_assets.records.manifest import Manifest, ManifestFile
+from prep_assets.records.read import RecordReader
+from prep_assets.records.record import MANIFEST, Record
+from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, Schema
 from prep_assets.store.format import Contents
 
 _ASSUMED_RATE = (
@@ -30,33 +34,37 @@ _ASSUMED_RATE = (
 )
 
 
-class Track(NamedTuple):
-    arrays: Arrays
-    records: list[dict[str, Any]]
+def tokens_schema(extra_fields: Collection[str] = ()) -> Schema:
+    aliases = {"lang": LANG_KEYS, **({"speaker": SPEAKER_KEYS} if "speaker" in extra_fields else {})}
+    known = [*DESCRIBING_FIELDS, *extra_fields]
+    return Schema(known, cutting=CUTTING_FIELDS, aliases=aliases, is_named_by_id=True)
 
 
-class Tokens(UidwiseKind[TokensOptions, Track]):
+class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
     options_type = TokensOptions
     reader = TokensReader
-    code_version = "2"
+    code_version = "3"
     arrays_stored: tuple[str, ...] = ("tokens",)
+    extra_columns = {"is_stretch": "bool"}
     training_split = "tr"
 
     def __init__(self, name: str, options: TokensOptions, seed: int, locate: Locator) -> None:
         super().__init__(name, options, seed, locate)
         self.arrays_stored = tuple(dict.fromkeys(["tokens", *options.layout.arrays]))
-        self._cutter = Cutter(options, options.layout.rate_hz, options.layout.row_frames, seed, name)
+        self._extra_fields = options.kept_besides(DESCRIBING_FIELDS + CUTTING_FIELDS)
+        describer = Describer(options.task, self._extra_fields, options.layout.rate_hz, name)
+        self._cutter = Cutter(options, describer, options.layout.row_frames, seed)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return tokens_schema(self._extra_fields)
 
     def survey(self) -> Survey:
-        parts, manifests = list_parts(self.root, self.options), {}
-        for path in filter(None, (self.options.manifest, *self.options.overlays)):
-            if (entry := self.locate(path).stat()) is None:
-                raise MissingError(f"{self.locate(path)} does not exist. Check the `manifest` and `overlays` options.")
-            manifests[path] = entry
+        parts, manifests = list_parts(self.root, self.options), self.options.manifest_entries(self.locate)
         return Survey(parts, manifests, warnings=[_ASSUMED_RATE] if self.options.layout.assumes_rate else [])
 
     def recipe(self) -> dict[str, Any]:
-        recipe = self.options.model_dump(exclude={"path", "manifest", "overlays", "codec"})
+        recipe = self.options.model_dump(exclude={"path", "manifest", "overlays", "codec", "keep_fields", "fields"})
         seed = self.seed if self.options.random_offset and self.options.task == "default" else None
         given = {
             "has_manifest": bool(self.options.manifest),
@@ -74,53 +82,41 @@ class Tokens(UidwiseKind[TokensOptions, Track]):
 
     def manifests(self, survey: Survey) -> list[Manifest]:
         found: list[Manifest] = []
-        keys = TrackKeys(self._kept_fields)
         if path := self.options.manifest:
-            found.append(TrackManifest(self.locate(path), survey.manifests[path], path, keys))
-        for number, path in enumerate(self.options.overlays, 1):
-            version = survey.manifests[path].version
-            read = partial(overlay_records, f"overlay {number}", self.locate(path), version, path, keys)
-            found.append(StreamManifest(version, read))
-        return found
+            found.append(ManifestFile(RecordReader(path, self.schema), self.locate(path), survey.manifests[path]))
+        return [*found, *self.options.overlay_files(survey, self.schema, self.locate)]
 
-    def claims(self, part: Part) -> Iterable[str]:
+    def listed_uids(self, part: Part) -> Iterable[str]:
         return {uid for name in part.listings for uid in listed_uids(self.root, part, name, [])}
 
-    def trim(self, record: Record) -> dict[str, Any]:
-        return {key: record.fields[key] for key in self._kept_fields.intersection(record.fields)}
-
-    @cached_property
-    def _kept_fields(self) -> frozenset[str]:
-        return USED_FIELDS.union(self.options.keep_fields, [NAMED_BY])
-
-    def find_uids(self, job: Job) -> Iterator[Item[Track] | Drop]:
-        records, layout = merged_records(job.records), self.options.layout
-        listed = {each.uid for each in job.records if each.manifest == "manifest"} if self.options.manifest else None
+    def find_uids(self, job: Job) -> Iterator[Item[Arrays] | Drop]:
+        records, layout = by_uid(job.records), self.options.layout
         with ExitStack() as stack:
             streams = [open_stream(self.root, stream, job.part, self.options.metas, stack) for stream in layout.streams]
             tracks = _TrackReader(streams, layout)
             uids = sorted({uid for files in streams for uid in (*files.archives, *files.listed)})
             unmatched, repeats = _unmatched(uids, streams), reduce(or_, (files.repeats for files in streams))
             for uid in uids:
-                if uid in unmatched:
-                    yield unmatched[uid]
-                elif listed is not None and uid not in listed:
-                    yield Drop("unlisted", "the manifest has no record of it", uid)
-                else:
-                    own = records.get(uid) or [{}]
-                    yield _ambiguous(uid, own) or tracks.read(uid, own)
-                if uid in repeats:
-                    yield from [Drop("duplicate", "a later copy in the same part; the first was used", uid)] * repeats[
-                        uid
-                    ]
+                own = records.get(uid, [])
+                yield unmatched.get(uid) or self._manifest_drop(uid, own) or tracks.read(uid, own)
+                for _ in range(repeats[uid]):
+                    yield Drop("duplicate", "a later copy in the same part; the first was used", uid)
 
-    def cut(self, item: Item[Track]) -> Iterable[Segment | Drop]:
-        return self._cutter.cut(item, len(item.data.arrays["tokens"]), item.data.records)
+    def _manifest_drop(self, uid: str, records: list[Record]) -> Drop | None:
+        lines = [record for record in records if record.layer == MANIFEST]
+        if self.options.manifest and not lines:
+            return Drop("unlisted", "the manifest has no record of it", uid)
+        if rivals := rival_paths(lines):
+            return Drop("unmatched", f"the records of {abbreviate(rivals)} may all mean it; give each an `id`", uid)
+        return None
 
-    def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:
-        if len(item.data.arrays) == 1:
-            return covering("tokens", item.data.arrays["tokens"], segments)
-        return (self._same_seconds(item.data.arrays, segment) for segment in segments)
+    def cut(self, item: Item[Arrays]) -> Iterable[Segment | Drop]:
+        return [row for row, _ in self._cutter.cut(item, item.records)]
+
+    def arrays(self, item: Item[Arrays], segments: list[Segment]) -> Iterable[Piece]:
+        if len(item.data) == 1:
+            return covering("tokens", item.data["tokens"], segments)
+        return (self._same_seconds(item.data, segment) for segment in segments)
 
     def _same_seconds(self, arrays: Arrays, segment: Segment) -> Piece:
         """Cut the time of a segment from streams of different rates."""
@@ -144,7 +140,7 @@ class _TrackReader:
         self._streams = [(files.archives, Orientation.of(files.shapes(), files.stream, layout)) for files in streams]
         self._joiner = Joiner(layout)
 
-    def read(self, uid: str, records: list[dict[str, Any]]) -> Item[Track] | Drop:
+    def read(self, uid: str, records: list[Record]) -> Item[Arrays] | Drop:
         found, sources = [], []
         for archives, orientation in self._streams:
             name, archive = archives[uid]
@@ -160,13 +156,10 @@ class _TrackReader:
         if isinstance(arrays, Drop):
             return Drop(arrays.reason, arrays.detail, uid)
         content = arrays["tokens"] if len(arrays) == 1 else np.concatenate(list(arrays.values()), axis=None)
-        return Item(uid, Track(arrays, records), {"frames": len(arrays["tokens"]), "sources": sources}, content)
-
-
-def _ambiguous(uid: str, records: list[dict[str, Any]]) -> Drop | None:
-    if len(records) > 1 and len(paths := {record.get(NAMED_BY) or uid for record in records}) > 1:
-        return Drop("unmatched", f"the records of {abbreviate(sorted(paths))} may all mean it; give each an `id`", uid)
-    return None
+        facts: dict[str, Any] = {"frames": len(arrays["tokens"]), "sources": sources}
+        if names := ids_of(uid, records):
+            facts["names"] = names
+        return Item(uid, arrays, facts, content, records=records)
 
 
 def _unmatched(uids: list[str], streams: list[StreamFiles]) -> dict[str, Drop]:

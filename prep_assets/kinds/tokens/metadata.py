@@ -1,11 +1,11 @@
 """What each token row says of itself, with its keys in the order that trainers' files have always had."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from prep_assets.inputs.languages import is_english
-from prep_assets.kinds.columns import record_columns
-from prep_assets.kinds.tokens.options import CutOptions
 from prep_assets.kinds.uidwise import Segment
+from prep_assets.records.schema import filter_columns
 
 COPIED_FIELDS = ("original_id", "parent_id", "artist", "tags")
 TRAILING_FIELDS = ("s3_filepath", "audio_filepath", "audio_quality")
@@ -27,9 +27,9 @@ class TrackFields(NamedTuple):
 
 
 class Describer:
-    def __init__(self, options: CutOptions, rate_hz: float, bundle: str) -> None:
-        self._task, self._rate, self._bundle = options.task, rate_hz, bundle
-        self._kept = ("audio_quality", *options.keep_fields)
+    def __init__(self, task: str, kept: Iterable[str], rate_hz: float, bundle: str) -> None:
+        self._task, self.rate_hz, self.bundle = task, rate_hz, bundle
+        self._kept = ("audio_quality", *kept)
 
     def of_track(self, uid: str, frames: int, record: dict[str, Any]) -> TrackFields:
         trailing = {}
@@ -39,11 +39,11 @@ class Describer:
             if key in record:
                 trailing.setdefault(key, record[key])
         copied = {key: record[key] for key in COPIED_FIELDS if key in record}
-        duration_s = round(frames / self._rate, 2)
-        return TrackFields(uid, duration_s, record.get("lang"), copied, trailing, record_columns(record))
+        duration_s = round(frames / self.rate_hz, 2)
+        return TrackFields(uid, duration_s, record.get("lang"), copied, trailing, filter_columns(record))
 
     def row(self, track: TrackFields, start: int, stop: int, text: str | None, timing: Timing) -> Segment:
-        dataset, start_s, end_s = self._bundle, round(start / self._rate, 2), round(stop / self._rate, 2)
+        dataset, start_s, end_s = self.bundle, round(start / self.rate_hz, 2), round(stop / self.rate_hz, 2)
         if text and self._task == "default":
             dataset += "_lyrics" if is_english(track.lang) else "_lyrics_foreign"
         meta = {

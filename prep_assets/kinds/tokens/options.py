@@ -1,14 +1,19 @@
 """The options of a `tokens` bundle."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from prep_assets.backends import Entry, Locator
 from prep_assets.codecs import CodecOptions
-from prep_assets.errors import suggest
+from prep_assets.errors import MissingError, suggest
 from prep_assets.inputs.settings import Settings
-from prep_assets.kinds.base import Options
+from prep_assets.kinds.base import Options, Survey
+from prep_assets.records.manifest import ManifestFile
+from prep_assets.records.read import RecordReader
+from prep_assets.records.schema import Schema
 
 
 class Stream(Settings):
@@ -109,6 +114,26 @@ class CutOptions(Options):
     task: str = "default"
     random_offset: bool = True
     keep_fields: tuple[str, ...] = ()
+
+    def kept_besides(self, standard: Collection[str]) -> list[str]:
+        """List the fields that rows keep besides their standard ones: `keep_fields`, and those that `fields` gives."""
+        return list(dict.fromkeys([*self.keep_fields, *(key for key in self.fields if key not in standard)]))
+
+    def manifest_entries(self, locate: Locator) -> dict[str, Entry]:
+        """List the manifest and the overlays, by their paths as written."""
+        entries = {}
+        for path in filter(None, (self.manifest, *self.overlays)):
+            entry = locate(path).stat()
+            if entry is None:
+                raise MissingError(f"{locate(path)} does not exist. Check the `manifest` and `overlays` options.")
+            entries[path] = entry
+        return entries
+
+    def overlay_files(self, survey: Survey, schema: Schema, locate: Locator) -> list[ManifestFile]:
+        return [
+            ManifestFile(RecordReader(path, schema, layer, f"overlay {layer}"), locate(path), survey.manifests[path])
+            for layer, path in enumerate(self.overlays, 1)
+        ]
 
 
 class DeclaredCodec(CodecOptions):

@@ -1,83 +1,108 @@
 """The rule that cuts a track into rows. No I/O."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from prep_assets.kinds.columns import finite_float
-from prep_assets.kinds.tokens.frames import LENGTH_TOLERANCE_S
 from prep_assets.kinds.tokens.metadata import COPIED_FIELDS, NO_TIMING, TRAILING_FIELDS, Describer, Timing
 from prep_assets.kinds.tokens.options import CutOptions
 from prep_assets.kinds.uidwise import Drop, Item, Segment
+from prep_assets.records.join import join
+from prep_assets.records.names import Target
+from prep_assets.records.record import BadStretchError, Record, Stretch, finite_float
 from prep_assets.store.hashing import seeded
 
 LEAST_OFFSET_S = 10
-USED_FIELDS = frozenset(
-    {*COPIED_FIELDS, *TRAILING_FIELDS, "text", "lyrics", "lang", "text_segments", "offset", "duration"}
-)
-
-Span = tuple[int, int, str | None, Timing]
-"""A candidate row's first frame, its stop, its text and its timing."""
+CUTTING_FIELDS = ("text", "lyrics", "text_segments", "offset", "duration")
+DESCRIBING_FIELDS = (*COPIED_FIELDS, *TRAILING_FIELDS, "lang")
 
 
-def is_stretch(record: dict[str, Any]) -> bool:
-    return record.get("offset") is not None
+class Span(NamedTuple):
+    """A candidate row, in frames."""
+
+    start: int
+    stop: int
+    text: str | None
+    timing: Timing = NO_TIMING
+    stretch: Stretch | None = None
+    """The record's stretch or the text segment that it is cut from. None for a window of the whole track."""
 
 
 class Cutter:
     """Cuts the tracks of one bundle."""
 
-    def __init__(self, options: CutOptions, rate_hz: float, row_frames: int, seed: int, bundle: str) -> None:
-        self._rate, self._row_frames, self._seed, self._bundle = rate_hz, row_frames, seed, bundle
+    def __init__(self, options: CutOptions, describer: Describer, row_frames: int, seed: int) -> None:
+        self._describer, self._rate, self._row_frames, self._seed = describer, describer.rate_hz, row_frames, seed
         self._is_offset = options.random_offset and options.task == "default"
-        self._describer = Describer(options, rate_hz, bundle)
+        self._defaults = options.fields
 
-    def cut(self, item: Item[Any], frames: int, records: list[dict[str, Any]]) -> Iterator[Segment | Drop]:
-        """Cut a track by each of its records: the whole, or its stretches in order of time."""
+    def cut(self, item: Item[Any], records: Sequence[Record]) -> Iterator[tuple[Segment | Drop, Stretch | None]]:
+        """Cut a track by its records: the whole, or its stretches in order of time. Each row comes with its stretch."""
+        frames, rate = item.facts["frames"], self._rate
         if not frames:
-            yield Drop("too_short", "it has no frames")
+            yield Drop("too_short", "it has no frames"), None
             return
-        if len(records) > 1:
-            records = sorted(records, key=lambda record: finite_float(record.get("offset")) or 0)
-        for record in records:
-            track = self._describer.of_track(item.uid, frames, record)
-            for span in self._spans(item, frames, record, len(records) == 1):
-                if isinstance(span, Drop):
-                    yield span
-                elif (length := span[1] - span[0]) < self._rate:
-                    yield Drop("too_short", f"frames {span[0]} to {span[1]} of {frames} last under 1 s")
-                elif length > self._row_frames:
-                    limit = f"layout.row_frames, {self._row_frames}"
-                    yield Drop("too_long", f"frames {span[0]} to {span[1]} are more than {limit}")
-                else:
-                    yield self._describer.row(track, *span)
+        joined = join(item.uid, records, self._defaults, frames / rate, rate)
+        spans = [list(self._spans(item, frames, piece, len(joined.pieces) == 1)) for piece in joined.pieces]
+        corrections = {}
+        if joined.overlays:
+            rows = [span for own in spans for span in own if isinstance(span, Span)]
+            by_number = joined.corrections([Stretch(row.start / rate, row.stop / rate) for row in rows], rate)
+            corrections = {id(rows[number]): fields for number, fields in by_number.items()}
 
-    def _spans(self, item: Item[Any], frames: int, record: dict[str, Any], is_alone: bool) -> Iterable[Span | Drop]:
-        timed = record.get("text_segments")
-        stretch = self._stretch(record, frames, is_alone, item.notes) if is_stretch(record) else (0, frames)
-        if isinstance(stretch, Drop):
-            return [stretch]
+        for piece, own in zip(joined.pieces, spans, strict=True):
+            track = self._describer.of_track(item.uid, frames, piece.fields)
+            for span in own:
+                found = span if isinstance(span, Drop) else self._length_drop(span, frames)
+                if found is not None:
+                    found.stretch = None if piece.start is None else str(Target(item.uid, piece.stretch))
+                    yield found, None
+                elif isinstance(span, Span):
+                    described, text = track, span.text
+                    if corrected := corrections.get(id(span)):
+                        described = self._describer.of_track(item.uid, frames, piece.fields | corrected)
+                        text = _text_in({"text": text} | corrected)
+                    row = self._describer.row(described, span.start, span.stop, text, span.timing)
+                    row.columns["is_stretch"] = bool(span.stretch and piece.is_stretch) or None
+                    yield row, span.stretch
+
+    def _length_drop(self, span: Span, frames: int) -> Drop | None:
+        if span.stop - span.start < self._rate:
+            return Drop("too_short", f"frames {span.start} to {span.stop} of {frames} last under 1 s")
+        if span.stop - span.start > self._row_frames:
+            limit = f"layout.row_frames, {self._row_frames}"
+            return Drop("too_long", f"frames {span.start} to {span.stop} are more than {limit}")
+        return None
+
+    def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Iterable[Span | Drop]:
+        try:
+            covered = piece.frames_in(frames, self._rate, is_alone=is_alone)
+        except BadStretchError as error:
+            return [Drop("bad_segment", str(error))]
+        if piece.start and piece.start * self._rate >= 1 and len(covered) == frames:
+            unused = f"its `offset` of {piece.start:g} s is not used"
+            item.notes["already_cut"] = f"it is as long as its `duration`, so {unused}"
+        timed = piece.fields.get("text_segments")
         if timed is None:
-            return self._windows(item.uid, record, *stretch)
+            return self._windows(item.uid, piece, covered, piece.stretch if len(covered) < frames else None)
         if not isinstance(timed, list):
             return [Drop("bad_segment", "text_segments is not a list")]
-        if stretch[0]:
-            return [
-                Drop("bad_segment", "it has an `offset` and `text_segments`, whose times may count from either start")
-            ]
+        if covered.start:
+            cause = "it has an `offset` and `text_segments`, whose times may count from either start"
+            return [Drop("bad_segment", cause)]
         return [self._timed(segment, frames) for segment in timed]
 
-    def _windows(self, uid: str, record: dict[str, Any], first: int, last: int) -> list[Span]:
+    def _windows(self, uid: str, piece: Record, covered: range, stretch: Stretch | None) -> list[Span]:
         """Cut consecutive windows, with the record's text on the first."""
-        text, size = _text(record.get("text")) or _text(record.get("lyrics")), self._row_frames
-        second = first + (size if text or is_stretch(record) else self._first_window(uid))
-        later = [(start, min(start + size, last), None, NO_TIMING) for start in range(second, last, size)]
-        return [(first, min(second, last), text, NO_TIMING), *later]
+        text, size, last = _text_in(piece.fields), self._row_frames, covered.stop
+        second = covered.start + (size if text or piece.is_stretch else self._first_window(uid))
+        later = [Span(start, min(start + size, last), None, NO_TIMING, stretch) for start in range(second, last, size)]
+        return [Span(covered.start, min(second, last), text, NO_TIMING, stretch), *later]
 
     def _first_window(self, uid: str) -> int:
         """Return the first window's length. Half of the tracks get a shorter one, to vary where rows start."""
         least = round(LEAST_OFFSET_S * self._rate)
         if self._is_offset and least < self._row_frames:
-            draw = seeded(self._seed, self._bundle, uid)
+            draw = seeded(self._seed, self._describer.bundle, uid)
             if draw.random() < 0.5:
                 return draw.randrange(max(least, 1), self._row_frames)
         return self._row_frames
@@ -85,7 +110,8 @@ class Cutter:
     def _timed(self, segment: Any, frames: int) -> Span | Drop:
         rate = self._rate
         try:
-            start_s, end_s = max(_number(segment["start_s"]), 0.0), _number(segment["end_s"])
+            stretch = segment_stretch(segment)
+            start_s, end_s = stretch.start, stretch.end or 0.0
             vocal_start, vocal_end = segment.get("vocal_start_s"), segment.get("vocal_end_s")
             lines = segment.get("line_start_s") or []
             if not isinstance(lines, list):
@@ -102,22 +128,16 @@ class Cutter:
             return Drop("bad_segment", "a text segment is not an object whose times are numbers")
         if 0 <= end_s < start_s:
             return Drop("bad_segment", f"a text segment ends at {end_s} s, before its start at {start_s} s")
-        return start, stop, _text(segment.get("text")), timing
+        return Span(start, stop, _text(segment.get("text")), timing, stretch)
 
-    def _stretch(
-        self, record: dict[str, Any], frames: int, is_alone: bool, notes: dict[str, str]
-    ) -> tuple[int, int] | Drop:
-        offset, given, track_s = finite_float(record["offset"]), record.get("duration"), frames / self._rate
-        duration = track_s - (offset or 0) if given is None else finite_float(given)
-        if offset is None or duration is None or offset < 0 or duration <= 0:
-            return Drop("bad_segment", f"offset {record['offset']!r} and duration {given!r} are no stretch of it")
-        slack = max(LENGTH_TOLERANCE_S, 1 / self._rate)
-        if offset + duration <= track_s + slack:
-            return round(offset * self._rate), min(round((offset + duration) * self._rate), frames)
-        if is_alone and abs(duration - track_s) <= slack:
-            notes["already_cut"] = f"it is as long as its `duration`, so its `offset` of {offset:g} s is not used"
-            return 0, frames
-        return Drop("bad_segment", f"its stretch of {offset:g} to {offset + duration:g} s ends after its {track_s:g} s")
+
+def segment_stretch(segment: Any) -> Stretch:
+    """Return the times of one of a record's `text_segments`. Raises `KeyError`, `TypeError` or `ValueError`."""
+    return Stretch(max(_number(segment["start_s"]), 0.0), _number(segment["end_s"]))
+
+
+def _text_in(fields: dict[str, Any]) -> str | None:
+    return _text(fields.get("text")) or _text(fields.get("lyrics"))
 
 
 def _text(value: Any) -> str | None:
@@ -127,6 +147,7 @@ def _text(value: Any) -> str | None:
 def _number(value: Any) -> float:
     if type(value) is float:  # A record holds no NaN or infinity: JSON has none.
         return value
-    if (number := finite_float(value)) is None:
+    number = finite_float(value)
+    if number is None:
         raise ValueError(value)
     return number

@@ -1,34 +1,36 @@
 """Reads the files of a manifest entry: the tokens and the speaker of each turn."""
 
 import posixpath
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.audio.names import EXTENSIONS, is_audio
+from prep_assets.annotate.step import WHOLE, SourceFile
+from prep_assets.audio.names import EXTENSIONS, is_audio, misnamed_note
 from prep_assets.backends import Entry
 from prep_assets.inputs.npz import BadArrayError
 from prep_assets.kinds.axes import drop_batch_axes
 from prep_assets.kinds.base import Part, Record
-from prep_assets.kinds.resolving import stem_of
-from prep_assets.kinds.tts.embedder import Embedder
-from prep_assets.kinds.tts.manifest import key_of
+from prep_assets.kinds.tts.manifest import INLINE_CODES, key_of
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
 from prep_assets.kinds.tts.shapes import Sample, part_time_axis
 from prep_assets.kinds.tts.source import SpeechCorpus
 from prep_assets.kinds.tts.turns import NamedArray, UnusableError, frames_of, join, seconds_of, speaker_of, stretch_of
+from prep_assets.records.names import stem_of
+from prep_assets.records.record import Stretch
+from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import whole_of
 
-INLINE_CODES = ("quantization", "quantization_2")
-"""The fields that hold each turn's acoustic tokens, for `vocoder_type: NATIVE`."""
+Embedded = Mapping[str, Mapping[Stretch, Encoding]]
+"""What the speaker embedder made of each audio file's stretches, by the file's name."""
 
 
 class Clip(NamedTuple):
-    record: Record
     tokens: NDArray[Any]
     """With markers, and not yet cut to `max_length`."""
     speakers: list[NDArray[np.float32]]
@@ -46,48 +48,79 @@ class _Turn(NamedTuple):
 
 
 class ClipReader:
-    def __init__(
-        self,
-        source: SpeechCorpus,
-        options: TtsOptions,
-        part: Part,
-        records: Sequence[Record],
-        embedder: Embedder | None,
-    ) -> None:
-        self._source, self._options, self._part, self._embedder = source, options, part, embedder
-        self._records = records
+    def __init__(self, source: SpeechCorpus, options: TtsOptions, part: Part, records: Sequence[Record]) -> None:
+        self._source, self._options, self._part, self._records = source, options, part, records
+        self._counts = Counter(whole_of(record.uid) for record in records)
         self._last: tuple[tuple[str, str] | None, _Turn] | None = None
         """The turn that was read last, since the stretches of a file come one after another."""
 
-    def read(self, record: Record) -> Clip:
+    def read(self, record: Record, embedded: Embedded) -> Clip:
         """Read an entry's turns. Raises `UnusableError` if it must be dropped."""
-        options, fields = self._options, record.fields
-        beside, key = posixpath.dirname(record.manifest), key_of(record.manifest, record.uid)
-        file = whole_of(key)
-        stem = stem_of(file)
-        audio_by_stem = {stem: f"{stem}_1.wav" if "name_2" in fields else file}
-        if "text_2" in fields:
-            if key != file:
-                raise UnusableError("bad_value", "it has an `offset` and two turns, so it is unclear which to cut")
-            audio_by_stem[f"{stem}_2"] = f"{stem}_2.wav"
-        turns, speakers, sources, notes, span_s = [], [], [], dict[str, str](), None
-        for (turn, audio), inline in zip(audio_by_stem.items(), INLINE_CODES, strict=False):
+        options, fields, beside = self._options, record.fields, posixpath.dirname(record.source)
+        turns, speakers, sources, notes, stretch = [], [], [], dict[str, str](), WHOLE
+        for (turn, audio), inline in zip(self._turns_of(record).items(), INLINE_CODES, strict=False):
             frames, names, own_notes = self._turn(beside, turn, fields, inline)
             notes |= own_notes
-            if key != file:
-                span = stretch_of(len(frames), fields.get("offset"), fields.get("duration"), options.frame_rate)
-                if span != slice(0, len(frames)):
-                    frames, span_s = frames[span], (span.start / options.frame_rate, span.stop / options.frame_rate)
-            turns.append(frames)
+            covered, stretch = self._covered(record, len(frames))
+            turns.append(frames[covered.start : covered.stop])
             sources += names
-            if options.has_speakers:
-                vector = self._speaker(beside, turn, audio, span_s, notes)
-                speakers.append(speaker_of(vector, options.speaker_size))
-                sources.append(vector.name)
+            if options.speaker_embedder:
+                self._entry(audio)
+                vector = _embedded_vector(audio, embedded[audio][stretch], notes)
+            elif options.speaker_vectors:
+                vector = self._array(f"{self._part.info['vectors'][beside]}/{turn}.npy")
+            else:
+                continue
+            speakers.append(speaker_of(vector, options.speaker_size))
+            sources.append(vector.name)
         given = fields.get("duration")
         seconds = sum(map(len, turns)) / options.frame_rate if given in (None, "") else seconds_of(given)
-        tokens = join(turns, options.turn_markers)
-        return Clip(record, tokens, speakers, seconds, sources, key if span_s else file, notes)
+        key = whole_of(key_of(record)) if stretch == WHOLE else key_of(record)
+        return Clip(join(turns, options.turn_markers), speakers, seconds, sources, key, notes)
+
+    def audio_files(self) -> Iterator[SourceFile]:
+        """Yield the audio of each turn that has tokens, with the stretches for the speaker embedder to hear."""
+        uids, stretches = defaultdict[str, set[str]](set), defaultdict[str, dict[Stretch, None]](dict)
+        for record in self._records:
+            beside = posixpath.dirname(record.source)
+            with suppress(UnusableError):  # Building drops the entry, and says why.
+                for turn, audio in self._turns_of(record).items():
+                    self._entry(posixpath.join(beside, SEMANTIC_FOLDER, f"{turn}.npy"))
+                    self._entry(audio)
+                    stretch = WHOLE
+                    if record.is_stretch:
+                        frames = self._turn(beside, turn, record.fields, INLINE_CODES[0]).frames
+                        _, stretch = self._covered(record, len(frames))
+                    stretches[audio][stretch] = None
+                    uids[audio].add(record.uid)
+        for name, own in stretches.items():
+            entry, location = self._entry(name), self._source.at(name)
+            fetch = partial(location.fetch, entry.version)
+            yield SourceFile(
+                name, tuple(sorted(uids[name])), entry.version, entry.size, location, fetch, stretches=tuple(own)
+            )
+
+    def _turns_of(self, record: Record) -> dict[str, str]:
+        """Return the stem of each of an entry's turns, with the name of its audio."""
+        file = whole_of(key_of(record))
+        stem = stem_of(file)
+        turns = {stem: f"{stem}_1.wav" if "name_2" in record.fields else file}
+        if "text_2" in record.fields:
+            if record.is_stretch:
+                raise UnusableError("bad_value", "it has an `offset` and two turns, so it is unclear which to cut")
+            turns[f"{stem}_2"] = f"{stem}_2.wav"
+        folder = posixpath.join(posixpath.dirname(record.source), "audios")
+        return {turn: self._with_extension(posixpath.join(folder, name)) for turn, name in turns.items()}
+
+    def _with_extension(self, name: str) -> str:
+        candidates = () if is_audio(name) else (stem_of(name) + extension for extension in EXTENSIONS)
+        return next(filter(self._part.inputs.__contains__, candidates), name)
+
+    def _covered(self, record: Record, frames: int) -> tuple[range, Stretch]:
+        """Return the frames of a file that a record is about, and their time."""
+        rate = self._options.frame_rate
+        covered = stretch_of(record, frames, rate, is_alone=self._counts[whole_of(record.uid)] == 1)
+        return covered, WHOLE if len(covered) == frames else Stretch(covered.start / rate, covered.stop / rate)
 
     def _turn(self, beside: str, turn: str, fields: dict[str, Any], inline: str) -> _Turn:
         if not (self._last and self._last[0] == (beside, turn)):
@@ -111,24 +144,13 @@ class ClipReader:
         """As all of the part's clips tell it. That reads them, so it waits for a clip that may be transposed."""
         samples = {}
         for record in self._records:
-            file = posixpath.dirname(record.manifest), stem_of(whole_of(key_of(record.manifest, record.uid)))
+            file = posixpath.dirname(record.source), stem_of(whole_of(key_of(record)))
             if file not in samples:
                 with suppress(UnusableError):
                     semantic, acoustic = self._streams(*file, record.fields, INLINE_CODES[0])
                     samples[file] = Sample(semantic.array.size, drop_batch_axes(acoustic.array.shape))
         flat = [sample for sample in samples.values() if len(sample.shape) == 2]
         return part_time_axis(flat, self._part.info["time_axis"])
-
-    def _speaker(
-        self, beside: str, turn: str, audio: str, span_s: tuple[float, float] | None, notes: dict[str, str]
-    ) -> NamedArray:
-        if self._embedder is None:
-            return self._array(f"{self._part.info['vectors'][beside]}/{turn}.npy")
-        name = posixpath.join(beside, "audios", audio)
-        if not is_audio(name):
-            candidates = (stem_of(name) + extension for extension in EXTENSIONS)
-            name = next(filter(self._part.inputs.__contains__, candidates), name)
-        return self._embedder.embed(name, self._source.at(name), self._entry(name).version, span_s, notes)
 
     def _array(self, name: str) -> NamedArray:
         try:
@@ -140,6 +162,19 @@ class ClipReader:
         if name not in self._part.inputs:
             raise UnusableError("missing_file", f"{name} does not exist")
         return self._part.inputs[name]
+
+
+def _embedded_vector(audio: str, made: Encoding, notes: dict[str, str]) -> NamedArray:
+    match made.drop:
+        case None:
+            notes |= misnamed_note(audio, made.fields["misnamed_format"])
+            return NamedArray(f"the speaker vector of {audio}", made.array)
+        case ("empty", _):
+            raise UnusableError("too_short", f"{audio} has no samples")
+        case ("unreadable" | "cut_off" | "not_finite", cause):
+            raise UnusableError("unreadable", f"{audio} cannot be decoded: {cause}")
+        case (reason, cause):
+            raise UnusableError(reason, f"{audio} {cause}")
 
 
 def _inline(fields: dict[str, Any], field: str) -> NamedArray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from prep_assets.kinds.base import ExportFolder, Rows
-from prep_assets.kinds.tts.clips import INLINE_CODES
+from prep_assets.kinds.tts.manifest import INLINE_CODES
 from prep_assets.kinds.tts.turns import turn_starts
 from prep_assets.store.exclusions import whole_of
 

@@ -7,32 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prep_assets.kinds.base import Arrangement, ExportFolder, Job, Rows, Soundtrack, Survey
-from prep_assets.kinds.columns import record_columns
-from prep_assets.kinds.manifests import Manifest
-from prep_assets.kinds.resolving import stem_of
-from prep_assets.kinds.tts.clips import INLINE_CODES, Clip, ClipReader
-from prep_assets.kinds.tts.embedder import Embedder
+from prep_assets.annotate.builtin import EmbedSpeaker
+from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.kinds.base import Arrangement, ExportFolder, HasManifests, HasSteps, Job, Rows, Soundtrack, Survey
+from prep_assets.kinds.tts.clips import Clip, ClipReader, Embedded
 from prep_assets.kinds.tts.export import export_split
-from prep_assets.kinds.tts.manifest import ClipManifest
+from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest
 from prep_assets.kinds.tts.options import USUAL_MARKERS, WITHOUT_EFFECT, TtsOptions
 from prep_assets.kinds.tts.reader import TtsReader
-from prep_assets.kinds.tts.source import SpeechCorpus, namer_for
+from prep_assets.kinds.tts.source import SpeechCorpus, token_files
 from prep_assets.kinds.tts.turns import UnusableError, doubt_length
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.store.exclusions import whole_of
+from prep_assets.records.join import with_defaults
+from prep_assets.records.manifest import Manifest
+from prep_assets.records.read import RecordReader
+from prep_assets.records.schema import filter_columns
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class Tts(UidwiseKind[TtsOptions, Clip]):
+class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
     options_type = TtsOptions
     reader = TtsReader
-    code_version = "2"
+    code_version = "3"
     arrays_stored = ("tokens", "speakers")
     extra_columns = {"manifest": "string", "key": "string"}
+    schema = SCHEMA
 
     @property
     def _source(self) -> SpeechCorpus:
@@ -72,29 +75,57 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
         }
 
     def manifests(self, survey: Survey) -> list[Manifest]:
-        source = self._source
-        return [
-            ClipManifest(name, source.at(name), entry, namer_for(name, survey.parts), source.part_of)
-            for name, entry in survey.manifests.items()
-        ]
+        source, found = self._source, list[Manifest]()
+        for name, entry in survey.manifests.items():
+            reader = RecordReader(str(source.at(name)), SCHEMA, source=name)
+            found.append(ClipManifest(reader, source.at(name), entry, token_files(name, survey.parts), source.part_of))
+        return found
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.options.speaker_embedder)
+
+    def steps(self) -> list[Step]:
+        function = self.options.speaker_embedder
+        return [EmbedSpeaker(function, self.options.sample_rate, self.locate.base)] if function else []
+
+    def sources(self, job: Job) -> Iterable[SourceFile]:
+        return self._clips(job).audio_files()
+
+    def _clips(self, job: Job) -> ClipReader:
+        records = [record for record in job.records if record.uid not in job.excluded]
+        return ClipReader(self._source, self.options, job.part, records)
 
     def find_uids(self, job: Job) -> Iterator[Item[Clip] | Drop]:
-        options, embedder = self.options, None
-        if options.speaker_embedder and job.records:
-            embedder = Embedder(options.speaker_embedder, options.sample_rate, self.locate.base)
-        clips = ClipReader(self._source, options, job.part, job.records, embedder)
+        clips = self._clips(job)
+        embedded: Embedded = {}
+        if job.results:
+            files = list(clips.audio_files())
+            vectors = (results[EmbedSpeaker.name] for results in job.results.of(files))
+            embedded = dict(zip((file.name for file in files), vectors, strict=True))
         for record in job.records:
+            if record.uid in job.excluded:
+                yield Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, record.uid)
+                continue
             try:
-                clip = clips.read(record)
+                clip = clips.read(record, embedded)
             except UnusableError as error:
                 yield Drop(error.args[0], error.args[1], record.uid)
-            else:
-                metadata = {"frames": len(clip.tokens), "manifest": record.manifest, "sources": clip.sources}
-                yield Item(record.uid, clip, metadata, content=clip.tokens, notes=clip.notes)
+                continue
+            facts = {"frames": len(clip.tokens), "manifest": record.source, "sources": clip.sources}
+            facts |= {"seconds": clip.seconds, "key": clip.key}
+            if record.id and record.id != record.path:
+                facts["names"] = [(record.id, record.start, record.end)]
+            yield Item(record.uid, clip, facts, clip.tokens, clip.notes, [record])
 
     def cut(self, item: Item[Clip]) -> Iterable[Segment]:
-        record, frames, seconds = item.data.record, len(item.data.tokens), item.data.seconds
-        fields = {name: value for name, value in record.fields.items() if name not in INLINE_CODES}
+        frames, seconds, manifest = item.facts["frames"], item.facts["seconds"], item.facts["manifest"]
+        record = next(each for each in item.records if each.source == manifest)
+        fields = {name: value for name, value in sorted(record.fields.items()) if name not in INLINE_CODES}
+        lacking = {
+            key: value for key, value in self.options.fields.items() if key != "lang" or not fields.get("language")
+        }
+        fields = with_defaults(fields, lacking)
         meta = fields | {"id": item.uid, "dataset": self.name, "duration": seconds}
         if doubt := doubt_length(fields, frames / self.options.frame_rate):
             item.notes["duration_differs"] = doubt
@@ -102,8 +133,8 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
             item.notes["cut"] = f"its {frames} frames were cut to the `max_length` of {self.options.max_length}"
             frames = self.options.max_length
             seconds = min(seconds, frames / self.options.frame_rate)
-        columns = {"manifest": record.manifest, "key": item.data.key}
-        columns |= record_columns({"lang": fields.get("language"), "audio_quality": fields.get("quality"), **fields})
+        columns = {"manifest": manifest, "key": item.facts["key"]}
+        columns |= filter_columns({"lang": fields.get("language"), "audio_quality": fields.get("quality"), **fields})
         return [Segment(0, frames, seconds, meta, columns)]
 
     def arrays(self, item: Item[Clip], segments: list[Segment]) -> Iterable[Piece]:
@@ -122,9 +153,3 @@ class Tts(UidwiseKind[TtsOptions, Clip]):
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         for name in splits:
             export_split(name, splits, contents.layout, folder)
-
-    @classmethod
-    def canonical_uid(cls, uid: str) -> str:
-        """Leave out the extension, which has no say in the tokens that a record names."""
-        file = whole_of(uid)
-        return stem_of(file) + uid.removeprefix(file)

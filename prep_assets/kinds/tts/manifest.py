@@ -1,75 +1,129 @@
-"""Reads a manifest: one JSON object keyed by audio file name, or records that each name their file."""
+"""Works out which token file each record of a manifest names, and which stretch of it."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from typing import Any, BinaryIO
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import BinaryIO
 
-from prep_assets.backends import Entry, Location
-from prep_assets.errors import CorruptError
-from prep_assets.inputs.json import Complain, as_uid, members
-from prep_assets.inputs.keys import KnownKeys
-from prep_assets.inputs.records import is_json, read_records
-from prep_assets.kinds.columns import COLUMN_KEYS
-from prep_assets.kinds.manifests import LineManifest, Record, skipped
-from prep_assets.kinds.resolving import ID_KEYS, PATH_KEYS
-from prep_assets.kinds.tts.names import Named, Namer, has_name, has_rival_names
-from prep_assets.store.exclusions import whole_of
+from prep_assets.backends import Location
+from prep_assets.inputs.json import Complain
+from prep_assets.records.lhotse import recording_names
+from prep_assets.records.manifest import ManifestFile
+from prep_assets.records.names import Names, Target, split_stretch, stem_of
+from prep_assets.records.read import RecordReader
+from prep_assets.records.record import Record
+from prep_assets.records.schema import AUDIO_KEYS, COLUMN_KEYS, ID_KEYS, Schema, name_in, tidy_name
+from prep_assets.store.exclusions import stretch_uid, whole_of
 from prep_assets.store.hashing import fingerprint
 
-_NAME_KEYS = (*PATH_KEYS, *ID_KEYS, "recording_id")
-_TURN_KEYS = ("text", "text_2", "name_2", "quantization", "quantization_2")
-_KEYS = KnownKeys([*COLUMN_KEYS, *_TURN_KEYS, "language", "quality", "duration", "offset"])
+INLINE_CODES = ("quantization", "quantization_2")
+"""The fields that hold each turn's acoustic tokens, for `vocoder_type: NATIVE`."""
+SPAN_KEYS = (("start", "end"), ("start", "stop"), ("start_time", "end_time"), ("begin_time", "end_time"))
+"""These are only checked: some corpora count them in samples, or in a recording that the file was cut from."""
+
+SCHEMA = Schema(
+    [*COLUMN_KEYS, "text", "language", "quality"],
+    cutting=["offset", "duration", "text_2", "name_2", *INLINE_CODES, *chain(*SPAN_KEYS)],
+    keeps_all=True,
+    lhotse="cuts",
+    bare_value="duration",
+    has_uid_for_each_line=True,
+)
 
 
-class ClipManifest(LineManifest):
-    def __init__(
-        self, name: str, location: Location, entry: Entry, namer: Namer, part_of: Callable[[str], str]
-    ) -> None:
-        super().__init__(location, entry, str(location))
-        self._name, self._namer, self._part_of = name, namer, part_of
-        self.version = fingerprint([entry.version, sorted(namer.files)])
+class TokenFiles:
+    """The semantic token files beside a manifest, by their paths below their folder."""
+
+    def __init__(self, files: Collection[str] = ()) -> None:
+        self.files, self.matches = files, Names(files).matches
+        self.has_folders = any("/" in file for file in files)
+
+    def name(self, record: Record) -> Record:
+        """Set a record's `path` to the name that counts, and its `uid` to that file below `audios/`, with any times."""
+        written = record.uid
+        if _rival_names(record):
+            written, is_cut_already = self._choose(*_rival_names(record))
+            if is_cut_already:
+                record.start, record.end, record.fault = None, None, ""
+        written = tidy_name(written)
+        target = Target(written) if self.matches(written) else split_stretch(written)
+        target.locate(record)
+        if record.start == 0 and record.end is None and not record.fault:
+            record.start = None
+        if not record.is_stretch and "start" in record.fields and recording_names(record.fields):
+            record.fields.pop("offset", None)
+        key = self._key(target.uid)
+        record.path, record.uid = target.uid, stretch_uid(key, record.start, record.end) if record.is_stretch else key
+        return record
+
+    def _choose(self, own: str, sources: list[str]) -> tuple[str, bool]:
+        """Choose between a record's id and the names of its audio, by which has tokens.
+
+        Also tell whether the tokens are the record's own, and not those of all of its audio. Where files are numbered,
+        a number as an id may be a row's, and is not trusted.
+        """
+        source = next(filter(self.matches, sources), None)
+        if not own:
+            return source or sources[0], False
+        if source and self.matches(own) == self.matches(source):
+            return own, False
+        is_trusted = not (own.isdigit() and stem_of(posixpath.basename(source or sources[0])).isdigit())
+        if is_trusted and (len(self.matches(own)) == 1 or not source):
+            return own, True
+        return source or sources[0], False
+
+    def _key(self, written: str) -> str:
+        found = self.matches(written)
+        if len(found) == 1:
+            return stem_of(found[0]) + written.removeprefix(stem_of(written))
+        if not self.has_folders and (self.files or posixpath.isabs(written)):
+            return posixpath.basename(written)
+        return f"/{written}".rpartition("/audios/")[2].lstrip("/")
+
+
+def _rival_names(record: Record) -> tuple[str, list[str]] | tuple[()]:
+    """Return a line's id and the names of its audio, if the files that exist decide which of them counts."""
+    if not record.path or name_in(record.fields, AUDIO_KEYS)[1]:
+        return ()
+    own = tidy_name(name_in(record.fields, ID_KEYS)[1])
+    sources = list(dict.fromkeys([record.path, *recording_names(record.fields)]))
+    return (own, sources) if len(sources) + bool(own) > 1 else ()
+
+
+@dataclass
+class ClipManifest(ManifestFile):
+    files: TokenFiles
+    part_of: Callable[[str], str]
+
+    @property
+    def version(self) -> str:
+        return fingerprint([self.entry.version, sorted(self.files.files)])
+
+    def place(self, record: Record) -> Record:
+        key = self.files.name(record).uid
+        record.uid, record.part = uid_of(record.source, key), self.part_of(whole_of(key))
+        return record
 
     def is_plain_lines(self, file: BinaryIO) -> bool:
         """Lines can be parsed apart only if no file that lands later can change what they name."""
-        if self._namer.has_folders or not super().is_plain_lines(file) or _is_keyed(file, self.label):
+        if self.files.has_folders or not super().is_plain_lines(file):
             return False
-        has_rivals = any(has_rival_names(each) for _, each in islice(read_records(file, self.label, _ignore), 1))
+        has_rivals = any(map(_rival_names, islice(self.reader.read(file, _ignore), 1)))
         file.seek(0)
         return not has_rivals
 
-    def records(self, warn: Complain) -> Iterator[Record]:
-        return self._as_records(named_entries(self.location, self.entry.version, self._namer, warn))
-
-    def records_of(self, where: str, value: dict[str, Any], complain: Complain) -> Iterator[Record]:
-        return self._as_records(_named_in(where, value, self._namer, complain))
-
-    def _as_records(self, found: Iterable[Named]) -> Iterator[Record]:
-        for _, key, fields in found:
-            yield Record(self._name, uid_of(self._name, key), fields, self._part_of(whole_of(key)))
-
 
 def _ignore(complaint: str) -> None:
-    pass
+    """Leave a fault to the pass that builds from the records."""
 
 
-def entries(location: Location, version: str | None, warn: Complain) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each audio file name with its fields, as far as the manifest alone tells them."""
-    return ((whole_of(key), fields) for _, key, fields in named_entries(location, version, Namer(), warn))
-
-
-def named_entries(location: Location, version: str | None, namer: Namer, warn: Complain = _ignore) -> Iterator[Named]:
-    """Yield a manifest's entries in order. One with none raises `CorruptError`."""
-    found, complaints = False, list[str]()
+def named_records(
+    location: Location, version: str | None, files: TokenFiles, warn: Complain = _ignore
+) -> Iterator[Record]:
+    """Yield a manifest's records in order, as `TokenFiles.name` leaves them. One with none raises `CorruptError`."""
     with location.open(version) as file:
-        for entry in _all_in(file, str(location), namer, complaints.append):
-            found = True
-            yield entry
-    if not found:
-        cause = complaints[0] if complaints else "it is empty"
-        raise CorruptError(f'{location} has no usable entry: {cause}. Expected {{"x.wav": {{"duration": 4.86}}}}.')
-    for complaint in complaints:
-        warn(skipped(complaint))
+        yield from map(files.name, RecordReader(str(location), SCHEMA).read_usable(file, warn))
 
 
 def uid_of(manifest: str, key: str) -> str:
@@ -77,41 +131,6 @@ def uid_of(manifest: str, key: str) -> str:
     return posixpath.join(posixpath.dirname(manifest), key)
 
 
-def key_of(manifest: str, uid: str) -> str:
-    return uid.removeprefix(uid_of(manifest, ""))
-
-
-def _is_keyed(file: BinaryIO, name: str) -> bool:
-    try:
-        return not has_name(dict(islice(members(file, name), 64)))
-    except CorruptError:
-        return False
-    finally:
-        file.seek(0)
-
-
-def _all_in(file: BinaryIO, name: str, namer: Namer, complain: Complain) -> Iterator[Named]:
-    if is_json(file, name) and _is_keyed(file, name):
-        yield from _named_by_key(name, members(file, name), namer, complain)
-        return
-    for where, record in read_records(file, name, complain, _NAME_KEYS):
-        yield from _named_in(where, record, namer, complain)
-
-
-def _named_in(where: str, record: dict[str, Any], namer: Namer, complain: Complain) -> Iterator[Named]:
-    if has_name(record):
-        if (fields := _KEYS.respell(record, where, complain)) is not None:
-            yield namer.name(fields)
-    elif record and all(isinstance(value, dict) for value in record.values()):
-        yield from _named_by_key(where, record.items(), namer, complain)
-    else:
-        complain(f"{where} has no `audio_filepath`, `path` or `id`")
-
-
-def _named_by_key(where: str, keyed: Iterable[tuple[str, Any]], namer: Namer, complain: Complain) -> Iterator[Named]:
-    for name, value in keyed:
-        record = value if isinstance(value, dict) else {"duration": value}
-        if not as_uid(name):
-            complain(f"{where} has an entry named {name!r}")
-        elif (fields := _KEYS.respell(record, f"{where}: {name!r}", complain)) is not None:
-            yield namer.name(fields, name)
+def key_of(record: Record) -> str:
+    """Return what `uid_of` was given for a record."""
+    return record.uid.removeprefix(uid_of(record.source, ""))

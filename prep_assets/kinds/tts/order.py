@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from prep_assets.errors import abbreviate
 from prep_assets.kinds.base import Arrangement, Survey, dropping
-from prep_assets.kinds.resolving import may_be_one_file, stem_of
-from prep_assets.kinds.tts.manifest import named_entries, uid_of
-from prep_assets.kinds.tts.names import Named, Namer
+from prep_assets.kinds.tts.manifest import TokenFiles, named_records, uid_of
 from prep_assets.kinds.tts.options import TtsOptions
-from prep_assets.kinds.tts.source import SpeechCorpus, namer_for
+from prep_assets.kinds.tts.source import SpeechCorpus, token_files
+from prep_assets.records.names import may_be_one_file, stem_of
+from prep_assets.records.record import Record
 from prep_assets.store.exclusions import STRETCH, whole_of
 from prep_assets.store.tables import among
 
@@ -21,8 +21,8 @@ def arrange(rows: pa.Table, survey: Survey, source: SpeechCorpus, options: TtsOp
     arranged, names, cap, kept = Arrangement({}), _Names(), options.max_dataset_samples, {}
     listed = {}
     for manifest, entry in survey.manifests.items():
-        namer = namer_for(manifest, survey.parts)
-        listed[manifest] = names.note(manifest, named_entries(source.at(manifest), entry.version, namer), namer)
+        files = token_files(manifest, survey.parts)
+        listed[manifest] = names.note(manifest, named_records(source.at(manifest), entry.version, files), files)
     arranged.warnings += names.warnings()
     is_rate_assumed = options.vocoder_type != "SPEECHTOKENIZER" and "frame_rate" not in options.model_fields_set
     if is_rate_assumed and pc.any(pc.match_substring_regex(rows["key"], STRETCH)).as_py():
@@ -59,12 +59,12 @@ class _Names:
         self._ambiguous: dict[str, list[str]] = {}
         self._fullest: dict[str, str] = {}
 
-    def note(self, manifest: str, entries: Iterable[Named], namer: Namer) -> list[str]:
+    def note(self, manifest: str, records: Iterable[Record], files: TokenFiles) -> list[str]:
         """Take in a manifest's entries, and return their uids in order."""
         uids = dict[str, None]()
-        for written, key, _ in entries:
-            uid = uid_of(manifest, key)
-            uids[uid], file, found = None, _file_of(uid), namer.matches(written)
+        for record in records:
+            written, uid = record.path, uid_of(manifest, record.uid)
+            uids[uid], file, found = None, _file_of(uid), files.matches(written)
             if len(found) > 1:
                 self._ambiguous[written] = found
             elif found and (other := self._fullest.setdefault(file, written)) != written:

@@ -15,20 +15,21 @@ from prep_assets.errors import MissingError
 from prep_assets.inputs.npz import MAX_ARRAY_BYTES, BadArrayError, parse_npy
 from prep_assets.kinds.axes import Shape, drop_batch_axes
 from prep_assets.kinds.base import Part
-from prep_assets.kinds.resolving import stem_of
-from prep_assets.kinds.tts.manifest import named_entries
-from prep_assets.kinds.tts.names import Namer
+from prep_assets.kinds.tts.manifest import TokenFiles, named_records
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
 from prep_assets.kinds.tts.shapes import Sample, shape_warnings, time_axis, usual_codebooks
+from prep_assets.records.names import stem_of
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.hashing import hash64
 
 _SAMPLED = 9
 
 
-def namer_for(manifest: str, parts: Iterable[Part]) -> Namer:
+def token_files(manifest: str, parts: Iterable[Part]) -> TokenFiles:
     folder = posixpath.join(posixpath.dirname(manifest), SEMANTIC_FOLDER, "")
-    return Namer([name.removeprefix(folder) for part in parts for name in part.listings if name.startswith(folder)])
+    return TokenFiles(
+        [name.removeprefix(folder) for part in parts for name in part.listings if name.startswith(folder)]
+    )
 
 
 class SpeechCorpus:
@@ -126,6 +127,6 @@ class SpeechCorpus:
                 with suppress(BadArrayError):
                     yield entry.name, self.array(f"{folder}/{entry.name}", entry).shape
         else:
-            for _, key, fields in named_entries(self.at(manifest), None, Namer(list(semantic))):
+            for record in named_records(self.at(manifest), None, TokenFiles(list(semantic))):
                 with suppress(ValueError):
-                    yield f"{stem_of(whole_of(key))}.npy", np.shape(fields.get("quantization", ()))
+                    yield f"{stem_of(whole_of(record.uid))}.npy", np.shape(record.fields.get("quantization", ()))

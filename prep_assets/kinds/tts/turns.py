@@ -6,15 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.inputs.keys import value_at
-from prep_assets.kinds.columns import finite_float
 from prep_assets.kinds.token_range import first_out_of_range
+from prep_assets.kinds.tts.manifest import SPAN_KEYS
 from prep_assets.kinds.tts.options import TtsOptions
-
-_SPAN_KEYS = (("start", "end"), ("start", "stop"), ("start_time", "end_time"), ("begin_time", "end_time"))
-"""These are not cut by: some corpora count them in samples, or in a recording that the file was cut from."""
-_ROUNDING_S = 0.1
-"""How far a manifest's times may miss the end of the tokens, since codecs pad or trim the audio's."""
+from prep_assets.records.record import END_SLACK_S, BadStretchError, Record, finite_float
 
 
 class UnusableError(Exception):
@@ -68,26 +63,21 @@ def seconds_of(given: Any) -> float:
     return seconds
 
 
-def stretch_of(frames: int, offset: Any, duration: Any, rate: float) -> slice:
-    """Return the frames of a file that a record's `offset` and `duration` name. With no duration, all the rest."""
-    start_s, file_s = finite_float(offset), frames / rate
-    if start_s is None or start_s < 0:
-        raise UnusableError("bad_value", f"its offset is {offset!r:.60}; expected a number of seconds, 0 or more")
-    stop_s = file_s if duration in (None, "") else start_s + seconds_of(duration)
-    if start_s >= file_s or stop_s > file_s + _ROUNDING_S:
-        detail = f"it runs from {start_s:g} to {stop_s:g} s, and its tokens last {file_s:g} s at `frame_rate` {rate:g}"
-        raise UnusableError("bad_value", detail)
-    if start_s == 0 and stop_s >= file_s - _ROUNDING_S:
-        return slice(0, frames)
-    start, stop = round(start_s * rate), min(round(stop_s * rate), frames)
-    if start >= stop:
-        raise UnusableError("too_short", f"there is no frame between {start_s:g} and {stop_s:g} s")
-    return slice(start, stop)
+def stretch_of(record: Record, frames: int, rate: float, *, is_alone: bool) -> range:
+    """Return the frames of a file that a record names. A stretch of nearly all of them is the whole."""
+    try:
+        covered = record.frames_in(frames, rate, is_alone=is_alone)
+    except BadStretchError as error:
+        raise UnusableError("bad_value", str(error)) from error
+    if not covered:
+        raise UnusableError("too_short", f"there is no frame between {record.start:g} and {record.end or 0:g} s")
+    is_whole = record.start == 0 and (record.end or 0) >= frames / rate - END_SLACK_S
+    return range(frames) if is_whole else covered
 
 
 def doubt_length(fields: dict[str, Any], measured_s: float) -> str | None:
     """Return a warning if a record speaks of much more or less time than its tokens last."""
-    spans = ([finite_float(value_at(fields, key)) for key in pair] for pair in _SPAN_KEYS)
+    spans = ([finite_float(fields.get(key)) for key in pair] for pair in SPAN_KEYS)
     lengths = (stop - start for start, stop in spans if start is not None and stop is not None)
     stated = finite_float(fields.get("duration")) or next(lengths, None)
     if stated is None or abs(measured_s - stated) <= max(1, stated / 4):

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from prep_assets.audio.names import is_audio
+from prep_assets.audio.names import is_audio, uid_of
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.kinds.audio import tars
-from prep_assets.kinds.audio.names import described_by, is_manifest, is_tar, tar_folder, uid_of
+from prep_assets.kinds.audio.survey import is_manifest, is_tar, tar_folder
+from prep_assets.records.sidecars import described_by
 from prep_assets.scaffold.detectors.audio_manifests import Listing, find_listings
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
 from prep_assets.scaffold.detectors.names import bundle_name, held_out_split, split_named, unwrapped

@@ -4,16 +4,15 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
-from prep_assets.audio.names import is_audio
+from prep_assets.audio.names import is_audio, uid_of
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.keys import value_at
-from prep_assets.kinds.audio.fields import TEXT_KEYS
-from prep_assets.kinds.audio.lhotse import is_lhotse
-from prep_assets.kinds.audio.manifest import read_table
-from prep_assets.kinds.audio.names import described_by, is_metadata, uid_of
-from prep_assets.kinds.resolving import Resolver, first_name, id_in, path_in, recording_in
+from prep_assets.kinds.audio.kind import audio_schema
+from prep_assets.kinds.audio.survey import is_metadata
+from prep_assets.records.names import Names
+from prep_assets.records.read import RecordReader
+from prep_assets.records.schema import tidy_name
+from prep_assets.records.sidecars import described_by
 from prep_assets.scaffold.detectors.findings import Skipped
 from prep_assets.scaffold.detectors.names import is_marked_held_out, split_named, table_stem
 from prep_assets.scaffold.detectors.tree import Tree
@@ -45,14 +44,14 @@ def find_listings(tree: Tree) -> Iterator[Listing | Skipped]:
     recordings = list(filter(is_audio, tree.entries))
     if not recordings:
         return
-    uids, everywhere = set(map(uid_of, recordings)), Resolver(recordings)
+    uids, everywhere = set(map(uid_of, recordings)), Names(recordings)
     tables = [name for name in tree.entries if table_stem(name) and not described_by(name, uids)]
     for name in sorted(tables, key=lambda name: (name.count("/"), name))[:_MOST_FILES]:
         folder = posixpath.dirname(name)
         own = list(filter(is_audio, tree.below(folder))) if is_metadata(name) else []
         listing = Listing(name, folder, is_own=bool(own))
         try:
-            _read(tree, listing, Resolver(own) if own else everywhere)
+            _read(tree, listing, Names(own) if own else everywhere)
         except CorruptError as error:
             if listing.files:
                 yield Skipped(name, str(error), is_fault=True)
@@ -66,24 +65,18 @@ def find_listings(tree: Tree) -> Iterator[Listing | Skipped]:
             yield listing
 
 
-def _read(tree: Tree, listing: Listing, recordings: Resolver) -> None:
+def _read(tree: Tree, listing: Listing, recordings: Names) -> None:
     """Note what the records say. A file whose first records name no recording is not read further."""
-    folder, label = posixpath.split(listing.name)[0], tree.spell(listing.name)
+    folder, reader = posixpath.dirname(listing.name), RecordReader(tree.spell(listing.name), audio_schema())
     with tree.at(listing.name).open() as file:
-        for number, (_, record) in enumerate(islice(read_table(file, label, lambda _: None), _MOST_RECORDS), 1):
+        for number, record in enumerate(islice(reader.read(file, lambda _: None), _MOST_RECORDS), 1):
             if number > _FIRST_RECORDS and not listing.files:
                 break
-            if path := _path_in(record, listing.is_own):
+            if record.path or listing.is_own:  # A bare id counts only in a folder's own table.
+                path = tidy_name(record.uid)
                 beside = posixpath.normpath(posixpath.join(folder, path))
                 found = [beside] if is_audio(beside) and beside in tree.entries else recordings.matches(path)
                 listing.files.update(found if len(set(map(uid_of, found))) == 1 else ())
-            listing.has_text = listing.has_text or any(value_at(record, key) for key in (*TEXT_KEYS, "supervisions"))
-            listing.marks_held_out = listing.marks_held_out or is_marked_held_out(record)
+            listing.has_text = listing.has_text or bool(record.fields.get("text"))
+            listing.marks_held_out = listing.marks_held_out or is_marked_held_out(record.fields)
             listing.is_cut_short = number == _MOST_RECORDS
-
-
-def _path_in(record: dict[str, Any], is_own: bool) -> str | None:
-    """Return the file that a record names. A bare id counts only in a folder's own table."""
-    if is_lhotse(record) and not path_in(record):
-        return first_name(recording_in(record))
-    return path_in(record) or (id_in(record) if is_own else None)

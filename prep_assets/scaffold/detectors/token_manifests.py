@@ -7,7 +7,10 @@ from itertools import islice
 from typing import Any
 
 from prep_assets.errors import CorruptError, MissingError, StorageError, abbreviate
-from prep_assets.kinds.tokens.manifest import TrackKeys, TrackManifest
+from prep_assets.kinds.tokens.kind import tokens_schema
+from prep_assets.records.manifest import ManifestFile
+from prep_assets.records.names import leaf_of
+from prep_assets.records.read import RecordReader
 from prep_assets.scaffold.detectors.codes import duration_of
 from prep_assets.scaffold.detectors.findings import Guess, Skipped, marked_records
 from prep_assets.scaffold.detectors.names import held_out_split, is_marked_held_out, split_named, table_stem
@@ -106,10 +109,14 @@ class ManifestFinder:
             place = self._tree.at(name)
             if (entry := place.stat()) is None:
                 raise MissingError(f"{place} has vanished. Run `prep-assets init` again.")
-            records = TrackManifest(place, entry, self._tree.spell(name), TrackKeys(())).records(lambda _: None)
+            records = ManifestFile(RecordReader(self._tree.spell(name), tokens_schema()), place, entry).records(
+                lambda _: None
+            )
             try:
                 first = list(islice(records, _RECORDS_READ))
-                self._read[name] = {each.uid: duration_of(each.fields) for each in first}
+                self._read[name] = {
+                    leaf_of(each.uid) if each.path else each.uid: duration_of(each.fields) for each in first
+                }
                 if any(is_marked_held_out(each.fields) for each in first):
                     self._marked.add(name)
             except CorruptError as error:

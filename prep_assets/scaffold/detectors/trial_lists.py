@@ -11,9 +11,9 @@ from typing import NamedTuple
 from prep_assets.audio.names import is_audio
 from prep_assets.errors import CorruptError, StorageError
 from prep_assets.inputs.text import line_batches, utf8_blocks
-from prep_assets.kinds.resolving import stem_of
 from prep_assets.kinds.speakers.resolve import resolve_trials
 from prep_assets.kinds.speakers.trials import Trials, read_trials, speaker_of
+from prep_assets.records.names import stem_of
 from prep_assets.scaffold.detectors.names import is_binary, is_wrapper
 from prep_assets.scaffold.detectors.tree import Tree
 

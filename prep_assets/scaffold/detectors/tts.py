@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.inputs.npz import MAX_ARRAY_BYTES, BadArrayError, parse_npy
-from prep_assets.kinds.resolving import Resolver
-from prep_assets.kinds.tts.manifest import entries
+from prep_assets.kinds.tts.manifest import TokenFiles, named_records
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
+from prep_assets.records.names import Names
 from prep_assets.scaffold.detectors import codes
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
 from prep_assets.scaffold.detectors.names import (
@@ -23,6 +23,7 @@ from prep_assets.scaffold.detectors.names import (
     table_stem,
 )
 from prep_assets.scaffold.detectors.tree import Tree
+from prep_assets.store.exclusions import whole_of
 
 _ENTRIES_READ, _ARRAYS_READ = 200, 20
 _VECTORS = "speakers"
@@ -39,15 +40,15 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
 
 def _corpus(tree: Tree, root: str) -> Iterator[Bundle | Skipped]:
     semantic = posixpath.join(root, SEMANTIC_FOLDER)
-    arrays = Resolver(name.removeprefix(f"{semantic}/") for name in tree.below(semantic) if name.endswith(".npy"))
+    arrays = Names(name.removeprefix(f"{semantic}/") for name in tree.below(semantic) if name.endswith(".npy"))
     manifests: dict[str, Clips] = {}
     for name in filter(table_stem, tree.files_in(root)):
         try:
-            first = list(islice(entries(tree.at(name), None, lambda _: None), _ENTRIES_READ))
+            first = list(islice(named_records(tree.at(name), None, TokenFiles()), _ENTRIES_READ))
         except CorruptError as error:
             yield Skipped(name, str(error), is_fault=True)
             continue
-        if clips := {array: fields for key, fields in first for array in arrays.matches(key)[:1]}:
+        if clips := {array: each.fields for each in first for array in arrays.matches(whole_of(each.uid))[:1]}:
             manifests[posixpath.basename(name)] = clips
         else:
             yield Skipped(name, f"its first entries have no tokens in {SEMANTIC_FOLDER}")

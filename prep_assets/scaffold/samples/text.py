@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import zstandard
+from prep_assets.inputs.text import zstd
 
 _WHO = ("The baker", "A sailor", "My neighbour", "The café's owner", "Our teacher", "A child", "The mayor", "Zoë")
 _DID = ("painted", "found", "sold", "repaired", "borrowed", "described", "lost", "photographed")
@@ -25,7 +25,7 @@ def write_sample(folder: Path) -> dict[str, Any]:
     bundle = folder / "bundles" / "sentences"
     (bundle / "mono").mkdir(parents=True, exist_ok=True)
     for name, lines in files.items():
-        (bundle / name).write_bytes(zstandard.compress("".join(f"{line}\n" for line in lines).encode()))
+        (bundle / name).write_bytes(zstd.compress("".join(f"{line}\n" for line in lines).encode()))
     options = {
         "kind": "text",
         "path": "bundles/sentences/mono/*.zst",

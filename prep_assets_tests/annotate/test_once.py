@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from prep_assets.annotate import builtin, sound
 from prep_assets.backends import LocalLocation
 from prep_assets.codecs.base import Codec
-from prep_assets.kinds.audio import encoding
-from prep_assets.kinds.audio.encoding import CodecEncoder
 from prep_assets_tests.support.encoding import results, talks, wav
 from prep_assets_tests.support.maintenance import flip, once_before, truncate
 from prep_assets_tests.support.recordings import tar
@@ -86,7 +85,7 @@ def test_unchanged_files_are_not_read_and_no_model_is_loaded(site, monkeypatch):
     site.put("talks/a.txt", b"A transcript.")
     opened, original = [], LocalLocation.open
     monkeypatch.setattr(LocalLocation, "open", lambda self, *args: opened.append(self.name) or original(self, *args))
-    monkeypatch.delattr(encoding, "load_codec")
+    monkeypatch.delattr(builtin, "load_codec")
     assert work(site) == (1, 0)
     assert "a.txt" in opened
     assert not [name for name in opened if name.endswith(".wav")]
@@ -96,7 +95,7 @@ def test_unchanged_files_are_not_read_and_no_model_is_loaded(site, monkeypatch):
 def test_members_of_tars_are_known_by_their_content(site, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    monkeypatch.setattr("prep_assets.kinds.encoding._HELD_BYTES", 100_000)
+    monkeypatch.setattr("prep_assets.annotate.step._HELD_BYTES", 100_000)
     talks(site, "a").put("talks/0.tar", tar(members := {"a.wav": wav("a"), "b.wav": wav("b"), "c.wav": wav("c", 4)}))
     assert work(site, "-j", 2) == (2, 3)
     site.put("talks/0.tar", tar({"b.txt": b"Words.", "d.wav": wav("d", 4), **members}))
@@ -130,7 +129,7 @@ def test_a_part_is_given_up_when_its_results_cannot_be_stored(site, log):
 
 def test_damaged_or_misplaced_results_are_made_again(site):
     talks(site, "abcd").build()
-    before, (first, second, third, fourth) = tokens(site), results(site)
+    before, (first, second, third, fourth) = tokens(site), results(site, "codec")
     flip(first)
     truncate(second)
     third.write(fourth.read())
@@ -147,7 +146,7 @@ def test_a_file_rewritten_in_secret_after_it_was_hashed_is_not_kept_as_the_old_o
         file.write_bytes(wav("other"))
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    with once_before(CodecEncoder, "encode", rewrite):
+    with once_before(sound, "listen", rewrite):
         site.build()
     site.put("talks/b.wav", wav("a"))
     assert work(site) == (1, 1)
@@ -165,7 +164,7 @@ def test_one_process_encodes_in_batches_what_others_decode(site, tmp_path, log, 
         each.settings["datasets"]["music"]["max_invalid_fraction"] = 1
     batches, original = [], Codec.encode_batch
     monkeypatch.setattr(Codec, "encode_batch", lambda self, each: batches.append(each) or original(self, each))
-    monkeypatch.setattr("prep_assets.engine.encoding.work._BATCH_BYTES", 300_000)
+    monkeypatch.setattr("prep_assets.annotate.work._BATCH_BYTES", 300_000)
     assert work(site, "-j", 2) == work(plain) == (1, 6)
     assert set(log()) == {os.getpid()}
     assert sum(map(len, batches)) == 5
@@ -188,10 +187,10 @@ def test_plan_gives_the_hours_that_are_left_to_encode(site):
 
 
 def test_plan_samples_a_large_bundle(site, monkeypatch):
-    monkeypatch.setattr("prep_assets.engine.encoding.estimate._PARTS", 2)
-    monkeypatch.setattr("prep_assets.engine.encoding.estimate._FILES", 4)
-    sampled, original = [], CodecEncoder.seconds
-    monkeypatch.setattr(CodecEncoder, "seconds", lambda *args: sampled.append(args) or original(*args))
+    monkeypatch.setattr("prep_assets.engine.estimate._PARTS", 2)
+    monkeypatch.setattr("prep_assets.engine.estimate._FILES", 4)
+    sampled, original = set(), LocalLocation.open
+    monkeypatch.setattr(LocalLocation, "open", lambda self, *args: sampled.add(self.name) or original(self, *args))
     talks(site, map(str, range(30)), parts=4)
     assert site.run("plan", "--json").json["hours_to_encode"] * 3600 == pytest.approx(60)
-    assert len(sampled) == 4
+    assert sum(name.endswith(".wav") for name in sampled) == 4

@@ -1,32 +1,31 @@
-"""Gives a record the keys that the cutting rule reads, whether it comes from a manifest or a sidecar. No I/O."""
+"""Reads the `.txt` and `.json` files that lie beside recordings. No I/O."""
 
 import io
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container
 from typing import Any
 
-from prep_assets.audio.names import extension
+from prep_assets.audio.names import extension, uid_of, without_extension
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.json import Complain, as_uid, check_nesting, loads
+from prep_assets.inputs.json import Complain, check_nesting, loads
 from prep_assets.inputs.text import read_text
-from prep_assets.kinds.audio.names import described_by
-from prep_assets.kinds.audio.source import MAX_SIDECAR_BYTES, Sidecars
-from prep_assets.kinds.tokens.manifest import TrackKeys
+from prep_assets.records.record import SIDECAR, Record, timed
+from prep_assets.records.schema import Schema
 
-TEXT_KEYS = ("text", "transcription", "transcript", "sentence", "normalized_text", "lyrics", "caption", "description")
-"""Where records put their text. The first that holds any wins."""
+MAX_SIDECAR_BYTES = 16 << 20
+
+Sidecars = dict[str, bytes | None]
+"""Files by name. Only a `.txt` or `.json` of up to `MAX_SIDECAR_BYTES` comes with its bytes."""
 
 
-class RecordingKeys(TrackKeys):
-    def __init__(self, used: Iterable[str]) -> None:
-        super().__init__([*used, *TEXT_KEYS])
+def is_sidecar(name: str) -> bool:
+    return extension(name) in (".txt", ".json")
 
-    def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
-        if (fields := super().respell(written, where, complain)) is None:
-            return None
-        texts = (value if isinstance(value, str) else as_uid(value) for value in map(fields.get, TEXT_KEYS))
-        text = next((each for each in texts if each and not each.isspace()), None)
-        return fields | {"text": text} if text else fields
+
+def described_by(name: str, uids: Container[str]) -> str | None:
+    """Return which of `uids` a file is the sidecar of, as `x.txt`, `x.json` and `x.wav.txt` are of `x`."""
+    stem = without_extension(name)
+    return next((uid for uid in (stem, uid_of(stem)) if uid in uids), None) if is_sidecar(name) else None
 
 
 def sidecars_by_uid(sidecars: Sidecars, uids: Collection[str]) -> tuple[dict[str, Sidecars], list[str]]:
@@ -48,29 +47,36 @@ def sidecars_by_uid(sidecars: Sidecars, uids: Collection[str]) -> tuple[dict[str
     return owned, spare
 
 
-def read_sidecars(sidecars: Sidecars, keys: RecordingKeys, complain: Complain) -> dict[str, Any]:
-    """Return the record that a uid's sidecars give. A `.txt` gives the text. A bad file raises `CorruptError`."""
-    record: dict[str, Any] = {}
+def read_sidecars(sidecars: Sidecars, schema: Schema, complain: Complain) -> dict[str, Any]:
+    """Return the fields that a uid's sidecars give. A `.txt` gives the text. A bad file raises `CorruptError`."""
+    fields: dict[str, Any] = {}
     for name, data in sorted(sidecars.items(), key=lambda each: extension(each[0])):
         if data is None:
             raise CorruptError(f"{name} is over {MAX_SIDECAR_BYTES >> 20} MiB, or is a link. Replace or remove it.")
         text = read_text(data, name)
         if extension(name) == ".json":
-            record |= _object_in(text, name, keys, complain)
+            fields |= _object_in(text, name, schema, complain)
         elif lines := io.StringIO(text, newline=None).read().strip():
-            record["text"] = lines
-    return record
+            fields["text"] = lines
+    return dict(sorted(schema.kept(fields).items()))
 
 
-def _object_in(text: str, name: str, keys: RecordingKeys, complain: Complain) -> dict[str, Any]:
+def sidecar_record(uid: str, fields: dict[str, Any]) -> Record:
+    record = Record(uid, fields, layer=SIDECAR)
+    return record if fields.get("offset") in (None, "") else timed(record, fields["offset"], fields.get("duration"))
+
+
+def _object_in(text: str, name: str, schema: Schema, complain: Complain) -> dict[str, Any]:
     try:
-        check_nesting(value := loads(text))
+        value = loads(text)
+        check_nesting(value)
     except ValueError as error:
         raise CorruptError(f"{name} is not JSON ({error}). Fix or remove it.") from error
     if not isinstance(value, dict):
         raise CorruptError(f'{name} is not one JSON object. Write it as {{"text": "..."}}.')
     complaints: list[str] = []
-    if (fields := keys.respell(value, name, complaints.append)) is None:
+    fields = schema.respell(value, name, complaints.append)
+    if fields is None:
         raise CorruptError(f"{complaints[-1]}. Remove one.")
     for complaint in complaints:
         complain(complaint)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from prep_assets.engine.build import describe_parts
 from prep_assets.engine.selection import Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns, configured_bundles
 from prep_assets.errors import CorruptError, MissingError
@@ -25,6 +26,7 @@ def publish(
 ) -> Published:
     """Publish the selection's built parts, unless the newest release answers them. A gate raises `BlockedError`."""
     store = selection.project.store
+    describe_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
     newest = newest_release(store, selection.name)
     kept = reuse_release(selection, newest, lease_handle, force=force) if newest else None
     if kept:
@@ -65,9 +67,12 @@ def reuse_release(selection: Selection, newest: Release, lease_handle: LeaseHand
 
     if not current.settings_hash:
         current = edits.infer_inputs(selection, current)
-    if not (is_up_to_date or edits.is_current(selection, current)):
-        return None
-    wanted = replace(edits.as_takedown(current), inputs=selection.inputs())
+    wanted = edits.as_takedown(current)
+    if not is_up_to_date:
+        if not edits.is_current(selection, current):
+            return None
+        wanted = edits.record_inputs(selection, wanted)  # After an upgrade, later builds compare with the new shards.
+    wanted = replace(wanted, inputs=selection.inputs())
     release, is_new = edits.republish(project, Takedowns(project), wanted, lease_handle)
     return Published(release, store.contents(release) if is_new else contents, is_new)
 

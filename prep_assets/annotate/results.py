@@ -1,0 +1,176 @@
+"""Where the store keeps what steps made of a file, and the ledger that leads there from the file's name."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import BinaryIO, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from prep_assets.annotate.step import Results, Row, SourceFile, Step
+from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
+from prep_assets.errors import ChangedError
+from prep_assets.records.record import Stretch
+from prep_assets.store import Store, paths
+from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
+from prep_assets.store.format import Document, File
+from prep_assets.store.hashing import file_digest, fingerprint
+
+S = TypeVar("S", bound=SourceFile)
+
+_CHUNK_BYTES = 1 << 20
+_WHOLE_KEY = Row().key
+
+Answers = dict[str, Encoding]
+"""One step's results for one file, by each row's key."""
+
+
+class LedgerEntry(msgspec.Struct, array_like=True):
+    uids: list[str] | str
+    version: str
+    results: list[File] | File
+    """Format 2 has a single uid and a single result."""
+
+    @property
+    def files(self) -> list[File]:
+        return self.results if isinstance(self.results, list) else [self.results]
+
+    def is_of(self, uids: Container[str]) -> bool:
+        return any(uid in uids for uid in ([self.uids] if isinstance(self.uids, str) else self.uids))
+
+
+Entries = dict[str, LedgerEntry]
+"""By the file's name."""
+
+
+class Ledger(Document):
+    """Lists the results for each file of a part. Stored under the part's build key.
+
+    A ledger spares hashing a file again while its version is the same. It also tells `gc` which results are in use,
+    and a purge whose they are.
+    """
+
+    source: str
+    """The bundle's `path`."""
+    entries: Entries
+
+    @property
+    def files(self) -> list[File]:
+        return [file for entry in self.entries.values() for file in entry.files]
+
+    def results_of(self, uids: Container[str]) -> list[File]:
+        return [file for entry in self.entries.values() if entry.is_of(uids) for file in entry.files]
+
+    def without(self, gone: Container[str]) -> "Ledger":
+        """Return this ledger, less the results that have these paths."""
+        entries = {}
+        for name, entry in self.entries.items():
+            if kept := [file for file in entry.files if file.path not in gone]:
+                entries[name] = LedgerEntry(entry.uids, entry.version, kept)
+        return Ledger(self.source, entries)
+
+
+def listed_files(store: Store, ledgers: Sequence[str], source: str) -> Entries:
+    """Return what some ledgers list for a bundle at the path `source`. The first ledger wins."""
+    entries: Entries = {}
+    for path in reversed(ledgers):
+        ledger = store.load_or_none(path, Ledger)
+        if ledger and ledger.source == source:
+            entries |= ledger.entries
+    return entries
+
+
+def listed_content(entries: Entries, source: SourceFile) -> str:
+    """Return a file's hash as it is listed, or nothing if it is not listed or has changed since."""
+    entry = entries.get(source.name)
+    return entry.files[0].hash if entry and entry.version == source.version else ""
+
+
+def content_hash(file: BinaryIO) -> str:
+    file.seek(0)
+    return file_digest("", iter(lambda: file.read(_CHUNK_BYTES), b""))
+
+
+def hashed(source: S) -> S:
+    """Read a file, to learn its content."""
+    with source.open() as file:
+        return replace(source, content=content_hash(file))
+
+
+def folder_of(step: Step) -> str:
+    return paths.encoder(fingerprint(step.identity))
+
+
+def result_path(step: Step, content: str, rows: Sequence[Row]) -> str:
+    keys = sorted(row.key for row in rows)
+    return paths.encoding(fingerprint(step.identity), content, None if keys == [_WHOLE_KEY] else fingerprint(keys))
+
+
+class StoredAnswers(NamedTuple):
+    answers: Answers
+    file: File
+
+
+def save_answers(store: Store, path: str, answers: Answers) -> File:
+    """Store one step's results for a file. Those of several rows lie end to end, each with its header in the fields."""
+    if answers.keys() == {_WHOLE_KEY}:
+        return save_encoding(store, path, answers[_WHOLE_KEY])
+    ordered = sorted(answers.items())
+    headers = {key: [each.array.dtype.str, each.array.shape, each.fields, each.drop] for key, each in ordered}
+    arrays = np.frombuffer(b"".join(each.array.tobytes() for _, each in ordered), np.uint8)
+    return save_encoding(store, path, Encoding(arrays, headers))
+
+
+def load_answers(store: Store, path: str) -> StoredAnswers | None:
+    """Load one step's results for a file. They are None if they are absent or damaged."""
+    stored = load_encoding(store, path)
+    if stored is None:
+        return None
+    if not paths.is_of_rows(path):
+        return StoredAnswers({_WHOLE_KEY: stored.encoding}, stored.file)
+    answers, offset = {}, 0
+    for key, (dtype, shape, fields, drop) in stored.encoding.fields.items():
+        array = np.ndarray(shape, dtype, stored.encoding.array, offset)
+        answers[key] = Encoding(array, fields, drop and tuple(drop))
+        offset += array.nbytes
+    return StoredAnswers(answers, stored.file)
+
+
+def by_stretch(rows: Iterable[Row], answers: Answers) -> dict[Stretch, Encoding]:
+    return {row.stretch: answers[row.key] for row in rows}
+
+
+@dataclass
+class PartResults:
+    """Looks up the results for a part whose steps have run."""
+
+    store: Store
+    steps: Sequence[Step]
+    ledger: str
+    source: str
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return listed_files(self.store, [self.ledger], self.source)
+
+    def identified(self, source: S) -> S:
+        """Return a file with its content. A member of an archive needs that before the next member is listed."""
+        content = source.content or listed_content(self._entries, source)
+        return replace(source, content=content) if content else hashed(source)
+
+    def of(self, sources: Iterable[SourceFile]) -> Iterator[Results]:
+        """Yield the results for each file, in order."""
+        known = map(self.identified, sources)
+        return map_ahead(self._load, known, REQUESTS_AT_ONCE) if self.store.root.remote else map(self._load, known)
+
+    def _load(self, source: SourceFile) -> Results:
+        results: dict[str, Mapping[Stretch, Encoding]] = {}
+        for step in self.steps:
+            rows = step.rows(source, results)
+            path = result_path(step, source.content, rows)
+            stored = load_answers(self.store, path)
+            if stored is None:
+                raise ChangedError(f"{self.store.root / path}, for {source.name}, is missing or damaged. Build again.")
+            results[step.name] = by_stretch(rows, stored.answers)
+        return results

@@ -1,0 +1,184 @@
+"""Runs steps on files and stores each result at once: in a process for each core, or in batches for one model."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from prep_assets.annotate.results import Answers, content_hash, save_answers
+from prep_assets.annotate.step import BatchedStep, Prepared, Row, SourceFile, Step
+from prep_assets.audio.source import UnreadableError
+from prep_assets.backends import concurrently
+from prep_assets.backends.base import map_ahead
+from prep_assets.backends.processes import unordered_map
+from prep_assets.errors import ChangedError, PrepError, UnexpectedError, as_prep_error
+from prep_assets.store import Store
+from prep_assets.store.encodings import Encoding
+from prep_assets.store.format import File
+from prep_assets.store.leases import expect_lease
+
+if TYPE_CHECKING:
+    from prep_assets.annotate.sound import Decoding
+
+T = TypeVar("T")
+
+_BATCH_BYTES, _BATCH_FILES = 128 << 20, 256
+"""What is gathered for one call of `run_batch`. One batch is gathered while the model works on another."""
+_LONGEST_BATCHED_S = 600
+
+
+class Due(NamedTuple):
+    """One step's missing result for a file."""
+
+    step: Step
+    path: str
+    rows: list[Row]
+    known: Answers
+    """The rows that the step has answered before."""
+
+    @property
+    def new_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.key not in self.known]
+
+
+class Request(NamedTuple):
+    source: SourceFile
+    due: list[Due]
+
+
+class Saved(NamedTuple):
+    step: str
+    file: File
+    has_run: bool
+    """False if the step had nothing new to answer, or dropped all that it was asked about."""
+
+
+Outcome = list[Saved] | PrepError
+_Progress = list[Saved | Prepared | None]
+"""For each step that is due. None leaves a recording that is too long for a batch to the process with the model."""
+_Batch = list[tuple[Request, _Progress | PrepError]]
+
+
+@dataclass(frozen=True)
+class Work:
+    store: Store
+    lease: str | None
+
+    def run(self, requests: Iterable[Request], workers: int, *, is_batched: bool) -> Iterator[tuple[Request, Outcome]]:
+        """Yield each request with its outcome, as it ends. One worker means this process."""
+        done = unordered_map(partial(_attempt, partial(self._run_steps, is_batched)), requests, workers, _killed)
+        if is_batched:
+            finished = (each for batch in map_ahead(self._finish_batch, _batches(done), 1) for each in batch)
+        else:
+            finished = (each for each in done)
+        for request, progress in finished:
+            yield (
+                request,
+                progress if isinstance(progress, PrepError) else [s for s in progress if isinstance(s, Saved)],
+            )
+
+    def _run_steps(self, is_batched: bool, request: Request) -> _Progress:
+        """Run a file's steps on one decoding of it. If `is_batched`, a step that runs in batches is only prepared."""
+        asked = [due for due in request.due if due.new_rows]
+        made = dict(zip((due.path for due in asked), _decoded_for(request.source, asked, is_batched), strict=True))
+        progress: _Progress = []
+        for due in request.due:
+            found = made.get(due.path, [])
+            progress.append(self._save(due, found) if isinstance(found, list) else found)
+        return progress
+
+    def _finish_batch(self, batch: _Batch) -> _Batch:
+        """Run the model on what the workers have prepared, and on the recordings that were too long for that."""
+        ready = defaultdict[BatchedStep, list[tuple[Due, Any]]](list)
+        outcomes: dict[str, Saved | PrepError] = {}
+        for request, progress in batch:
+            for due, state in zip(request.due, [] if isinstance(progress, PrepError) else progress, strict=False):
+                if isinstance(state, Prepared) and isinstance(due.step, BatchedStep):
+                    ready[due.step].append((due, state.value))
+                elif isinstance(state, Saved):
+                    outcomes[due.path] = state
+                else:
+                    outcomes[due.path] = _attempt(partial(self._run_alone, request.source), due)
+        for step, prepared in ready.items():
+            outcomes |= zip((due.path for due, _ in prepared), self._run_batch(step, prepared), strict=True)
+
+        def outcome_of(request: Request) -> _Progress | PrepError:
+            own = [outcomes[due.path] for due in request.due]
+            errors = [each for each in own if isinstance(each, PrepError)]
+            return errors[0] if errors else [each for each in own if isinstance(each, Saved)]
+
+        return [(request, done if isinstance(done, PrepError) else outcome_of(request)) for request, done in batch]
+
+    def _run_alone(self, source: SourceFile, due: Due) -> Saved:
+        (saved,) = self._run_steps(False, Request(source, [due]))
+        assert isinstance(saved, Saved)
+        return saved
+
+    def _run_batch(self, step: BatchedStep, prepared: list[tuple[Due, Any]]) -> list[Saved | PrepError]:
+        made = _attempt(step.run_batch, [value for _, value in prepared])
+        if isinstance(made, PrepError):
+            return [made] * len(prepared)
+        pairs = zip((due for due, _ in prepared), made, strict=True)
+        return concurrently(lambda pair: _attempt(partial(self._save, pair[0]), [pair[1]]), pairs)
+
+    def _save(self, due: Due, made: list[Encoding]) -> Saved:
+        if self.lease:
+            expect_lease(self.store, self.lease)
+        answers = due.known | {row.key: each for row, each in zip(due.new_rows, made, strict=True)}
+        return Saved(due.step.name, save_answers(self.store, due.path, answers), any(not each.drop for each in made))
+
+
+def _decoded_for(source: SourceFile, asked: list[Due], is_batched: bool) -> list[list[Encoding] | Prepared | None]:
+    """Decode a file for some steps, and check that it had the bytes that were hashed, whatever its version says."""
+    from prep_assets.annotate.sound import listen
+    from prep_assets.audio.decode import audio_in
+
+    def hear(due: Due, seconds: float, sound: "Decoding") -> list[Encoding] | Prepared | None:
+        if is_batched and isinstance(due.step, BatchedStep):
+            return due.step.prepare(sound) if seconds <= _LONGEST_BATCHED_S else None
+        return due.step.run(sound, due.new_rows)
+
+    if not asked:
+        return []
+    with source.open() as file:
+        try:
+            if not source.size:
+                raise UnreadableError("it has no bytes", "empty")
+            with audio_in(file, source.location) as audio:
+                made = listen(audio, str(source.location), [partial(hear, due, audio.seconds) for due in asked])
+        except UnreadableError as error:
+            made = [[Encoding(drop=(error.reason, str(error)))] * len(due.new_rows) for due in asked]
+        if content_hash(file) != source.content:
+            raise ChangedError(
+                f"{source.location} changed while it was being read. Build again once it has stopped changing."
+            )
+    return made
+
+
+def _attempt(function: Callable[..., T], argument: object) -> T | PrepError:
+    try:
+        return function(argument)
+    except Exception as error:
+        return as_prep_error(error)
+
+
+def _killed(request: Request) -> PrepError:
+    return UnexpectedError(
+        f"The worker on {request.source.name} was killed twice, perhaps for lack of memory. Try a lower -j."
+    )
+
+
+def _batches(done: Iterable[tuple[Request, _Progress | PrepError]]) -> Iterator[_Batch]:
+    batch: _Batch = []
+    size = 0
+    for request, progress in done:
+        batch.append((request, progress))
+        states = [] if isinstance(progress, PrepError) else progress
+        size += sum(state.size for state in states if isinstance(state, Prepared))
+        size += request.source.size if request.source.is_member else 0
+        if None in states or size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
