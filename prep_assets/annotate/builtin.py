@@ -15,7 +15,7 @@ from prep_assets.audio.names import extension
 from prep_assets.audio.source import UnreadableError
 from prep_assets.codecs import CodecOptions, CodecSpec, codec_device, load_codec
 from prep_assets.errors import UnexpectedError
-from prep_assets.inputs.code import import_object
+from prep_assets.inputs.settings import import_object
 from prep_assets.store.encodings import Encoding
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from prep_assets.audio.chunking import chunks
 from prep_assets.audio.measure import block_frames
 from prep_assets.audio.source import UnreadableError
-from prep_assets.audio.stream import Audio, Samples
+from prep_assets.audio.stream import AudioStream, Samples
 from prep_assets.records.record import Stretch
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Decoding:
                     begun.remove(number)
 
 
-def listen(audio: Audio, name: str, listeners: Sequence[Callable[[Decoding], T]]) -> list[T]:
+def listen(audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding], T]]) -> list[T]:
     """Return what each listener makes of a recording. A file that is not whole, finite sound raises `UnreadableError`.
 
     The first listener runs in this thread and sets the pace. Each other one follows it in a thread of its own.
@@ -107,7 +107,7 @@ def _until_none(queue: Queue[Samples | None]) -> Iterator[Samples]:
         yield block
 
 
-def _checked_blocks(audio: Audio) -> Iterator[Samples]:
+def _checked_blocks(audio: AudioStream) -> Iterator[Samples]:
     frames = 0
     for block in chunks(audio.blocks(audio.rate), block_frames(audio.rate)):
         is_sound = np.abs(block) <= _LARGEST_SAMPLE

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from prep_assets.annotate import results
 from prep_assets.annotate.results import Answers, Entries, Ledger, LedgerEntry
 from prep_assets.annotate.step import SourceFile, Step
-from prep_assets.annotate.work import Due, Outcome, Request, Work
+from prep_assets.annotate.work import Due, FileWork, Outcome, Work
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.errors import ConfigError, PrepError, StorageError, as_prep_error
 from prep_assets.records.record import Stretch
@@ -120,7 +120,7 @@ class _Stage:
         if has_worked:
             self._report(1.0)
 
-    def _requests(self, parts: list[_OpenPart]) -> Iterator[Request]:
+    def _requests(self, parts: list[_OpenPart]) -> Iterator[FileWork]:
         """Yield the files for which the store lacks a result."""
         for part, lookup in map_ahead(self._attempt_lookup, self._sources(parts), self._threads):
             if isinstance(lookup, PrepError):
@@ -133,7 +133,7 @@ class _Stage:
             else:
                 self._checkpoint(part)
                 self._running |= {due.path: (part, lookup) for due in lookup.due}
-                yield Request(lookup.source, lookup.due)
+                yield FileWork(lookup.source, lookup.due)
 
     def _sources(self, parts: list[_OpenPart]) -> Iterator[tuple[_OpenPart, SourceFile]]:
         for part in parts:
@@ -193,7 +193,7 @@ class _Stage:
                 return stored.answers if stored else {}
         return {}
 
-    def _finish(self, request: Request, outcome: Outcome) -> None:
+    def _finish(self, request: FileWork, outcome: Outcome) -> None:
         made = [due.path for due in request.due]
         part, lookup = self._running[made[0]]
         for path in made:

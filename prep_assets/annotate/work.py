@@ -42,7 +42,7 @@ class Due(NamedTuple):
         return [row for row in self.rows if row.key not in self.known]
 
 
-class Request(NamedTuple):
+class FileWork(NamedTuple):
     source: SourceFile
     due: list[Due]
 
@@ -57,7 +57,7 @@ class Saved(NamedTuple):
 Outcome = list[Saved] | PrepError
 _Progress = list[Saved | Prepared | None]
 """For each step that is due. None leaves a recording that is too long for a batch to the process with the model."""
-_Batch = list[tuple[Request, _Progress | PrepError]]
+_Batch = list[tuple[FileWork, _Progress | PrepError]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class Work:
     store: Store
     lease: str | None
 
-    def run(self, requests: Iterable[Request], workers: int, *, is_batched: bool) -> Iterator[tuple[Request, Outcome]]:
+    def run(
+        self, requests: Iterable[FileWork], workers: int, *, is_batched: bool
+    ) -> Iterator[tuple[FileWork, Outcome]]:
         """Yield each request with its outcome, as it ends. One worker means this process."""
         done = unordered_map(partial(_attempt, partial(self._run_steps, is_batched)), requests, workers, _killed)
         if is_batched:
@@ -78,7 +80,7 @@ class Work:
                 progress if isinstance(progress, PrepError) else [s for s in progress if isinstance(s, Saved)],
             )
 
-    def _run_steps(self, is_batched: bool, request: Request) -> _Progress:
+    def _run_steps(self, is_batched: bool, request: FileWork) -> _Progress:
         """Run a file's steps on one decoding of it. If `is_batched`, a step that runs in batches is only prepared."""
         asked = [due for due in request.due if due.new_rows]
         made = dict(zip((due.path for due in asked), _decoded_for(request.source, asked, is_batched), strict=True))
@@ -103,7 +105,7 @@ class Work:
         for step, prepared in ready.items():
             outcomes |= zip((due.path for due, _ in prepared), self._run_batch(step, prepared), strict=True)
 
-        def outcome_of(request: Request) -> _Progress | PrepError:
+        def outcome_of(request: FileWork) -> _Progress | PrepError:
             own = [outcomes[due.path] for due in request.due]
             errors = [each for each in own if isinstance(each, PrepError)]
             return errors[0] if errors else [each for each in own if isinstance(each, Saved)]
@@ -111,7 +113,7 @@ class Work:
         return [(request, done if isinstance(done, PrepError) else outcome_of(request)) for request, done in batch]
 
     def _run_alone(self, source: SourceFile, due: Due) -> Saved:
-        (saved,) = self._run_steps(False, Request(source, [due]))
+        (saved,) = self._run_steps(False, FileWork(source, [due]))
         assert isinstance(saved, Saved)
         return saved
 
@@ -163,13 +165,13 @@ def _attempt(function: Callable[..., T], argument: object) -> T | PrepError:
         return as_prep_error(error)
 
 
-def _killed(request: Request) -> PrepError:
+def _killed(request: FileWork) -> PrepError:
     return UnexpectedError(
         f"The worker on {request.source.name} was killed twice, perhaps for lack of memory. Try a lower -j."
     )
 
 
-def _batches(done: Iterable[tuple[Request, _Progress | PrepError]]) -> Iterator[_Batch]:
+def _batches(done: Iterable[tuple[FileWork, _Progress | PrepError]]) -> Iterator[_Batch]:
     batch: _Batch = []
     size = 0
     for request, progress in done:

@@ -5,20 +5,21 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from functools import partial
 from typing import BinaryIO
 
-from prep_assets.audio.containers import find_recordings
-from prep_assets.audio.formats import misnamed_format
-from prep_assets.audio.libsndfile import Libsndfile
-from prep_assets.audio.source import AudioFile, DecoderInput, Recording, UnreadableError
-from prep_assets.audio.stream import Audio, Samples
-from prep_assets.backends import Location
+import numpy as np
 
-__all__ = ["Audio", "Samples", "UnreadableError", "audio_in", "open_audio"]
+from prep_assets.audio.containers import find_recordings, misnamed_format
+from prep_assets.audio.source import AudioFile, DecoderInput, Recording, UnreadableError
+from prep_assets.audio.stream import AudioStream, Samples
+from prep_assets.backends import Location
+from prep_assets.errors import needs_extra
+
+__all__ = ["AudioStream", "Samples", "UnreadableError", "audio_in", "open_audio"]
 
 
 @contextmanager
 def open_audio(
     location: Location, version: str | None = None, *, whole: bool = False, stream: int = 0
-) -> Iterator[Audio]:
+) -> Iterator[AudioStream]:
     """Open one audio stream of a file. Its format is told by its bytes, and files joined end to end are read as one.
 
     `whole` says that all of it will be read, so that it is best transferred at once. Only a fault of the data raises
@@ -29,22 +30,22 @@ def open_audio(
 
 
 @contextmanager
-def audio_in(opened: BinaryIO, location: Location, stream: int = 0) -> Iterator[Audio]:
+def audio_in(opened: BinaryIO, location: Location, stream: int = 0) -> Iterator[AudioStream]:
     """Open the audio in a seekable file, as `open_audio` does. `location` only names it."""
     file = AudioFile(opened, location)
     misnamed = misnamed_format(file, str(location))
     openers = [partial(_open_recording, file, recording, stream) for recording in find_recordings(file)]
     with ExitStack() as stack:
-        audio: Audio = _Joined(list(openers)) if len(openers) > 1 else stack.enter_context(openers[0]())
+        audio: AudioStream = _Joined(list(openers)) if len(openers) > 1 else stack.enter_context(openers[0]())
         audio.misnamed_format = misnamed
         yield audio
 
 
 @contextmanager
-def _open_recording(file: AudioFile, recording: Recording, stream: int) -> Iterator[Audio]:
+def _open_recording(file: AudioFile, recording: Recording, stream: int) -> Iterator[AudioStream]:
     with ExitStack() as stack:
         source = DecoderInput(file, recording)
-        audio: Audio | None = None
+        audio: AudioStream | None = None
         if recording.has_length and not stream:
             with suppress(UnreadableError):
                 audio = Libsndfile(source, stack)
@@ -55,10 +56,10 @@ def _open_recording(file: AudioFile, recording: Recording, stream: int) -> Itera
         yield audio
 
 
-class _Joined(Audio):
+class _Joined(AudioStream):
     """Recordings that follow each other in one file. Only one is open at a time, since there may be thousands."""
 
-    def __init__(self, openers: list[Callable[[], AbstractContextManager[Audio]]]) -> None:
+    def __init__(self, openers: list[Callable[[], AbstractContextManager[AudioStream]]]) -> None:
         self._openers, self._lengths = openers, list[int]()
         for opener in openers:
             with opener() as audio:
@@ -82,3 +83,54 @@ class _Joined(Audio):
                 if position < end:  # Or all that follows would come too early.
                     return
             start, stop = start - length, stop - length
+
+
+with needs_extra("audio"):
+    import soundfile
+
+_ERRORS = (soundfile.SoundFileError,)
+_BLOCK_FRAMES = 1 << 22
+"""Of mono. It is divided among more channels, so that their blocks take no more memory."""
+_OGG_PAGE_FRAMES = 1 << 20
+"""The most that one page of Vorbis can hold."""
+
+
+class Libsndfile(AudioStream):
+    def __init__(self, source: DecoderInput, stack: ExitStack) -> None:
+        self._source = source
+        self._file, is_guess = source.call(partial(_open, source, stack), _ERRORS)
+        self.rate, self.channels, self.frames = self._file.samplerate, self._file.channels, self._file.frames
+        if is_guess or self.frames >= 1 << 62 or not self._file.seekable():  # As when it was written to a pipe.
+            raise UnreadableError("its header gives no length")
+
+    def _decode_blocks(self, start: int, stop: int) -> Iterator[Samples]:
+        frames = _BLOCK_FRAMES // self.channels
+        for first in range(start, stop, frames):
+            block = self._source.call(partial(self._block, first, min(first + frames, stop)), _ERRORS)
+            yield block
+            if len(block) < frames:
+                break
+
+    def _block(self, start: int, stop: int) -> Samples:
+        is_pcm16 = self._file.subtype == "PCM_16"  # NumPy converts these faster than libsndfile does.
+        first = self._seek_before(start)
+        samples: Samples = self._file.read(stop - first, "int16" if is_pcm16 else "float32", always_2d=True)
+        return samples * np.float32(2**-15) if is_pcm16 else samples[start - first :]
+
+    def _seek_before(self, start: int) -> int:
+        """Go to a position from which the samples at `start` come out as they do when the whole file is read."""
+        if self._file.format == "MP3":  # A frame keeps some of its bits in those before it.
+            start -= self.rate
+        elif self._file.subtype == "VORBIS":  # libsndfile misses on a short way forward, and within the last page.
+            self._file.seek(0)
+            start = min(start, self.frames - _OGG_PAGE_FRAMES)
+        return int(self._file.seek(max(start, 0)))
+
+
+def _open(source: DecoderInput, stack: ExitStack) -> tuple[soundfile.SoundFile, bool]:
+    """Return the open file, and whether its length is a guess, as that of an MP3 without a Xing header is."""
+    head = source.read(64)
+    source.seek(0)
+    file = soundfile.SoundFile(source, "r")
+    stack.callback(source.away_from_signals, file.close)  # Ctrl-C in the middle of `close` would free it twice.
+    return file, file.format == "MP3" and b"Xing" not in head and b"Info" not in head

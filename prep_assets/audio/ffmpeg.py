@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prep_assets.audio.source import DecoderInput, UnreadableError
-from prep_assets.audio.stream import WARM_UP_S, Audio, Samples
+from prep_assets.audio.stream import WARM_UP_S, AudioStream, Samples
 from prep_assets.errors import needs_extra
 
 with needs_extra("audio"):
@@ -26,7 +26,7 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.
 """Before version 19, PyAV must be told to accept tags that are not UTF-8. From 19 it does, and refuses the option."""
 
 
-class FFmpeg(Audio):
+class FFmpeg(AudioStream):
     """Decodes with FFmpeg, in bounded memory.
 
     Only MP4 and M4A give exact lengths and positions. The rest are decoded once to be measured, and then from their

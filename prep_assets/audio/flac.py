@@ -20,7 +20,7 @@ _LONGEST_HEADER = 16
 _CRC8 = [reduce(lambda crc, _: crc << 1 ^ (0x107 if crc & 0x80 else 0), range(8), byte) for byte in range(256)]
 
 
-class _Frame(NamedTuple):
+class _FlacFrame(NamedTuple):
     byte: int
     start: int
     stop: int
@@ -47,7 +47,7 @@ def header_is_right(file: AudioFile, start: int) -> bool:
     return is_ordered and (frames[0].start, frames[-1].stop) == (0, samples)
 
 
-def _frames(file: AudioFile, start: int, count: int, block: int) -> Iterator[_Frame]:
+def _frames(file: AudioFile, start: int, count: int, block: int) -> Iterator[_FlacFrame]:
     """Yield the frames whose headers lie in some bytes. The rare false one only costs the slower decoder."""
     data = file.read(start, count)
     for match in re.finditer(rb"\xff[\xf8\xf9](?=[\x10-\xff][\0-\xaf]..)", data, re.DOTALL):
@@ -67,4 +67,4 @@ def _frames(file: AudioFile, start: int, count: int, block: int) -> Iterator[_Fr
             size = int.from_bytes(header[size_at:rate_at]) + 1
         else:
             size = 192 if size_code == 1 else 144 << size_code if size_code < 6 else 1 << size_code
-        yield _Frame(start + match.start(), first, first + size)
+        yield _FlacFrame(start + match.start(), first, first + size)

@@ -19,7 +19,7 @@ WARM_UP_S = 0.25
 """How much is read around a range of samples, so that a decoder or resampler has warmed up when it gets there."""
 
 
-class Audio(ABC):
+class AudioStream(ABC):
     """One audio stream of an open file."""
 
     rate: int

@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import stat
+import tempfile
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -372,3 +373,23 @@ class _DirectWriter:
         flags, direct = fcntl.fcntl(self._descriptor, fcntl.F_GETFL), getattr(os, "O_DIRECT", 0)
         with suppress(OSError):  # Not every file system has it; the writes then go through the cache.
             fcntl.fcntl(self._descriptor, fcntl.F_SETFL, flags | direct if on else flags & ~direct)
+
+
+_in_use: set[str] = set()
+
+
+@contextmanager
+def scratch_folder(prefix: str = "prep-assets-", parent: str | os.PathLike[str] | None = None) -> Iterator[str]:
+    """Make a folder, by default in the temporary folder, and remove it afterwards."""
+    folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent)
+    _in_use.add(folder.name)
+    try:
+        yield folder.name
+    finally:
+        folder.cleanup()
+        _in_use.discard(folder.name)
+
+
+def remove_scratch_folders() -> None:
+    for folder in list(_in_use):
+        shutil.rmtree(folder, ignore_errors=True)

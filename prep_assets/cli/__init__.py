@@ -15,7 +15,7 @@ from prep_assets.cli.output import complain
 from prep_assets.errors import PrepError
 
 # In the order of the help page.
-for _module in ("init", "build", "dagster", "read", "pull", "releases", "maintenance", "merge_mono"):
+for _module in ("build", "dagster", "read", "releases", "maintenance", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 
@@ -49,7 +49,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
         # Neither module is imported for this: one that is not loaded has started nothing.
         if forkserver := sys.modules.get("prep_assets.backends.forkserver"):
             forkserver.end_workers()  # First, since they write into the folders.
-        if scratch := sys.modules.get("prep_assets.store.scratch"):
-            scratch.remove_scratch_folders()
+        if local := sys.modules.get("prep_assets.backends.local"):
+            local.remove_scratch_folders()
     finally:
         os._exit(128 + number)

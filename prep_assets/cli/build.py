@@ -1,18 +1,43 @@
-"""`plan` and `build`."""
+"""`init`, `plan` and `build`."""
 
 from collections import defaultdict
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
-from prep_assets.cli.output import complain, emit, say, size, table, warn, warn_with_list
+from prep_assets.cli.output import complain, emit, say, say_list, size, table, warn, warn_with_list
 from prep_assets.config.ranges import describe
 
 if TYPE_CHECKING:
     from prep_assets.cli.pipeline import BuildResult
-    from prep_assets.engine.planner import Plan
+    from prep_assets.engine.selection import Plan
+
+
+@app.command()
+def init(
+    path: Annotated[str, typer.Argument(help="Where the data is: a folder, or s3://bucket/prefix.")] = ".",
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write prep.yaml, workspace.yaml and dagster.yaml, inferring what can be from the data at PATH."""
+    from prep_assets.scaffold.init import scaffold
+
+    made = scaffold(config or Path("prep.yaml"), path)
+    warn(*made.warnings)
+    if as_json:
+        emit(made)
+        return
+    for name, kind in made.bundles.items():
+        say(f"Found the {kind} bundle {name!r}.")
+    say(f"Wrote {', '.join(made.written)}. Look it over, then run `prep-assets build` or `prep-assets dev`.")
+    for heading, entries in (("Guessed, so check these:", made.guesses), ("Seen and not used:", made.unused)):
+        if entries:
+            say()
+            say_list(heading, entries)
+
 
 BUILDING = ("prep_assets.engine.workers", "prep_assets.kinds.gather")
 """The modules that a worker needs for a part of any kind."""
@@ -27,8 +52,7 @@ DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every d
 def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show what would be built, why, about how many bytes, and the hours to encode. Writes nothing."""
     from prep_assets.engine.estimate import hours_to_encode
-    from prep_assets.engine.planner import Planner
-    from prep_assets.engine.selection import newest_release
+    from prep_assets.engine.selection import Planner, newest_release
 
     project = load_project(config)
     planned = Planner(project, write=False).plan([dataset] if dataset else list(project.config.datasets))
@@ -101,7 +125,7 @@ def build(
     ready_workers(jobs, *BUILDING)
 
     from prep_assets.cli import pipeline
-    from prep_assets.cli.progress import ProgressBar
+    from prep_assets.cli.pipeline import ProgressBar
 
     project, datasets = load_project(config), [dataset] if dataset else None
     with closing(ProgressBar()) as progress:

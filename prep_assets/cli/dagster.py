@@ -123,9 +123,8 @@ def dev(
     """Start Dagster's UI and daemon on 127.0.0.1, with a persistent home and the sensors running."""
     from prep_assets.cli.supervisor import Supervisor
     from prep_assets.config.project import CONFIG_VARIABLE
-    from prep_assets.defs.home import HOME_VARIABLE, Home
     from prep_assets.defs.runs import fail_interrupted_runs
-    from prep_assets.defs.session import open_session
+    from prep_assets.defs.session import HOME_VARIABLE, Home, open_session
     from prep_assets.maintenance.card_server import CARDS_VARIABLE, serve_cards
 
     project = load_project(config)

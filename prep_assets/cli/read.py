@@ -1,4 +1,4 @@
-"""`export`, `explain`, `listen` and `drops`: getting things out of a release."""
+"""`export`, `explain`, `listen`, `drops` and `pull`: getting things out of a release."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,8 @@ from prep_assets.cli.app import (
     load_for_reading,
     load_project,
 )
-from prep_assets.cli.output import emit, say, say_fields, table, warn
+from prep_assets.cli.output import emit, say, say_fields, size, table, warn
+from prep_assets.config.ranges import describe
 from prep_assets.errors import ConfigError, PrepError, suggest
 
 if TYPE_CHECKING:
@@ -211,7 +212,7 @@ def drops(
 def _records(project: "Project", bundle: str, parts: str | None) -> "list[PartRecord]":
     """Load the current records of a range of parts, and warn of the parts that have none."""
     from prep_assets.config.ranges import PartRange, describe
-    from prep_assets.engine.planner import Planner
+    from prep_assets.engine.selection import Planner
     from prep_assets.maintenance.lookup import current_record
 
     plan = Planner(project, write=False).bundle(bundle, check=())
@@ -262,3 +263,33 @@ def _print_lines(found: Iterable[dict[str, Any]], columns: tuple[str, ...]) -> N
         say_fields("" if cell is None else str(cell) for cell in _drop_cells(drop, columns))
     if not count:
         say("No drops.")
+
+
+@app.command()
+def pull(
+    dataset: str,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder, or one of an earlier pull.")],
+    release: ReleaseOption = None,
+    deep: Annotated[bool, typer.Option("--deep", help="Also check the hashes of the files that DIR has.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove the dataset's other releases from DIR.")] = False,
+    allow_taken_down: Annotated[
+        bool, typer.Option("--allow-taken-down", help="Copy a release although it holds uids that were taken down.")
+    ] = False,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy one release into a small store, checking every file. Run it again to resume, or to update."""
+    from prep_assets.maintenance.pull import pull as pull_release
+
+    project = load_for_reading(config, store)
+    chosen, target = project.release(dataset, release), project.locate_argument(folder)
+    done = pull_release(project, chosen, target, deep=deep, prune=prune, allow_taken_down=allow_taken_down)
+    warn(*done.warnings)
+    if as_json:
+        emit(done)
+        return
+    say(f"{done.path} holds release {done.release} of {dataset}.")
+    say(f"Files: {done.copied:,} copied ({size(done.bytes)}), {done.reused:,} there already.")
+    if done.removed:
+        say(f"Removed release {describe(map(str, done.removed))} from it.")

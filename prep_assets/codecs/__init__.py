@@ -3,9 +3,7 @@
 Describing a codec imports neither torch nor the audio libraries. Only loading one does.
 """
 
-from prep_assets.codecs.base import Codec
 from prep_assets.codecs.lookup import codec_device, describe_codec, load_codec
-from prep_assets.codecs.options import CodecOptions
-from prep_assets.codecs.spec import CodecSpec, CodecStream
+from prep_assets.codecs.spec import Codec, CodecOptions, CodecSpec, CodecStream
 
 __all__ = ["Codec", "CodecOptions", "CodecSpec", "CodecStream", "codec_device", "describe_codec", "load_codec"]

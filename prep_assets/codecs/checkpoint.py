@@ -1,18 +1,22 @@
-"""Finds a `transformers` model in a folder or on the hub, and describes it from its `config.json` alone."""
+"""Finds a `transformers` model in a folder or on the hub, and describes it from its `config.json` alone.
+
+A model on the hub is held at one commit. A branch moves, and any program on the machine can move the hub cache's copy
+of it. So the commit that a project first finds is written beside its `prep.yaml`, and the hub is then asked only for
+files that the cache lacks.
+"""
 
 import json
 import math
 import re
+import uuid
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from prep_assets.backends.local import LocalLocation
-from prep_assets.codecs.hub import download, pinned_commit
-from prep_assets.codecs.options import CodecOptions
-from prep_assets.codecs.spec import CodecSpec, CodecStream, first_codebooks
-from prep_assets.errors import ConfigError
+from prep_assets.codecs.spec import CodecOptions, CodecSpec, CodecStream, first_codebooks
+from prep_assets.errors import ConfigError, StorageError, needs_extra
 from prep_assets.store.hashing import file_digest, fingerprint
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -99,3 +103,56 @@ def _digest(path: Path) -> str:
 def _digest_version(path: Path, *version: int) -> str:
     with LocalLocation(str(path.absolute())).open() as file:
         return file_digest(path.name, iter(partial(file.read, 1 << 20), b""))
+
+
+LOCK_FILE = "codecs.lock"
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def pinned_commit(model: str, revision: str | None, project: Path, probe: str) -> str:
+    """Return the commit that `revision` stands for in a project. The first time, the file `probe` is downloaded."""
+    if revision and _COMMIT.fullmatch(revision):
+        return revision
+    lock, key = project / LOCK_FILE, f"{model}@{revision or 'main'}"
+    if key not in _read(lock):
+        commit = download(model, probe, revision).parent.name
+        try:
+            draft = lock.with_name(f".{LOCK_FILE}.{uuid.uuid4().hex}")
+            draft.write_text(json.dumps({key: commit} | _read(lock), indent=2, sort_keys=True) + "\n")
+            draft.replace(lock)
+        except OSError as error:
+            raise ConfigError(
+                f"{lock} cannot be written: {error.strerror}. Give the codec {model} `revision: {commit}` instead."
+            ) from error
+    return _read(lock)[key]
+
+
+def _read(lock: Path) -> dict[str, str]:
+    try:
+        pins: dict[str, str] = json.loads(lock.read_bytes()) if lock.exists() else {}
+        if all(_COMMIT.fullmatch(commit) for commit in pins.values()):
+            return pins
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise ConfigError(f"{lock} does not map models to commits. Restore it, or delete it to take the hub's newest.")
+
+
+def download(model: str, name: str, revision: str | None) -> Path:
+    """Return a model's file in the hub cache. If it is there and `revision` is a commit, no request is made."""
+    with needs_extra("codec"):
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
+
+    try:
+        return Path(hf_hub_download(model, name, revision=revision))
+    except LocalEntryNotFoundError as error:
+        raise StorageError(
+            f"The hub did not give {name} of {model}, and it is not in the cache. "
+            "Check the name and the connection, or give `model` a folder."
+        ) from error
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ConfigError(
+            f"{name} of {model} at {revision or 'main'} cannot be downloaded: {cause}",
+            "Check `model` and `revision`, and set HF_TOKEN if the model is private or gated.",
+        ) from error

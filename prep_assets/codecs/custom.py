@@ -9,12 +9,9 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from prep_assets.audio.chunking import Window, windows
-from prep_assets.codecs.base import Codec, Signal, Tokens
-from prep_assets.codecs.options import CodecOptions
-from prep_assets.codecs.spec import CodecSpec, CodecStream, first_codebooks
+from prep_assets.codecs.spec import Codec, CodecOptions, CodecSpec, CodecStream, Signal, Tokens, first_codebooks
 from prep_assets.errors import ConfigError, PrepError, UnexpectedError
-from prep_assets.inputs.code import import_object
-from prep_assets.inputs.settings import Origin, Settings, validate
+from prep_assets.inputs.settings import Origin, Settings, import_object, validate
 
 _CHUNK_S = 30
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch.nn.utils import parametrize
 
 from prep_assets.codecs import networks
-from prep_assets.codecs.base import Codec, Signal, Tokens
 from prep_assets.codecs.checkpoint import Checkpoint
-from prep_assets.codecs.streaming import Step, Stream, run
+from prep_assets.codecs.spec import Codec, Signal, Tokens
+from prep_assets.codecs.streaming import LayerStream, Step, run
 from prep_assets.errors import ConfigError
 
 _LARGEST_BATCH = 32
@@ -81,7 +81,7 @@ class NeuralCodec(Codec):
         # TF32, which cuDNN uses unless told not to, keeps only ten bits of each number.
         exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
         with torch.inference_mode(), parametrize.cached(), exact:
-            stream = Stream((torch.tensor(block, device=self.device) for block in blocks), ends)
+            stream = LayerStream((torch.tensor(block, device=self.device) for block in blocks), ends)
             return [chunk.cpu().numpy().copy() for chunk in run(steps, stream)]
 
     @contextmanager

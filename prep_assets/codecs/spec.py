@@ -1,11 +1,39 @@
-"""What is known of a codec without loading it."""
+"""What a codec is: a bundle's `codec` section, what is known of the model without loading it, and a loaded one."""
 
 import math
-from collections.abc import Iterable
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+
 from prep_assets.errors import ConfigError
+from prep_assets.inputs.settings import Settings
+
+
+class CodecOptions(Settings):
+    model: str = Field(min_length=1)
+    """A name on the Hugging Face hub, a folder, or `module:Class`."""
+    codebooks: int | None = Field(None, ge=1)
+    revision: str | None = Field(None, min_length=1)
+    """A branch, tag or commit on the hub. Of a folder or a class, the revision that it must have."""
+    device: str | None = None
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, device: str | None) -> str | None:
+        if device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device.lower()):
+            raise ValueError(f"it should be cpu, cuda, cuda:N or mps, not {device!r}")
+        return device and device.lower()
+
+    @property
+    def names_class(self) -> bool:
+        return re.fullmatch(r"[\w.]+:[\w.]+", self.model) is not None
+
 
 RESAMPLER = "soxr-hq"
 _ROW_S = 240
@@ -75,3 +103,46 @@ def first_codebooks(model: str, streams: Iterable[CodecStream], count: int) -> t
     if left:
         raise ConfigError(f"`codebooks` is {count}, and {model} has {count - left}. Ask for no more than that.")
     return tuple(kept)
+
+
+Signal = NDArray[np.float32]
+"""Mono samples at the codec's rate."""
+Tokens = NDArray[np.integer[Any]]
+"""Of shape (frames, codebooks)."""
+
+
+class Codec(ABC):
+    def __init__(self, spec: CodecSpec, device: str) -> None:
+        self.spec, self.device = spec, device
+
+    def encode(self, blocks: Iterable[Signal]) -> Tokens:
+        """Encode a signal that comes in blocks of any sizes, with zeros up to a whole frame, in flat memory."""
+        none = np.empty((0, self.spec.codebooks), self.spec.dtype)
+        return np.concatenate([none, *(each.astype(none.dtype) for each in self._encode(self._padded(blocks)))])
+
+    def encode_batch(self, signals: Sequence[Signal]) -> list[Tokens]:
+        """Return what `encode` gives for each signal, in order."""
+        return [self.encode([signal]) for signal in signals]
+
+    def decode(self, tokens: Tokens) -> Signal:
+        """Return the sound of some frames, which hold no pad token."""
+        spec = self.spec
+        if tokens.ndim != 2 or tokens.shape[1] != spec.codebooks:
+            raise ConfigError(f"{spec.model} decodes (frames, {spec.codebooks}) tokens, not {tokens.shape}.")
+        if ((tokens < 0) | (tokens >= spec.sizes)).any():
+            raise ConfigError(f"Some tokens are outside the vocabulary of {spec.model}. Leave out any padding.")
+        return self._decode(tokens) if len(tokens) else np.empty(0, np.float32)
+
+    def _padded(self, blocks: Iterable[Signal]) -> Iterator[Signal]:
+        count = 0
+        for block in blocks:
+            count += len(block)
+            yield np.asarray(block, np.float32)
+        yield np.zeros(-count % self.spec.frame_samples, np.float32)
+
+    @abstractmethod
+    def _encode(self, blocks: Iterator[Signal]) -> Iterator[Tokens]:
+        """Yield the tokens of blocks that add up to whole frames."""
+
+    @abstractmethod
+    def _decode(self, tokens: Tokens) -> Signal: ...

@@ -22,16 +22,16 @@ _LEAST_STEPS = 256
 _GPU_FACTOR = 8
 
 
-class Stream(NamedTuple):
+class LayerStream(NamedTuple):
     chunks: Iterable[Tensor]
     ends: Sequence[int] = ()
     """The length of each signal of a batch. What follows it is padding."""
 
 
-Step = Callable[[Stream], Stream]
+Step = Callable[[LayerStream], LayerStream]
 
 
-def run(steps: Iterable[Step], stream: Stream) -> Iterable[Tensor]:
+def run(steps: Iterable[Step], stream: LayerStream) -> Iterable[Tensor]:
     for step in steps:
         stream = step(stream)
     return stream.chunks
@@ -57,10 +57,10 @@ class Convolutions:
         if not all(weight.is_cpu for weight in self._layers.parameters()):
             self._size *= _GPU_FACTOR
 
-    def __call__(self, stream: Stream) -> Stream:
-        return Stream(self._chunks(stream), [end // self._jump for end in stream.ends])
+    def __call__(self, stream: LayerStream) -> LayerStream:
+        return LayerStream(self._chunks(stream), [end // self._jump for end in stream.ends])
 
-    def _chunks(self, stream: Stream) -> Iterator[Tensor]:
+    def _chunks(self, stream: LayerStream) -> Iterator[Tensor]:
         done = 0
         for values, start, stop in windows(stream.chunks, self._size, self._before, self._after, torch.cat):
             result = self._apply(values)
@@ -87,7 +87,7 @@ def stateful(function: Callable[[Tensor, Any], tuple[Tensor, Any]], size: int = 
             result, state = function(window.values, state)
             yield result
 
-    return lambda stream: Stream(chunks(windows(stream.chunks, size, join=torch.cat)), stream.ends)
+    return lambda stream: LayerStream(chunks(windows(stream.chunks, size, join=torch.cat)), stream.ends)
 
 
 def framewise(function: Callable[[Tensor], Tensor]) -> Step:

@@ -11,7 +11,7 @@ from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.keys import fold_key
 from prep_assets.inputs.languages import language_tag
 from prep_assets.inputs.settings import Settings
-from prep_assets.inputs.tags import SEVERAL_TAGS, split_tags
+from prep_assets.records.schema import SEVERAL_TAGS, split_tags
 
 if TYPE_CHECKING:
     import numpy as np

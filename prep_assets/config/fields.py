@@ -16,11 +16,10 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key, value_at
 from prep_assets.records.names import stem_of
 from prep_assets.store import Store
-from prep_assets.store.columns import table_of
 from prep_assets.store.exclusions import STRETCH_MARK, whole_of
 from prep_assets.store.format import Shard
 from prep_assets.store.index import SCORES
-from prep_assets.store.tables import ROWS, open_parquet, to_numpy, values_of
+from prep_assets.store.tables import ROWS, open_parquet, table_of, to_numpy, values_of
 
 META_PREFIX = "meta:"
 _SCORE_PREFIX = f"{META_PREFIX}{SCORES}:"

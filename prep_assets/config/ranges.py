@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from prep_assets.errors import ConfigError, abbreviate
-from prep_assets.kinds.parts import MAX_PART_NUMBER, in_order, is_number
+from prep_assets.kinds.building import MAX_PART_NUMBER, in_order, is_number
 
 _NUMERIC = re.compile(r"(?=.*[0-9])([0-9]*)\s*(?:(-|–|\.\.\.?)\s*([0-9]*))?")
 _DOTS = re.compile(r"\.\.\.?")

@@ -14,7 +14,7 @@ from prep_assets.defs.partitions import PartitionStatus, register, spans
 from prep_assets.defs.runner import Runner, RunSpec, logging_from
 from prep_assets.defs.runs import busy_assets, step_context
 from prep_assets.defs.scope import Scope
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.store.leases import lease
 

@@ -27,7 +27,7 @@ from prep_assets.defs.runs import asset_events, step_context, will_retry
 from prep_assets.defs.scope import INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.plan import PartPlan, code_version
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.errors import CorruptError, PrepError, TransientError, printable
 from prep_assets.store.format import ENCODED, PartRecord
 from prep_assets.store.leases import LeaseHandle, lease

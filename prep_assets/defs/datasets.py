@@ -15,8 +15,7 @@ from prep_assets.defs.partitions import PartitionStatus, inputs_version, registe
 from prep_assets.defs.runner import Runner
 from prep_assets.defs.runs import step_context
 from prep_assets.defs.scope import EXPORT, INDEX, Scope
-from prep_assets.engine.planner import Planner
-from prep_assets.engine.selection import Selection, newest_release
+from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.errors import BlockedError, ConfigError, PrepError, abbreviate, one_line, printable
 from prep_assets.export.writer import export_release
 from prep_assets.maintenance.report import publish_report

@@ -9,7 +9,7 @@ from prep_assets.annotate.step import SourceFile, Step
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends import concurrently
 from prep_assets.engine.plan import BundlePlan, PartPlan
-from prep_assets.engine.planner import Plan
+from prep_assets.engine.selection import Plan
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.kinds.building import HasSteps, steps_of
 

@@ -1,18 +1,19 @@
 """Runs one part's stages and stores what they give. The record is written last, and is what makes the part built."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from prep_assets.annotate.results import PartResults
 from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
-from prep_assets.engine.describe import with_bundle_fields, with_todays_fields
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.plan import PartPlan
 from prep_assets.errors import (
@@ -24,12 +25,18 @@ from prep_assets.errors import (
     as_prep_error,
     printable,
 )
+from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch
 from prep_assets.kinds.building import steps_of
+from prep_assets.kinds.gather import described_again
+from prep_assets.kinds.uidwise import UidwiseKind
+from prep_assets.records.join import by_uid, with_defaults
+from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import Note, PartFailure, PartRecord, Shard, Tally
 from prep_assets.store.leases import expect_lease
+from prep_assets.store.tables import table_of
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
 _SMALL_BYTES = 1 << 20
@@ -186,3 +193,33 @@ class _Counters:
                 f"The kind did not account for every record: {self._uids}, {self._segments}. Fix its code."
             )
         return self._uids, self._segments
+
+
+_HELD_BYTES = 1 << 20
+
+
+def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRecord:
+    """Write a built part's table of rows again, from today's records. The result is what building it would give."""
+    record = plan.record
+    assert record and record.shard and isinstance(kind, UidwiseKind)
+    records = by_uid(load_records(store, plan.bundle, plan.records))
+    uids, rows = store.table(record.tables["uids"]), store.table(record.shard.rows)
+    with ExitStack() as stack:
+        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES, recheck=True)
+        writer = TableWriter(file, tables.ROWS)
+        for batch in described_again(kind, records, uids, rows):
+            writer.append(batch)
+        return replace(record, shard=replace(record.shard, rows=writer.finish()))
+
+
+def with_bundle_fields(rows: pa.Table, fields: Mapping[str, Any]) -> pa.Table:
+    """Fill in a bundle's `fields`, for a kind whose rows have no records to join them with."""
+    metas = [dumps(with_defaults(loads(meta), fields)) for meta in rows["meta"].to_pylist()]
+    columns = {"meta": metas}
+    for name, default in filter_columns(dict(fields)).items():
+        if default is not None:
+            columns[name] = [default if value is None else value for value in rows[name].to_pylist()]
+    filled = table_of(list(columns.values()), pa.schema(map(rows.field, columns)))
+    for name in columns:
+        rows = rows.set_column(rows.column_names.index(name), rows.field(name), filled[name])
+    return rows

@@ -18,7 +18,7 @@ from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manife
 from prep_assets.engine.scores import ScoreSource, score_sources
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, screen
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
-from prep_assets.kinds.parts import in_order
+from prep_assets.kinds.building import in_order
 from prep_assets.store import Store, format, paths
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import File, PartFailure, PartRecord, Shard

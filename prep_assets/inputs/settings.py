@@ -1,8 +1,11 @@
-"""Validates settings against their models, with errors that name the key, its line and the nearest valid key."""
+"""Validates settings, with errors that name the key and its line, and imports the code that settings name."""
 
+import pkgutil
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -74,3 +77,14 @@ def _model_at(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
                 break
             pending += get_args(annotation)
     return model
+
+
+def import_object(name: str, folder: Path) -> Any:
+    """Import `module:attribute`. The module is installed, or is in `folder`, which only this call searches."""
+    sys.path.append(str(folder))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"{name} cannot be imported: {error}. Install it, or put it in {folder}.") from error
+    finally:
+        sys.path.remove(str(folder))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prep_assets.errors import ConfigError, suggest
-from prep_assets.inputs.code import import_object
+from prep_assets.inputs.settings import import_object
 from prep_assets.kinds.base import Kind
 
 NAMES = ("tokens", "tts", "stems", "speakers", "text", "audio")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -64,3 +65,15 @@ def spans_parts(kind: Arranger) -> bool:
     ancestors = type(kind).__mro__
     owners = ancestors[: ancestors.index(Arranger)]
     return any(name in vars(owner) for owner in owners for name in ("arrange", "combine", "checks"))
+
+
+_TRAINING = re.compile(r"(tr|train|training)([-_.\d].*)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(va|val|valid|validation|dev|test|eval|enroll|holdout|held_?out)([-_.\d].*)?", re.IGNORECASE)
+
+
+def is_training(name: str) -> bool:
+    return _TRAINING.fullmatch(name) is not None
+
+
+def is_held_out(name: str) -> bool:
+    return _HELD_OUT.fullmatch(name) is not None

@@ -12,8 +12,8 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.base import Job, OutputBatch, Record
 from prep_assets.kinds.uidwise import Drop, Item, Segment, UidwiseKind
 from prep_assets.store import tables
-from prep_assets.store.columns import table_of
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
+from prep_assets.store.tables import table_of
 
 UIDS_PER_BATCH = 4096
 _PLACED = ("item", "uid", "segment", "start", "stop", "duration_s", "meta")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-    from prep_assets.codecs.playback import Playback
+    from prep_assets.codecs.lookup import Playback
 
 
 class RowAccess(Protocol):

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep_assets.backends import Locator, Retry
-from prep_assets.codecs.playback import Playback
+from prep_assets.codecs.lookup import Playback
 from prep_assets.config.models import S3Config
 from prep_assets.errors import ConfigError, DeniedError, suggest
 from prep_assets.inputs.settings import Origin, validate

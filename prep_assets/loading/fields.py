@@ -22,10 +22,9 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.files import OpenFiles
 from prep_assets.store import tables
-from prep_assets.store.columns import table_of
 from prep_assets.store.format import Shard
 from prep_assets.store.index import SCORES
-from prep_assets.store.tables import ROWS, values_of
+from prep_assets.store.tables import ROWS, table_of, values_of
 
 if TYPE_CHECKING:
     from prep_assets.loading.stored import StoredSplit

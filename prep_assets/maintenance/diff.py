@@ -26,7 +26,7 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.maintenance.lookup import times_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import STRETCH, stretch_uid
-from prep_assets.store.format import Contents, File, Piece, Release, Shard
+from prep_assets.store.format import Contents, File, IndexPiece, Release, Shard
 from prep_assets.store.hashing import NPY_HEADER_BYTES, fingerprint, hash64
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.sql import Database, database, load
@@ -130,7 +130,7 @@ def compare(store: Store, a: Release, b: Release) -> Iterator[Difference]:
 class _Placed(NamedTuple):
     sign: int
     split: str
-    piece: Piece
+    piece: IndexPiece
 
 
 class _Indexes:

@@ -9,8 +9,7 @@ from prep_assets.annotate.results import Ledger, folder_of
 from prep_assets.backends import concurrently
 from prep_assets.engine.part import Task
 from prep_assets.engine.plan import BundlePlan
-from prep_assets.engine.planner import Planner
-from prep_assets.engine.selection import newest_release
+from prep_assets.engine.selection import Planner, newest_release
 from prep_assets.engine.workers import run_steps
 from prep_assets.export.registry import size_problem
 from prep_assets.kinds.building import stages_of, steps_of

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from prep_assets.config.project import Project
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.export.registry import known_exports
 from prep_assets.maintenance.encodings import sweep_for_gc
 from prep_assets.store import paths

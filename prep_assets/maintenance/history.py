@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.store import Store, paths

@@ -1,13 +1,17 @@
 """Decodes the rows of a uid, or of one stretch of it, into one WAV file."""
 
 import os
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from prep_assets.audio.names import is_hidden
-from prep_assets.audio.wav import SOFTWARE_TAG, to_pcm16, wav_file
 from prep_assets.backends import Location
-from prep_assets.codecs.playback import Playback
+from prep_assets.codecs.lookup import Playback
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate
 from prep_assets.kinds import kind_named
@@ -82,3 +86,21 @@ def write_audio(
             length += len(samples)
     target.write(wav_file(pieces, rate))
     return WrittenAudio(str(target), release.number, rate, round(length / rate, 3), placed)
+
+
+SOFTWARE_TAG = b"ISFT\x0c\0\0\0prep-assets\0"
+"""Lies in the first 100 bytes of each file, and tells it from a user's recording."""
+
+
+def to_pcm16(samples: NDArray[Any]) -> bytes:
+    """Convert samples from -1 to 1. Those beyond are clipped."""
+    return bytes(np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1).astype("<i2").data)
+
+
+def wav_file(pcm16: Iterable[bytes], rate: int) -> bytes:
+    form = _chunk(b"fmt ", struct.pack("<HHIIHH", 1, 1, rate, 2 * rate, 2, 16))
+    return _chunk(b"RIFF", b"WAVE", form, _chunk(b"LIST", b"INFO", SOFTWARE_TAG), _chunk(b"data", *pcm16))
+
+
+def _chunk(name: bytes, *pieces: bytes) -> bytes:
+    return b"".join([name, struct.pack("<I", sum(map(len, pieces))), *pieces])

@@ -7,14 +7,14 @@ from typing import Any
 
 import jinja2
 
-from prep_assets.audio.wav import to_pcm16, wav_file
 from prep_assets.backends import Location
-from prep_assets.codecs.playback import Playback
+from prep_assets.codecs.lookup import Playback
 from prep_assets.config.ranges import describe
 from prep_assets.errors import PrepError, printable
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture, Rows, SilentError
 from prep_assets.maintenance.charts import count_rows, score_charts
+from prep_assets.maintenance.listen import to_pcm16, wav_file
 from prep_assets.maintenance.lookup import StretchNames, open_rows
 from prep_assets.release.index import stored_leaks
 from prep_assets.store import Store, paths

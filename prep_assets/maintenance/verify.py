@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.folder import read_layout

@@ -1,5 +1,6 @@
 """The keys of records: which name a recording, and how each kind spells and keeps the others. No I/O."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal
@@ -8,7 +9,6 @@ from prep_assets.audio.names import tidy
 from prep_assets.errors import printable
 from prep_assets.inputs.json import Complain, as_uid, dumps
 from prep_assets.inputs.keys import KnownKeys, fold_key, value_at
-from prep_assets.inputs.tags import split_tags
 from prep_assets.records.record import finite_float
 
 AUDIO_KEYS = ("audio_filepath", "audio_path", "audio", "file")
@@ -149,3 +149,19 @@ def filter_columns(fields: dict[str, Any]) -> dict[str, Any]:
         "original_id": as_uid(fields.get("original_id")),
         "parent_id": as_uid(fields.get("parent_id")),
     }
+
+
+_SEPARATORS = r"[,;|\t\r\n]"
+SEVERAL_TAGS = rf"{_SEPARATORS}|^\s*\["
+"""A pattern that is found in every string that `split_tags` would take apart."""
+_QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
+
+
+def split_tags(text: str) -> list[str]:
+    """Split `rock, pop`, `rock;pop`, `rock|pop` or a printed list such as `['rock', 'pop']`. A space splits nothing."""
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+        if not _QUOTED.sub("", text).strip(", \r\n"):
+            return [tag for pair in _QUOTED.findall(text) if (tag := "".join(pair).strip())]
+    return [tag for piece in re.split(_SEPARATORS, text) if (tag := piece.strip())]

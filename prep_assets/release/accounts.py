@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.store.format import INVALID_REASONS, Amount, Note, PartRecord, Piece, Split, Step, Tally
+from prep_assets.store.format import INVALID_REASONS, Amount, IndexPiece, Note, PartRecord, Split, StepCounts, Tally
 from prep_assets.store.tables import to_numpy
 
 ENTRY_STEP = "where of entries"
@@ -55,7 +55,7 @@ def carried_through(built: Iterable[Tally], indexed: Iterable[Tally]) -> Tally:
     return total([*(Tally(tally.seen, 0, tally.dropped) for tally in built), *indexed])
 
 
-def arranging_steps(placed: int, unplaced: Iterable[Mapping[str, int]]) -> list[Step]:
+def arranging_steps(placed: int, unplaced: Iterable[Mapping[str, int]]) -> list[StepCounts]:
     """Make a step for each reason that rows were left out before curation, which was given `placed` rows."""
     counts = Counter[str]()
     for each in unplaced:
@@ -63,7 +63,7 @@ def arranging_steps(placed: int, unplaced: Iterable[Mapping[str, int]]) -> list[
     left, steps = placed + counts.total(), []
     for reason in sorted(counts, key=lambda reason: (reason == ENTRY_STEP, reason == "not_selected")):
         name = reason if reason == ENTRY_STEP else f"arrange: {reason}"
-        steps.append(Step(name, left, left - counts[reason], counts[reason]))
+        steps.append(StepCounts(name, left, left - counts[reason], counts[reason]))
         left -= counts[reason]
     return steps
 
@@ -84,7 +84,7 @@ def amounts(rows: pa.Table) -> dict[str, Amount]:
     return {name: Amount(int(counts[n]), float(seconds[n])) for n, name in enumerate(coded.dictionary.to_pylist())}
 
 
-def make_split(pieces: list[Piece], amounts_of_pieces: Iterable[Mapping[str, Amount]]) -> Split:
+def make_split(pieces: list[IndexPiece], amounts_of_pieces: Iterable[Mapping[str, Amount]]) -> Split:
     sums: dict[str, Amount] = {}
     for each in amounts_of_pieces:
         for name, amount in each.items():

@@ -20,7 +20,7 @@ from prep_assets.release.row_runs import STRETCHES, runs_schema
 from prep_assets.release.rules import LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
 from prep_assets.store import sql
 from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL
-from prep_assets.store.format import Check, Step
+from prep_assets.store.format import Check, StepCounts
 from prep_assets.store.index import BATCH_ROWS
 from prep_assets.store.tables import to_numpy
 
@@ -97,7 +97,7 @@ class Curation:
         self._db.execute("CREATE TABLE dropped (position BIGINT, step SMALLINT, detail VARCHAR)")
         self._db.execute("CREATE VIEW alive AS SELECT * FROM runs ANTI JOIN dropped USING (position)")
 
-    def run(self) -> tuple[list[Step], Check]:
+    def run(self) -> tuple[list[StepCounts], Check]:
         """Apply each step in turn. Returns what each did, and the leakage check.
 
         Filters come before matching across bundles, so that a copy which passes is not lost to one which does not.
@@ -173,18 +173,18 @@ class Curation:
             query = "SELECT position, ? FROM alive WHERE split = ? AND (draw, position) >= (?::DOUBLE, ?::BIGINT)"
             self._drop(cap_step(setting), query, detail, split, *first_left_out)
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[StepCounts]:
         counts = "SELECT step, sum(rows) FROM runs LEFT JOIN dropped USING (position) GROUP BY step"
         filtered = dict(self._db.execute(counts).fetchall())
         left, steps = sum(filtered.values()), []
         for number, step in enumerate(self._rules.steps):
             count = filtered.get(number, 0)
             if count or step != TAKEDOWN:  # Or any takedown would change the contents of every dataset.
-                steps.append(Step(step.name, left, left - count, count))
+                steps.append(StepCounts(step.name, left, left - count, count))
             left -= count
         return steps
 
-    def _leakage_check(self, steps: list[Step]) -> Check:
+    def _leakage_check(self, steps: list[StepCounts]) -> Check:
         leaking = f"""
             SELECT uid, leak, sum(sum(rows)) OVER () FROM alive JOIN leaks USING (position)
             GROUP BY uid, leak ORDER BY min((split, position)) LIMIT {EXAMPLES}

@@ -20,6 +20,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep_assets import similar
+from prep_assets.backends.local import scratch_folder
 from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.release.recordings import Recordings, TokenShard
@@ -27,7 +28,6 @@ from prep_assets.similar.confirm import confirm
 from prep_assets.store import paths, sql, tables
 from prep_assets.store.format import Cache, File
 from prep_assets.store.index import BATCH_ROWS
-from prep_assets.store.scratch import scratch_folder
 
 _PAIR = np.dtype([("earlier", "<i8"), ("later", "<i8"), ("offset", "<i8"), ("score", "<f8")])
 """Two copies, each as `shard << 32 | item`, and the frame of the earlier's source at which the later's starts."""

@@ -12,7 +12,7 @@ from prep_assets.release import accounts
 from prep_assets.release.groups import PartGroup, RoutedRows, failures
 from prep_assets.release.rules import Rules
 from prep_assets.store import Store, tables
-from prep_assets.store.format import Amount, File, Piece, Tally
+from prep_assets.store.format import Amount, File, IndexPiece, Tally
 from prep_assets.store.index import INDEX_DROPS, shift_shards
 from prep_assets.store.tables import to_numpy
 
@@ -25,7 +25,7 @@ _KEPT, _LEAKS = -2, -1
 class RoutedPiece(Struct):
     route: int
     split: str
-    piece: Piece
+    piece: IndexPiece
     datasets: dict[str, Amount]
 
 
@@ -108,12 +108,12 @@ class CuratedGroup:
         return [store.put(folder, f".{name}.parquet", tables.to_parquet(rows)) for rows in slices]
 
 
-def put_piece(store: Store, folder: str, rows: pa.Table) -> Piece:
+def put_piece(store: Store, folder: str, rows: pa.Table) -> IndexPiece:
     """Store some rows of an index, with `shard` counting from the first that they lie in."""
     shards = to_numpy(rows["shard"])
     first, stop = int(shards.min()), int(shards.max()) + 1
     file = store.put(folder, ".index.parquet", tables.to_parquet(shift_shards(rows, -first)))
-    return Piece(file, len(rows), first, stop)
+    return IndexPiece(file, len(rows), first, stop)
 
 
 def _slices(rows: pa.Table) -> list[pa.Table]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from prep_assets.config.models import DatasetConfig
 from prep_assets.errors import ConfigError, suggest
-from prep_assets.kinds.splits import is_held_out, is_training
+from prep_assets.kinds.arranging import is_held_out, is_training
 from prep_assets.store.exclusions import TAKEN_DOWN
 
 LINEAGE = ("original_id", "parent_id")

@@ -20,10 +20,10 @@ from prep_assets.records.read import RecordReader
 from prep_assets.records.record import MANIFEST, Record
 from prep_assets.records.schema import SPEAKER_KEYS, Schema
 from prep_assets.store import paths, sql, tables
-from prep_assets.store.columns import table_of
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
+from prep_assets.store.tables import table_of
 
 LAYER = MANIFEST + 1
 MAX_COLUMNS = 1000

@@ -32,10 +32,10 @@ from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
 from prep_assets.release.score_tables import LAYER, SPELLED, ScoreLines, spelled
 from prep_assets.store import paths, sql, tables
-from prep_assets.store.columns import table_of
 from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
+from prep_assets.store.tables import table_of
 
 _TARGET = pa.schema({"file": pa.string(), "start_s": pa.float64(), "end_s": pa.float64()})
 _TARGETS = pa.schema([("id", pa.string()), *_TARGET, ("scores", pa.string()), ("place", pa.string())])

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from prep_assets.backends import LocalLocation
-from prep_assets.backends.local import map_os_errors
+from prep_assets.backends.local import map_os_errors, scratch_folder
 from prep_assets.errors import ConfigError, abbreviate
-from prep_assets.scaffold.config_text import write_config
-from prep_assets.scaffold.dagster_files import write_dagster_files
+from prep_assets.scaffold.project_files import write_config, write_dagster_files
 from prep_assets.scaffold.samples import audio, speakers, stems, text, tokens, tts
-from prep_assets.store.scratch import scratch_folder
 
 _SAMPLES = {"tokens": tokens, "audio": audio, "tts": tts, "stems": stems, "speakers": speakers, "text": text}
 _MARK = ".prep-assets-demo"

@@ -2,19 +2,20 @@
 
 import os
 import posixpath
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-from prep_assets.audio.names import is_audio
+from prep_assets.audio.names import extension, is_audio
 from prep_assets.backends import Locator
-from prep_assets.errors import ConfigError, PrepError
-from prep_assets.scaffold.config_text import write_config
-from prep_assets.scaffold.dagster_files import write_dagster_files
-from prep_assets.scaffold.datasets import arrange_datasets, name_bundles
+from prep_assets.errors import ConfigError, PrepError, abbreviate, one_line
 from prep_assets.scaffold.detectors import audio, speakers, stems, text, tokens, tts
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.tree import Tree
-from prep_assets.scaffold.unused import describe_unused
+from prep_assets.scaffold.detectors.names import corpus_of, held_out_split, is_paperwork
+from prep_assets.scaffold.detectors.tree import Tree, ancestors
+from prep_assets.scaffold.project_files import write_config, write_dagster_files
 
 _DETECTORS = (
     ("tts", tts.detect),
@@ -91,3 +92,95 @@ def _detect(tree: Tree, warnings: list[str]) -> tuple[list[Bundle], list[Skipped
 def _guesses(bundle: Bundle) -> list[Guess]:
     held_out = [Guess("path", f"It is held out from training, by the name {bundle.held_out_by!r}.")]
     return [*bundle.guesses, *held_out] if bundle.held_out_by else bundle.guesses
+
+
+_NAMED_ONE_BY_ONE = 10
+
+
+def describe_unused(tree: Tree, used: Collection[str], reasons: Mapping[str, str], roots: Collection[str]) -> list[str]:
+    """Return lines that account for every file but the `used` ones and the paperwork.
+
+    `reasons` says why some files and folders are not used, and `roots` are the bundles' folders.
+    """
+    reasons = {name: reason for name, reason in reasons.items() if name not in used}
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(tree.spell(name))
+    lines = [f"{abbreviate(paths)}: {reason}." for reason, paths in by_reason.items()]
+
+    explained = {file for name in reasons for file in (name, *tree.below(name))}
+    busy = {posixpath.dirname(name) for name in (*used, *explained)}
+    busy |= {"", *(above for folder in busy for above in ancestors(folder))}
+    groups: dict[tuple[str, str], list[tuple[str, list[str]]]] = {}
+    for folder in sorted(busy):
+        top = next((above for above in ancestors(folder) if above in roots), folder)
+        for name in tree.files_in(folder):
+            if name not in used and name not in explained and not is_paperwork(name):
+                groups.setdefault((top, f"{extension(name)} files".lstrip()), []).append((name, []))
+        for child in tree.folders_in(folder):
+            if child not in busy and (files := [name for name in tree.below(child) if not is_paperwork(name)]):
+                groups.setdefault((top, "folders"), []).append((child, files))
+    for (top, noun), members in groups.items():
+        lines += _group_lines(tree, top, noun, members)
+    return lines
+
+
+def _group_lines(tree: Tree, top: str, noun: str, members: list[tuple[str, list[str]]]) -> Iterator[str]:
+    """Describe like files, or folders with their files, that lie below `top`."""
+    if len(members) > _NAMED_ONE_BY_ONE:
+        names = (posixpath.relpath(name, top or ".") for name, _ in members)
+        yield f"{len(members):,} {noun} in {tree.spell(top)}: {abbreviate(names, 3)}"
+        return
+    for name, files in members:
+        files.sort(key=lambda file: file.count("/"))  # Lists and manifests lie above the data.
+        is_flat = len(files) <= _NAMED_ONE_BY_ONE
+        inside = abbreviate((file[len(name) + 1 :] for file in files), _NAMED_ONE_BY_ONE if is_flat else 3)
+        yield f"{tree.spell(name)}/, which holds {inside}" if files else tree.spell(name)
+
+
+def name_bundles(tree: Tree, bundles: list[Bundle]) -> dict[str, Bundle]:
+    named: dict[str, Bundle] = {}
+    for bundle in bundles:
+        kind, rival = bundle.options["kind"], named.get(bundle.name)
+        is_of_one_kind = rival is not None and rival.options["kind"] == kind
+        longer = f"{tree.at(bundle.folder).parent.name}_{bundle.name}" if is_of_one_kind else f"{bundle.name}_{kind}"
+        named[_free_name(named, bundle.name, longer)] = bundle
+    return named
+
+
+def arrange_datasets(tree: Tree, bundles: dict[str, Bundle]) -> dict[str, dict[str, Any]]:
+    """Make a dataset of each corpus's splits, where leakage between them is checked, and of each other bundle."""
+    groups: dict[object, dict[str, Bundle]] = {}
+    for name, bundle in bundles.items():
+        key = bundle.options["kind"], corpus_of(tree.at(bundle.folder)), repr(bundle.layout)
+        groups.setdefault(name if bundle.layout is None else key, {})[name] = bundle
+    datasets: dict[str, dict[str, Any]] = {}
+    for group in groups.values():
+        others = bundles.keys() - group.keys()
+        datasets[_free_name({*datasets, *others}, _shared_name(tree, group))] = _dataset(group)
+    return datasets
+
+
+def _dataset(group: dict[str, Bundle]) -> dict[str, Any]:
+    if not any(bundle.held_out_by or bundle.splits for bundle in group.values()):
+        return {"bundles": list(group)}
+    splits: dict[str, list[str]] = {}
+    for name, bundle in sorted(group.items(), key=lambda member: bool(member[1].held_out_by)):
+        training = "tr" if bundle.options["kind"] in ("tokens", "audio") else "train"
+        for split in bundle.splits or [held_out_split(bundle.held_out_by or "") or training]:
+            splits.setdefault(split, []).append(name)
+    return {"splits": splits}
+
+
+def _shared_name(tree: Tree, group: dict[str, Bundle]) -> str:
+    if len(group) == 1:
+        return next(iter(group))
+    words = posixpath.commonpath([name.replace("_", "/") for name in group if not name.startswith("_")] or [""])
+    return words.replace("/", "_") or posixpath.basename(corpus_of(tree.at(next(iter(group.values())).folder)))
+
+
+def _free_name(taken: Container[str], *wishes: str) -> str:
+    """Return the first of the wishes that is not taken, made fit for `prep.yaml`, or else the first with a number."""
+    names = [one_line(wish).replace("\\", "_")[:100].strip(". ") or "data" for wish in wishes]
+    free = next((name for name in names if name not in taken), None)
+    return free or next(name for number in count(2) if (name := f"{names[0]}_{number}") not in taken)

@@ -164,7 +164,7 @@ class Amount(Struct):
     seconds: float = 0.0
 
 
-class Step(Struct):
+class StepCounts(Struct):
     """Rows entering and leaving one step of curation."""
 
     name: str
@@ -173,7 +173,7 @@ class Step(Struct):
     filtered: int
 
 
-class Piece(Struct):
+class IndexPiece(Struct):
     """Some consecutive rows of a split's index. Releases share the pieces in which they do not differ."""
 
     file: File
@@ -183,15 +183,15 @@ class Piece(Struct):
     stop_shard: int | None = None
     """None of its rows lies in this shard or a later one."""
 
-    def shifted(self, by: int) -> "Piece":
-        return Piece(self.file, self.rows, self.first_shard + by, self.stop_shard and self.stop_shard + by)
+    def shifted(self, by: int) -> "IndexPiece":
+        return IndexPiece(self.file, self.rows, self.first_shard + by, self.stop_shard and self.stop_shard + by)
 
     def may_hold(self, shard: int) -> bool:
         return self.first_shard <= shard and (self.stop_shard is None or shard < self.stop_shard)
 
 
 class Split(Struct):
-    pieces: list[Piece]
+    pieces: list[IndexPiece]
     rows: int
     seconds: float
     datasets: dict[str, Amount]
@@ -221,7 +221,7 @@ class Contents(Document):
     drops: list[File]
     """Rows that the index stage left out. Earlier drops are in each part's `drops` table."""
     bundles: dict[str, BundleSummary]
-    steps: list[Step]
+    steps: list[StepCounts]
     checks: list[Check]
     leaks: list[File]
     """Training rows that leak from a held-out split and were kept. Their columns are those of `drops`."""

@@ -2,11 +2,15 @@
 
 import random
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import xxhash
 from typing_extensions import Buffer
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 NPY_HEADER_BYTES = 128
 
@@ -43,3 +47,12 @@ def file_digest(name: str, chunks: Iterable[bytes]) -> str:
         hasher.update(memoryview(chunk)[wanted:])
     hasher.update(header)
     return hasher.hexdigest()
+
+
+def splitmix64(values: "NDArray[np.uint64]") -> "NDArray[np.uint64]":
+    """Apply SplitMix64's finaliser to `values` in place, and return them. Distinct values stay distinct."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> shift
+        values *= values.dtype.type(factor)
+    values ^= values >> 31
+    return values

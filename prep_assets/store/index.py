@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from prep_assets.store.format import File, Piece
+from prep_assets.store.format import File, IndexPiece
 from prep_assets.store.store import Store
 from prep_assets.store.tables import DROPS, open_parquet, to_numpy
 
@@ -21,7 +21,7 @@ def read_files(store: Store, files: Iterable[File], columns: Sequence[str] | Non
             yield pa.Table.from_batches([batch])
 
 
-def read_pieces(store: Store, pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def read_pieces(store: Store, pieces: Iterable[IndexPiece], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """Yield the rows of an index in order, with `shard` counting along the release's shards."""
     for piece in pieces:
         for rows in read_files(store, [piece.file], columns):

@@ -8,9 +8,8 @@ import duckdb
 import pyarrow as pa
 
 from prep_assets.backends import LocalLocation
-from prep_assets.backends.local import map_os_errors
+from prep_assets.backends.local import map_os_errors, scratch_folder
 from prep_assets.errors import StorageError
-from prep_assets.store.scratch import scratch_folder
 
 Database = duckdb.DuckDBPyConnection
 MEMORY_LIMIT_MB = 384

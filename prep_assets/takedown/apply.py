@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
-from prep_assets.engine.planner import Planner
-from prep_assets.engine.selection import Selection
+from prep_assets.engine.selection import Planner, Selection
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, note_cleared
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.release.commit import commit, note_inputs, store_index

@@ -25,7 +25,7 @@ from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
-from prep_assets.store.format import Amount, Contents, File, Piece, Shard, Split, Step, Tally
+from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally
 from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
@@ -133,11 +133,11 @@ class _Excision:
         if self._drops:
             contents.drops.append(self._put(pa.concat_tables(self._drops), "drops"))
         removed = sum(map(len, self._drops))
-        contents.steps = [*contents.steps, Step("takedown", visited, visited - removed, removed)]
+        contents.steps = [*contents.steps, StepCounts("takedown", visited, visited - removed, removed)]
         contents.checks = recount(contents)
 
     def _cut_split(self, name: str, split: Split) -> Split:
-        pieces, changes = list[Piece](), [split.datasets]
+        pieces, changes = list[IndexPiece](), [split.datasets]
         for piece in split.pieces:
             if not self._points_into_a_cut(piece):
                 pieces.append(piece)
@@ -152,7 +152,7 @@ class _Excision:
                     pieces.append(put_piece(self._store, self._folder, rows.filter(~goes)))
         return split if pieces == split.pieces else make_split(pieces, changes)
 
-    def _points_into_a_cut(self, piece: Piece) -> bool:
+    def _points_into_a_cut(self, piece: IndexPiece) -> bool:
         candidates = list(filter(piece.may_hold, self.cuts))
         batches = read_pieces(self._store, [piece], ["shard"]) if candidates else ()
         return any(np.isin(to_numpy(rows["shard"]), candidates).any() for rows in batches)

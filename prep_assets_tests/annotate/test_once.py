@@ -10,7 +10,7 @@ import pytest
 
 from prep_assets.annotate import builtin, sound
 from prep_assets.backends import LocalLocation
-from prep_assets.codecs.base import Codec
+from prep_assets.codecs.spec import Codec
 from prep_assets_tests.support.encoding import results, talks, wav
 from prep_assets_tests.support.maintenance import flip, once_before, truncate
 from prep_assets_tests.support.recordings import tar

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from prep_assets.audio.decibels import quantise, restore
 from prep_assets.audio.mel import MelSpectrogram, Mfcc, filters
 from prep_assets.audio.spectrum import spectrogram
-from prep_assets.audio.warp import shift, stretch
 from prep_assets.kinds.stems.chunks import starts, to_samples
+from prep_assets.kinds.stems.spectrograms import quantise, restore, shift, stretch
 from prep_assets_tests.support.site import GOLDEN
 
 STEMS, SPEAKERS = (dict(np.load(GOLDEN / f"{name}.npz")) for name in ("stems", "speakers"))

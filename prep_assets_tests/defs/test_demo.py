@@ -8,7 +8,7 @@ import pytest
 
 from prep_assets.config.project import Project
 from prep_assets.kinds import NAMES, kind_named
-from prep_assets.scaffold import dagster_files
+from prep_assets.scaffold import project_files
 from prep_assets_tests.support.instance import Instance
 from prep_assets_tests.support.site import run
 
@@ -54,8 +54,8 @@ def test_it_replaces_nothing_of_the_users(tmp_path):
 
 
 def test_the_checkouts_dagster_files_are_those_that_projects_get():
-    assert (CHECKOUT / "workspace.yaml").read_text() == dagster_files.WORKSPACE
-    assert (CHECKOUT / "dagster.yaml").read_text() == dagster_files.instance_settings(runs=2)
+    assert (CHECKOUT / "workspace.yaml").read_text() == project_files.WORKSPACE
+    assert (CHECKOUT / "dagster.yaml").read_text() == project_files.instance_settings(runs=2)
 
 
 @pytest.mark.parametrize(("text", "cause"), [("telemetry: [", "dagster.yaml"), ("concurency: {}", "concurency")])

@@ -14,7 +14,7 @@ from dagster._grpc.client import DagsterGrpcClient
 
 import prep_assets
 from prep_assets.defs import internals
-from prep_assets.scaffold.dagster_files import WORKSPACE
+from prep_assets.scaffold.project_files import WORKSPACE
 
 
 def test_one_module_imports_from_dagsters_private_ones():

@@ -9,7 +9,7 @@ import pytest
 from prep_assets.config.project import Project
 from prep_assets.defs import metadata
 from prep_assets.engine.build import build_parts
-from prep_assets.engine.planner import Planner
+from prep_assets.engine.selection import Planner
 from prep_assets.store import Store
 from prep_assets_tests.support.instance import STAGES
 from prep_assets_tests.support.site import run, track

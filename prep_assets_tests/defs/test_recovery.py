@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from prep_assets.errors import MissingError
-from prep_assets.scaffold.dagster_files import instance_settings
+from prep_assets.scaffold.project_files import instance_settings
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.dev import dev
 from prep_assets_tests.support.servers import wait_for

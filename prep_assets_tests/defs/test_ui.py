@@ -9,7 +9,7 @@ from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 
-from prep_assets.scaffold.dagster_files import instance_settings
+from prep_assets.scaffold.project_files import instance_settings
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.dev import dev

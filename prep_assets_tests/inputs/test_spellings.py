@@ -2,7 +2,7 @@ import pytest
 
 from prep_assets.inputs.keys import KnownKeys
 from prep_assets.inputs.languages import is_english, language_code
-from prep_assets.inputs.tags import split_tags
+from prep_assets.records.schema import split_tags
 
 LANGUAGES = {
     "en": ["en", "EN", "eng", "English", " english ", "en-US", "en_GB", "eng_Latn", "en.", "ｅｎ", "English (US)"],

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from prep_assets.kinds.token_range import first_out_of_range
+from prep_assets.kinds.token_arrays import first_out_of_range
 from prep_assets_tests.support.memory import peak_bytes
 
 TYPES = st.sampled_from(["i1", "u1", "<i2", ">i2", "<u2", "<i8", "<u8", "<f4"])

@@ -59,7 +59,7 @@ def pieced(mixed, tmp_path_factory):
         first_shard, sink = whole["shard"][start].as_py(), pa.BufferOutputStream()
         rows = whole.slice(start, count)
         pq.write_table(shift_shards(rows, -first_shard) if count else rows, sink, row_group_size=10)
-        split.pieces.append(format.Piece(store.put(home, ".parquet", bytes(sink.getvalue())), count, first_shard))
+        split.pieces.append(format.IndexPiece(store.put(home, ".parquet", bytes(sink.getvalue())), count, first_shard))
     file = store.put(home, ".json", format.encode(contents))
     store.save(paths.dataset("music").release(2), msgspec.structs.replace(release, number=2, contents=file))
     return str(folder)

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from prep_assets.codecs.demo import DemoCodec
-from prep_assets.codecs.playback import DEMO_CODEC
+from prep_assets.codecs.lookup import DEMO_CODEC
 from prep_assets.errors import ConfigError
 from prep_assets.maintenance.report import render_report
 from prep_assets.store import Store
@@ -214,7 +214,7 @@ def test_a_model_in_a_folder_may_move_but_not_change(site):
 
 
 def test_a_card_downloads_no_model(site, monkeypatch):
-    monkeypatch.setattr("prep_assets.codecs.hub.download", lambda *_: pytest.fail("The hub was asked."))
+    monkeypatch.setattr("prep_assets.codecs.checkpoint.download", lambda *_: pytest.fail("The hub was asked."))
     add_tokens(site, {"model": "nobody/nothing"})
     site.build()
     assert re.search("is not on this machine|Add the .*codec", card(site))

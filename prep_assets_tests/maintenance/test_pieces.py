@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from prep_assets.maintenance import diff
 from prep_assets.maintenance.charts import count_rows
 from prep_assets.store import Store, format, paths, tables
-from prep_assets.store.format import Piece
 from prep_assets.store.index import read_pieces, shift_shards
 from prep_assets_tests.support.site import track
 
@@ -35,7 +34,9 @@ def cut(site, number, size):
         for start, stop in pairwise([*range(0, len(rows), size), len(rows)]):
             first = min(rows["shard"][start:stop].to_pylist())
             data = tables.to_parquet(shift_shards(rows[start:stop], -first))
-            yield Piece(store.put(paths.dataset("music").index, ".index.parquet", data), stop - start, first)
+            yield format.IndexPiece(
+                store.put(paths.dataset("music").index, ".index.parquet", data), stop - start, first
+            )
 
     edit(site, number, lambda splits: {name: replace(each, pieces=list(pieces(each))) for name, each in splits.items()})
 

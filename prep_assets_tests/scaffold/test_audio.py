@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from prep_assets.codecs.playback import DEMO_CODEC
+from prep_assets.codecs.lookup import DEMO_CODEC
 from prep_assets_tests.support.audio import noise, sound
 from prep_assets_tests.support.site import jsonl
 

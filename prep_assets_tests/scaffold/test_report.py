@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from prep_assets.backends import LocalLocation, Locator
-from prep_assets.codecs.playback import DEMO_CODEC
+from prep_assets.codecs.lookup import DEMO_CODEC
 from prep_assets.errors import StorageError
 from prep_assets_tests.support.site import run
 

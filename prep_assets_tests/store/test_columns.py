@@ -2,7 +2,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prep_assets.store.columns import table_of
+from prep_assets.store.tables import table_of
 
 SCHEMA = pa.schema({"n": pa.int32(), "u": pa.uint64(), "x": pa.float64(), "s": pa.string(), "l": pa.list_(pa.string())})
 VALUES = (st.integers(-9, 9), st.integers(0, 2**64 - 1), st.floats(allow_nan=False), st.text(), st.lists(st.text()))

@@ -9,8 +9,8 @@ from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatu
 from dagster._daemon.types import DaemonHeartbeat
 
 from prep_assets.defs import build_defs
-from prep_assets.defs.home import Home
 from prep_assets.defs.scope import asset_key, identifier
+from prep_assets.defs.session import Home
 
 STAGES = ("uids", "segments", "shard")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -14,7 +14,7 @@ from prep_assets.kinds.reading import Sound
 from prep_assets.store.hashing import seeded
 
 if TYPE_CHECKING:
-    from prep_assets.codecs.playback import Playback
+    from prep_assets.codecs.lookup import Playback
 
 FEATURE_TYPES = ("raw", "melspectrogram", "mfcc")
 MANIFEST_COLUMNS = ("id", "duration", "wav", "start", "stop", "spk_id")

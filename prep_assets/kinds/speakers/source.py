@@ -1,16 +1,38 @@
-"""Lists a corpus's roots, and makes a part of each speaker."""
+"""The options of a `speakers` bundle, and its listing: each speaker is a part."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from prep_assets.audio.names import is_audio, is_hidden, list_missing, preference
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import MissingError, abbreviate, printable
-from prep_assets.kinds.base import Part, Survey
-from prep_assets.kinds.speakers.options import SpeakersOptions
-from prep_assets.kinds.speakers.resolve import resolve_trials
-from prep_assets.kinds.speakers.trials import LAYOUT, Trials, is_laid_out, read_trials, speaker_of, uid_of
+from prep_assets.kinds.base import Options, Part, Paths, Survey
+from prep_assets.kinds.speakers.trials import (
+    LAYOUT,
+    Trials,
+    is_laid_out,
+    read_trials,
+    resolve_trials,
+    speaker_of,
+    uid_of,
+)
+
+
+class SpeakersOptions(Options):
+    extra_paths: Paths = ()
+    trials: str | None = None
+    chunk_duration: float = Field(3.0, ge=0.001, le=86_400)
+    split_ratio: float = Field(0.9, gt=0, le=1)
+    sample_rate: int | None = Field(None, ge=1000, le=768_000)
+    """None leaves each file at its own."""
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return (self.path, *self.extra_paths)
+
 
 _SPLIT = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test|eval)([-_.].*)?", re.IGNORECASE)
 

@@ -17,11 +17,9 @@ from prep_assets.kinds.reading import Picture
 from prep_assets.kinds.stems import packed
 from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import StemsOptions, StemsSettings
-from prep_assets.kinds.stems.paths import AudioRoot, is_absolute
-from prep_assets.kinds.stems.picture import draw
-from prep_assets.kinds.stems.reader import StemsReader
+from prep_assets.kinds.stems.reader import StemsReader, draw
 from prep_assets.kinds.stems.songs import Song
-from prep_assets.kinds.stems.source import StemsSource, StemsSurvey
+from prep_assets.kinds.stems.source import AudioRoot, StemsSource, StemsSurvey, is_absolute
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.store.format import Contents
 
@@ -90,14 +88,14 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
                     yield self._open(song, job, stack)
 
     def _open(self, song: Song, job: Job, stack: ExitStack) -> Item[Tracks] | Drop:
-        from prep_assets.audio.decode import Audio, UnreadableError, open_audio
+        from prep_assets.audio.decode import AudioStream, UnreadableError, open_audio
         from prep_assets.kinds.stems.tracks import Tracks, open_tracks
 
         if missing := [path for path in song.files if path not in job.part.inputs]:
             return Drop("missing_file", f"there is no {abbreviate(missing)}", song.uid)
         root = AudioRoot(self.root, self.locate)
 
-        def open_stream(path: str, stream: int) -> Audio:
+        def open_stream(path: str, stream: int) -> AudioStream:
             return stack.enter_context(open_audio(root.locate(path), job.part.inputs[path].version, stream=stream))
 
         try:

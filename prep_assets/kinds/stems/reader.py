@@ -1,14 +1,16 @@
-"""Stored chunks as trainers take them: cropped alike in every track, restored, and augmented if asked."""
+"""Stored chunks as trainers take them, cropped alike in every track and augmented if asked, and as a picture."""
 
+import struct
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.audio.decibels import restore
-from prep_assets.audio.warp import shift, stretch
 from prep_assets.kinds.base import Reader, Rows
+from prep_assets.kinds.reading import Picture
+from prep_assets.kinds.stems.spectrograms import restore, shift, stretch
 from prep_assets.store.hashing import seeded
 
 
@@ -50,3 +52,48 @@ class StemsReader(Reader):
                 track[:] = crop
             if self._augment and split == "train":
                 track[:] = shift(stretch(track, factor), semitones)
+
+
+_PANEL_HEIGHT, _WIDTH, _GAP = 128, 640, 4
+_RANGE_DB = 80
+_COLOURS = np.array([(0, 0, 4), (80, 18, 123), (182, 54, 121), (251, 136, 97), (252, 253, 191)])
+_WHITE = 255
+
+
+def draw(spectrograms: Sequence[NDArray[np.float32]], layout: dict[str, Any]) -> Picture:
+    """Draw each track's spectrogram, one below the other, on one decibel scale. Time runs right, frequency up."""
+    seconds = layout["T"] * layout["frame_step"] / layout["sample_rate"]
+    hertz = (layout["F"] - 1) * layout["sample_rate"] / layout["frame_length"]
+    return Picture(
+        png=_png(_pixels(spectrograms)),
+        panels=layout["tracks"],
+        x_axis=("0 s", f"{seconds:.2f} s"),
+        y_axis=("0 Hz", f"{hertz:,.0f} Hz"),
+        caption=f"Frequency over time in the row's central crop. Black is {_RANGE_DB} dB below the brightest.",
+    )
+
+
+def _pixels(spectrograms: Sequence[NDArray[np.float32]]) -> NDArray[np.uint8]:
+    peak, panels = max(float(each.max()) for each in spectrograms) or 1.0, []
+    for spectrogram in spectrograms:
+        image = spectrogram.mean(axis=2).T
+        for axis, size in enumerate((_PANEL_HEIGHT, _WIDTH)):  # The loudest of each pixel's values keeps thin lines.
+            image = np.maximum.reduceat(image, np.arange(size) * image.shape[axis] // size, axis)
+        levels = 1 + 20 * np.log10(np.maximum(image[::-1] / peak, 1e-9)) / _RANGE_DB
+        panels += [levels.clip(0, 1) * (_WHITE - 1), np.full((_GAP, _WIDTH), _WHITE)]
+    return np.concatenate(panels[:-1]).astype(np.uint8)
+
+
+def _png(pixels: NDArray[np.uint8]) -> bytes:
+    stops = np.linspace(0, _WHITE - 1, len(_COLOURS))
+    palette = np.stack([np.interp(range(256), stops, channel, right=255) for channel in _COLOURS.T], axis=1)
+    sections = {
+        b"IHDR": struct.pack(">IIBBBBB", pixels.shape[1], len(pixels), 8, 3, 0, 0, 0),  # Eight bits, with a palette.
+        b"PLTE": palette.astype(np.uint8).tobytes(),
+        b"IDAT": zlib.compress(np.pad(pixels, [(0, 0), (1, 0)]).tobytes()),  # Each line starts with its filter: none.
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        for name, data in sections.items()
+    )

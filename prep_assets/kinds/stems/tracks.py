@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.audio.decibels import quantise
-from prep_assets.audio.decode import Audio, Samples, UnreadableError
+from prep_assets.audio.decode import AudioStream, Samples, UnreadableError
 from prep_assets.audio.spectrum import spectrogram
 from prep_assets.kinds.stems import packed
 from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import StemsSettings
 from prep_assets.kinds.stems.songs import Song
+from prep_assets.kinds.stems.spectrograms import quantise
 from prep_assets.kinds.uidwise import Drop, Piece, Segment
 
 _EXCERPT_S = 2
@@ -24,15 +24,15 @@ _TOLERANCE_S = 0.1
 class Track(NamedTuple):
     name: str
     """For messages."""
-    sources: list[tuple[str, Audio]]
+    sources: list[tuple[str, AudioStream]]
     """The path and audio of each file or stream, whose sum it is."""
 
 
-def open_tracks(song: Song, names: Sequence[str], open_stream: Callable[[str, int], Audio]) -> list[Track]:
+def open_tracks(song: Song, names: Sequence[str], open_stream: Callable[[str, int], AudioStream]) -> list[Track]:
     """Open each stream once, and return the mix and the stems. An `UnreadableError` names the file."""
 
     @cache
-    def source(path: str, stream: int) -> tuple[str, Audio]:
+    def source(path: str, stream: int) -> tuple[str, AudioStream]:
         try:
             audio = open_stream(path, stream)
         except UnreadableError as error:
@@ -114,7 +114,7 @@ class Tracks:
         decibels = np.empty((1, len(self.song.paths), 2), np.float32)
 
         @cache  # A stem that is summed is also a track of its own.
-        def read(file: Audio) -> Samples:
+        def read(file: AudioStream) -> Samples:
             return file.read(segment.start, self._chunking.samples, settings.sample_rate)[:, : settings.n_channels]
 
         for number, track in enumerate(self._tracks):

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.kinds.text.lines import Keys
-from prep_assets.store.hashing import hash64
-from prep_assets.store.splitmix import splitmix64
+from prep_assets.store.hashing import hash64, splitmix64
 
 IN_PARALLEL, REPEATED, CAPPED = -1, -2, -3
 

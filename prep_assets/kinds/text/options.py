@@ -14,7 +14,7 @@ from prep_assets.backends import Entry, Location, Locator, concurrently
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.inputs.text import plain_name
 from prep_assets.kinds.base import Options
-from prep_assets.kinds.parts import in_order
+from prep_assets.kinds.building import in_order
 
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".lzma", ".br"}
 _DOCUMENTS = {".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xml", ".tmx", ".html", ".warc", ".wet"}

@@ -19,13 +19,12 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from prep_assets.backends import Sink
-from prep_assets.backends.local import LocalLocation, map_os_errors
+from prep_assets.backends.local import LocalLocation, map_os_errors, scratch_folder
 from prep_assets.backends.processes import default_workers
 from prep_assets.inputs.text import compression_of, zstd
 from prep_assets.kinds.exporting import OutputFolder
 from prep_assets.kinds.text.lines import Lines
 from prep_assets.kinds.text.options import OutputNames
-from prep_assets.store.scratch import scratch_folder
 
 _PIECE_BYTES = 256 << 10
 _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS

@@ -13,8 +13,7 @@ from prep_assets.errors import ConfigError
 from prep_assets.kinds.base import Rows
 from prep_assets.records.record import finite_float
 from prep_assets.store.exclusions import STRETCH_MARK, whole_of
-from prep_assets.store.hashing import hash64
-from prep_assets.store.splitmix import splitmix64
+from prep_assets.store.hashing import hash64, splitmix64
 from prep_assets.store.tables import to_numpy
 
 Relation = Literal["parent", "artist", "speaker"]

@@ -13,10 +13,9 @@ from prep_assets.errors import abbreviate
 from prep_assets.inputs.npz import BadArrayError
 from prep_assets.kinds.base import ExportFolder, HasManifests, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.export import export_split
-from prep_assets.kinds.tokens.frames import Arrays, Joiner, frame_at
+from prep_assets.kinds.tokens.frames import Arrays, Joiner, Orientation, frame_at
 from prep_assets.kinds.tokens.metadata import Describer
 from prep_assets.kinds.tokens.options import Layout, TokensOptions
-from prep_assets.kinds.tokens.orientation import Orientation
 from prep_assets.kinds.tokens.reader import TokensReader, expect_one_rate
 from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter
 from prep_assets.kinds.tokens.source import StreamFiles, list_parts, listed_uids, open_stream

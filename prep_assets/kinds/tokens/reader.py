@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.codecs.playback import Playback
+from prep_assets.codecs.lookup import Playback
 from prep_assets.errors import ConfigError
 from prep_assets.kinds import collate
 from prep_assets.kinds.base import Reader, RowAccess, Rows

@@ -15,7 +15,7 @@ from prep_assets.inputs.json import as_uid, objects
 from prep_assets.inputs.keys import value_at
 from prep_assets.inputs.npz import Archive
 from prep_assets.kinds.base import Part
-from prep_assets.kinds.parts import MAX_PART_NUMBER
+from prep_assets.kinds.building import MAX_PART_NUMBER
 from prep_assets.kinds.tokens.options import Stream, TokensOptions
 
 _FILE = re.compile(r"/*part_([0-9]+)\.npz|/*metas/+part_([0-9]+)\.jsonl", re.IGNORECASE)

@@ -14,13 +14,22 @@ from prep_assets.annotate.step import WHOLE, SourceFile
 from prep_assets.audio.names import EXTENSIONS, is_audio, misnamed_note
 from prep_assets.backends import Entry
 from prep_assets.inputs.npz import BadArrayError
-from prep_assets.kinds.axes import drop_batch_axes
 from prep_assets.kinds.base import Part, Record
+from prep_assets.kinds.token_arrays import drop_batch_axes
 from prep_assets.kinds.tts.manifest import INLINE_CODES, key_of
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
-from prep_assets.kinds.tts.shapes import Sample, part_time_axis
 from prep_assets.kinds.tts.source import SpeechCorpus
-from prep_assets.kinds.tts.turns import NamedArray, UnusableError, frames_of, join, seconds_of, speaker_of, stretch_of
+from prep_assets.kinds.tts.turns import (
+    NamedArray,
+    Sample,
+    UnusableError,
+    frames_of,
+    join,
+    part_time_axis,
+    seconds_of,
+    speaker_of,
+    stretch_of,
+)
 from prep_assets.records.names import stem_of
 from prep_assets.records.record import Stretch
 from prep_assets.store.encodings import Encoding

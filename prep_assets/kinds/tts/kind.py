@@ -11,10 +11,9 @@ from prep_assets.annotate.builtin import EmbedSpeaker
 from prep_assets.annotate.step import SourceFile, Step
 from prep_assets.kinds.base import Arrangement, ExportFolder, HasManifests, HasSteps, Job, Rows, Soundtrack, Survey
 from prep_assets.kinds.tts.clips import Clip, ClipReader, Embedded
-from prep_assets.kinds.tts.export import export_split
 from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest
 from prep_assets.kinds.tts.options import USUAL_MARKERS, WITHOUT_EFFECT, TtsOptions
-from prep_assets.kinds.tts.reader import TtsReader
+from prep_assets.kinds.tts.reader import TtsReader, export_split
 from prep_assets.kinds.tts.source import SpeechCorpus, token_files
 from prep_assets.kinds.tts.turns import UnusableError, doubt_length
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from prep_assets.kinds.arranging import is_training
 from prep_assets.kinds.base import Options, Paths
-from prep_assets.kinds.splits import is_training
 
 SEMANTIC_FOLDER = "audios-speech-tokenizer/semantic"
 ACOUSTIC_FOLDERS = {

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import MissingError
 from prep_assets.inputs.npz import MAX_ARRAY_BYTES, BadArrayError, parse_npy
-from prep_assets.kinds.axes import Shape, drop_batch_axes
 from prep_assets.kinds.base import Part
+from prep_assets.kinds.token_arrays import Shape, drop_batch_axes
 from prep_assets.kinds.tts.manifest import TokenFiles, named_records
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
-from prep_assets.kinds.tts.shapes import Sample, shape_warnings, time_axis, usual_codebooks
+from prep_assets.kinds.tts.turns import Sample, shape_warnings, time_axis, usual_codebooks
 from prep_assets.records.names import stem_of
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.hashing import hash64

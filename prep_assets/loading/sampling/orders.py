@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.store.hashing import fingerprint
-from prep_assets.store.splitmix import splitmix64
+from prep_assets.store.hashing import fingerprint, splitmix64
 
 Numbers = NDArray[np.int64]
 Key = tuple[Any, ...]

@@ -4,18 +4,94 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
 
 from prep_assets.audio.names import is_audio, uid_of
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.kinds.audio import tars
-from prep_assets.kinds.audio.survey import is_manifest, is_tar, tar_folder
+from prep_assets.kinds.audio.kind import audio_schema
+from prep_assets.kinds.audio.source import tar_members
+from prep_assets.kinds.audio.survey import is_manifest, is_metadata, is_tar, tar_folder
+from prep_assets.records.names import Names
+from prep_assets.records.read import RecordReader
+from prep_assets.records.schema import tidy_name
 from prep_assets.records.sidecars import described_by
-from prep_assets.scaffold.detectors.audio_manifests import Listing, find_listings
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
-from prep_assets.scaffold.detectors.names import bundle_name, held_out_split, split_named, unwrapped
+from prep_assets.scaffold.detectors.names import (
+    bundle_name,
+    held_out_split,
+    is_marked_held_out,
+    split_named,
+    table_stem,
+    unwrapped,
+)
+from prep_assets.scaffold.detectors.speakers import find_trial_lists
 from prep_assets.scaffold.detectors.tree import Tree, ancestors
-from prep_assets.scaffold.detectors.trial_lists import find_trial_lists
+
+_MOST_FILES, _FIRST_RECORDS, _MOST_RECORDS = 200, 20, 20_000
+
+
+@dataclass
+class FoundManifest:
+    name: str
+    root: str = ""
+    """The folder that holds its recordings."""
+    files: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
+    """Those of `files` that its records were seen to name. A folder's own table stands for the whole folder."""
+    is_own: bool = False
+    """Whether it is a folder's own table, as an audiofolder's and LJSpeech's are, which the kind reads unasked."""
+    has_text: bool = False
+    marks_held_out: bool = False
+    is_cut_short: bool = False
+    """Whether it has more records than were read."""
+
+    @property
+    def split(self) -> str | None:
+        return split_named(posixpath.basename(self.name))
+
+
+def find_listings(tree: Tree) -> Iterator[FoundManifest | Skipped]:
+    recordings = list(filter(is_audio, tree.entries))
+    if not recordings:
+        return
+    uids, everywhere = set(map(uid_of, recordings)), Names(recordings)
+    tables = [name for name in tree.entries if table_stem(name) and not described_by(name, uids)]
+    for name in sorted(tables, key=lambda name: (name.count("/"), name))[:_MOST_FILES]:
+        folder = posixpath.dirname(name)
+        own = list(filter(is_audio, tree.below(folder))) if is_metadata(name) else []
+        listing = FoundManifest(name, folder, is_own=bool(own))
+        try:
+            _read(tree, listing, Names(own) if own else everywhere)
+        except CorruptError as error:
+            if listing.files:
+                yield Skipped(name, str(error), is_fault=True)
+            continue
+        if listing.files and own:
+            listing.named, listing.files = listing.files, set(own)
+        elif listing.files:
+            ends = (*listing.files, name) if listing.is_cut_short else listing.files
+            listing.root = posixpath.commonpath(set(map(posixpath.dirname, ends)))
+        if listing.files:
+            yield listing
+
+
+def _read(tree: Tree, listing: FoundManifest, recordings: Names) -> None:
+    """Note what the records say. A file whose first records name no recording is not read further."""
+    folder, reader = posixpath.dirname(listing.name), RecordReader(tree.spell(listing.name), audio_schema())
+    with tree.at(listing.name).open() as file:
+        for number, record in enumerate(islice(reader.read(file, lambda _: None), _MOST_RECORDS), 1):
+            if number > _FIRST_RECORDS and not listing.files:
+                break
+            if record.path or listing.is_own:  # A bare id counts only in a folder's own table.
+                path = tidy_name(record.uid)
+                beside = posixpath.normpath(posixpath.join(folder, path))
+                found = [beside] if is_audio(beside) and beside in tree.entries else recordings.matches(path)
+                listing.files.update(found if len(set(map(uid_of, found))) == 1 else ())
+            listing.has_text = listing.has_text or bool(record.fields.get("text"))
+            listing.marks_held_out = listing.marks_held_out or is_marked_held_out(record.fields)
+            listing.is_cut_short = number == _MOST_RECORDS
+
 
 _CODEC = "kyutai/mimi"
 _CODEC_GUESS = Guess(
@@ -28,7 +104,7 @@ _MOST_BUNDLES = 20
 
 def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
     """Find recordings whose text is listed. They are no corpus of speakers, unless there is a trial list."""
-    listings = [each for each in find_listings(tree) if isinstance(each, Listing) and each.has_text]
+    listings = [each for each in find_listings(tree) if isinstance(each, FoundManifest) and each.has_text]
     if listings and not any(find_trial_lists(tree)):
         yield from _listed(tree, listings)
 
@@ -36,7 +112,7 @@ def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
 def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
     found, used = list(find_listings(tree)), set[str]()
     yield from (each for each in found if isinstance(each, Skipped))
-    listed = list(_listed(tree, [each for each in found if isinstance(each, Listing)]))
+    listed = list(_listed(tree, [each for each in found if isinstance(each, FoundManifest)]))
     for each in listed:
         used.update(each.used if isinstance(each, Bundle) else ())
         yield each
@@ -64,11 +140,11 @@ def _shards(tree: Tree) -> Iterator[str]:
 
 def _holds_audio(tree: Tree, name: str) -> bool:
     with suppress(CorruptError), tree.at(name).open() as file:
-        return any(is_audio(member.name) for member, _ in islice(tars.members(file, name), _MEMBERS_READ))
+        return any(is_audio(member.name) for member, _ in islice(tar_members(file, name), _MEMBERS_READ))
     return False
 
 
-def _listed(tree: Tree, listings: list[Listing]) -> Iterator[Bundle | Skipped]:
+def _listed(tree: Tree, listings: list[FoundManifest]) -> Iterator[Bundle | Skipped]:
     """Yield a bundle for each listing that repeats no other, and trains on nothing that is named as held out."""
     marks = {each.name: tree.held_out_by(each.name) or tree.held_out_by(each.root) for each in listings}
     taken = defaultdict[str | None, set[str]](set)
@@ -93,7 +169,7 @@ def _listed(tree: Tree, listings: list[Listing]) -> Iterator[Bundle | Skipped]:
             yield _listed_bundle(tree, listing, mark)
 
 
-def _by_split(tree: Tree, listing: Listing) -> Iterator[Bundle | Skipped]:
+def _by_split(tree: Tree, listing: FoundManifest) -> Iterator[Bundle | Skipped]:
     """Yield a bundle for each split's folder below one table, which is the manifest of those that it speaks of."""
     path = tree.spell(listing.name)
     for found in _plain(tree, tree.without(tree.entries.keys() - listing.files), listing.root, ()):
@@ -103,7 +179,7 @@ def _by_split(tree: Tree, listing: Listing) -> Iterator[Bundle | Skipped]:
         yield found
 
 
-def _listed_bundle(tree: Tree, listing: Listing, held_out_by: str | None) -> Bundle:
+def _listed_bundle(tree: Tree, listing: FoundManifest, held_out_by: str | None) -> Bundle:
     """Make a bundle, which accounts for every recording in its folder, listed or not."""
     read = (name for name in tree.below(listing.root) if is_audio(name) or (listing.is_own and is_manifest(name)))
     bundle, path = _bundle(tree, listing.root, [listing.name, *read]), tree.spell(listing.name)

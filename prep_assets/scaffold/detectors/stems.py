@@ -8,7 +8,7 @@ from typing import Any
 from prep_assets.audio.names import extension, is_audio, tidy
 from prep_assets.errors import ConfigError, CorruptError, abbreviate
 from prep_assets.inputs.csv import column_name
-from prep_assets.kinds.splits import is_held_out
+from prep_assets.kinds.arranging import is_held_out
 from prep_assets.kinds.stems import packed, songs
 from prep_assets.kinds.stems.options import SPLIT_KEYS, StemsSettings, read_config
 from prep_assets.kinds.stems.source import places_near

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_assets.codecs.playback import DEMO_CODEC
+from prep_assets.codecs.lookup import DEMO_CODEC
 from prep_assets.errors import needs_extra
 from prep_assets.scaffold.samples.speakers import RATE, hum
 

@@ -1,10 +1,13 @@
-"""Writes `prep.yaml`, with each guess as a comment above its setting."""
+"""Writes a project's files: `prep.yaml`, with each guess as a comment, and those that make it a Dagster deployment."""
 
+import os
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from prep_assets.backends import LocalLocation
+from prep_assets.backends.processes import default_workers
 from prep_assets.errors import one_line
 from prep_assets.inputs.settings import KeyPath
 from prep_assets.inputs.yaml import dump_yaml
@@ -59,3 +62,54 @@ def _mapping(values: dict[str, Any], path: KeyPath, comments: dict[KeyPath, list
             yield from _mapping(values[key], (*path, key), comments)
         else:
             yield textwrap.indent(dump_yaml({key: values[key]}), indent)
+
+
+WORKSPACE = """\
+# The definitions follow $PREP_ASSETS_CONFIG, or else ./prep.yaml, or else ./demo/prep.yaml.
+load_from:
+  - python_module:
+      module_name: prep_assets.defs.location
+      location_name: prep_assets
+"""
+
+_INSTANCE = """\
+concurrency:
+  runs:
+    max_concurrent_runs: {runs}  # A run keeps one core busy.
+
+# A run whose process died starts again. Storage errors are retried inside a run, and bad data never is.
+run_retries:
+  enabled: true
+  max_retries: 2
+  retry_on_asset_or_op_failure: false
+
+# This ends a hung run. The parts that it finished stay built.
+run_monitoring:
+  enabled: true
+  poll_interval_seconds: 15
+  max_runtime_seconds: 3600
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 2
+
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+"""
+
+
+def instance_settings(runs: int | None = None) -> str:
+    """Return the text of `dagster.yaml`, by default for this machine."""
+    return _INSTANCE.format(runs=runs or default_workers())
+
+
+def write_dagster_files(config: Path) -> list[Path]:
+    """Write `workspace.yaml` and `dagster.yaml` beside `config`, unless they exist. Returns those written."""
+    texts = {config.with_name("workspace.yaml"): WORKSPACE, config.with_name("dagster.yaml"): instance_settings()}
+    absent = [path for path in texts if not os.path.lexists(path)]
+    for path in absent:
+        LocalLocation(str(path.absolute())).write(texts[path].encode())
+    return absent
