@@ -34,7 +34,7 @@ def rows_as_read(site, dataset):
     }
 
 
-@pytest.mark.parametrize("version", [1, 2])  # Add each new format's store here.
+@pytest.mark.parametrize("version", range(1, format.VERSION + 1))
 def test_a_store_opens_whole(site, version):
     shutil.copytree(STORES / str(version) / "store", site.folder / "store")
     expected = json.loads((STORES / str(version) / "rows.json").read_text())
