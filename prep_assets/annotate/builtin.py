@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +20,7 @@ from prep_assets.codecs import CodecOptions, CodecSpec, codec_device, load_codec
 from prep_assets.errors import UnexpectedError
 from prep_assets.inputs.settings import import_object
 from prep_assets.store.encodings import Encoding
+from prep_assets.store.hashing import digest
 
 if TYPE_CHECKING:
     from prep_assets.annotate.sound import Decoding
@@ -122,7 +126,16 @@ class EmbedSpeaker(Step):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"step": self.name, "function": self.function, "sample_rate": self.sample_rate}
+        return {"step": self.name, "function": self.function, "code": self._code, "sample_rate": self.sample_rate}
+
+    @cached_property
+    def _code(self) -> str:
+        """A hash of the function's module, so that no vector from before an edit is used. This imports nothing."""
+        spec, places = None, [*sys.path, str(self.folder)]
+        for name in self.function.partition(":")[0].split("."):
+            spec = PathFinder.find_spec(name, places)
+            places = list(spec.submodule_search_locations or ()) if spec else []
+        return digest(Path(spec.origin).read_bytes()) if spec and spec.origin and spec.has_location else ""
 
     def rows(self, source: SourceFile, earlier: Results) -> list[Row]:
         # The result says whether the file holds another format than its extension does.

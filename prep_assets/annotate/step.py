@@ -101,7 +101,7 @@ class Step(ABC):
     reads: ClassVar[tuple[str, ...]] = ()
     """The names of the earlier steps whose results `rows` needs."""
     has_version: ClassVar[bool] = True
-    """Whether `identity` covers the step's code. If not, `build --force` runs the step again."""
+    """Whether `identity` covers all of the step's code. If not, `build --force` runs the step again."""
 
     @property
     @abstractmethod

@@ -16,12 +16,14 @@ def build_parts(
     *,
     lease_handle: LeaseHandle | None = None,
     force: bool = False,
+    recheck: bool = False,
     through: str = "shard",
     on_encoding: Callable[[int, float], None] | None = None,
 ) -> Iterator[tuple[PartPlan, PartRecord | PrepError]]:
     """Build `parts`, and yield each as it ends: its plan, brought up to date, and its record or error.
 
     A part fails alone. Wrong settings and a lost lease are no fault of a part, so they raise, and stop the work.
+    `recheck` replaces stored arrays that are damaged. `force` does that too, and runs users' own steps again.
     The kinds' steps run first. `on_encoding` is told how many files they have done, and the share of all their work.
     """
     # These import Arrow, which a build with nothing to do does not need.
@@ -31,7 +33,7 @@ def build_parts(
     tasks, lease = [], lease_handle.path if lease_handle else None
     for part in parts:
         bundle = bundles[part.bundle]
-        tasks.append(Task(bundle.store, bundle.kind, part, bundle.excluded, through, force, lease))
+        tasks.append(Task(bundle.store, bundle.kind, part, bundle.excluded, through, force, lease, force or recheck))
     errors = run_steps(tasks, workers, on_encoding)
     failures = [(task, errors[task.plan.key]) for task in tasks if task.plan.key in errors]
     ready = [task for task in tasks if task.plan.key not in errors]

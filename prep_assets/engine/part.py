@@ -30,7 +30,7 @@ from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatc
 from prep_assets.kinds.building import steps_of
 from prep_assets.kinds.gather import described_again
 from prep_assets.kinds.uidwise import UidwiseKind
-from prep_assets.records.join import by_uid, with_defaults
+from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
@@ -54,9 +54,11 @@ class Task:
     excluded: Exclusions
     through: str = "shard"
     force: bool = False
-    """Also reads back any file that is stored already, and replaces it if it is damaged."""
+    """Has the steps hash each file, and run again what they cannot vouch for."""
     lease: str | None = None
     """The path of the lease under which it is built. Nothing is stored once that is lost."""
+    recheck: bool = False
+    """Reads back any array that is stored already, and replaces it if it is damaged."""
 
     @property
     def is_remote(self) -> bool:
@@ -118,7 +120,7 @@ def _run_stages(task: Task) -> PartRecord:
 
         def array_file() -> ContentFile:
             hold = _REBUILD_BYTES if plan.previous else _SMALL_BYTES
-            return ContentFile(task.store, folders.shards, ".npy", stack, hold, recheck=task.force)
+            return ContentFile(task.store, folders.shards, ".npy", stack, hold, recheck=task.recheck)
 
         stages = {"drops": table("drops", tables.DROPS), "uids": table("uids", tables.UIDS)}
         if task.through != "uids":
@@ -201,8 +203,8 @@ _HELD_BYTES = 1 << 20
 def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRecord:
     """Write a built part's table of rows again, from today's records. The result is what building it would give."""
     record = plan.record
-    assert record and record.shard and isinstance(kind, UidwiseKind)
-    records = by_uid(load_records(store, plan.bundle, plan.records))
+    assert record and record.shard and isinstance(kind, UidwiseKind) and isinstance(kind, HasManifests)
+    records = kind.records_by_uid(load_records(store, plan.bundle, plan.records))
     uids, rows = store.table(record.tables["uids"]), store.table(record.shard.rows)
     with ExitStack() as stack:
         file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES, recheck=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, JsonValue
 
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.inputs.settings import Settings
+from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
 from prep_assets.store.format import ENCODED, STAGES
 from prep_assets.store.hashing import file_digest
@@ -177,6 +178,10 @@ class HasManifests(ABC):
     @abstractmethod
     def manifests(self, survey: Survey) -> list[Manifest]:
         """List the manifests and overlays, in order."""
+
+    def records_by_uid(self, records: list[Record]) -> Mapping[str, Sequence[Record]]:
+        """Give each uid of a part the `records` of its item."""
+        return by_uid(records)
 
     def listed_uids(self, part: Part) -> Iterable[str]:
         """List a part's uids, for records that do not name their part."""

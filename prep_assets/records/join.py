@@ -5,14 +5,15 @@ source, a line for a stretch overrides a line for the whole uid.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.records.names import RowTimes, Target, may_be_one_file, stem_of
-from prep_assets.records.record import MANIFEST, SIDECAR, Record, Stretch, timed
+from prep_assets.records.names import RowTimes, Target, may_be_one_file, split_stretch, stem_of
+from prep_assets.records.record import END_SLACK_S, MANIFEST, SIDECAR, Record, Stretch, timed
+from prep_assets.store.exclusions import whole_of
 
 Fields = dict[str, Any]
 
@@ -40,9 +41,29 @@ def rival_paths(lines: Sequence[Record]) -> list[str]:
     return paths if has_repeats or not is_one_file else []
 
 
-def ids_of(uid: str, records: Iterable[Record]) -> list[tuple[str, float | None, float | None]]:
-    """List the ids that manifests gave a uid or its stretches, each with its times. They are the uid's `names`."""
-    return [(each.id, each.start, each.end) for each in records if each.layer == MANIFEST and each.id not in ("", uid)]
+def ids_of(uid: str, records: Iterable[Record]) -> list[tuple[str, float | None, float | None, tuple[int, ...]]]:
+    """List the ids that a manifest gave a uid or its stretches. They go into the uid's facts, as `names`."""
+    lines = with_first_stretch([record for record in records if record.layer == MANIFEST])
+    return [(line.id, line.start, line.end, line.channels) for line in lines if line.id not in ("", uid)]
+
+
+def targets_in(uid: str, facts: Mapping[str, Any]) -> Iterator[tuple[str, Target]]:
+    """Yield each id among a uid's facts, with what it is the id of. A stretch that is a uid is given as its file's."""
+    for name, start, end, channels in facts.get("names", ()):
+        is_own_uid = start is None or uid != whole_of(uid)
+        yield name, split_stretch(uid) if is_own_uid else Target(uid, Stretch(start, end, tuple(channels)))
+
+
+def with_first_stretch(lines: list[Record]) -> list[Record]:
+    """Return a uid's manifest lines. Beside stretches, one with only a `duration` starts at 0, as NeMo writes it."""
+    if len(lines) < 2 or not any(line.is_stretch for line in lines):
+        return lines
+    return [
+        line
+        if line.is_stretch or line.fields.get("duration") in (None, "")
+        else timed(replace(line), 0, line.fields["duration"])
+        for line in lines
+    ]
 
 
 def merged(records: Iterable[Record]) -> Fields:
@@ -106,15 +127,15 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
     if len(records) == 1 and records[0].layer == MANIFEST and not defaults:
         return Joined(list(records))
     listed = [record for record in records if record.layer <= MANIFEST]
-    overlays = [record for record in records if record.layer > MANIFEST]
+    overlays = [_within(record, seconds) for record in records if record.layer > MANIFEST]
     pieces = listed_pieces(uid, listed, seconds)
 
     wholes = [record for record in overlays if not record.is_stretch]
-    stretches = [piece for piece in pieces if piece.is_stretch]
     for record in overlays:
-        _expect_harmless(record, stretches)
-    usable = [piece for piece in stretches if not piece.fault]
-    found = by_row((record for record in overlays if record.is_stretch), [each.stretch for each in usable], rate_hz)
+        _expect_harmless(record, pieces)
+    usable = [piece for piece in pieces if piece.is_stretch and not piece.fault]
+    times = [_within(piece, seconds).stretch for piece in usable]
+    found = by_row((record for record in overlays if record.is_stretch), times, rate_hz)
     own = {id(usable[number]): lines for number, lines in found.items() if number is not None}
 
     joined = []
@@ -127,16 +148,13 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
 def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[Record]:
     """Return what a uid's sidecars and manifest lines list: the whole recording, or else its stretches."""
     sidecars = [record for record in records if record.layer == SIDECAR]
-    lines = [record for record in records if record.layer == MANIFEST]
+    lines = with_first_stretch([record for record in records if record.layer == MANIFEST])
     if not any(line.is_stretch for line in lines):
-        timing = next((record for record in sidecars if record.is_stretch), None)
-        whole = lines[-1] if lines else Record(uid, {})
-        if timing:
-            whole = replace(whole, start=timing.start, end=timing.end, fault=timing.fault)
-        return [replace(whole, fields=merged([*sidecars, *lines]))]
+        last = lines[-1] if lines else Record(uid, {})
+        whole = replace(last, fields=merged([*sidecars, last]))
+        is_timed = any(sidecar.is_stretch for sidecar in sidecars)
+        return [timed(whole, whole.fields["offset"], whole.fields.get("duration")) if is_timed else whole]
 
-    # NeMo leaves out an offset of 0.
-    lines = [_from_the_start(line) if _has_only_a_duration(line) else line for line in lines]
     wholes = [line for line in lines if not line.is_stretch]
     shared = [_without(record, (*_TEXTS, *_TIMES)) for record in (*sidecars, *wholes)]
     pieces = []
@@ -148,22 +166,21 @@ def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[R
     return sorted(pieces, key=lambda piece: (piece.start or 0, piece.end or seconds, piece.channels))
 
 
-def _has_only_a_duration(line: Record) -> bool:
-    return not line.is_stretch and line.fields.get("duration") not in (None, "")
+def _within(record: Record, seconds: float) -> Record:
+    """End a stretch with its recording, if it runs just past that."""
+    is_just_past = record.end is not None and seconds < record.end <= seconds + END_SLACK_S
+    return replace(record, end=seconds) if is_just_past else record
 
 
-def _from_the_start(line: Record) -> Record:
-    return timed(replace(line), 0, line.fields["duration"])
-
-
-def _expect_harmless(line: Record, stretches: list[Record]) -> None:
+def _expect_harmless(line: Record, pieces: list[Record]) -> None:
     """Refuse an overlay's line that would move a stretch, or give several stretches one text."""
     if line.is_stretch:
         if "text_segments" in line.fields:
             raise CorruptError(f"{line.where} gives `text_segments` to one stretch. Put them in the manifest.")
         return
-    refused = [*_TIMES, *_TEXTS] if len(stretches) > 1 else _TIMES if stretches else ()
-    for key in refused:
+    stretches = [piece for piece in pieces if piece.is_stretch]
+    refused = [*_TIMES, *_TEXTS] if len(pieces) > 1 else _TIMES
+    for key in refused if stretches else ():
         if key in line.fields and (key in _TEXTS or line.fields[key] is not None):
             example = _describe(line.uid, stretches[0].stretch)
             raise CorruptError(

@@ -71,6 +71,8 @@ class RecordReader:
 
     def is_plain_lines(self, file: BinaryIO) -> bool:
         """Tell whether the file is JSON Lines just as it is stored, so that `of_line` can read any line alone."""
+        if self.layer > MANIFEST:  # Its records keep their line numbers, for errors.
+            return False
         if not is_json(file, self.label) or not is_plain_lines(file, self.label):
             return False
         return not self._is_keyed(file) and not self._is_ljspeech(file)
@@ -149,7 +151,7 @@ class RecordReader:
 
     def _is_keyed(self, file: BinaryIO) -> bool:
         """Tell whether a file is one JSON object of fields by name, and not a list of records."""
-        if format_of(file, self.label) != "JSON":
+        if format_of(file, self.label) not in (("JSON", "JSON Lines") if self.schema.bare_value else ("JSON",)):
             return False
         try:
             first = dict(islice(members(file, self.label), _KEYS_TO_TELL))

@@ -87,7 +87,7 @@ def timed(record: Record, offset: Any, duration: Any) -> Record:
     elif duration not in (None, "") and (length is None or length <= 0):
         record.fault = f"its duration is {duration!r:.60}; expected a number of seconds above 0"
     record.start = start
-    record.end = None if start is None or length is None else start + length
+    record.end = None if start is None or length is None else round(start + length, 9)
     return record
 
 

@@ -88,6 +88,11 @@ class Schema:
         return fields if self._keeps_all else {key: fields[key] for key in self._kept.intersection(fields)}
 
 
+def first_text(fields: Mapping[str, Any], keys: Iterable[str]) -> str | None:
+    """Return the first value of `keys`, in any spelling, that is text or a number."""
+    return next(filter(None, (_as_text(value_at(fields, key)) for key in keys)), None)
+
+
 def _as_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value if value.strip() else None

@@ -174,3 +174,15 @@ def test_the_tts_embedder_hears_each_clip_once(site, monkeypatch):
     assert heard("Corrected.", 2) == [32_000]
     assert [site.open()[row]["speaker"][0, 0] for row in range(3)] == [6400, 16_000, 32_000]
     assert heard("Corrected.", 2, "--force") == [6400, 16_000, 32_000]
+
+
+def test_no_vector_from_before_an_edit_of_the_embedder_is_used(site, monkeypatch):
+    corpus(site, "ab", speaker_embedder="edited_voices:embed", speaker_size=1, buckets=1)
+    for stem in "ab":
+        site.put(f"g/audios/{stem}.wav", wav(stem, 0.4))
+    for vector, stems in ((1, "ab"), (22, "a"), (22, "ab")):
+        monkeypatch.delitem(sys.modules, "edited_voices", raising=False)
+        site.put("edited_voices.py", f"def embed(samples, rate): return [{vector}]".encode())
+        site.put("g/train.json", jsonl({"path": f"{stem}.wav"} for stem in stems))
+        site.build()
+    assert [site.open()[row]["speaker"][0, 0] for row in range(2)] == [22, 22]

@@ -151,6 +151,12 @@ def test_an_embedder_runs_once_on_each_turns_audio_at_the_right_rate(site):
     assert "8000 Hz" in site.explain("slow.wav")["drops"][0]["detail"]
 
 
+def test_a_keyed_manifest_of_bare_durations_may_be_named_jsonl(site):
+    corpus(site, "a", metapath=["train.jsonl"]).put("g/train.jsonl", b'{"a.wav": 0.4}')
+    site.build()
+    assert site.uids() == ["a.wav"]
+
+
 def test_init_recognises_a_corpus(site, monkeypatch):
     corpus(site).put(f"g/{SEMANTIC}/notes.txt", b"")
     put_manifest(site, {"c.wav": {}}, "g/dev.json")

@@ -128,7 +128,7 @@ def test_two_sides_of_a_call_are_told_apart_by_their_channel(site):
     assert "may mean ep#t=1,3 (channel 0), ep#t=1,3 (channel 1)" in errors(site)
     site.put("fixes.jsonl", jsonl([{"id": "ep", "offset": 1, "duration": 2, "channel": 1, "text": "corrected"}]))
     site.build()
-    assert column(site, "text") == ["side 0", "corrected"]
+    assert (column(site, "text"), column(site, "channel")) == (["side 0", "corrected"], [[0], [1]])
 
 
 def test_a_manifest_may_spell_one_file_in_several_ways_and_leave_out_an_offset_of_0(site):
@@ -173,6 +173,96 @@ def test_audio_and_tts_take_a_clip_that_is_cut_already_alike(site):
     site.build()
     assert len(site.open()[0]["acoustic"]) == 1 + 100
     assert len(site.open("talks")[0]["tokens"]) == 50
+
+
+def test_the_id_of_a_first_utterance_with_no_offset_names_that_utterance_alone(site):
+    first = {"audio_filepath": "ep.wav", "id": "first", "duration": 2, "text": "a"}
+    records = [first, {"audio_filepath": "ep.wav", "speaker": "host"}, lines()[1]]
+    episode(site, [{"id": "first", "artist": "them"}], records=records, scores=["mos.csv"]).put(
+        "mos.csv", b"id,mos\nfirst,4"
+    )
+    site.build()
+    found = [(meta["end_s"], meta["speaker"], meta.get("artist"), meta.get("mos")) for meta in metas(site)]
+    assert found == [(2, "host", "them", 4), (5.2, "ben", None, None)]
+
+
+def test_the_lines_of_one_file_are_joined_in_tts_too(site):
+    corpus(site, "", fields={"speaker": "linda"})
+    for stem in "ab":
+        put_clip(site, stem, codes(stem, 400))
+    records = [
+        {"path": "a.wav", "duration": 2, "text": "first", "speaker_id": 7},
+        {"path": "a.wav", "offset": 3, "duration": 2, "text": "second"},
+        {"path": "b.wav", "text": "all", "Speaker": "anna"},
+        {"path": "b.wav", "offset": 1, "duration": 1},
+    ]
+    site.put("g/train.json", jsonl(records))
+    site.build()
+    rows = site.open()
+    assert [(rows.meta(n)["id"], len(rows[n]["acoustic"]) - 1, rows.meta(n)["speaker"]) for n in range(4)] == [
+        ("a.wav", 100, "7"),
+        ("a.wav#t=3,5", 100, "linda"),
+        ("b.wav", 400, "anna"),
+        ("b.wav#t=1,2", 50, "anna"),
+    ]
+    assert "text" not in rows.meta(3)
+
+
+def test_an_id_in_another_folder_is_another_track(site):
+    site.tokens(parts=0).land(0, {"001": track("a"), "002": track("b"), unicodedata.normalize("NFD", "é"): track("c")})
+    site.put("manifests/songs.jsonl", jsonl({"id": name, "artist": name} for name in ("001", "b/001", "b/002", "é")))
+    assert site.build()["manifests"]["songs"]["unmatched"] == {"manifest": 2}
+    assert column(site, "artist") == ["001", "é"]
+
+
+def test_an_id_that_is_also_another_files_name_needs_its_path(site):
+    site.put("m.jsonl", jsonl([{"id": 1, "path": "2.wav"}, {"id": 0, "path": "1.wav"}]))
+    talks(site, {"1.wav": 2, "2.wav": 2}, manifest="m.jsonl", overlays=["fixes.jsonl"])
+    site.put("fixes.jsonl", b'{"id": 1, "text": "Two."}')
+    assert "'1' may mean 1, 2" in errors(site)
+    site.put("fixes.jsonl", b'{"id": 1, "path": "2.wav", "text": "Two."}')
+    site.build()
+    assert column(site, "text") == [None, "Two."]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_lines_for_one_row_the_last_wins_however_they_name_it(site, order):
+    fixes = [{"id": "ep#t=0.4,2.41", "text": "one"}, {"id": "ep", "offset": 0.4, "duration": 2, "text": "two"}][::order]
+    episode(site, fixes).build()
+    assert column(site, "text")[0] == fixes[-1]["text"]
+
+
+def test_an_overlay_may_name_a_track_by_times_that_just_miss_its_end(site):
+    site.tokens(parts=0, overlays=["fixes.jsonl"]).land(0, {"a": track("a", 100)})
+    site.describe({"a": {"lyrics": "old"}})
+    site.put("fixes.jsonl", jsonl([{"id": "a", "offset": 0, "duration": 4.07, "lyrics": "new"}]))
+    site.build()
+    assert column(site, "text") == ["new"]
+
+
+def test_one_text_is_not_given_to_a_whole_recording_and_its_stretch(site):
+    episode(site, [{"id": "ep", "text": "?"}], records=[{"audio_filepath": "ep.wav", "text": "All."}, lines()[0]])
+    assert "gives `text` to all of ep" in errors(site)
+
+
+def test_an_overlays_error_has_its_line_when_the_part_lands_later(site):
+    site.tokens(parts=1, overlays=["fixes.jsonl"])
+    site.put("fixes.jsonl", jsonl([{"id": "songs-0-0", "artist": "x"}, {"id": "late#t=1,2", "artist": "x"}]))
+    site.build()
+    site.land(1, {"late": track("late")})
+    assert "fixes.jsonl, line 2 names late#t=1,2" in errors(site)
+
+
+def test_a_manifests_duration_overrides_a_sidecars(site):
+    episode(site, records=[{"path": "ep.wav", "duration": 3}]).put("rec/ep.json", b'{"offset": 1, "duration": 2}')
+    site.build()
+    assert [(meta["start_s"], meta["end_s"]) for meta in metas(site)] == [(1, 4)]
+
+
+@pytest.mark.parametrize("speaker", [["anna", "ben"], {"name": "anna"}, True])
+def test_a_speaker_that_is_no_text_costs_no_row(site, speaker):
+    episode(site, records=[lines()[0] | {"speaker": speaker}, lines()[1]]).build()
+    assert (len(site.open()), len(site.open().filter(speaker="ben"))) == (2, 1)
 
 
 def clipped(name="ep.wav"):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import IO, Any
 
+import msgspec
 from msgspec import Struct
 
 from prep_assets.backends import LocalLocation
@@ -23,7 +24,11 @@ from prep_assets.store.hashing import digest
 
 _SPILL_BYTES = 64 << 20
 _CUTS_NOTHING = b"\tnull,\t"
-_NO_FIELDS = b"\t[{},null],\t[{},null,null]]\n"
+_NO_FIELDS = b"\t{},\t{}]\n"
+_LISTED_STRETCH = "t"
+
+_Section = dict[str, Any]
+"""Some of a record's attributes."""
 
 
 class PartRecords(Struct, frozen=True):
@@ -45,44 +50,51 @@ def load_records(store: Store, bundle: str, records: PartRecords | None) -> list
     return [_decode(*line) for line in loads(b"[%b]" % lines[:-1].replace(b"\n", b","))]
 
 
-def _decode(source: str, uid: str, layer: int, _: str, cutting: list[Any] | None, rest: list[Any]) -> Record:
-    fields, times, where = rest
-    record = Record(uid, cutting[0] | fields if cutting else fields, layer=layer, source=source, where=where or "")
-    if cutting and cutting[1]:
-        times, record.path, record.id, record.fault, candidates = cutting[1]
-        record.candidates = tuple(candidates)
-    if times:
-        record.start, record.end, channels = times
-        record.channels = tuple(channels)
-    return record
+def _decode(source: str, uid: str, layer: int, _: str, cutting: _Section | None, describing: _Section) -> Record:
+    fields = (cutting or {}).get("fields", {}) | describing.get("fields", {})
+    attributes = (cutting or {}) | describing | {"source": source, "uid": uid, "layer": layer, "fields": fields}
+    return msgspec.convert(attributes, Record)
 
 
 def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> bytes:
     """Encode a record, without the fields that its kind does not keep. Of one that was taken down, little is left."""
-    times = (record.start, record.end, record.channels) if record.is_stretch else None
     is_listing = record.layer == MANIFEST
     if record.fault and not is_listing:
         raise CorruptError(f"{record.where} names no stretch: {record.fault}. Correct the line.")
-    # Lines with equal identities replace each other. The variant is a hash, since it outlasts a takedown.
-    differs = (times, record.fault, record.path) if is_listing else (times,)
-    variant = digest(dumps(differs))[:16] if any(differs) and not schema.has_uid_for_each_line else ""
+    variant = "" if schema.has_uid_for_each_line else _variant(record)
     identity = dumps((record.source, record.uid, record.layer, variant))[:-1] + b","
     if record.uid in excluded:
         return identity + _NO_FIELDS if is_listing else b""
 
-    cutting, others = dict[str, Any](), dict[str, Any]()
-    cutting_keys = schema.cutting if is_listing or not times else ()  # An overlay's stretch names a row that is cut.
+    decisive, others = dict[str, Any](), dict[str, Any]()
+    cutting_keys = schema.cutting if is_listing or not record.is_stretch else ()  # An overlay names rows that are cut.
     for key, value in sorted(schema.kept(record.fields).items()):
-        (cutting if key in cutting_keys else others)[key] = value
-    if is_listing:
-        typed = (times, record.path, record.id, record.fault, record.candidates)
-        return b"%b\t%b,\t%b]\n" % (
-            identity,
-            dumps((cutting, typed if any(typed) else None)),
-            dumps((others, None, None)),
-        )
-    decides = dumps((cutting, None) if cutting else None)
-    return b"%b\t%b,\t%b]\n" % (identity, decides, dumps((others, times, record.where)))
+        (decisive if key in cutting_keys else others)[key] = value
+    cutting: _Section = {"fields": decisive} if decisive else {}
+    describing: _Section = {"fields": others}
+    times = {"start": record.start, "end": record.end, "channels": record.channels} if record.is_stretch else {}
+    if not is_listing:
+        describing |= times | {"where": record.where}
+    elif times or record.path or record.id:
+        cutting |= times | {
+            "path": record.path,
+            "id": record.id,
+            "fault": record.fault,
+            "candidates": record.candidates,
+        }
+    return b"%b\t%b,\t%b]\n" % (identity, dumps(cutting if cutting or is_listing else None), dumps(describing))
+
+
+def _variant(record: Record) -> str:
+    """Tell apart the lines of one uid that do not replace each other. It outlasts a takedown, so it holds a hash."""
+    path = record.path if record.layer == MANIFEST else ""
+    if record.is_stretch:
+        mark = _LISTED_STRETCH if record.layer == MANIFEST else ""
+        return mark + digest(dumps((record.start, record.end, record.channels, record.fault, path)))[:16]
+    # Beside stretches, a line with a duration is one too.
+    return ("d" if "duration" in record.fields and record.layer == MANIFEST else "") + (
+        path and digest(dumps(path))[:16]
+    )
 
 
 def cutting_hash(data: bytes) -> str:
@@ -110,11 +122,17 @@ def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> bytes:
     latest: dict[bytes, bytes] = {}
     for line in lines:
         identity = _identity(line)
-        if identity in latest:
+        if latest.pop(identity, None):
             source, uid, *_ = loads(identity[:-1] + b"]")
             warn(source, f"{uid!r} is in {source} more than once; the last record wins")
         latest[identity] = line
-    return b"".join(latest[identity] for identity in sorted(latest))
+    return b"".join(latest[identity] for identity in sorted(latest, key=_place))
+
+
+def _place(identity: bytes) -> bytes:
+    """Order lines by source and uid. Within those, all but a manifest's stretches keep the order of their file."""
+    head, variant, _ = identity.rsplit(b",", 2)
+    return identity if variant.startswith(f'"{_LISTED_STRETCH}'.encode()) else head
 
 
 def _identity(line: bytes) -> bytes:

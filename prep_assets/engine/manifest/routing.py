@@ -1,5 +1,6 @@
 """Finds the parts that list a record's uid. Uids are held as hashes: a collision only gives a part a spare record."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from prep_assets.backends import concurrently
 from prep_assets.errors import ArchivedError, CorruptError, MissingError
 from prep_assets.kinds.base import HasManifests, Part, Survey
-from prep_assets.records.names import Target, leaf_of, spellings, split_stretch
+from prep_assets.records.names import Target, leaf_of, spellings, split_stretch, stem_of
 from prep_assets.records.record import Record
 from prep_assets.store.hashing import fingerprint, hash64
 
@@ -70,16 +71,16 @@ class Router:
         self._hashes, self._owners = hashes[order], owners[order]
 
     def look_up(self, records: Sequence[Record]) -> None:
-        """Give each record the first `spellings` of its name that any part lists. If none does, it gets its leaf."""
-        inexact = [record for record in records if record.part is None and leaf_of(record.uid) != record.uid]
+        """Give each record the first `spellings` of its name that any part lists. If none does, it gets the last."""
+        inexact = [record for record in records if record.part is None and not _has_one_spelling(record.uid)]
         if not inexact:
             return
-        candidates = [_targets(record.uid) for record in inexact]
+        candidates = [_targets(record) for record in inexact]
         is_listed = iter(self.is_listed(hashes_of(target.uid for own in candidates for target in own)).tolist())
         for record, own in zip(inexact, candidates, strict=True):
             found = [target for target in own if next(is_listed)]
             name = record.uid
-            (found[0] if found else Target(leaf_of(name), own[-1].stretch)).locate(record)
+            (found[0] if found else own[-1]).locate(record)
             if record.uid != name:
                 record.path = record.path or split_stretch(name).uid
 
@@ -94,9 +95,17 @@ class Router:
         return _among(hashes, self._hashes)
 
 
-def _targets(name: str) -> list[Target]:
-    whole, stretch = split_stretch(name)
-    return [Target(name), *(Target(uid, stretch) for uid in dict.fromkeys(spellings(whole)))]
+def _has_one_spelling(name: str) -> bool:
+    return name.isascii() and leaf_of(name) == name
+
+
+def _targets(record: Record) -> list[Target]:
+    """List what a record's name may mean. An id keeps its folders unless it is plainly a path: `b/001` is not `001`."""
+    whole, stretch = split_stretch(record.uid)
+    is_path = record.path or stem_of(whole) != whole or whole.startswith("/") or "\\" in whole
+    uids = [uid for uid in spellings(whole) if is_path or uid.count("/") == whole.count("/")]
+    plainest = leaf_of(whole) if is_path else unicodedata.normalize("NFC", whole)
+    return [Target(record.uid), *(Target(uid, stretch) for uid in (*uids, plainest))]
 
 
 def _among(hashes: Hashes, ordered: Hashes) -> NDArray[np.bool_]:

@@ -25,7 +25,7 @@ from prep_assets.records.manifest import Manifest, ManifestFile, ManifestStream
 from prep_assets.records.names import Target
 from prep_assets.records.read import RecordReader
 from prep_assets.records.record import Record, Stretch, finite_float
-from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS, Schema
+from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS, Schema, first_text
 from prep_assets.records.sidecars import Sidecars, read_sidecars, sidecar_record
 from prep_assets.store.format import Contents
 from prep_assets.store.hashing import fingerprint
@@ -176,10 +176,12 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         if "sidecar" in facts:
             records = [sidecar_record(item.uid, facts["sidecar"]), *records]
         of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
-        for row, stretch in self._cutter.cut(item, records):
+        for row, stretch, channels in self._cutter.cut(item, records):
             if isinstance(row, Segment):
                 row.meta |= of_whole | (facts.get("stretches", {}).get(_key(stretch), {}) if stretch else {})
-                row.columns |= {"speaker": row.meta.get("speaker") or None, "is_stretch": bool(stretch) or None}
+                if channels:
+                    row.meta.setdefault("channel", list(channels))
+                row.columns |= {"speaker": first_text(row.meta, ["speaker"]), "is_stretch": bool(stretch) or None}
             yield row
 
     def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:

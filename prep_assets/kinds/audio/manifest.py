@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from msgspec.structs import replace
+
 from prep_assets.audio.names import is_audio, tidy, uid_of
 from prep_assets.backends import Location
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.inputs.json import Complain, as_uid
 from prep_assets.kinds.audio import survey
 from prep_assets.kinds.base import Part
+from prep_assets.records.join import ids_of, targets_in
 from prep_assets.records.manifest import ManifestFile
 from prep_assets.records.names import AmbiguousNameError, Names, Target, spellings, split_stretch, stem_of
 from prep_assets.records.record import Record
@@ -23,13 +26,13 @@ def placed_records(
     finder: "Finder", tables: Iterable[ManifestFile], overlays: list[ManifestFile], warn: Complain
 ) -> Iterator[Record]:
     """Yield the records of the manifests and then of the overlays, each with its uid and its part."""
-    ids = []
+    lines = defaultdict[str, list[Record]](list)
     for table in tables:
         for record in _table_records(table, finder, warn):
-            if overlays and record.id:
-                ids.append((record.id, Target(record.uid, record.stretch if record.is_stretch else None)))
+            if overlays and (record.id or record.is_stretch):
+                lines[record.uid].append(replace(record, fields={"duration": record.fields.get("duration")}))
             yield record
-    by_id = Names((), ids)
+    by_id = Names((), (pair for uid, own in lines.items() for pair in targets_in(uid, {"names": ids_of(uid, own)})))
     for overlay in overlays:
         for record in overlay.records(warn):
             yield _placed_overlay(record, finder, by_id)
@@ -91,17 +94,24 @@ def _is_relative(path: str) -> bool:
 
 
 def _placed_overlay(record: Record, finder: "Finder", by_id: Names) -> Record:
-    """Look up an overlay's line by its id, or else its file. One that names no recording is counted as such."""
-    for name in filter(None, (record.uid, record.path)):
+    """Look up an overlay's line by its id and its file. One that names no recording is counted as such."""
+
+    def targets_of(name: str) -> list[Target]:
         path, stretch = finder.split(tidy_name(name), "")
-        targets = [] if finder.has(path) else by_id.targets(name)
-        named = {target.uid for target in targets}
-        targets += [Target(uid, stretch) for uid in finder.find(path) if uid not in named]
-        if len(targets) > 1:
-            raise CorruptError(f"{record.where}: {AmbiguousNameError(name, targets)}")
-        if targets:
-            record.part = finder.part_of(targets[0].uid)
-            return targets[0].locate(record)
+        uids, given = finder.find(path), by_id.targets(name)
+        if finder.has(path):  # A uid means all of itself, even if one of its stretches has that id.
+            given = [target for target in given if target.uid not in uids]
+        named = {target.uid for target in given}
+        return given + [Target(uid, stretch) for uid in uids if uid not in named]
+
+    targets, of_file = targets_of(record.uid), targets_of(record.path) if record.path else []
+    agreed = [target for target in targets if target.uid in {each.uid for each in of_file}]
+    targets = agreed or [*targets, *of_file]
+    if len(targets) > 1:
+        raise CorruptError(f"{record.where}: {AmbiguousNameError(record.uid, targets)}")
+    if targets:
+        record.part = finder.part_of(targets[0].uid)
+        targets[0].locate(record)
     return record
 
 

@@ -27,6 +27,14 @@ class Span(NamedTuple):
     """The record's stretch or the text segment that it is cut from. None for a window of the whole track."""
 
 
+class CutRow(NamedTuple):
+    found: Segment | Drop
+    stretch: Stretch | None = None
+    """As in `Span`."""
+    channels: tuple[int, ...] = ()
+    """Those that its record is about."""
+
+
 class Cutter:
     """Cuts the tracks of one bundle."""
 
@@ -35,11 +43,11 @@ class Cutter:
         self._is_offset = options.random_offset and options.task == "default"
         self._defaults = options.fields
 
-    def cut(self, item: Item[Any], records: Sequence[Record]) -> Iterator[tuple[Segment | Drop, Stretch | None]]:
-        """Cut a track by its records: the whole, or its stretches in order of time. Each row comes with its stretch."""
+    def cut(self, item: Item[Any], records: Sequence[Record]) -> Iterator[CutRow]:
+        """Cut a track by its records: the whole, or its stretches in order of time."""
         frames, rate = item.facts["frames"], self._rate
         if not frames:
-            yield Drop("too_short", "it has no frames"), None
+            yield CutRow(Drop("too_short", "it has no frames"))
             return
         joined = join(item.uid, records, self._defaults, frames / rate, rate)
         spans = [list(self._spans(item, frames, piece, len(joined.pieces) == 1)) for piece in joined.pieces]
@@ -55,15 +63,15 @@ class Cutter:
                 found = span if isinstance(span, Drop) else self._length_drop(span, frames)
                 if found is not None:
                     found.stretch = None if piece.start is None else str(Target(item.uid, piece.stretch))
-                    yield found, None
+                    yield CutRow(found)
                 elif isinstance(span, Span):
                     described, text = track, span.text
                     if corrected := corrections.get(id(span)):
                         described = self._describer.of_track(item.uid, frames, piece.fields | corrected)
-                        text = _text_in({"text": text} | corrected)
+                        text = _text_in(corrected) if corrected.keys() & {"text", "lyrics"} else text
                     row = self._describer.row(described, span.start, span.stop, text, span.timing)
                     row.columns["is_stretch"] = bool(span.stretch and piece.is_stretch) or None
-                    yield row, span.stretch
+                    yield CutRow(row, span.stretch, piece.channels)
 
     def _length_drop(self, span: Span, frames: int) -> Drop | None:
         if span.stop - span.start < self._rate:

@@ -33,7 +33,7 @@ from prep_assets.kinds.tts.turns import (
 from prep_assets.records.names import stem_of
 from prep_assets.records.record import Stretch
 from prep_assets.store.encodings import Encoding
-from prep_assets.store.exclusions import whole_of
+from prep_assets.store.exclusions import stretch_uid, whole_of
 
 Embedded = Mapping[str, Mapping[Stretch, Encoding]]
 """What the speaker embedder made of each audio file's stretches, by the file's name."""
@@ -84,7 +84,8 @@ class ClipReader:
             sources.append(vector.name)
         given = fields.get("duration")
         seconds = sum(map(len, turns)) / options.frame_rate if given in (None, "") else seconds_of(given)
-        key = whole_of(key_of(record)) if stretch == WHOLE else key_of(record)
+        file = whole_of(key_of(record))
+        key = file if stretch == WHOLE else stretch_uid(file, record.start, record.end)
         return Clip(join(turns, options.turn_markers), speakers, seconds, sources, key, notes)
 
     def audio_files(self) -> Iterator[SourceFile]:

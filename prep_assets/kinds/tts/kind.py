@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +11,17 @@ from prep_assets.annotate.builtin import EmbedSpeaker
 from prep_assets.annotate.step import SourceFile, Step
 from prep_assets.kinds.base import Arrangement, ExportFolder, HasManifests, HasSteps, Job, Rows, Soundtrack, Survey
 from prep_assets.kinds.tts.clips import Clip, ClipReader, Embedded
-from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest
+from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest, joined_by_file
 from prep_assets.kinds.tts.options import USUAL_MARKERS, WITHOUT_EFFECT, TtsOptions
 from prep_assets.kinds.tts.reader import TtsReader, export_split
 from prep_assets.kinds.tts.source import SpeechCorpus, token_files
 from prep_assets.kinds.tts.turns import UnusableError, doubt_length
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.records.join import with_defaults
+from prep_assets.records.join import by_uid, with_defaults
 from prep_assets.records.manifest import Manifest
 from prep_assets.records.read import RecordReader
-from prep_assets.records.schema import filter_columns
+from prep_assets.records.record import Record
+from prep_assets.records.schema import SPEAKER_KEYS, filter_columns, first_text
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 
@@ -51,7 +52,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
         return Survey(self._source.parts(warnings), manifests, index_inputs, warnings)
 
     def recipe(self) -> dict[str, Any]:
-        return self.layout() | self.options.model_dump(include={"speaker_embedder", "sample_rate"})
+        return self.layout() | {"steps": [step.identity for step in self.steps()]}
 
     def layout(self) -> dict[str, Any]:
         options = self.options
@@ -80,6 +81,9 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             found.append(ClipManifest(reader, source.at(name), entry, token_files(name, survey.parts), source.part_of))
         return found
 
+    def records_by_uid(self, records: list[Record]) -> Mapping[str, Sequence[Record]]:
+        return by_uid(joined_by_file(records))
+
     @property
     def has_steps(self) -> bool:
         return bool(self.options.speaker_embedder)
@@ -92,7 +96,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
         return self._clips(job).audio_files()
 
     def _clips(self, job: Job) -> ClipReader:
-        records = [record for record in job.records if record.uid not in job.excluded]
+        records = [record for record in joined_by_file(job.records) if record.uid not in job.excluded]
         return ClipReader(self._source, self.options, job.part, records)
 
     def find_uids(self, job: Job) -> Iterator[Item[Clip] | Drop]:
@@ -102,7 +106,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             files = list(clips.audio_files())
             vectors = (results[EmbedSpeaker.name] for results in job.results.of(files))
             embedded = dict(zip((file.name for file in files), vectors, strict=True))
-        for record in job.records:
+        for record in joined_by_file(job.records):
             if record.uid in job.excluded:
                 yield Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, record.uid)
                 continue
@@ -114,13 +118,15 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             facts = {"frames": len(clip.tokens), "manifest": record.source, "sources": clip.sources}
             facts |= {"seconds": clip.seconds, "key": clip.key}
             if record.id and record.id != record.path:
-                facts["names"] = [(record.id, record.start, record.end)]
+                facts["names"] = [(record.id, None, None, ())]  # The uid has any times.
             yield Item(record.uid, clip, facts, clip.tokens, clip.notes, [record])
 
     def cut(self, item: Item[Clip]) -> Iterable[Segment]:
         frames, seconds, manifest = item.facts["frames"], item.facts["seconds"], item.facts["manifest"]
         record = next(each for each in item.records if each.source == manifest)
         fields = {name: value for name, value in sorted(record.fields.items()) if name not in INLINE_CODES}
+        if "speaker" not in fields and (speaker := first_text(fields, SPEAKER_KEYS)):
+            fields["speaker"] = speaker
         lacking = {
             key: value for key, value in self.options.fields.items() if key != "lang" or not fields.get("language")
         }

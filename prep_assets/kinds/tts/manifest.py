@@ -1,6 +1,7 @@
 """Works out which token file each record of a manifest names, and which stretch of it."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -8,6 +9,7 @@ from typing import BinaryIO
 
 from prep_assets.backends import Location
 from prep_assets.inputs.json import Complain
+from prep_assets.records.join import listed_pieces
 from prep_assets.records.lhotse import recording_names
 from prep_assets.records.manifest import ManifestFile
 from prep_assets.records.names import Names, Target, split_stretch, stem_of
@@ -124,6 +126,16 @@ def named_records(
     """Yield a manifest's records in order, as `TokenFiles.name` leaves them. One with none raises `CorruptError`."""
     with location.open(version) as file:
         yield from map(files.name, RecordReader(str(location), SCHEMA).read_usable(file, warn))
+
+
+def joined_by_file(records: list[Record]) -> list[Record]:
+    """Join the lines of each file, so that a line for all of it gives its fields to its stretches. Each stays a uid."""
+    files = defaultdict[tuple[str, str], list[Record]](list)
+    for record in records:
+        files[record.source, whole_of(record.uid)].append(record)
+    pieces = (piece for (_, file), lines in files.items() if len(lines) > 1 for piece in listed_pieces(file, lines, 0))
+    joined = {(piece.source, piece.uid): piece for piece in pieces}
+    return [joined.get((record.source, record.uid), record) for record in records]
 
 
 def uid_of(manifest: str, key: str) -> str:
