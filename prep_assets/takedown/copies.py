@@ -20,7 +20,7 @@ from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.keys import recording_keys
 from prep_assets.store import Store
 from prep_assets.store.format import Contents, File, NearCopy, Release
-from prep_assets.store.index import read_files
+from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among
 from prep_assets.takedown.search import Holders, Wanted, contents_of, versions_in
@@ -54,12 +54,13 @@ def _copies_in(
         return
     uids = {name: wanted.get(bundle, frozenset()) for name, bundle in released_bundles(release).items()}
     parts = {(version.bundle, version.part): version for version in versions_in(contents)}
+    indexed = _still_indexed(store, contents, duplicates, uids)
     originals = {
         content: uid
         for place, version in parts.items()
         if version in holders.versions
         for uid, content in sorted(contents_of(store, version, uids[version.bundle]))
-        if uid not in duplicates.get(place, ())
+        if uid not in duplicates.get(place, ()) or (*place, uid) in indexed
     }
     places = list(duplicates) if originals else []
     found = inventory.each(lambda place: contents_of(store, parts[place], duplicates[place]), places)
@@ -70,7 +71,7 @@ def _copies_in(
 
 
 def _dropped_as_copies(store: Store, contents: Contents) -> dict[tuple[str, str], set[str]]:
-    """Return the uids that a release dropped as duplicates or leaks, by bundle and part."""
+    """Return the uids of which a release dropped any row as a duplicate or a leak, by bundle and part."""
     dropped = defaultdict(set)
     try:
         for rows in read_files(store, contents.drops, ["bundle", "part", "uid", "reason"]):
@@ -79,6 +80,23 @@ def _dropped_as_copies(store: Store, contents: Contents) -> dict[tuple[str, str]
     except (MissingError, CorruptError):  # The search of its release reports that.
         return {}
     return dropped
+
+
+def _still_indexed(
+    store: Store, contents: Contents, dropped: Mapping[tuple[str, str], set[str]], named: Mapping[str, Set[str]]
+) -> set[tuple[str, str, str]]:
+    """Find the bundle, part and uid of each `named` uid that had some rows `dropped`, and has others in the index."""
+    uids = {uid for (bundle, _), own in dropped.items() for uid in own if uid in named.get(bundle, ())}
+    pieces = [piece for split in contents.splits.values() for piece in split.pieces] if uids else []
+    found = set()
+    try:
+        for rows in read_pieces(store, pieces, ["shard", "uid"]):
+            for row in rows.filter(among(rows["uid"], uids)).to_pylist():
+                shard = contents.shards[row["shard"]]
+                found.add((shard.bundle, shard.part, row["uid"]))
+    except (MissingError, CorruptError):  # Any of them may be in it, and no copy must take its place.
+        return {(*place, uid) for place, own in dropped.items() for uid in own & uids}
+    return found
 
 
 def dropped_near_copies(inventory: Inventory, holders: Holders) -> set[str]:
@@ -94,7 +112,9 @@ def dropped_near_copies(inventory: Inventory, holders: Holders) -> set[str]:
         dropped = _dropped_as_copies(inventory.store, contents)
         uids = {(bundle, uid) for (bundle, _), own in dropped.items() for uid in own}
         shards = [each for each in _shards_of(contents) if each.rows in holding or (each.bundle, each.part) in dropped]
-        kept = {bundle: {uid for uid in met if (bundle, uid) not in uids} for bundle, met in holders.met.items()}
+        indexed = _still_indexed(inventory.store, contents, dropped, holders.met)
+        gone = uids - {(bundle, uid) for bundle, _, uid in indexed}
+        kept = {bundle: {uid for uid in met if (bundle, uid) not in gone} for bundle, met in holders.met.items()}
         recordings = Recordings(inventory.store, shards if dropped else [], write=False)
         with suppress(MissingError, CorruptError):
             for queries in _batches(_queries(recordings, holding, kept)):
