@@ -284,7 +284,8 @@ def hold_the_same(store: Store, ours: Shard, theirs: Shard, main: str, excluded:
     for shard in (ours, theirs):
         rows = store.table(shard.rows)
         masks.append(among(rows["uid"], excluded))
-        kept.append(rows.filter(~masks[-1]).drop_columns([end for name in shard.arrays for end in _ends(name, main)]))
+        positions = ["item", *(end for name in shard.arrays for end in _ends(name, main))]
+        kept.append(rows.filter(~masks[-1]).drop_columns(positions))
     if kept[0].column_names != kept[1].column_names:
         kept = list(map(_as_in_format_2, kept))
     if not any(map(len, kept)):

@@ -21,6 +21,7 @@ from prep_assets_tests.support.maintenance import (
     touch_everything,
     traces_of,
 )
+from prep_assets_tests.support.recordings import talks
 from prep_assets_tests.support.site import Site, track
 
 KINDS = ["tokens", "tts", "stems", "speakers", "text"]
@@ -180,6 +181,15 @@ def test_a_rollback_outlasts_a_touch_a_copy_a_takedown_and_gc(rolled_back, tmp_p
     copy.settings = site.settings
     assert copy.build()["built"] == 2
     assert (copy.uids(), newest(copy)) == (expected, 3)
+
+
+def test_a_rollback_of_audio_outlasts_a_takedown_that_numbers_the_recordings_anew(site):
+    talks(site, {f"{name}.wav": 1.2 for name in "xyz"}, parts=1).build()
+    talks(site, {"a.wav": 1.2}, parts=1).build()
+    site.run("rollback", "music", 1)
+    take_down(site, "x")
+    site.build()
+    assert (sorted(site.uids()), newest(site)) == (["y", "z"], 4)
 
 
 def test_a_touch_before_a_rollback_does_not_undo_it(rolled_back):
