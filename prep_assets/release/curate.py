@@ -112,7 +112,8 @@ class Curation:
         for match in rules.dedupe:
             if match == "similar":
                 assert self._matches
-                self._drop(dedupe_step(match), later_copies(self._db, self._matches))
+                for query in later_copies(self._db, self._matches):
+                    self._drop(dedupe_step(match), query)
             else:
                 self._dedupe(match)
         if LEAKAGE in rules.steps:

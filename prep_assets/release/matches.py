@@ -189,19 +189,36 @@ _BOTH_WAYS = """
 """
 _FIRSTS = """
     CREATE TABLE firsts AS
-    SELECT split, task, copy, min(position) AS first, min(uid) AS uid
-    FROM alive SEMI JOIN similar_copies USING (copy) GROUP BY ALL
-"""
-_EARLIER_MATCHES = """
-    SELECT ours.first, ours.copy, theirs.first, other, frames, score
+    SELECT split, task, copy, min(position) AS first, min(uid) AS uid,
+        bool_and(is_own_uid IS FALSE) AS is_cut
+    FROM alive SEMI JOIN similar_copies USING (copy) LEFT JOIN stretches USING (position) GROUP BY ALL;
+
+    CREATE VIEW rivals AS
+    SELECT ours.first AS loser, ours.copy, theirs.first AS winner, other, frames, score
     FROM similar_copies JOIN firsts AS ours USING (copy)
     JOIN firsts AS theirs ON (theirs.split, theirs.task, theirs.copy) = (ours.split, ours.task, other)
-    WHERE theirs.first < ours.first ORDER BY ours.first, theirs.first
+    WHERE theirs.first < ours.first;
+
+    CREATE VIEW timed_copies AS
+    SELECT first, position, start_s, end_s
+    FROM firsts JOIN alive USING (split, task, copy) JOIN stretches USING (position) WHERE is_cut;
+
+    CREATE MACRO similar_to(uid, place, frames, score) AS
+        concat('similar to ', uid, ' ', place, ': ', likeness(frames, score));
 """
 _BEATEN = """
-    SELECT position, concat('similar to ', kept.uid, ' ', place, ': ', likeness(frames, score))
+    SELECT position, similar_to(kept.uid, place, frames, score)
     FROM beaten JOIN firsts AS ours ON ours.first = loser JOIN alive USING (split, task, copy)
     JOIN firsts AS kept ON kept.first = winner JOIN places ON places.shard = kept.copy >> 32
+    WHERE NOT (ours.is_cut AND kept.is_cut)
+"""
+# As in leakage, a stretch gives up two frames at each end.
+_OVERLAPPING = """
+    SELECT ours.position, arg_min(similar_to(kept.uid, place, frames, score), winner)
+    FROM {pairs} JOIN timed_copies AS ours ON ours.first = loser JOIN timed_copies AS theirs ON theirs.first = winner
+    JOIN firsts AS kept ON kept.first = winner JOIN places ON places.shard = kept.copy >> 32
+    WHERE ours.start_s + seconds_of(frames + 2) < theirs.end_s AND theirs.start_s < ours.end_s + seconds_of(frames - 2)
+    GROUP BY ours.position
 """
 
 
@@ -220,15 +237,18 @@ def load_matches(db: sql.Database, matches: Matches) -> None:
     db.execute(_BOTH_WAYS.format(rate_hz=float(matches.rate_hz)))
 
 
-def later_copies(db: sql.Database, matches: Matches) -> str:
-    """Return a query for the position and detail of each `alive` run whose copy matches an earlier one that stays.
+def later_copies(db: sql.Database, matches: Matches) -> list[str]:
+    """Return queries for the position and detail of each `alive` run whose copy matches an earlier one that stays.
 
     Likeness does not pass along a chain: overlapping excerpts of a long tape are each like the next, and the last has
     nothing of the first. So a copy is dropped only for one that stays and that it matches itself.
+
+    Where both copies are cut into stretches, only those that overlap one of the winner's go. The others stay, so the
+    last query, to be run once the first two have been applied, compares them with what is left of any earlier copy.
     """
     db.execute(_FIRSTS)
     beaten: dict[int, _Rival] = {}
-    for (position, copy), rows in groupby(_rows(db, _EARLIER_MATCHES), itemgetter(0, 1)):
+    for (position, copy), rows in groupby(_rows(db, "FROM rivals ORDER BY loser, winner"), itemgetter(0, 1)):
         winner = _winner(copy, [_Rival(*row[2:]) for row in rows], beaten, matches)
         if winner:
             beaten[position] = winner
@@ -240,7 +260,7 @@ def later_copies(db: sql.Database, matches: Matches) -> str:
         frames=pa.array((each.offset for each in beaten.values()), pa.int64()),
         score=pa.array((each.score for each in beaten.values()), pa.float64()),
     )
-    return _BEATEN
+    return [_BEATEN, _OVERLAPPING.format(pairs="beaten"), _OVERLAPPING.format(pairs="rivals")]
 
 
 def _winner(copy: int, rivals: list[_Rival], beaten: dict[int, _Rival], matches: Matches) -> _Rival | None:

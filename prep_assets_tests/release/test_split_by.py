@@ -235,3 +235,30 @@ def test_a_score_names_a_stretch_by_its_own_id_and_a_purge_removes_it(site):
     site.build("--force")
     assert listed(site, "tr", "note") == [(None,), ("plain",)]
     assert not holding(site, [b"zebra-secret"])
+
+
+def test_of_near_copies_only_the_stretches_that_repeat_an_earlier_one_are_dropped(site):
+    turns = {
+        "a": [(0, 14, "tom")],
+        "b": [(0, 10, "tom"), (10, 12, "tom")],
+        "c": [(0, 14, "tom"), (14, 16, "tom"), (16, 20, "tom")],
+    }
+    copies = {"b": reupload(song("a"), 100, changed=0), "c": reupload(song("a"), changed=0, seed=1)}
+    build(cut(site, turns, tracks=copies), {"bundles": "*", "dedupe": "similar"})
+    assert [row for row in listed(site, "tr") if row[0] != "a"] == [("b", 10), ("c", 16)]
+
+
+def test_a_purge_takes_the_exact_copy_of_a_recording_that_lost_one_stretch_as_a_leak(site):
+    turns = [(0, 3, "tom"), (2.2, 4, "vera"), (6, 8, "tom")]
+    cut(site, dict.fromkeys(["a", "copy", "other"], turns), tracks={"copy": song("a")})
+    build(site, BY_NAME, dedupe="content")
+    site.run("takedown", "a", "--purge", "--yes")
+    build(site, BY_NAME, dedupe="content", max_rows=99)
+    assert listed(site, "tr") + listed(site, "val") == [("other", 6), ("other", 2.2)]
+
+
+def test_a_takedown_warns_of_the_near_copy_of_a_recording_that_lost_one_stretch_as_a_leak(site):
+    turns = [(0, 3, "tom"), (2.2, 4, "vera"), (4, 16, "tom")]
+    cut(site, dict.fromkeys(["a", "copy", "other"], turns), tracks={"copy": reupload(song("a"))})
+    build(site, BY_NAME, dedupe="similar")
+    assert "publish them in its place: copy." in " ".join(site.run("takedown", "a").err.split())
