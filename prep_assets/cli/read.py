@@ -187,7 +187,8 @@ def drops(
     as_json: JsonOption = False,
 ) -> None:
     """List every dropped uid and segment, with the reason."""
-    from prep_assets.maintenance.lookup import StretchNames, index_drops, part_drops, with_stretch
+    from prep_assets.maintenance.lookup import index_drops, part_drops, with_stretch
+    from prep_assets.release.stretches import StretchNames
 
     columns: tuple[str, ...]
     if dataset is not None and bundle is None:

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from prep_assets.config.fields import IS_STRETCH
 from prep_assets.inputs.json import dumps, loads
-from prep_assets.maintenance.lookup import times_of
+from prep_assets.release.stretches import stretch_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import STRETCH, stretch_uid
 from prep_assets.store.format import Contents, File, IndexPiece, Release, Shard
@@ -299,8 +299,9 @@ def _stored_rows(store: Store, shard: Shard, number: int, reads_tokens: bool) ->
     rows = store.table(shard.rows, ["meta", "content", "start", "stop"])
     columns = {"file": np.full(len(rows), number, np.int32), "row": np.arange(len(rows))}
     columns |= {name: rows[name] for name in ("meta", "content")}
-    times = [times_of(loads(meta or "{}")) for meta in rows["meta"].to_pylist()]
-    columns["start_s"], columns["end_s"] = zip(*times, strict=True)
+    stretches = [stretch_of(loads(meta or "{}")) for meta in rows["meta"].to_pylist()]
+    columns["start_s"] = [stretch and stretch.start for stretch in stretches]
+    columns["end_s"] = [stretch and stretch.end for stretch in stretches]
     if reads_tokens:
         array = next(iter(shard.arrays.values()))
         tokens = np.ndarray(array.shape, array.dtype, store.get(array.file), NPY_HEADER_BYTES)

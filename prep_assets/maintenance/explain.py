@@ -14,10 +14,12 @@ from prep_assets.backends import concurrently
 from prep_assets.errors import MissingError, abbreviate, printable
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
-from prep_assets.maintenance.lookup import StretchNames, open_rows, times_of, with_stretch
+from prep_assets.maintenance.lookup import open_rows, with_stretch
+from prep_assets.records.join import targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, RowTimes, Target, leaf_of, split_stretch
 from prep_assets.records.record import Stretch
 from prep_assets.release.leakage import leaking_rows
+from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of
 from prep_assets.store.format import File, Release
@@ -102,20 +104,22 @@ class _Search:
 
     def narrow(self, found: Explanation, stretch: Stretch) -> None:
         """Keep only what is of the row with these times, or else the drops that took all of the uid."""
-        timed = [(entry, times) for entry in (*found.rows, *found.drops) for times in _times_of(found, entry)]
+        located = ((entry, self._stretch_of(found, entry)) for entry in (*found.rows, *found.drops))
+        timed = [(entry, times) for entry, times in located if times]
         soundtrack = self._kind.soundtrack(self._contents.layout)
         rows = RowTimes((times for _, times in timed), soundtrack.rate_hz if soundtrack else _FINEST_RATE_HZ)
         exact = [(entry, times) for entry, times in timed if times == stretch]
         chosen = exact or [timed[number] for number in rows.named_by(stretch)]
         asked = str(Target(found.uid, stretch))
-        if len({times for _, times in chosen}) > 1:
+        if len({(times.start, times.end) for _, times in chosen}) > 1:
             raise AmbiguousNameError(asked, {Target(found.uid, times) for _, times in chosen})
         if not chosen:
             found.rows, found.leaks = [], []
-            found.drops = [drop for drop in found.drops if not _times_of(found, drop)]
+            found.drops = [drop for drop in found.drops if not self._stretch_of(found, drop)]
             if any(drop["segment"] is None or not timed for drop in found.drops):
                 return
-            names = [str(Target(found.uid, times)) for times in sorted({times for _, times in timed}, key=_in_order)]
+            distinct = {times._replace(channels=()) for _, times in timed}
+            names = [str(Target(found.uid, times)) for times in sorted(distinct, key=_in_order)]
             has = f"Its rows are {abbreviate(names, _MOST_LISTED)}." if names else "Its rows have no times."
             raise MissingError(f"Release {found.release} has no row {asked!r}, to within a frame. {has}")
         found.stretch = str(Target(found.uid, chosen[0][1]))
@@ -143,6 +147,13 @@ class _Search:
             for row in self._rows_in(tables["uids"], found.uid) if (bundle, part) in holders else ():
                 facts = {key: value for key, value in loads(row["facts"] or "{}").items() if key not in _BUILD_FACTS}
                 found.sources.append({"bundle": bundle, "part": part, **facts})
+
+    def _stretch_of(self, found: Explanation, entry: Entry) -> Stretch | None:
+        """Return where an entry lies in its recording, if its shard, its name or its metadata says."""
+        stored = self._stretches.find(entry["bundle"], entry["part"], entry.get("uid", found.uid), entry["segment"])
+        name = found.name_of(entry)
+        named = None if name == found.uid else split_stretch(name).stretch
+        return stored or named or stretch_of(entry.get("meta", {}))
 
     def _gather(self, uid: str) -> Explanation:
         contents, found = self._contents, Explanation(uid, self._release.number)
@@ -185,7 +196,8 @@ class _Search:
             for rows in read_files(self._store, [file], ["uid", "facts"]):
                 uids.update(map(whole_of, _uids_like(rows["uid"].drop_null(), name)))
                 if "facts" in rows.column_names:
-                    ids += _ids_in(rows.filter(_contains(rows["facts"], dumps(leaf).decode()[1:-1])))
+                    for row in rows.filter(_contains(rows["facts"], dumps(leaf).decode()[1:-1])).to_pylist():
+                        ids += targets_in(row["uid"], loads(row["facts"]))
             return uids, ids
 
         files = {tables[stage] for tables in self._parts.values() for stage in ("uids", "drops")}
@@ -206,20 +218,6 @@ def _uids_like(uids: pa.ChunkedArray, name: str) -> list[str]:
 def _contains(texts: pa.ChunkedArray, wanted: str) -> pa.ChunkedArray:
     """Mark the texts that hold `wanted`, whether their accents are composed or apart."""
     return pc.match_substring(pc.utf8_normalize(texts, "NFD"), unicodedata.normalize("NFD", wanted))
-
-
-def _ids_in(uids: pa.Table) -> Iterator[tuple[str, Target]]:
-    for row in uids.to_pylist():
-        for id_, start, end in loads(row["facts"]).get("names", ()):
-            yield id_, Target(whole_of(row["uid"]), None if start is None else Stretch(start, end))
-
-
-def _times_of(found: Explanation, entry: Entry) -> list[Stretch]:
-    """Return when an entry starts and ends, if its name or its metadata says."""
-    name = found.name_of(entry)
-    named = None if name == found.uid else split_stretch(name).stretch
-    start, end = named[:2] if named else times_of(entry.get("meta", {}))
-    return [] if start is None else [Stretch(start, end)]
 
 
 def _in_order(stretch: Stretch) -> tuple[float, float]:

@@ -1,58 +1,20 @@
-"""Reads a few rows of a release, or its drops a batch at a time, since a corpus may have millions of either.
-
-A row or a drop that is a stretch of a recording gets its name here, such as `ep1#t=3.2,5.2`.
-"""
+"""Reads a few rows of a release, or its drops a batch at a time, since a corpus may have millions of either."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from prep_assets.config.fields import IS_STRETCH
 from prep_assets.engine.plan import PartPlan
-from prep_assets.inputs.json import loads
 from prep_assets.loading.stored import StoredSplit
-from prep_assets.records.record import finite_float
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.exclusions import stretch_uid
-from prep_assets.store.format import Contents, PartRecord, Shard
+from prep_assets.store.format import Contents, PartRecord
 from prep_assets.store.index import read_files
 
 _BATCH_ROWS = 4096
-
-
-def times_of(meta: dict[str, Any]) -> tuple[float | None, float | None]:
-    """Return where a row starts and ends in its recording, in seconds, if its kind says."""
-    return finite_float(meta.get("start_s")), finite_float(meta.get("end_s"))
-
-
-class StretchNames:
-    """Names the rows of a release that are stretches. Only their shards say which are, so the last few are kept."""
-
-    def __init__(self, store: Store, contents: Contents) -> None:
-        self._store = store
-        self._shards = {(shard.bundle, shard.part): shard for shard in contents.shards if shard.has_stretches}
-        self._names_in = lru_cache(maxsize=4)(self._read)
-
-    def of(self, shard: Shard, uid: str, segment: int) -> str | None:
-        return self._names_in(shard.bundle, shard.part).get((uid, segment)) if shard.has_stretches else None
-
-    def added_to(self, drop: dict[str, Any]) -> dict[str, Any]:
-        """Give a drop or a leak of the index stage the key `stretch`, if it is of one."""
-        shard = self._shards.get((drop["bundle"], drop["part"]))
-        name = shard and self.of(shard, drop["uid"], drop["segment"])
-        return drop | {"stretch": name} if name else drop
-
-    def _read(self, bundle: str, part: str) -> dict[tuple[str, int], str]:
-        rows = self._store.table(self._shards[bundle, part].rows, ["uid", "segment", "meta", IS_STRETCH])
-        stretches = rows.filter(rows[IS_STRETCH]).to_pylist()
-        return {
-            (row["uid"], row["segment"]): stretch_uid(row["uid"], *times_of(loads(row["meta"]))) for row in stretches
-        }
 
 
 def with_stretch(drop: dict[str, Any]) -> dict[str, Any]:

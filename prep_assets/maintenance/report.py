@@ -15,8 +15,9 @@ from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture, Rows, SilentError
 from prep_assets.maintenance.charts import count_rows, score_charts
 from prep_assets.maintenance.listen import to_pcm16, wav_file
-from prep_assets.maintenance.lookup import StretchNames, open_rows
+from prep_assets.maintenance.lookup import open_rows
 from prep_assets.release.index import stored_leaks
+from prep_assets.release.stretches import StretchNames
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Release
 

@@ -31,16 +31,17 @@ SPELLED = pa.schema({"name": pa.string(), "stem": pa.string(), "leaf": pa.string
 """A name, and the two keys by which `spelled` brings it together with the uids that it may mean."""
 LINES = pa.schema(
     [
-        ("id", pa.string()),  # The name and any times. No two lines have the same.
+        ("id", pa.string()),  # The name, with any times and channels. No two lines have the same.
         *SPELLED,  # Null if they all equal the id, as is usual.
         ("start_s", pa.float64()),
         ("end_s", pa.float64()),
+        ("channels", pa.list_(pa.int32())),
         ("scores", pa.string()),  # JSON. Null if the store's copy withholds them.
         ("place", pa.string()),
     ]
 )
-_VERSION = 3
-"""Raise this when the same table would be read otherwise."""
+SCORES_VERSION = 4
+"""Raise this when the same table would be read or joined otherwise."""
 _LINES_AT_ONCE = 1 << 14
 _LOOK_AHEAD = 1000
 _STANDARD = frozenset(map(fold_key, ("offset", "duration", *SPEAKER_KEYS)))
@@ -63,7 +64,7 @@ class ScoreLines:
         self.name, self._source, self._excluded, self._has_speakers = source.written, source, excluded, has_speakers
         self._store, self._folder = source.store, paths.bundle(source.bundle).scores
         self._version, self._hash = source.entry.version, source.content_hash() or ""
-        self.key = fingerprint([_VERSION, self._hash, has_speakers, excluded.version])
+        self.key = fingerprint([SCORES_VERSION, self._hash, has_speakers, excluded.version])
 
         self.copy: ScoreCopy | None = None
         """What is known of the table as it is now. None until it is parsed, unless the store has a copy."""
@@ -110,12 +111,12 @@ class ScoreLines:
     def _line(self, record: Record) -> tuple[Any, ...]:
         id_, place = record.uid, record.where.removeprefix(f"{self.name}, ")
         if record.start is None and leaf_of(id_) == id_:
-            return id_, None, None, None, None, None, dumps(record.fields), place
+            return id_, None, None, None, None, None, None, dumps(record.fields), place
         target = split_stretch(id_)
         if record.is_stretch:
-            id_ = str(Target(target.uid, record.stretch))
+            id_ = str(Target(target.uid, record.stretch)) + "".join(f"&channel={each}" for each in record.channels)
         target.locate(record)
-        return id_, *spelled(record.uid), record.start, record.end, dumps(record.fields), place
+        return id_, *spelled(record.uid), record.start, record.end, record.channels, dumps(record.fields), place
 
 
 class _ScoreSchema(Schema):

@@ -20,24 +20,25 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from prep_assets.backends import concurrently
-from prep_assets.config.fields import QUALITY, TIMES, load_rows, refuse_shadowing, times_of
+from prep_assets.config.fields import QUALITY, TIMES, column_for, load_rows, refuse_shadowing, times_of
 from prep_assets.engine.scores import ScoreCopy
 from prep_assets.engine.selection import Selection
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key
-from prep_assets.records.join import by_row, merged
+from prep_assets.records.join import by_row, merged, targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, Target, leaf_of, split_stretch
 from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
-from prep_assets.release.score_tables import LAYER, SPELLED, ScoreLines, spelled
+from prep_assets.release.score_tables import LAYER, LINES, SCORES_VERSION, SPELLED, ScoreLines, spelled
+from prep_assets.release.stretches import CHANNEL, channels_in
 from prep_assets.store import paths, sql, tables
 from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
 from prep_assets.store.tables import table_of
 
-_TARGET = pa.schema({"file": pa.string(), "start_s": pa.float64(), "end_s": pa.float64()})
+_TARGET = pa.schema([("file", pa.string()), *map(LINES.field, ("start_s", "end_s", "channels"))])
 _TARGETS = pa.schema([("id", pa.string()), *_TARGET, ("scores", pa.string()), ("place", pa.string())])
 """The lines that mean something, each with what it means."""
 _KNOWN = pa.schema([*SPELLED, *_TARGET, ("uid", pa.string()), ("is_stored", pa.bool_())])
@@ -69,17 +70,18 @@ _SORT_OUT = """
         SELECT * REPLACE (coalesce(name, id) AS name, coalesce(stem, id) AS stem, coalesce(leaf, id) AS leaf)
         FROM lines;
     CREATE OR REPLACE TABLE targets AS
-        SELECT id, file, start_s, end_s, scores, if(start_s IS NULL, NULL, place) AS place
+        SELECT id, file, start_s, end_s, channels, scores, if(start_s IS NULL, NULL, place) AS place
         FROM spelled JOIN plain USING (stem);
     CREATE OR REPLACE TABLE pending AS FROM spelled ANTI JOIN plain USING (stem) SEMI JOIN known USING (leaf);
     CREATE OR REPLACE TABLE candidates AS
-        SELECT DISTINCT name, leaf, file, start_s, end_s, uid IS NULL AS is_id
+        SELECT DISTINCT name, leaf, file, start_s, end_s, channels, uid IS NULL AS is_id
         FROM known SEMI JOIN pending USING (leaf);
 """
+_IN_SHARE = "hash(leaf) % $count = $number"
 # `Names` must also know the folders that the lines' paths may lie in, and one file shows each.
-_IN_FOLDERS = """
+_IN_FOLDERS = f"""
     SELECT min(file) FROM known WHERE uid IS NOT NULL AND contains(stem, '/')
-    AND parent(stem) IN (SELECT parent(stem) FROM pending WHERE hash(leaf) % $count = $number)
+    AND parent(stem) IN (SELECT parent(stem) FROM pending WHERE {_IN_SHARE})
     GROUP BY regexp_replace(stem, '[^/]*$', '')
 """
 # Of several lines for all of one file, only one that has its very name counts.
@@ -188,7 +190,7 @@ class _BundleJoin:
         records = {plan.part.key: plan.record for plan in selection.parts[bundle] if plan.record}
         self._records = [[records[shard.part] for shard in group.shards] for group in groups]
         self._keys = [
-            fingerprint([self._plan.excluded.version, [(each.part, each.files) for each in own]])
+            fingerprint([SCORES_VERSION, self._plan.excluded.version, [(each.part, each.files) for each in own]])
             for own in self._records
         ]
         self.known = {key: cached.known[key] for key in self._keys if key in cached.known}
@@ -254,7 +256,7 @@ class _BundleJoin:
         db = self._db
         _find_targets(db, table)
         db.execute(_ROUTE)
-        line = "concat_ws('|', uid, id, file, start_s, end_s, scores)"
+        line = "concat_ws('|', uid, id, file, start_s, end_s, channels::VARCHAR, scores)"
         digests = dict(db.execute(f"SELECT number, sum(md5_number_lower({line})) FROM routed GROUP BY 1").fetchall())
         files = {}
         for number, group_key in enumerate(self._keys):
@@ -288,15 +290,15 @@ class _BundleJoin:
         rows, kind = self._timed_rows(number, files), self._plan.kind
         soundtrack = kind.soundtrack(kind.layout())
         query = f"""
-            SELECT DISTINCT file, id, start_s, end_s, scores, place FROM routed
+            SELECT DISTINCT file, id, start_s, end_s, channels, scores, place FROM routed
             WHERE number = $1 AND file IN ({of_files}) ORDER BY file, id
         """
         scored: list[Any] = []
         for file, own in groupby(self._db.execute(query, [number]).fetchall(), itemgetter(0)):
-            lines = [
-                Record(file, loads(scores or "{}"), start, end, id=id_, layer=LAYER, where=f"{table}, {place}")
-                for _, id_, start, end, scores, place in own
-            ]
+            lines = []
+            for _, id_, start, end, channels, scores, place in own:
+                fields, where = loads(scores or "{}"), f"{table}, {place}"
+                lines.append(Record(file, fields, start, end, tuple(channels or ()), id=id_, layer=LAYER, where=where))
             scored += _scores_by_row(lines, rows[file], soundtrack.rate_hz if soundtrack else float("inf"))
         return _table(scored, _SCORED)
 
@@ -308,11 +310,11 @@ class _BundleJoin:
             if stretch:
                 found[files[uid]][uid, None] = stretch
         if not all(timed.values()):
-            rows = load_rows(self._store, self._groups[number].shards, TIMES)
-            columns = (column.to_pylist() for column in (rows["uid"], rows["segment"], *times_of(rows)))
-            for uid, segment, start, end in zip(*columns, strict=True):
+            rows = load_rows(self._store, self._groups[number].shards, TIMES, [CHANNEL])
+            columns = rows["uid"], rows["segment"], *times_of(rows), column_for(rows, CHANNEL)
+            for uid, segment, start, end, channels in zip(*(each.to_pylist() for each in columns), strict=True):
                 if uid in files and not timed[uid] and start is not None:
-                    found[files[uid]][uid, segment] = Stretch(start, end)
+                    found[files[uid]][uid, segment] = Stretch(start, end, channels_in(channels))
         return found
 
 
@@ -351,11 +353,9 @@ def _known_ids(uids: pa.Table) -> pa.Table:
     """List the ids that a manifest gave to some uids and their stretches."""
     found = []
     for row in uids.filter(pc.match_substring(uids["facts"], '"names"')).to_pylist():
-        file, stretch = split_stretch(row["uid"])
-        for name, start, end in loads(row["facts"]).get("names", ()):
-            times = stretch[:2] if stretch else (start, end)
-            if (name, *times) != (file, None, None):
-                found.append((*spelled(name), row["uid"], *times, None, False))
+        for name, target in targets_in(row["uid"], loads(row["facts"])):
+            if target != Target(name):
+                found.append((*spelled(name), row["uid"], *(target.stretch or (None, None, None)), None, False))
     return _table(found, _KNOWN)
 
 
@@ -371,22 +371,22 @@ def _find_targets(db: sql.Database, table: str) -> None:
     for number in range(count):
         share = {"count": count, "number": number}
         files, ids = [file for (file,) in db.execute(_IN_FOLDERS, share).fetchall()], []
-        query = "SELECT name, file, start_s, end_s, is_id FROM candidates WHERE hash(leaf) % $count = $number"
-        for name, file, start, end, is_id in db.execute(query, share).fetchall():
+        query = f"SELECT name, file, start_s, end_s, channels, is_id FROM candidates WHERE {_IN_SHARE}"
+        for name, file, start, end, channels, is_id in db.execute(query, share).fetchall():
             if is_id:
-                ids.append((name, Target(file, None if start is None else Stretch(start, end))))
+                ids.append((name, Target(file, None if start is None else Stretch(start, end, tuple(channels)))))
             else:
                 files.append(file)
         names, found = Names(files, ids), []
-        query = "SELECT id, name, start_s, end_s, scores, place FROM pending WHERE hash(leaf) % $count = $number"
-        for id_, name, start, end, scores, place in db.execute(f"{query} ORDER BY id", share).fetchall():
+        query = f"SELECT id, name, start_s, end_s, channels, scores, place FROM pending WHERE {_IN_SHARE} ORDER BY id"
+        for id_, name, start, end, channels, scores, place in db.execute(query, share).fetchall():
             try:
                 target = names.find(name)
             except AmbiguousNameError as error:
                 raise CorruptError(f"{table}, {place}: {error}") from None
             if target:
-                record = target.locate(Record(name, {}, start, end))
-                found.append((id_, record.uid, record.start, record.end, scores, place))
+                record = target.locate(Record(name, {}, start, end, tuple(channels or ())))
+                found.append((id_, record.uid, record.start, record.end, record.channels, scores, place))
         db.from_arrow(_table(found, _TARGETS)).insert_into("targets")
 
 

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,10 +18,11 @@ from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.config.fields import family_column, load_rows
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.inputs.json import loads
 from prep_assets.inputs.text import read_text
 from prep_assets.kinds import kind_named
+from prep_assets.records.join import targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, Target, comparable, leaf_of, split_stretch, stem_of
-from prep_assets.records.record import Stretch
 from prep_assets.release.rules import LINEAGE
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.format import File, Shard
@@ -206,18 +206,11 @@ def _uids_met(inventory: Inventory, versions: Collection[PartVersion]) -> Iterat
         yield from rows["uid"].drop_null().to_pylist()
 
 
-class _Facts(msgspec.Struct):
-    names: list[tuple[str, float | None, float | None]] = []
-    """Each id that a manifest gave the uid, with the start and end of its stretch if it has one."""
-
-
 def _ids_in(inventory: Inventory, versions: Collection[PartVersion]) -> Iterator[tuple[str, Target]]:
     for rows in _read(inventory, {each.uids for each in versions}, ["uid", "facts"]):
         having = rows.filter(pc.match_substring(rows["facts"], '"names":'))
         for uid, facts in zip(having["uid"].to_pylist(), having["facts"].to_pylist(), strict=True):
-            for name, start, end in msgspec.json.decode(facts, type=_Facts).names:
-                has_own_uid = start is None or uid != whole_of(uid)
-                yield name, split_stretch(uid) if has_own_uid else Target(uid, Stretch(start or 0, end))
+            yield from targets_in(uid, loads(facts))
 
 
 def with_family(project: Project, inventory: Inventory, uids: set[str], bundles: Collection[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import io
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,8 +11,9 @@ import pytest
 from prep_assets import open_dataset
 from prep_assets.release import groups
 from prep_assets.store import Store
+from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.maintenance import clean_build, flip, furnish, holding, result_of, rows_of
-from prep_assets_tests.support.recordings import clip, metas, talks
+from prep_assets_tests.support.recordings import RATE, clip, metas, samples, talks
 from prep_assets_tests.support.site import jsonl, track
 from prep_assets_tests.support.tts import codes, corpus, npy, put_clip
 from prep_assets_tests.test_docs import CHECKOUT, blocks
@@ -412,3 +414,20 @@ def test_a_table_may_give_speakers_to_split_by(site):
     site.build()
     train, val = (set(values(site.open(split=split), "speaker").values()) for split in ("tr", "val"))
     assert (train | val, train & val) == (set("0123"), set())
+
+
+@pytest.mark.parametrize(
+    "table", ["id,mos\nleft,1\nright,5\n", "id,offset,duration,channel,mos\ncall,0,2,0,1\ncall.wav,0,2,1,5\n"]
+)
+def test_stretches_that_differ_only_in_their_channel_are_scored_and_explained_apart(site, table):
+    stereo = sound(np.hstack([samples("left", 3), samples("right", 3)]), RATE, "WAV")
+    sides = ["left", "right"]
+    lines = [{"id": side, "file": "call.wav", "offset": 0, "duration": 2, "channel": n} for n, side in enumerate(sides)]
+    talks(site, {"call.wav": stereo}, manifest="m.jsonl", parts=1).put("m.jsonl", jsonl(lines))
+    score(site, table, bundle="talks")
+    site.build()
+    told = [[row["meta"]["mos"] for row in site.explain(name)["rows"]] for name in (*sides, "call#t=0,2")]
+    assert told == [[1], [5], [1, 5]]
+    music(site)["where"] = {"mos": {"min": 3}}
+    site.build()
+    assert [(len(told["rows"]), len(told["drops"])) for told in map(site.explain, sides)] == [(0, 1), (1, 0)]
