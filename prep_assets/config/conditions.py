@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import ConfigDict, model_validator
@@ -11,7 +12,7 @@ from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.keys import fold_key
 from prep_assets.inputs.languages import language_tag
 from prep_assets.inputs.settings import Settings
-from prep_assets.records.schema import SEVERAL_TAGS, split_tags
+from prep_assets.records.schema import SEVERAL_TAGS, SPEAKER_KEYS, split_tags
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,13 +21,19 @@ if TYPE_CHECKING:
 
 ALIASES = {"language": "lang", "duration": "duration_s", "id": "uid"}
 
-MATCHING_VERSION = 3
+MATCHING_VERSION = 4
 """Raise this when a condition would pass other rows, since readers keep their results in the cache."""
 
 Scalar = bool | int | float | str
 
 _LANGUAGE_FIELDS = ("lang", "language", "textlang")
 """As `fold_key` spells them."""
+
+
+def with_fallbacks(fields: Sequence[str]) -> list[str]:
+    """List what must be read for some fields. A row that lacks `speaker_id` or the like has its `speaker` there."""
+    speaker = SPEAKER_KEYS[:1] if any(field in SPEAKER_KEYS for field in fields) else ()
+    return list(dict.fromkeys([*fields, *speaker]))
 
 
 @dataclasses.dataclass

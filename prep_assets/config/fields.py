@@ -15,6 +15,7 @@ from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key, value_at
 from prep_assets.records.names import stem_of
+from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store
 from prep_assets.store.exclusions import STRETCH_MARK, whole_of
 from prep_assets.store.format import Shard
@@ -36,7 +37,7 @@ _OPTIONAL = ("lang", "tags", "quality")
 """Columns that a kind may leave empty, though the metadata has such a field."""
 QUALITY = "quality"
 SCORABLE = (QUALITY, SPEAKER)
-"""The columns that a score may be named after, in a bundle whose rows leave them empty."""
+"""The columns that a score may be named after. A speaker overrides a row's own, and a quality needs rows with none."""
 _TEXTS = pa.list_(pa.string())
 
 
@@ -82,14 +83,15 @@ def with_scores(rows: pa.Table, fields: Sequence[str]) -> pa.Table:
 
 
 def is_scored(rows: pa.Table, field: str) -> bool:
-    """Say whether `with_scores` found the field in any of these rows."""
-    return _SCORE_PREFIX + field in rows.column_names and rows[_SCORE_PREFIX + field].null_count < len(rows)
+    """Say whether `with_scores` found all that these rows have of a field. Only a speaker may have two sources."""
+    lacking = rows[_SCORE_PREFIX + field].null_count if _SCORE_PREFIX + field in rows.column_names else len(rows)
+    return lacking == 0 if field == SPEAKER else lacking < len(rows)
 
 
 def refuse_shadowing(origins: Mapping[str, str], own_fields: Iterable[str]) -> None:
     """Refuse a score that has the name of a field of every row, or of one of these. `origins` has each one's table."""
     common = filter(is_visible, (*ROWS.names, *ALIASES, "bundle", "part", "task"))
-    taken = set(map(fold_key, (*{*common} - {QUALITY}, *own_fields)))
+    taken = set(map(fold_key, (*{*common} - {QUALITY}, *own_fields))) - {SPEAKER}
     for column, table in origins.items():
         if fold_key(column) in taken:
             raise ConfigError(
@@ -119,8 +121,14 @@ def is_in_meta(rows: pa.Table, field: str) -> bool:
 
 
 def column_for(rows: pa.Table, field: str) -> pa.ChunkedArray:
-    """Return a field's values: its column, or for rows without one what was found in the metadata or the scores."""
-    places = (field, META_PREFIX + field, _SCORE_PREFIX + field)
+    """Return a field's values: its column, or for rows without one what was found in the metadata or the scores.
+
+    A score table's speaker overrides a row's own. A row that lacks `speaker_id` or the like has its speaker there.
+    """
+    places = [field, META_PREFIX + field, _SCORE_PREFIX + field]
+    if field in SPEAKER_KEYS:
+        speaker = [_SCORE_PREFIX + SPEAKER, SPEAKER, META_PREFIX + SPEAKER]
+        places = speaker if field == SPEAKER else places + speaker
     names = [name for name in places if name in rows.column_names and name not in _INTERNAL]
     found = [rows[name] for name in names if rows[name].null_count < len(rows)]
     if len(found) > 1:
@@ -171,13 +179,22 @@ def as_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def require(setting: str, field: str, present: Collection[str], columns: Collection[str]) -> None:
     """Refuse a field that no row has, which is more likely misspelled than meant. With no rows, any will do."""
     if columns and field not in present:
-        visible = filter(is_visible, columns)
-        nearest = suggest(field, (name for name in (*visible, *ALIASES) if ALIASES.get(name, name) != field))
-        hint = f" {nearest}" if nearest.endswith("?") else ""
         raise ConfigError(
-            f"`{setting}`: no row has {field!r}.{hint} Name a key that `explain --json` shows in a row's `meta`; "
-            "a tokens bundle keeps further keys of its manifest with `keep_fields`."
+            f"`{setting}`: no row has {field!r}.{nearest_field(field, columns)} Name a key that `explain --json` "
+            "shows in a row's `meta`; a tokens bundle keeps further keys of its manifest with `keep_fields`."
         )
+
+
+def nearest_field(field: str, columns: Iterable[str]) -> str:
+    """Return a space and a question that offers the column which a user may have meant, or nothing."""
+    known = (name for name in (*columns, *ALIASES) if may_suggest(name) and ALIASES.get(name, name) != field)
+    nearest = suggest(field, known)
+    return f" {nearest}" if nearest.endswith("?") else ""
+
+
+def may_suggest(column: str) -> bool:
+    """Say whether a column is a field to users. One such as `speakers_stop` only places a row in an array."""
+    return is_visible(column) and not column.endswith(("_start", "_stop"))
 
 
 def _lookup(meta: Any, field: str) -> Any:

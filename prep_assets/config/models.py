@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from prep_assets.backends import Access
-from prep_assets.config.conditions import ALIASES, Condition
+from prep_assets.config.conditions import ALIASES, Condition, with_fallbacks
 from prep_assets.inputs.settings import Settings
 
 
@@ -137,7 +137,7 @@ class DatasetConfig(Settings):
     def fields(self) -> list[str]:
         """List the fields of rows that curation looks at."""
         tested = [name for name, _ in self.conditions + self.entry_conditions]
-        return list(dict.fromkeys([*self.family, *tested, *filter(None, [self.split_field])]))
+        return with_fallbacks([*self.family, *tested, *filter(None, [self.split_field])])
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:

@@ -15,15 +15,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from prep_assets.config.conditions import ALIASES, MATCHING_VERSION, Condition, Scalar, ValuesSeen
-from prep_assets.config.fields import SCORABLE, SPEAKER, column_for, is_in_meta, is_scored, with_fields, with_scores
+from prep_assets.config.conditions import ALIASES, MATCHING_VERSION, Condition, Scalar, ValuesSeen, with_fallbacks
+from prep_assets.config.fields import (
+    SCORABLE,
+    SPEAKER,
+    column_for,
+    is_in_meta,
+    is_scored,
+    may_suggest,
+    with_fields,
+    with_scores,
+)
 from prep_assets.errors import ConfigError, abbreviate, suggest
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.files import OpenFiles
 from prep_assets.store import tables
 from prep_assets.store.format import Shard
-from prep_assets.store.index import SCORES
+from prep_assets.store.index import CONTENT, SCORES
 from prep_assets.store.tables import ROWS, table_of, values_of
 
 if TYPE_CHECKING:
@@ -51,10 +60,10 @@ def scan_fields(stored: "StoredSplit", names: Sequence[str]) -> Iterator[pa.Tabl
     labels = [[getattr(shard, name) for shard in shards] for name in _SHARD_FIELDS]
     of_shards = table_of(labels, pa.schema(dict.fromkeys(_SHARD_FIELDS, pa.string())))
     labelled = [name for name in _SHARD_FIELDS if name not in index.names]
-    others = [name for name in names if name not in (*labelled, *_PLACES)]
+    others = with_fallbacks([name for name in names if name not in (*labelled, *_PLACES)])
     scores = [SCORES] if any(name in SCORABLE or name not in index.names for name in others) else []
     in_shards = _ShardFields(stored.files, shards)
-    for batch in index.batches([name for name in index.names if name in (*names, *scores, "shard", "row")]):
+    for batch in index.batches([name for name in index.names if name in (*names, *others, *scores, "shard", "row")]):
         rows = in_shards.added_to(with_scores(batch, others), others)
         found = {name: column_for(rows, name) for name in others}
         found |= {name: of_shards[name].take(rows["shard"]) for name in labelled if name in names}
@@ -93,7 +102,10 @@ class _ShardFields:
         if (found := self._kept.get((number, fields))) is None:
             file = tables.open_parquet(pa.py_buffer(self._files.read(self._shards[number].rows)))
             columns = [name for name in file.schema_arrow.names if name in (*fields, "segment") and name != "meta"]
-            found = with_fields(file.read(columns, use_threads=False), file, fields)
+            found = file.read(columns, use_threads=False)
+            if CONTENT in fields:
+                found = found.append_column(CONTENT, file.read(["content"], use_threads=False)["content"])
+            found = with_fields(found, file, fields)
             if self._kept_bytes > _KEPT_BYTES:
                 self._kept, self._kept_bytes = {}, 0
             self._kept[number, fields] = found
@@ -177,7 +189,7 @@ def _absent_field(stored: "StoredSplit", field: str, condition: Condition) -> st
     if field in stored.column_names:
         return message
     sampled = range(0, len(stored), max(1, len(stored) // _SAMPLED_METAS))
-    columns = (name for name in stored.column_names if name != SCORES)
+    columns = filter(may_suggest, stored.column_names)
     known = [*ALIASES, *_SHARD_FIELDS, *columns, *(key for row in sampled for key in stored.meta(row))]
     message += f" {suggest(field, (name for name in dict.fromkeys(known) if name != field))}"
     if condition.missing == "drop":

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from prep_assets.config.conditions import Condition, ValuesSeen
 from prep_assets.config.fields import (
-    SCORABLE,
+    QUALITY,
     SPEAKER,
     TIMES,
     as_texts,
@@ -199,7 +199,7 @@ def names_speakers(kind: Kind[Any]) -> bool:
 
 
 def _with_speakers(rows: pa.Table) -> pa.Table:
-    """Put last the column `speaker`, with what the shards' own column, their metadata or the scores have."""
+    """Put last the column `speaker`, with what the scores, the shards' own column or their metadata have."""
     speakers = first_texts(column_for(rows, SPEAKER))
     return rows.select([name for name in rows.column_names if name != SPEAKER]).append_column(SPEAKER, speakers)
 
@@ -213,9 +213,8 @@ def _scored(selection: Selection, group: PartGroup, splits: dict[str, pa.Table])
             for meta in pc.unique(batch["meta"]).drop_null().to_pylist():
                 own.update(loads(meta))
         columns = {name for rows in splits.values() for name in rows.column_names if is_visible(name)}
-        for name in columns.intersection(SCORABLE):
-            if all(rows[name].null_count == len(rows) for rows in splits.values()):
-                columns.discard(name)
+        if QUALITY in columns and all(rows[QUALITY].null_count == len(rows) for rows in splits.values()):
+            columns.discard(QUALITY)
         refuse_shadowing(group.scores.origins, own | columns)
 
     speaker = [SPEAKER] if has_speakers(selection) else []

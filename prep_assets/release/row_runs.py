@@ -14,9 +14,17 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from prep_assets.config.conditions import ALIASES, ValuesSeen, comparable
-from prep_assets.config.fields import IS_STRETCH, as_texts, column_for, family_column, first_texts, is_visible, times_of
-from prep_assets.errors import ConfigError, suggest
+from prep_assets.config.conditions import ValuesSeen, comparable
+from prep_assets.config.fields import (
+    IS_STRETCH,
+    as_texts,
+    column_for,
+    family_column,
+    first_texts,
+    nearest_field,
+    times_of,
+)
+from prep_assets.errors import ConfigError
 from prep_assets.inputs.keys import fold_key
 from prep_assets.records.names import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
@@ -149,9 +157,7 @@ def _split_keys(bundle: str, rows: pa.Table, field: str, is_needed: NDArray[np.b
 
     lacking = rows["uid"].filter(is_needed & to_numpy(pc.equal(keys, "")))
     if len(lacking):
-        known = (name for name in (*rows.column_names, *ALIASES) if is_visible(name))
-        nearest = suggest(field, (name for name in known if ALIASES.get(name, name) != field))
-        hint = f" {nearest}" if nearest.endswith("?") else ""
+        hint = nearest_field(field, rows.column_names)
         raise ConfigError(
             f"`split_by`: the bundle {bundle!r} has rows with no {field!r}, such as of {lacking[0].as_py()!r}.{hint} "
             f"Give it in the manifest (`keep_fields` must name a further key), in a score table, or for the whole "

@@ -12,6 +12,8 @@ INDEX_DROPS = pa.schema([("bundle", pa.string()), ("part", pa.string()), ("split
 BATCH_ROWS = 1 << 17
 SCORES = "_scores"
 """The column of an index that holds each row's scores, as JSON. It has one only if a bundle has score tables."""
+CONTENT = "_content"
+"""The name by which a reader asks for the hash of each row's recording. Only shards have it, as `content`."""
 
 
 def read_files(store: Store, files: Iterable[File], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:

@@ -7,7 +7,7 @@ import pytest
 
 from prep_assets.loading import BatchSampler, BlockSampler, Index
 from prep_assets.loading.lightning import DataModule
-from prep_assets_tests.support.site import Site, jsonl, track
+from prep_assets_tests.support.site import Site, jsonl, npz, track
 
 RATE = 25
 UTTERANCES = [
@@ -138,3 +138,31 @@ def test_a_bundle_that_did_not_keep_its_speakers_is_told_how_to(site):
     land(site, UTTERANCES[:3]).build()
     with pytest.warns(UserWarning, match="No row gets a context.*`speaker`.*`keep_fields`"):
         site.open(context="speaker")
+
+
+def test_a_copy_of_a_recording_is_that_recording_under_any_name_and_in_any_encoding(site):
+    own = [("songs", uid, 0, 2, "anna") for uid in ("ep", "copy", "third")] + [("songs", "copy", 5, 7, "anna")]
+    land(site, [*own, ("recoded", "third", 1, 3, "anna")], keep_fields=["speaker"])
+    for bundle, seeds in {"songs": dict.fromkeys(["ep", "copy", "third"], "ep"), "recoded": {"third": "new"}}.items():
+        for stream, folder in enumerate(("semantic", "coarse")):
+            arrays = {uid: track(seed, 20 * RATE)[stream] for uid, seed in seeds.items()}
+            site.put(f"bundles/{bundle}/{folder}/part_0.npz", npz(arrays))
+    site.build()
+    drawn = prompts(site.open(context="speaker"))
+    assert [drawn[row] for row in ("ep 0-2", "copy 0-2", "third 0-2", "third 1-3")] == [{"copy 5-7"}] * 4
+
+
+def test_a_score_tables_speaker_wins_where_it_has_one(site):
+    land(site, [("songs", uid, 0, 2, "anna") for uid in "abc"], keep_fields=["speaker"], scores=["voices.csv"])
+    site.put("voices.csv", b"id,speaker\na,ben\nb,\n")
+    site.settings["datasets"]["bens"] = {"bundles": "*", "where": {"speaker": "ben"}}
+    site.build()
+    rows = site.open()
+    assert [rows.meta(row)["speaker"] for row in range(3)] == ["ben", "anna", "anna"]
+    assert [len(rows.filter(speaker=who)) for who in ("ben", "anna")] == [1, 2]
+    assert site.uids("bens") == ["a"]
+
+
+@pytest.mark.parametrize("key", ["speaker_id", "spk", "spk_id", "client_id"])
+def test_a_filter_takes_any_spelling_of_speaker(talks, key):
+    assert len(talks.open().filter(**{key: "ben"})) == 2

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.base import Rows
+from prep_assets.records.names import split_stretch
 from prep_assets.records.record import finite_float
-from prep_assets.store.exclusions import STRETCH_MARK, whole_of
+from prep_assets.store.exclusions import whole_of
 from prep_assets.store.hashing import hash64, splitmix64
+from prep_assets.store.index import CONTENT
 from prep_assets.store.tables import to_numpy
 
 Relation = Literal["parent", "artist", "speaker"]
@@ -114,12 +116,13 @@ class Contexts:
         orders, runs = list[NDArray[np.uint32]](), np.zeros((4, len(rows)), np.uint32)
         for relation, finder_type in self._finders.items():
             numbers = [number for number, (_, each) in enumerate(self._relations) if each == relation]
-            finder = finder_type(keys["track"], *map(keys.pop, finder_type.fields))
+            tracks = _united(keys["track"], keys.pop(CONTENT)) if CONTENT in finder_type.fields else keys["track"]
+            finder = finder_type(tracks, *(keys.pop(name) for name in finder_type.fields if name != CONTENT))
             for part in _parts(len(rows)):
                 chosen = part.start + np.flatnonzero(np.isin(asked[part], numbers) & (finder.names[part] != _NONE))
                 runs[:, chosen] = np.stack(finder.candidates(chosen)) + len(orders) * len(rows)
             orders += finder.orders
-            del finder  # Its keys go before the next relation's rows are sorted, which lowers the peak.
+            del finder, tracks  # They go before the next relation's rows are sorted, which lowers the peak.
         del keys
         yield from _frames_before(rows, orders)
         for values in (*orders, *runs, asked):
@@ -137,7 +140,9 @@ class Contexts:
             yield splitmix64(_hashes(uids) + to_numpy(batch["segment"]).astype(np.uint64)).tobytes()
             keys["track"][own] = _hashes(list(map(whole_of, uids)))
             for name in fields:
-                if name not in _TIMES:
+                if name == CONTENT:
+                    keys[name][own] = _contents(batch[name])
+                elif name not in _TIMES:
                     keys[name][own] = _hashes(_first_values(batch[name]))
             if "start_s" in fields:
                 times = map(_time_in_recording, uids, _first_values(batch["start_s"]), _first_values(batch["end_s"]))
@@ -182,6 +187,7 @@ class _Finder(ABC):
     """Finds one relation's candidates. It is made from the key of each row's track, and then those of `fields`."""
 
     fields: ClassVar[tuple[str, ...]]
+    """`CONTENT` gives no key of its own, but makes one track of those whose contents are equal."""
     order_count: ClassVar[int] = 1
     why_none: ClassVar[str]
     """The likely cause if no row has a candidate."""
@@ -230,14 +236,14 @@ class _SameArtist(_Finder):
 
 
 class _SameSpeaker(_Finder):
-    """The rows of a row's speaker, less those that overlap it in its own recording, in whichever bundle.
+    """The rows of a row's speaker, less those that overlap it in its own recording, under whichever name.
 
     Rows may lie within each other, so no one order keeps those that overlap together. The run therefore starts in an
     order by end time, and takes the rows that have ended when this row starts. Its gap reaches into an order by start
     time, where the run goes on with the rows that start once this row has ended.
     """
 
-    fields = ("speaker", *_TIMES)
+    fields = ("speaker", *_TIMES, CONTENT)
     order_count = 2
     why_none = "no row's `speaker` leads to another utterance in this split. A tokens bundle needs it in `keep_fields`"
 
@@ -256,13 +262,35 @@ class _SameSpeaker(_Finder):
 _FINDERS: dict[Relation, type[_Finder]] = {"parent": _Parents, "artist": _SameArtist, "speaker": _SameSpeaker}
 
 
+def _united(tracks: _Keys, contents: _Keys) -> _Keys:
+    """Return `tracks` with one key for all those that equal contents link, directly or through others."""
+    order, links = np.argsort(contents), [np.empty((2, 0), np.uint64)]
+    for part in _parts(len(order) - 1):
+        pairs = np.stack([order[:-1][part], order[1:][part]])
+        (one, other), linked = contents[pairs], tracks[pairs]
+        links.append(linked[:, (one == other) & (one != _NONE) & (linked[0] != linked[1])])
+    copies, ends = np.unique(np.hstack(links), return_inverse=True)
+    if not len(copies):
+        return tracks
+    ends, firsts = ends.reshape(2, -1), np.arange(len(copies))
+    while (firsts[ends[0]] != firsts[ends[1]]).any():
+        np.minimum.at(firsts, firsts[ends].max(axis=0), firsts[ends].min(axis=0))
+        while (firsts != firsts[firsts]).any():
+            firsts = firsts[firsts]
+    united = tracks.copy()
+    for part in _parts(len(tracks)):
+        places = copies.searchsorted(tracks[part]).clip(max=len(copies) - 1)
+        united[part] = np.where(copies[places] == tracks[part], copies[firsts[places]], tracks[part])
+    return united
+
+
 def _time_in_recording(uid: str, start_s: str, end_s: str) -> tuple[int, int]:
     """Return a row's start and end in milliseconds. A row that does not say where it lies takes all of its recording.
 
     If the uid is itself a stretch, as `ep1#t=3.2,5.2` is, the row's times count from the start of that stretch.
     """
-    stretch = uid.removeprefix(whole_of(uid)).removeprefix(STRETCH_MARK)
-    offset = (finite_float(stretch.partition(",")[0]) or 0) if stretch else 0
+    stretch = split_stretch(uid).stretch if uid != whole_of(uid) else None
+    offset = stretch.start if stretch else 0
     start, end = finite_float(start_s), finite_float(end_s)
     if start is not None and end is not None:
         start_ms, end_ms = round(1000 * (offset + start)), round(1000 * (offset + end))
@@ -289,6 +317,12 @@ def _first_values(column: pa.ChunkedArray) -> list[str]:
     """Return each row's value, or the first of a list of them. A blank one is none."""
     values = (next(iter(each), None) if isinstance(each, list) else each for each in column.to_pylist())
     return [value if value and not value.isspace() else "" for value in values]
+
+
+def _contents(column: pa.ChunkedArray) -> NDArray[np.uint64]:
+    if column.null_count == len(column):
+        return np.full(len(column), _NONE, np.uint64)
+    return to_numpy(column.fill_null(_NONE))
 
 
 def _hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
