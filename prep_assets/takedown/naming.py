@@ -4,6 +4,7 @@ Most names are a uid or its file, and `Readings` settles those from the one sear
 other, such as a longer path or a manifest's id, goes to `look_up`, which reads every uid and asks `records.names`.
 """
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -22,7 +23,17 @@ from prep_assets.inputs.json import loads
 from prep_assets.inputs.text import read_text
 from prep_assets.kinds import kind_named
 from prep_assets.records.join import targets_in
-from prep_assets.records.names import AmbiguousNameError, Names, Target, comparable, leaf_of, split_stretch, stem_of
+from prep_assets.records.names import (
+    AmbiguousNameError,
+    Names,
+    RowTimes,
+    Target,
+    comparable,
+    leaf_of,
+    split_stretch,
+    stem_of,
+)
+from prep_assets.records.record import Stretch
 from prep_assets.release.rules import LINEAGE
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.format import File, Shard
@@ -149,22 +160,53 @@ def _without_extension(uid: str) -> str:
 def look_up(inventory: Inventory, names: Collection[str], bundles: BundleKinds) -> dict[str, list[str]]:
     """Find what each of some names means, if anything: one uid, as each of the bundles spells it.
 
-    Raises if a name has two meanings, or means a stretch that has no uid of its own.
+    Raises if a name has two meanings, or means a stretch that has no uid of its own, or is no row of its file.
     """
     leaves, found = {leaf_of(_unquoted(name)) for name in names}, defaultdict[str, dict[str, list[Target]]](dict)
+    of_known_files = set[str]()
     for bundle, kind in bundles.items():
         if kind_named(kind).uids_are_hashes:
             continue
         versions = _versions_of(inventory, [bundle])
         known = Names(map(whole_of, _uids_met(inventory, versions)), _ids_in(inventory, versions), leaves=leaves)
-        for name in names:
-            if targets := known.targets(_unquoted(name)):
+        meant = {name: known.targets(_unquoted(name)) for name in names}
+        of_known_files.update(name for name in names if meant[name])
+        for name, targets in (_as_rows(inventory, bundle, meant) if kind == _TTS else meant).items():
+            if targets:
                 found[name][bundle] = targets
+    missed = of_known_files - found.keys()
+    if missed:
+        raise ConfigError(
+            f"{min(missed)!r} is no row of its file, to within a frame. Nothing was taken down. "
+            "Name one of the rows that `prep-assets explain` lists for the file, or the file to remove all of it."
+        )
     any_uid_may_have_times = any(kind == _TTS or kind_named(kind).uids_are_hashes for kind in bundles.values())
     for name in names:
         if name not in found and split_stretch(_unquoted(name)).stretch and not any_uid_may_have_times:
             raise _stretch_error(name, split_stretch(_unquoted(name)))
     return {name: _one_meaning(name, by_bundle, bundles) for name, by_bundle in found.items()}
+
+
+def _as_rows(inventory: Inventory, bundle: str, meant: Mapping[str, list[Target]]) -> dict[str, list[Target]]:
+    """Replace each stretch that a name means in a `tts` bundle with the uids that have its times, to within a frame."""
+    files = {comparable(target.uid) for targets in meant.values() for target in targets if target.stretch}
+    if not files:
+        return dict(meant)
+    stretches = defaultdict[str, dict[Target, Stretch]](dict)
+    for row in map(split_stretch, _uids_met(inventory, _versions_of(inventory, [bundle]))):
+        if row.stretch and comparable(row.uid) in files:
+            stretches[comparable(row.uid)][row] = row.stretch
+    layouts = [each.layout for _, each in inventory.kept_releases() if each.kind == _TTS and bundle in each.bundles]
+    soundtrack = kind_named(_TTS).soundtrack(layouts[-1]) if layouts else None
+
+    def named_by(target: Target) -> list[Target]:
+        if not target.stretch:
+            return [target]
+        own = stretches[comparable(target.uid)]
+        times = RowTimes(own.values(), soundtrack.rate_hz if soundtrack else math.inf)
+        return [list(own)[number] for number in times.named_by(target.stretch)]
+
+    return {name: [row for target in targets for row in named_by(target)] for name, targets in meant.items()}
 
 
 def _one_meaning(name: str, by_bundle: Mapping[str, list[Target]], bundles: BundleKinds) -> list[str]:

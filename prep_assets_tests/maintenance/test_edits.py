@@ -10,6 +10,7 @@ from prep_assets.backends import LocalLocation
 from prep_assets.kinds import NAMES
 from prep_assets.store import Store
 from prep_assets.takedown import edits
+from prep_assets_tests.annotate.test_steps import EMBEDDER
 from prep_assets_tests.support.maintenance import (
     SECRET,
     flip,
@@ -21,8 +22,9 @@ from prep_assets_tests.support.maintenance import (
     touch_everything,
     traces_of,
 )
-from prep_assets_tests.support.recordings import talks
+from prep_assets_tests.support.recordings import clip, talks
 from prep_assets_tests.support.site import Site, track
+from prep_assets_tests.support.tts import corpus
 
 KINDS = ["tokens", "tts", "stems", "speakers", "text"]
 
@@ -68,6 +70,17 @@ def test_every_other_row_stays_as_it_was_through_builds_and_touches(site, kind, 
     touch_everything(site)
     site.build("--force")
     assert (rows_of(site), newest(site)) == (expected, 2)
+
+
+def test_a_takedown_runs_no_embedder_again(site):
+    site.put("counting_voices.py", EMBEDDER)
+    corpus(site, "ab", speaker_embedder="counting_voices:embed", speaker_size=2, buckets=1)
+    for stem in "ab":
+        site.put(f"g/audios/{stem}.wav", clip(stem, 0.4))
+    site.build()
+    (site.folder / "embedded.log").unlink()
+    assert take_down(site, "a.wav")["rebuilt"]
+    assert not (site.folder / "embedded.log").exists()
 
 
 def test_a_cap_is_filled_up_only_once_something_else_changes(capped):

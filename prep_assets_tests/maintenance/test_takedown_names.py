@@ -7,6 +7,7 @@ import pytest
 from prep_assets_tests.support.maintenance import files_of
 from prep_assets_tests.support.recordings import talks
 from prep_assets_tests.support.site import jsonl, track
+from prep_assets_tests.support.tts import codes, corpus, put_clip
 
 CAFE = unicodedata.normalize("NFC", "paris/café")
 UIDS = ["anna/intro", "anna/talk", "ben/intro", CAFE]
@@ -77,3 +78,12 @@ def test_a_stretch_is_refused(site, name):
     site.settings["datasets"]["songs"] = {"bundles": ["songs"]}
     site.build()
     assert "a takedown removes whole recordings. Nothing was taken down." in refusal(site, name)
+
+
+def test_a_stretch_of_speech_tokens_is_named_to_within_a_frame_and_one_that_is_no_row_is_refused(site):
+    put_clip(corpus(site, ""), "talk", codes("talk", 500))
+    site.put("g/train.json", jsonl({"audio": "talk.wav", "offset": at, "duration": 2} for at in (0, 3)))
+    site.build()
+    assert "'talk#t=3.5,5' is no row of its file" in refusal(site, "talk#t=3.5,5")
+    assert take_down(site, "talk#t=3.015,5")["uids"] == ["talk.wav#t=3,5"]
+    assert site.uids() == ["talk.wav#t=0,2"]
