@@ -62,11 +62,11 @@ class ScoreSource:
             return file_digest("", iter(lambda: file.read(8 << 20), b""))
 
     def change(self) -> str | None:
-        """Say how the table differs from what was last indexed, if it does. This reads no table."""
+        """Say why the store's copy of the table will not do, if it will not. This reads no table."""
         copy = self.stored_copy()
         if copy and copy.version == self.version:
             return None
-        return "is missing" if self.entry is None else "has changed" if copy else "is new"
+        return "is missing" if self.entry is None else "has changed" if copy else "has to be read"
 
 
 def score_sources(project: Project, bundle: str) -> list[ScoreSource]:

@@ -27,6 +27,7 @@ from prep_assets.store.tables import table_of
 
 LAYER = MANIFEST + 1
 MAX_COLUMNS = 1000
+NAME_A_STRETCH = "To score one stretch, write its `offset` and `duration`."
 SPELLED = pa.schema({"name": pa.string(), "stem": pa.string(), "leaf": pa.string()})
 """A name, and the two keys by which `spelled` brings it together with the uids that it may mean."""
 LINES = pa.schema(
@@ -221,6 +222,6 @@ def _remove_repeats(db: sql.Database, name: str) -> None:
         (first,), (second,) = db.execute(firsts, [id_]).fetchall()
         raise CorruptError(
             f"{name} gives {count:,} ids more than one score, such as {id_!r:.200} on {first} and {second}. "
-            "Keep one line for each id."
+            f"Keep one line for each id. {NAME_A_STRETCH}"
         )
     db.execute("DELETE FROM lines USING repeated WHERE lines.id = repeated.id AND lines.rowid <> first")

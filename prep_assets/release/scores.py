@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import combinations, groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -20,19 +20,20 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from prep_assets.backends import concurrently
-from prep_assets.config.fields import QUALITY, TIMES, column_for, load_rows, refuse_shadowing, times_of
+from prep_assets.config.fields import IS_STRETCH, QUALITY, TIMES, column_for, load_rows, refuse_shadowing, times_of
 from prep_assets.engine.scores import ScoreCopy
 from prep_assets.engine.selection import Selection
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key
 from prep_assets.records.join import by_row, merged, targets_in
-from prep_assets.records.names import AmbiguousNameError, Names, Target, leaf_of, split_stretch
+from prep_assets.records.names import AmbiguousNameError, Names, Target, leaf_of, may_be_one_file, split_stretch
 from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
-from prep_assets.release.score_tables import LAYER, LINES, SCORES_VERSION, SPELLED, ScoreLines, spelled
+from prep_assets.release.score_tables import LAYER, LINES, NAME_A_STRETCH, SCORES_VERSION, SPELLED, ScoreLines, spelled
 from prep_assets.release.stretches import CHANNEL, channels_in
 from prep_assets.store import paths, sql, tables
+from prep_assets.store.exclusions import STRETCH_MARK
 from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
@@ -47,6 +48,7 @@ _SCORED = pa.schema({"uid": pa.string(), "segment": pa.int32(), "scores": pa.str
 """The scores of a uid, or of one of its segments, and the line that gave them. Of two for one row, the first counts."""
 _RowTimes = dict[tuple[str, int | None], Stretch]
 """When each row of a file lies in it, by uid and segment. A uid that is a stretch itself has no segment."""
+_START_KEYS = frozenset(map(fold_key, ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time", "onset")))
 _NAMES_AT_ONCE = 1 << 17
 _TAKEN_DOWN = -1
 """Stands for the group of the uids that were taken down."""
@@ -84,17 +86,31 @@ _IN_FOLDERS = f"""
     AND parent(stem) IN (SELECT parent(stem) FROM pending WHERE {_IN_SHARE})
     GROUP BY regexp_replace(stem, '[^/]*$', '')
 """
-# Of several lines for all of one file, only one that has its very name counts.
+# Of several lines for all of one file, one that has its very name overrules those that differ from it.
 _ROUTE = """
-    CREATE OR REPLACE TABLE rivals AS SELECT file FROM targets WHERE start_s IS NULL GROUP BY file HAVING count(*) > 1;
+    CREATE OR REPLACE TABLE rivals AS FROM targets WHERE start_s IS NULL AND file IN (
+        SELECT file FROM targets WHERE start_s IS NULL GROUP BY file HAVING count(*) > 1
+    );
+    CREATE OR REPLACE TABLE overruled AS
+        SELECT rivals.id FROM rivals JOIN rivals AS own USING (file)
+        WHERE own.id = file AND rivals.scores IS DISTINCT FROM own.scores;
     CREATE OR REPLACE TABLE routed AS
         SELECT number, uid, targets.* FROM targets JOIN known USING (file)
-        WHERE targets.start_s IS NULL AND uid IS NOT NULL AND number >= 0 AND (id = file OR file NOT IN (FROM rivals))
+        WHERE targets.start_s IS NULL AND uid IS NOT NULL AND number >= 0 AND id NOT IN (FROM overruled)
         UNION ALL
         SELECT number, NULL, targets.* FROM targets JOIN (
             SELECT DISTINCT number, file FROM known SEMI JOIN (FROM targets WHERE start_s IS NOT NULL) USING (file)
         ) USING (file) WHERE start_s IS NOT NULL AND number >= 0
         ORDER BY number;
+"""
+_DIFFERING = """
+    SELECT file, list(id), arg_min(lines.place, (lines.scores, id)), arg_max(lines.place, (lines.scores, id))
+    FROM rivals JOIN lines USING (id) SEMI JOIN routed USING (id) WHERE lines.scores IS NOT NULL
+    GROUP BY file HAVING min(lines.scores) <> max(lines.scores) ORDER BY file
+"""
+_ON_SEVERAL_STRETCHES = """
+    SELECT id, count(*) FROM routed JOIN stretches USING (number, uid)
+    WHERE start_s IS NULL AND contains(scores, ?) GROUP BY id HAVING count(*) > 1 ORDER BY id LIMIT 1
 """
 # After a takedown, a line that scores nothing may be about what went: by its path, or by an id that went with it.
 _WITHHOLD = """
@@ -210,7 +226,29 @@ class _BundleJoin:
                 db.execute(_WITHHOLD)
             lines.save(db, parsed)
         assert lines.copy and files is not None
+        self._refuse_start_as_score(lines.name, lines.copy.numeric)
         return lines.copy, JoinedTable(key, files, *_count(db, lines.name, lines.copy))
+
+    def _refuse_start_as_score(self, table: str, columns: list[str]) -> None:
+        """Refuse a line with a column such as `start` for a uid of several stretches. It would score them all."""
+        column = next((column for column in columns if fold_key(column) in _START_KEYS), None)
+        if column is None:
+            return
+
+        def stretches() -> Iterator[pa.Table]:
+            for number, group in enumerate(self._groups):
+                for rows in read_files(self._store, (shard.rows for shard in group.shards), ["uid", IS_STRETCH]):
+                    own_uids = pc.unique(rows["uid"].filter(pc.match_substring(rows["uid"], STRETCH_MARK)))
+                    cut = rows["uid"].filter(rows[IS_STRETCH]) if IS_STRETCH in rows.column_names else own_uids
+                    yield pa.table({"uid": cut, "number": pa.repeat(number, len(cut))})
+
+        self._db.execute("DROP TABLE IF EXISTS stretches")
+        sql.load(self._db, "stretches", pa.schema({"uid": pa.string(), "number": pa.int32()}), stretches())
+        for id_, count in self._db.execute(_ON_SEVERAL_STRETCHES, [f"{dumps(column).decode()}:"]).fetchall():
+            raise CorruptError(
+                f"{table} gives {id_!r:.200} a {column!r}, which names no stretch, so the line would score all "
+                f"{count:,} of them. {NAME_A_STRETCH} Or, if {column!r} is a score, rename it."
+            )
 
     def _intact(self, files: dict[str, File]) -> dict[str, File]:
         checked = concurrently(self._store.is_intact, files.values(), when=self._store.root.remote)
@@ -255,7 +293,7 @@ class _BundleJoin:
         """Store each group's share of `lines`, and load them all as `scored`. Returns None if any is withheld."""
         db = self._db
         _find_targets(db, table)
-        db.execute(_ROUTE)
+        _route(db, table)
         line = "concat_ws('|', uid, id, file, start_s, end_s, channels::VARCHAR, scores)"
         digests = dict(db.execute(f"SELECT number, sum(md5_number_lower({line})) FROM routed GROUP BY 1").fetchall())
         files = {}
@@ -265,7 +303,7 @@ class _BundleJoin:
                 files[key] = reusable[key]
                 continue
             query = "SELECT DISTINCT uid, NULL::INTEGER AS segment, scores, id FROM routed WHERE number = ? AND "
-            wholes = db.sql(query + "start_s IS NULL ORDER BY uid", params=[number]).to_arrow_table()
+            wholes = db.sql(query + "start_s IS NULL ORDER BY uid, id", params=[number]).to_arrow_table()
             scored = pa.concat_tables([self._score_rows(table, number), wholes.cast(_SCORED)])
             files[key] = self._store.put(self._paths.index, ".scores.parquet", tables.to_parquet(scored))
         db.execute("DROP TABLE IF EXISTS scored")
@@ -388,6 +426,21 @@ def _find_targets(db: sql.Database, table: str) -> None:
                 record = target.locate(Record(name, {}, start, end, tuple(channels or ())))
                 found.append((id_, record.uid, record.start, record.end, record.channels, scores, place))
         db.from_arrow(_table(found, _TARGETS)).insert_into("targets")
+
+
+def _route(db: sql.Database, table: str) -> None:
+    """Fill `routed` with each of the `targets` and its group. Two spellings of one file must have equal scores.
+
+    Paths such as `x/a.wav` and `y/a.wav` are two files, of which the bundle may lack one. Neither line counts.
+    """
+    db.execute(_ROUTE)
+    undecided = []
+    for file, ids, first, second in db.execute(_DIFFERING).fetchall():
+        if all(may_be_one_file(one, other) for one, other in combinations(ids, 2)):
+            raise CorruptError(f"{table}, {first} and {second} give {file!r:.200} different scores. Keep one line.")
+        undecided += ids
+    if undecided:
+        db.execute("DELETE FROM routed WHERE id IN (SELECT unnest(?))", [undecided])
 
 
 def _count(db: sql.Database, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:

@@ -96,7 +96,7 @@ def test_adding_changing_and_filtering_build_no_part_and_export_no_array(songs, 
     songs.build()
     before = arrays()
     score(songs)
-    assert "mos.csv is new" in songs.run("plan").out
+    assert "mos.csv has to be read" in songs.run("plan").out
     assert publishes()
     songs.put("mos.csv", MOS.replace("4.5", "4").encode())
     plan = songs.run("plan", "--json").json
@@ -292,11 +292,11 @@ def test_a_score_may_be_called_quality_unless_the_bundle_has_its_own(site):
 
 def test_an_id_may_be_a_files_name_and_is_purged_under_it(site):
     talks(site, {f"{name}.wav": 2 for name in "abcd"})
-    lines = ["a.wav,zebra-secret", "b,own", "b.wav,other", "c.wav,one", "c.mp3,two", "d.WAV,loud"]
+    lines = ["a.wav,zebra-secret", "b,own", "b.wav,other", "d.WAV,loud"]
     score(site, "\n".join(["id,note", *lines]), bundle="talks")
     (table,) = site.build()["datasets"]["music"]["scores"]["talks"]
     assert values(site.open(), "note") == {"a": "zebra-secret", "b": "own", "c": None, "d": "loud"}
-    assert (table["unmatched_ids"], table["unscored_uids"]) == (3, 1)
+    assert (table["unmatched_ids"], table["unscored_uids"]) == (1, 1)
     site.run("takedown", "a", "--purge", "--yes")
     site.build("--force")
     assert not holding(site, [b"zebra-secret"])
@@ -431,3 +431,32 @@ def test_stretches_that_differ_only_in_their_channel_are_scored_and_explained_ap
     music(site)["where"] = {"mos": {"min": 3}}
     site.build()
     assert [(len(told["rows"]), len(told["drops"])) for told in map(site.explain, sides)] == [(0, 1), (1, 0)]
+
+
+def test_a_tables_speaker_overrides_the_manifests_and_the_bundles(site):
+    talks(site, {f"{name}.wav": 2 for name in "abcd"}, manifest="m.jsonl", parts=1, fields={"speaker": "anybody"})
+    site.put("m.jsonl", jsonl([{"id": "a", "speaker": "ann"}, {"id": "b", "speaker": "ben"}, {"id": "c"}, {"id": "d"}]))
+    score(site, "id,speaker\na,anna\nc,carl\n", bundle="talks")
+    site.build()
+    expected = ["anna", "ben", "carl", "anybody"]
+    assert by_row(site, "speaker") == site.open().to_arrow(meta=False)["speaker"].to_pylist() == expected
+    assert len(site.open().filter(spk_id=["anna", "ben"])) == 2
+
+
+@pytest.mark.parametrize("lines", ["ep,3.2,5.2,1", "ep,3.2,5.2,1\nep,6,8,2"])
+def test_a_start_and_an_end_do_not_score_every_stretch(site, lines):
+    score(episode(site, "ep"), f"id,start,end,mos\n{lines}\n", bundle="talks")
+    assert "`offset` and `duration`" in " ".join(site.run("build", "-j", 1, code=1).err.split())
+
+
+def test_a_start_and_an_end_are_scores_of_a_recording_in_windows(songs):
+    score(songs.tokens(parts=1, tracks=4), "id,start,end\nsongs-0-3,3,5\n")
+    songs.build()
+    assert values(songs.open(), "end")["songs-0-3"] == 5
+
+
+def test_two_spellings_of_a_uid_must_have_equal_scores(site):
+    score(talks(site, {"a.wav": 2}), "id,mos\nrec/a.wav,1\na.wav,1\n", bundle="talks")
+    assert (site.build()["datasets"]["music"]["warnings"], by_row(site)) == ([], [1])
+    site.put("mos.csv", b"id,mos\nrec/a.wav,1\na.wav,2\n")
+    assert "line 2 and line 3 give 'a' different scores" in " ".join(site.run("build", "-j", 1, code=1).err.split())
