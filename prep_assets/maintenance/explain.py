@@ -129,7 +129,7 @@ class _Search:
             entries[:] = [entry for entry in entries if _place_of(found, entry) in places]
 
     def add_leaks_into(self, found: Explanation) -> None:
-        for origin in dict.fromkeys(f" {row.get('uid', found.uid)} in {row['split']}" for row in found.rows):
+        for origin in dict.fromkeys(f" {found.name_of(row)} in {row['split']}" for row in found.rows):
             for leaks in leaking_rows(self._store, self._contents):
                 found.leaks_into += map(self._stretches.added_to, _leaks_from(leaks, origin))
 

@@ -187,8 +187,8 @@ class Curation:
 
     def _leakage_check(self, steps: list[StepCounts]) -> Check:
         leaking = f"""
-            SELECT uid, leak, sum(sum(rows)) OVER () FROM alive JOIN leaks USING (position)
-            GROUP BY uid, leak ORDER BY min((split, position)) LIMIT {EXAMPLES}
+            SELECT title, leak, sum(sum(rows)) OVER () FROM alive JOIN leaks USING (position)
+            GROUP BY title, leak ORDER BY min((split, position)) LIMIT {EXAMPLES}
         """
         examples = self._db.execute(leaking).fetchall()
         if examples:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep_assets.backends import concurrently
-from prep_assets.config.fields import TIMES, load_rows, times_of
+from prep_assets.config.fields import IS_STRETCH, TIMES, load_rows, times_of
 from prep_assets.config.models import DatasetConfig
 from prep_assets.config.ranges import describe
 from prep_assets.engine.selection import Selection, common_kind
@@ -19,10 +19,10 @@ from prep_assets.errors import BlockedError, CorruptError, MissingError, one_lin
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
 from prep_assets.store import Store, sql
-from prep_assets.store.exclusions import TAKEN_DOWN
+from prep_assets.store.exclusions import TAKEN_DOWN, stretch_uid
 from prep_assets.store.format import INVALID_REASONS, BundleSummary, Check, Contents, File, Release
 from prep_assets.store.index import read_files, read_pieces
-from prep_assets.store.tables import among, to_numpy
+from prep_assets.store.tables import among, conform, to_numpy
 
 _EXAMPLES = 5
 _WITH_EXAMPLES = ("failed_parts", "invalid_fraction", "no_empty_split")
@@ -31,21 +31,23 @@ _TOLERATED_SHARE = 0.05
 
 _PLACES = pa.schema(
     {"bundle": pa.string(), "uid": pa.string(), "split": pa.string(), "is_new": pa.bool_()}
-    | dict.fromkeys(TIMES, pa.float64())
+    | {"is_stretch": pa.bool_(), **dict.fromkeys(TIMES, pa.float64())}
 )
 _MOVED = """
     WITH changed AS (
-        SELECT * REPLACE (bool_or(is_new) AS is_new) FROM places
+        SELECT * REPLACE (bool_or(is_new) AS is_new, bool_or(is_stretch) AS is_stretch) FROM places
         GROUP BY ALL HAVING min(places.is_new) = max(places.is_new)
     ),
     moved AS (
-        SELECT bundle, uid, min((gone.split, come.split)) AS way
+        SELECT bundle, uid, if(gone.is_stretch, [gone.start_s, gone.end_s], NULL) AS times,
+            min((gone.split, come.split)) AS way
         FROM (FROM changed WHERE NOT is_new) AS gone JOIN (FROM changed WHERE is_new) AS come USING (bundle, uid)
-        WHERE gone.split <> come.split AND {same_time} GROUP BY ALL
+        WHERE gone.split <> come.split AND (gone.start_s < come.end_s AND come.start_s < gone.end_s) IS NOT FALSE
+        GROUP BY ALL
     )
-    SELECT uid, way[1], way[2], (SELECT count(*) FROM moved) FROM moved ORDER BY bundle, uid LIMIT 3
+    SELECT uid, times, way[1], way[2], count(*) OVER (), count(times) OVER ()
+    FROM moved ORDER BY bundle, uid, times LIMIT 3
 """
-_SAME_TIME = "(gone.start_s < come.end_s AND come.start_s < gone.end_s) IS NOT FALSE"
 
 
 class Loss(NamedTuple):
@@ -268,16 +270,22 @@ def describe_moves(selection: Selection, last: Release | None, contents: Content
         before = store.contents(last)
         with sql.database() as db:
             places = chain(_places(selection, before, contents, False), _places(selection, contents, before, True))
-            sql.load(db, "places", _PLACES if config.split_by else pa.schema(list(_PLACES)[:-2]), places)
-            moved = db.execute(_MOVED.format(same_time=_SAME_TIME if config.split_by else "true")).fetchall()
+            sql.load(db, "places", _PLACES, places)
+            moved = db.execute(_MOVED).fetchall()
     except (MissingError, CorruptError):  # There is nothing left to compare with, and this build is the repair.
         return None
     if not moved:
         return None
-    examples = "; ".join(f"{uid} from {source} to {target}" for uid, source, target, _ in moved)
+    examples = "; ".join(
+        f"{stretch_uid(uid, *times) if times else uid} from {source} to {target}"
+        for uid, times, source, target, *_ in moved
+    )
+    *_, count, stretches = moved[0]
+    counts = {"uids": count - stretches, "stretches": stretches}
+    what = " and ".join(f"{number:,} {noun}" for noun, number in counts.items() if number)
     cause = f"with their {config.split_by}" if config.split_by else "to stay with their families"
     return (
-        f"{moved[0][3]:,} uids of release {last.number} change splits {cause}: {examples}. "
+        f"{what} of release {last.number} change splits {cause}: {examples}. "
         "A model trained on one of these releases may have seen held-out rows of the other."
     )
 
@@ -301,12 +309,13 @@ def _places(selection: Selection, contents: Contents, other: Contents, is_new: b
             ]
             if config.split_by:
                 columns += _times(store, contents, rows)
-            yield pa.table(columns, _PLACES.names[: len(columns)])
+            yield conform(dict(zip(_PLACES.names, columns, strict=False)), _PLACES)
 
 
-def _times(store: Store, contents: Contents, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
-    """Look up when some rows of an index start and end in their recordings."""
+def _times(store: Store, contents: Contents, rows: pa.Table) -> list[pa.Array | pa.ChunkedArray]:
+    """Look up whether some rows of an index are stretches, and when they start and end in their recordings."""
     numbers, places = np.unique(to_numpy(rows["shard"]), return_inverse=True)
     stored = load_rows(store, [contents.shards[number] for number in numbers], TIMES)
     firsts = to_numpy(stored["shard"]).searchsorted(places)
-    return times_of(stored.take(firsts + to_numpy(rows["row"])))
+    own = stored.take(firsts + to_numpy(rows["row"]))
+    return [own[IS_STRETCH] if IS_STRETCH in own.column_names else pa.repeat(False, len(own)), *times_of(own)]

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from prep_assets.release.rules import LINEAGE, Rules
+from prep_assets.release.stretches import StretchNames
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Check, Contents
 from prep_assets.store.index import read_files
@@ -21,12 +22,18 @@ from prep_assets.store.tables import among
 EXAMPLES = 3
 
 # `stretch` tells apart the stretches of a copy. `whole` is the recording whose uid and content a stretch has.
+# `title` is what messages call a run: its uid, or the name that `stretch_uid` gives its stretch.
 _PLACED = """
+    CREATE MACRO in_name(seconds) AS rtrim(rtrim(printf('%.6f', seconds), '0'), '.');
     CREATE VIEW placed AS
-    SELECT *, if(recording IS NULL, -1, position) AS stretch, if(is_own_uid, NULL, recording) AS whole FROM {rows}
+    SELECT *, if(recording IS NULL, -1, position) AS stretch, if(is_own_uid, NULL, recording) AS whole,
+        if(whole IS NULL, uid, concat(uid, '#t=', in_name(start_s), ',', in_name(end_s))) AS title
+    FROM {rows}
 """
 _WITH_STRETCHES = "alive LEFT JOIN stretches USING (position)"
-_WITHOUT_STRETCHES = "(SELECT *, NULL::UBIGINT AS recording, false AS is_own_uid FROM alive)"
+_WITHOUT_STRETCHES = """
+    (SELECT *, NULL::UBIGINT AS recording, false AS is_own_uid, 0e0 AS start_s, 0e0 AS end_s FROM alive)
+"""
 
 # Where a bundle's own splits share families by design, each held-out bundle is searched twice: for the same uid or
 # content in any bundle, and for families in the other bundles.
@@ -35,7 +42,7 @@ _DIRECT = """
     CREATE TABLE hits AS
     WITH known AS (
         SELECT split AS held_out, CASE WHEN $overlap THEN bundle END AS their_bundle, by_family, is_content, name,
-            recording AS their_recording, arg_min(uid, (field, position, place)) AS partner
+            recording AS their_recording, arg_min(title, (field, position, place)) AS partner
         FROM names JOIN splits USING (split) JOIN fields USING (field), (VALUES (false), (true)) AS passes(by_family)
         WHERE NOT is_training AND CASE WHEN by_family THEN true ELSE $overlap AND NOT is_family END
         GROUP BY held_out, their_bundle, by_family, is_content, name, recording {first_two}
@@ -49,7 +56,7 @@ _DIRECT = """
     WHERE ours.is_training AND (recording = their_recording) IS NOT TRUE AND CASE
         WHEN NOT $overlap THEN true
         WHEN by_family THEN bundle <> their_bundle
-        ELSE NOT is_family AND NOT ($uids_overlap AND bundle = their_bundle AND uid = partner)
+        ELSE NOT is_family AND NOT ($uids_overlap AND bundle = their_bundle AND title = partner)
     END
 """
 _FIRST_TWO = "QUALIFY row_number() OVER (PARTITION BY held_out, is_content, name ORDER BY partner, recording) <= 2"
@@ -68,9 +75,9 @@ _SPANS_IN_NEAR_COPIES = """
 # `reach` is the latest end among the held-out stretches that start no later, so one look finds any overlap.
 _OVERLAPS = """
     CREATE TABLE held AS
-        SELECT recording, start_s, end_s, split AS held_out, concat(uid, ' in ', split_name) AS origin,
+        SELECT recording, start_s, end_s, split AS held_out, concat(title, ' in ', split_name) AS origin,
             max(end_s) OVER (PARTITION BY recording ORDER BY start_s) AS reach
-        FROM alive JOIN stretches USING (position) JOIN splits USING (split) WHERE NOT is_training;
+        FROM placed JOIN splits USING (split) WHERE recording IS NOT NULL AND NOT is_training;
     CREATE TABLE parted AS
         SELECT spans.* FROM spans JOIN splits USING (split) SEMI JOIN held USING (recording) WHERE is_training;
 
@@ -100,12 +107,14 @@ _RELATIVES = """
     CREATE OR REPLACE TABLE frontier AS
     WITH followed AS (FROM names JOIN fields USING (field) WHERE is_followed),
     known AS (
-        SELECT split, is_content, name, arg_min({'uid': uid, 'origin': origin}, (field, turn, position, place)) AS via
+        SELECT split, is_content, name,
+            arg_min({'name': title, 'origin': origin}, (field, turn, position, place)) AS via
         FROM followed JOIN (SELECT position, turn, origin FROM frontier) USING (position) GROUP BY ALL
     )
     SELECT position, split, copy, stretch, min(field) AS turn, arg_min(via.origin, (field, place)) AS origin,
         arg_min(
-            concat('shares its ', label, ' with ', via.uid, remark, ', which is linked to ', via.origin), (field, place)
+            concat('shares its ', label, ' with ', via.name, remark, ', which is linked to ', via.origin),
+            (field, place)
         ) AS leak
     FROM followed JOIN known USING (split, is_content, name) ANTI JOIN reached USING (position)
     GROUP BY position, split, copy, stretch;
@@ -118,11 +127,13 @@ _RELATIVES = """
 
 
 def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stretches: bool) -> None:
-    """Fill the table `leaks` with the position of each training run among the `alive` that leaks, and what it shares.
+    """Fill the table `leaks` with the position and name of each `alive` training run that leaks, and what it shares.
 
     A stretch leaks by itself. Any other run takes the rest of its copy with it.
     """
-    db.execute("CREATE TABLE leaks (position BIGINT, leak VARCHAR); CREATE TABLE reached (position BIGINT)")
+    db.execute(
+        "CREATE TABLE leaks (position BIGINT, title VARCHAR, leak VARCHAR); CREATE TABLE reached (position BIGINT)"
+    )
     if len(rules.training) in (0, len(rules.splits)):
         return
     db.execute(_PLACED.format(rows=_WITH_STRETCHES if has_stretches else _WITHOUT_STRETCHES))
@@ -136,7 +147,7 @@ def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stre
     db.execute(_FROM_HITS)
     while db.execute("FROM frontier LIMIT 1").fetchall():
         db.execute(_RELATIVES)
-    db.execute("INSERT INTO leaks SELECT position, leak FROM placed JOIN found USING (split, copy, stretch)")
+    db.execute("INSERT INTO leaks SELECT position, title, leak FROM placed JOIN found USING (split, copy, stretch)")
 
 
 def leaking_rows(store: Store, contents: Contents) -> Iterator[pa.Table]:
@@ -147,7 +158,7 @@ def leaking_rows(store: Store, contents: Contents) -> Iterator[pa.Table]:
 
 
 def failed_check(rows: int, examples: Iterable[tuple[str, str]]) -> Check:
-    """Describe leaks that were kept. Each example is a uid and what it shares."""
+    """Describe leaks that were kept. Each example is a uid or a stretch, and what it shares."""
     listed = "; ".join(f"{uid} {leak}" for uid, leak in examples)
     remedy = "Set `leakage: drop` to take them out of training."
     return Check("leakage", False, f"{rows:,} training rows leak from a held-out split: {listed}. {remedy}")
@@ -155,14 +166,16 @@ def failed_check(rows: int, examples: Iterable[tuple[str, str]]) -> Check:
 
 def remaining_leaks(store: Store, contents: Contents) -> Check:
     """Make the check again, once a takedown has removed training rows that leaked."""
-    count, examples = 0, dict[tuple[str, str], None]()
+    count, examples, names = 0, dict[tuple[str, str], None](), StretchNames(store, contents)
     for rows in leaking_rows(store, contents):
         count += len(rows)
-        if len(examples) < EXAMPLES:
-            examples |= dict.fromkeys(zip(rows["uid"].to_pylist(), rows["detail"].to_pylist(), strict=True))
+        for leak in rows.to_pylist() if len(examples) < EXAMPLES else ():
+            examples[names.added_to(leak).get("stretch", leak["uid"]), leak["detail"]] = None
+            if len(examples) == EXAMPLES:
+                break
     if not count:
         return Check("leakage", True, "the training rows that leaked were taken down")
-    return failed_check(count, list(examples)[:EXAMPLES])
+    return failed_check(count, examples)
 
 
 def _define_names(db: sql.Database, rules: Rules) -> None:
@@ -197,5 +210,5 @@ def _define_names(db: sql.Database, rules: Rules) -> None:
     if rules.config.leakage_by:  # Near copies count as one recording, so each is given the same number.
         remark, paired = "concat(' (', likeness(frames, score), ')')", "placed JOIN similar_copies USING (copy)"
         sources.append(f"{content + 1}, true, other, pair, whole * 0, {remark} FROM {paired}")
-    selects = " UNION ALL ".join(f"SELECT position, split, bundle, copy, stretch, uid, {each}" for each in sources)
+    selects = " UNION ALL ".join(f"SELECT position, split, bundle, copy, stretch, title, {each}" for each in sources)
     db.execute(f"CREATE VIEW names AS FROM ({selects}) WHERE name <> ''")

@@ -1,5 +1,6 @@
 """`split_by`, and stretches of one recording, which leak only if they overlap."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -81,7 +82,9 @@ def test_a_corrected_speaker_that_moves_a_row_is_a_leak_between_releases(site):
     splits = split_of_speakers(site)
     turns[0] = (0, 1.8, next(who for who in splits if splits[who] != splits["s0"]))
     cut(site, {"a": turns})
-    assert f"change splits with their speaker: a from {splits['s0']}" in refusal(site, HALVES, 1)
+    assert f"1 stretches of release 1 change splits with their speaker: a#t=0,2 from {splits['s0']}" in refusal(
+        site, HALVES, 1
+    )
     assert build(site, HALVES, split_by="start_s")["warnings"] == []
 
 
@@ -96,7 +99,11 @@ def test_a_takedown_moves_no_speaker(site):
 def test_split_by_wins_over_a_family_and_the_leak_is_found(site):
     cut(site, {"a": conversation()})
     cut(site, {"cover": conversation()}, part=1, parent_id="a")
-    assert "shares its family (parent_id) with a in val" in refusal(site, HALVES, 1)
+    assert "10 training rows leak" in refusal(site, HALVES, 1)
+    build(site, HALVES, leakage="report")
+    assert {leak["detail"] for leak in site.explain("cover")["leaks"]} == {
+        "shares its family (parent_id) with a#t=0,2 in val"
+    }
 
 
 def test_any_field_will_do_however_it_is_spelled(site):
@@ -128,7 +135,7 @@ def test_windows_of_a_whole_recording_leak_wherever_they_lie(site):
     cut(site, {"a": [(0, 2, "vera"), (2, 4, "tom")]}, tracks={"whole": song("a")})
     build(site, BY_NAME)
     assert listed(site, "tr") == [("a", 2)]
-    assert leaks(site, "whole") == {"shares its content with a in val"}
+    assert leaks(site, "whole") == {"shares its content with a#t=0,2 in val"}
 
 
 SPANS = st.tuples(st.integers(0, 14), st.integers(1, 6), st.sampled_from(["vera", "tom"]), st.sampled_from("ab"))
@@ -146,13 +153,20 @@ def test_only_stretches_that_overlap_are_dropped_in_copies_too(tmp_path_factory,
 
 
 def test_an_overlap_is_explained_from_both_sides(site):
-    cut(site, {"a": [(0, 3, "vera"), (2.2, 5, "tom"), (4, 8, "tom")]})
-    assert "1 training rows leak from a held-out split: a shares 2.2 to 3 s with a in val" in refusal(
+    cut(site, {"a": [(0, 3, "vera"), (2.2, 5, "tom"), (4, 8, "tom"), (10, 12, "vera")]})
+    assert "1 training rows leak from a held-out split: a#t=2.2,5 shares 2.2 to 3 s with a#t=0,3 in val" in refusal(
         site, BY_NAME, 1, leakage="fail"
     )
     build(site, BY_NAME, leakage="report")
     told = site.explain("a")
     assert [[leak["segment"] for leak in told[side]] for side in ("leaks", "leaks_into")] == [[1], [1]]
+    assert [len(site.explain(name)["leaks_into"]) for name in ("a#t=0,3", "a#t=10,12")] == [1, 0]
+
+
+def test_a_takedown_names_the_stretches_that_still_leak(site):
+    build(cut(site, {uid: [(0, 3, "vera"), (2.2, 5, "tom")] for uid in "ab"}), BY_NAME, leakage="report")
+    site.run("takedown", "a")
+    assert "b#t=2.2,5 shares 2.2 to 3 s with b#t=0,3 in val" in str(site.build()["datasets"]["music"]["checks"])
 
 
 def test_a_speaker_as_family_costs_only_that_speakers_stretches(site):
@@ -170,7 +184,7 @@ def test_a_near_copy_is_compared_at_its_offset(site):
     }
     build(cut(site, turns, tracks={"b": reupload(song("a"), 100)}), BY_NAME, leakage_by="similar")
     assert listed(site, "tr") == [("a", 0), ("a", 10), ("b", 0), ("b", 6)]
-    assert "with a in val (offset +4.00 s" in leaks(site, "b").pop()
+    assert "with a#t=6,10 in val (offset +4.00 s" in leaks(site, "b").pop()
 
 
 def test_a_filter_and_dedupe_drop_single_stretches_and_every_row_is_counted(site):
@@ -262,3 +276,13 @@ def test_a_takedown_warns_of_the_near_copy_of_a_recording_that_lost_one_stretch_
     cut(site, dict.fromkeys(["a", "copy", "other"], turns), tracks={"copy": reupload(song("a"))})
     build(site, BY_NAME, dedupe="similar")
     assert "publish them in its place: copy." in " ".join(site.run("takedown", "a").err.split())
+
+
+def test_any_spelling_of_speaker_will_do_and_no_internal_column_is_suggested(site):
+    build(cut(site, {"a": conversation()}), HALVES)
+    before = split_of_speakers(site)
+    build(site, HALVES, split_by="speaker_id")
+    assert split_of_speakers(site) == before
+    tts.corpus(site, "a")
+    tts.put_clip(site, "a", (*tts.codes("a"), np.ones(512, "float32")))
+    assert "speakers_st" not in refusal(site, HALVES, 2, bundles="speech")
