@@ -6,8 +6,9 @@ source, a line for a stretch overrides a line for the whole uid.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from prep_assets.errors import CorruptError, abbreviate
@@ -41,8 +42,10 @@ def rival_paths(lines: Sequence[Record]) -> list[str]:
     return paths if has_repeats or not is_one_file else []
 
 
-def ids_of(uid: str, records: Iterable[Record]) -> list[tuple[str, float | None, float | None, tuple[int, ...]]]:
+def ids_of(uid: str, records: Sequence[Record]) -> list[tuple[str, float | None, float | None, tuple[int, ...]]]:
     """List the ids that a manifest gave a uid or its stretches. They go into the uid's facts, as `names`."""
+    if not any(record.id for record in records):
+        return []
     lines = with_first_stretch([record for record in records if record.layer == MANIFEST])
     return [(line.id, line.start, line.end, line.channels) for line in lines if line.id not in ("", uid)]
 
@@ -93,7 +96,7 @@ def by_row(records: Iterable[Record], rows: Sequence[Stretch], rate_hz: float) -
     return found
 
 
-class Joined(NamedTuple):
+class Joined(Struct):
     """All that the records of one uid say."""
 
     pieces: list[Record]
@@ -124,8 +127,9 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
 
     `defaults` are the values for rows that lack them. `rate_hz` gives the frame to within which times are equal.
     """
-    if len(records) == 1 and records[0].layer == MANIFEST and not defaults:
-        return Joined(list(records))
+    if _is_plain(records):
+        fields = merged(records) if len(records) > 1 else records[0].fields
+        return Joined([replace(records[0], fields=with_defaults(fields, defaults) if defaults else fields)])
     listed = [record for record in records if record.layer <= MANIFEST]
     overlays = [_within(record, seconds) for record in records if record.layer > MANIFEST]
     pieces = listed_pieces(uid, listed, seconds)
@@ -143,6 +147,15 @@ def join(uid: str, records: Sequence[Record], defaults: Mapping[str, Any], secon
         fields = merged([piece, *wholes, *own.get(id(piece), ())])
         joined.append(replace(piece, fields=with_defaults(fields, defaults)))
     return Joined(joined, [*wholes, *found[None]] if None in found else ())
+
+
+def _is_plain(records: Sequence[Record]) -> bool:
+    """Tell the usual case, which needs no more than merging: a line for the whole recording, and perhaps overlays."""
+    for number, record in enumerate(records):
+        is_in_place = record.layer > MANIFEST if number else record.layer == MANIFEST
+        if record.is_stretch or not is_in_place:
+            return False
+    return bool(records)
 
 
 def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[Record]:

@@ -63,6 +63,7 @@ class Schema:
         self.cutting, self.is_named_by_id = frozenset(cutting), is_named_by_id
         self.lhotse, self.bare_value, self.has_uid_for_each_line = lhotse, bare_value, has_uid_for_each_line
         self._kept, self._keeps_all, self._aliases = self.cutting.union(known), keeps_all, dict(aliases or {})
+        self._cutting_keys, self._describing_keys = sorted(self.cutting), sorted(self._kept - self.cutting)
         others = (key for keys in self._aliases.values() for key in keys)
         self._keys = KnownKeys([*self._kept, *others, "offset", "duration"])
 
@@ -84,8 +85,13 @@ class Schema:
                     return None
         return fields
 
-    def kept(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields if self._keeps_all else {key: fields[key] for key in self._kept.intersection(fields)}
+    def kept(self, fields: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the fields that are kept, in order of key: those that decide how a uid is cut, and the others."""
+        others = sorted(fields.keys() - self.cutting) if self._keeps_all else self._describing_keys
+        return (
+            {key: fields[key] for key in self._cutting_keys if key in fields},
+            {key: fields[key] for key in others if key in fields},
+        )
 
 
 def first_text(fields: Mapping[str, Any], keys: Iterable[str]) -> str | None:

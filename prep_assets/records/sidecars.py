@@ -58,7 +58,8 @@ def read_sidecars(sidecars: Sidecars, schema: Schema, complain: Complain) -> dic
             fields |= _object_in(text, name, schema, complain)
         elif lines := io.StringIO(text, newline=None).read().strip():
             fields["text"] = lines
-    return dict(sorted(schema.kept(fields).items()))
+    cutting, others = schema.kept(fields)
+    return cutting | others
 
 
 def sidecar_record(uid: str, fields: dict[str, Any]) -> Record:

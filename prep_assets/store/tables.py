@@ -1,6 +1,7 @@
 """The Parquet tables of the store: their columns, and how they become bytes and arrays."""
 
 from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
 
@@ -132,9 +133,10 @@ def _column(values: Sequence[Any], dtype: pa.DataType) -> pa.Array:
     children = None
     if dtype in _NUMBERS:
         buffers: list[Any] = [np.array(values if validity is None else [each or 0 for each in values], _NUMBERS[dtype])]
+    elif pa.types.is_boolean(dtype):
+        buffers = [np.packbits(np.array(values, bool), bitorder="little")]
     elif pa.types.is_string(dtype):
-        texts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
-        buffers = [_offsets(texts), b"".join(texts)]
+        buffers = _text_buffers(values)
     elif pa.types.is_list(dtype):
         lists = [value or () for value in values]
         buffers, children = [_offsets(lists)], [_column(list(chain.from_iterable(lists)), dtype.value_type)]
@@ -142,6 +144,16 @@ def _column(values: Sequence[Any], dtype: pa.DataType) -> pa.Array:
         return pa.array(values, dtype)
     wrapped = [None if each is None else pa.py_buffer(each) for each in (validity, *buffers)]
     return pa.Array.from_buffers(dtype, len(values), wrapped, children=children)
+
+
+def _text_buffers(values: Sequence[Any]) -> list[Any]:
+    """Return the offsets and bytes of a column of text. A value may also be None, or encoded already."""
+    with suppress(TypeError):
+        joined = "".join(values)
+        if joined.isascii():  # As ids and tags mostly are. Each value is then as long as its bytes.
+            return [_offsets(values), joined.encode()]
+    texts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
+    return [_offsets(texts), b"".join(texts)]
 
 
 def _offsets(values: Sequence[Sequence[Any]]) -> Any:

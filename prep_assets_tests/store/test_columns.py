@@ -4,8 +4,24 @@ from hypothesis import strategies as st
 
 from prep_assets.store.tables import table_of
 
-SCHEMA = pa.schema({"n": pa.int32(), "u": pa.uint64(), "x": pa.float64(), "s": pa.string(), "l": pa.list_(pa.string())})
-VALUES = (st.integers(-9, 9), st.integers(0, 2**64 - 1), st.floats(allow_nan=False), st.text(), st.lists(st.text()))
+SCHEMA = pa.schema(
+    {
+        "n": pa.int32(),
+        "u": pa.uint64(),
+        "x": pa.float64(),
+        "s": pa.string(),
+        "l": pa.list_(pa.string()),
+        "b": pa.bool_(),
+    }
+)
+VALUES = (
+    st.integers(-9, 9),
+    st.integers(0, 2**64 - 1),
+    st.floats(allow_nan=False),
+    st.text(),
+    st.lists(st.text()),
+    st.booleans(),
+)
 
 
 @given(st.lists(st.tuples(*(st.none() | each for each in VALUES)), max_size=20))

@@ -298,7 +298,7 @@ class _Indexer:
         folder, buffer = self._folder, update.parser.buffer
         summary_of = {name: summary for summary in summaries for name in summary.names}
 
-        def merge(part: str, stored: bytes) -> bytes:
+        def merge(part: str, stored: bytes) -> list[bytes]:
             def warn(manifest: str, message: str) -> None:
                 summary_of[manifest].repeats.setdefault(part, Warnings()).add(message)
 
@@ -310,9 +310,11 @@ class _Indexer:
         while parts := list(islice(waiting, _FILES_AT_ONCE)):
             old = [part for part in parts if part in before]
             stored = dict(zip(old, concurrently(folder.get, [before[part].file for part in old]), strict=True))
-            merged = {part: data for part in parts if (data := merge(part, stored.get(part, b"")))}
-            for (part, data), file in zip(merged.items(), concurrently(folder.put, merged.values()), strict=True):
-                files[part] = PartRecords(file, cutting_hash(data))
+            merged = {part: merge(part, stored.get(part, b"")) for part in parts}
+            filled = {part: lines for part, lines in merged.items() if lines}
+            written = concurrently(folder.put, map(b"".join, filled.values()))
+            for (part, lines), file in zip(filled.items(), written, strict=True):
+                files[part] = PartRecords(file, cutting_hash(lines))
         return dict(sorted(files.items()))
 
 

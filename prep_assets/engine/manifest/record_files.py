@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import IO, Any
 
-import msgspec
 from msgspec import Struct
 
 from prep_assets.backends import LocalLocation
@@ -51,9 +50,12 @@ def load_records(store: Store, bundle: str, records: PartRecords | None) -> list
 
 
 def _decode(source: str, uid: str, layer: int, _: str, cutting: _Section | None, describing: _Section) -> Record:
-    fields = (cutting or {}).get("fields", {}) | describing.get("fields", {})
-    attributes = (cutting or {}) | describing | {"source": source, "uid": uid, "layer": layer, "fields": fields}
-    return msgspec.convert(attributes, Record)
+    cutting = cutting or {}
+    fields = cutting.pop("fields", {}) | describing.pop("fields", {})
+    attributes = cutting | describing
+    if "channels" in attributes or "candidates" in attributes:
+        attributes |= {name: tuple(attributes.get(name, ())) for name in ("channels", "candidates")}
+    return Record(uid, fields, layer=layer, source=source, **attributes)
 
 
 def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> bytes:
@@ -66,13 +68,13 @@ def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> byt
     if record.uid in excluded:
         return identity + _NO_FIELDS if is_listing else b""
 
-    decisive, others = dict[str, Any](), dict[str, Any]()
-    cutting_keys = schema.cutting if is_listing or not record.is_stretch else ()  # An overlay names rows that are cut.
-    for key, value in sorted(schema.kept(record.fields).items()):
-        (decisive if key in cutting_keys else others)[key] = value
+    decisive, others = schema.kept(record.fields)
+    is_stretch = record.is_stretch
+    if is_stretch and not is_listing:  # An overlay's stretch names a row that is cut already.
+        decisive, others = {}, decisive | others
     cutting: _Section = {"fields": decisive} if decisive else {}
     describing: _Section = {"fields": others}
-    times = {"start": record.start, "end": record.end, "channels": record.channels} if record.is_stretch else {}
+    times = {"start": record.start, "end": record.end, "channels": record.channels} if is_stretch else {}
     if not is_listing:
         describing |= times | {"where": record.where}
     elif times or record.path or record.id:
@@ -97,8 +99,8 @@ def _variant(record: Record) -> str:
     )
 
 
-def cutting_hash(data: bytes) -> str:
-    heads = (line[: line.rindex(b"\t") + 1] for line in data.splitlines())
+def cutting_hash(lines: list[bytes]) -> str:
+    heads = (line[: line.rindex(b"\t") + 1] for line in lines)
     return digest(b"".join(head for head in heads if not head.endswith(_CUTS_NOTHING)))
 
 
@@ -117,8 +119,8 @@ def kept_lines(data: bytes, outdated: Collection[str], excluded: frozenset[str])
     return kept
 
 
-def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> bytes:
-    """Join lines into a file. `warn` gets the source and a message for each line that overrides an earlier one."""
+def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> list[bytes]:
+    """Order the lines of a file. `warn` gets the source and a message for each line that overrides an earlier one."""
     latest: dict[bytes, bytes] = {}
     for line in lines:
         identity = _identity(line)
@@ -126,13 +128,13 @@ def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> bytes:
             source, uid, *_ = loads(identity[:-1] + b"]")
             warn(source, f"{uid!r} is in {source} more than once; the last record wins")
         latest[identity] = line
-    return b"".join(latest[identity] for identity in sorted(latest, key=_place))
+    return [latest[identity] for identity in sorted(latest, key=_place)]
 
 
 def _place(identity: bytes) -> bytes:
     """Order lines by source and uid. Within those, all but a manifest's stretches keep the order of their file."""
     head, variant, _ = identity.rsplit(b",", 2)
-    return identity if variant.startswith(f'"{_LISTED_STRETCH}'.encode()) else head
+    return identity if variant[1:2] == _LISTED_STRETCH.encode() else head
 
 
 def _identity(line: bytes) -> bytes:

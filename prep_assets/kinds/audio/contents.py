@@ -11,7 +11,7 @@ from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.kinds.audio.source import AudioSource, recordings
 from prep_assets.kinds.audio.survey import folders_above, is_paperwork, is_tar
 from prep_assets.kinds.base import Job
-from prep_assets.kinds.tokens.segments import segment_stretch
+from prep_assets.kinds.tokens.segments import segment_times
 from prep_assets.kinds.uidwise import Drop
 from prep_assets.records.join import by_uid, listed_pieces, rival_paths
 from prep_assets.records.record import MANIFEST, Record, Stretch
@@ -109,9 +109,9 @@ def _stretches(uid: str, records: list[Record]) -> Iterable[Stretch]:
         segments = record.fields.get("text_segments")
         for segment in segments if isinstance(segments, list) else ():
             with suppress(KeyError, TypeError, ValueError):
-                stretch = segment_stretch(segment)
-                if stretch.start < (stretch.end or 0):
-                    yield stretch
+                start, end = segment_times(segment)
+                if start < end:
+                    yield Stretch(start, end)
 
 
 def _without_file(record: Record) -> Drop:

@@ -176,7 +176,8 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         if "sidecar" in facts:
             records = [sidecar_record(item.uid, facts["sidecar"]), *records]
         of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
-        for row, stretch, channels in self._cutter.cut(item, records):
+        for each in self._cutter.cut(item, records):
+            row, stretch, channels = each.found, each.times and Stretch(*each.times), each.channels
             if isinstance(row, Segment):
                 row.meta |= of_whole | (facts.get("stretches", {}).get(_key(stretch), {}) if stretch else {})
                 if channels:

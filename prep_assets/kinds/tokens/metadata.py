@@ -21,6 +21,8 @@ class TrackFields(NamedTuple):
     uid: str
     duration_s: float
     lang: Any
+    text_label: str
+    """The `dataset` of its rows that have a text."""
     copied: dict[str, Any]
     trailing: dict[str, Any]
     columns: dict[str, Any]
@@ -40,12 +42,14 @@ class Describer:
                 trailing.setdefault(key, record[key])
         copied = {key: record[key] for key in COPIED_FIELDS if key in record}
         duration_s = round(frames / self.rate_hz, 2)
-        return TrackFields(uid, duration_s, record.get("lang"), copied, trailing, filter_columns(record))
+        lang, label = record.get("lang"), self.bundle
+        if self._task == "default":
+            label += "_lyrics" if is_english(lang) else "_lyrics_foreign"
+        return TrackFields(uid, duration_s, lang, label, copied, trailing, filter_columns(record))
 
     def row(self, track: TrackFields, start: int, stop: int, text: str | None, timing: Timing) -> Segment:
-        dataset, start_s, end_s = self.bundle, round(start / self.rate_hz, 2), round(stop / self.rate_hz, 2)
-        if text and self._task == "default":
-            dataset += "_lyrics" if is_english(track.lang) else "_lyrics_foreign"
+        dataset = track.text_label if text else self.bundle
+        start_s, end_s = round(start / self.rate_hz, 2), round(stop / self.rate_hz, 2)
         meta = {
             "dataset": dataset,
             "task": self._task,

@@ -1,7 +1,9 @@
 """The rule that cuts a track into rows. No I/O."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from prep_assets.kinds.tokens.metadata import COPIED_FIELDS, NO_TIMING, TRAILING_FIELDS, Describer, Timing
 from prep_assets.kinds.tokens.options import CutOptions
@@ -15,21 +17,24 @@ LEAST_OFFSET_S = 10
 CUTTING_FIELDS = ("text", "lyrics", "text_segments", "offset", "duration")
 DESCRIBING_FIELDS = (*COPIED_FIELDS, *TRAILING_FIELDS, "lang")
 
+Times = tuple[float, float | None]
+"""A start and an end in seconds, as a record gives them."""
 
-class Span(NamedTuple):
+
+class Span(Struct, gc=False):
     """A candidate row, in frames."""
 
     start: int
     stop: int
     text: str | None
     timing: Timing = NO_TIMING
-    stretch: Stretch | None = None
-    """The record's stretch or the text segment that it is cut from. None for a window of the whole track."""
+    times: Times | None = None
+    """Of the record's stretch or the text segment that it is cut from. None for a window of the whole track."""
 
 
-class CutRow(NamedTuple):
+class CutRow(Struct):
     found: Segment | Drop
-    stretch: Stretch | None = None
+    times: Times | None = None
     """As in `Span`."""
     channels: tuple[int, ...] = ()
     """Those that its record is about."""
@@ -70,8 +75,9 @@ class Cutter:
                         described = self._describer.of_track(item.uid, frames, piece.fields | corrected)
                         text = _text_in(corrected) if corrected.keys() & {"text", "lyrics"} else text
                     row = self._describer.row(described, span.start, span.stop, text, span.timing)
-                    row.columns["is_stretch"] = bool(span.stretch and piece.is_stretch) or None
-                    yield CutRow(row, span.stretch, piece.channels)
+                    if piece.start is not None and span.times:
+                        row.columns["is_stretch"] = True
+                    yield CutRow(row, span.times, piece.channels)
 
     def _length_drop(self, span: Span, frames: int) -> Drop | None:
         if span.stop - span.start < self._rate:
@@ -91,7 +97,7 @@ class Cutter:
             item.notes["already_cut"] = f"it is as long as its `duration`, so {unused}"
         timed = piece.fields.get("text_segments")
         if timed is None:
-            return self._windows(item.uid, piece, covered, piece.stretch if len(covered) < frames else None)
+            return self._windows(item.uid, piece, covered, piece.stretch[:2] if len(covered) < frames else None)
         if not isinstance(timed, list):
             return [Drop("bad_segment", "text_segments is not a list")]
         if covered.start:
@@ -99,12 +105,12 @@ class Cutter:
             return [Drop("bad_segment", cause)]
         return [self._timed(segment, frames) for segment in timed]
 
-    def _windows(self, uid: str, piece: Record, covered: range, stretch: Stretch | None) -> list[Span]:
+    def _windows(self, uid: str, piece: Record, covered: range, times: Times | None) -> list[Span]:
         """Cut consecutive windows, with the record's text on the first."""
         text, size, last = _text_in(piece.fields), self._row_frames, covered.stop
         second = covered.start + (size if text or piece.is_stretch else self._first_window(uid))
-        later = [Span(start, min(start + size, last), None, NO_TIMING, stretch) for start in range(second, last, size)]
-        return [Span(covered.start, min(second, last), text, NO_TIMING, stretch), *later]
+        later = [Span(start, min(start + size, last), None, NO_TIMING, times) for start in range(second, last, size)]
+        return [Span(covered.start, min(second, last), text, NO_TIMING, times), *later]
 
     def _first_window(self, uid: str) -> int:
         """Return the first window's length. Half of the tracks get a shorter one, to vary where rows start."""
@@ -118,8 +124,7 @@ class Cutter:
     def _timed(self, segment: Any, frames: int) -> Span | Drop:
         rate = self._rate
         try:
-            stretch = segment_stretch(segment)
-            start_s, end_s = stretch.start, stretch.end or 0.0
+            start_s, end_s = segment_times(segment)
             vocal_start, vocal_end = segment.get("vocal_start_s"), segment.get("vocal_end_s")
             lines = segment.get("line_start_s") or []
             if not isinstance(lines, list):
@@ -136,12 +141,12 @@ class Cutter:
             return Drop("bad_segment", "a text segment is not an object whose times are numbers")
         if 0 <= end_s < start_s:
             return Drop("bad_segment", f"a text segment ends at {end_s} s, before its start at {start_s} s")
-        return Span(start, stop, _text(segment.get("text")), timing, stretch)
+        return Span(start, stop, _text(segment.get("text")), timing, (start_s, end_s))
 
 
-def segment_stretch(segment: Any) -> Stretch:
+def segment_times(segment: Any) -> tuple[float, float]:
     """Return the times of one of a record's `text_segments`. Raises `KeyError`, `TypeError` or `ValueError`."""
-    return Stretch(max(_number(segment["start_s"]), 0.0), _number(segment["end_s"]))
+    return max(_number(segment["start_s"]), 0.0), _number(segment["end_s"])
 
 
 def _text_in(fields: dict[str, Any]) -> str | None:
