@@ -18,7 +18,7 @@ from prep_assets.kinds.audio.survey import AudioSurvey, is_tar, survey_folder
 from prep_assets.kinds.base import ExportFolder, HasManifests, HasSteps, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.kinds.tokens.metadata import Describer
-from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter
+from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter, Times
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
 from prep_assets.records.join import ids_of
 from prep_assets.records.manifest import Manifest, ManifestFile, ManifestStream
@@ -176,14 +176,17 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         if "sidecar" in facts:
             records = [sidecar_record(item.uid, facts["sidecar"]), *records]
         of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
-        for each in self._cutter.cut(item, records):
-            row, stretch, channels = each.found, each.times and Stretch(*each.times), each.channels
-            if isinstance(row, Segment):
-                row.meta |= of_whole | (facts.get("stretches", {}).get(_key(stretch), {}) if stretch else {})
-                if channels:
-                    row.meta.setdefault("channel", list(channels))
-                row.columns |= {"speaker": first_text(row.meta, ["speaker"]), "is_stretch": bool(stretch) or None}
-            yield row
+
+        def finish(row: Segment, piece: Record, times: Times | None) -> None:
+            row.meta |= of_whole
+            if times:
+                row.meta |= facts.get("stretches", {}).get(_key(Stretch(*times)), {})
+                row.columns["is_stretch"] = True
+            if piece.channels:
+                row.meta.setdefault("channel", list(piece.channels))
+            row.columns["speaker"] = first_text(row.meta, ["speaker"])
+
+        return self._cutter.cut(item, records, finish)
 
     def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:
         return covering("tokens", item.data, segments)

@@ -110,7 +110,7 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
         return None
 
     def cut(self, item: Item[Arrays]) -> Iterable[Segment | Drop]:
-        return [row.found for row in self._cutter.cut(item, item.records)]
+        return self._cutter.cut(item, item.records)
 
     def arrays(self, item: Item[Arrays], segments: list[Segment]) -> Iterable[Piece]:
         if len(item.data) == 1:

@@ -1,6 +1,6 @@
 """The rule that cuts a track into rows. No I/O."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +8,7 @@ from msgspec import Struct
 from prep_assets.kinds.tokens.metadata import COPIED_FIELDS, NO_TIMING, TRAILING_FIELDS, Describer, Timing
 from prep_assets.kinds.tokens.options import CutOptions
 from prep_assets.kinds.uidwise import Drop, Item, Segment
-from prep_assets.records.join import join
+from prep_assets.records.join import Joined, join
 from prep_assets.records.names import Target
 from prep_assets.records.record import BadStretchError, Record, Stretch, finite_float
 from prep_assets.store.hashing import seeded
@@ -30,14 +30,12 @@ class Span(Struct, gc=False):
     timing: Timing = NO_TIMING
     times: Times | None = None
     """Of the record's stretch or the text segment that it is cut from. None for a window of the whole track."""
+    fields: dict[str, Any] | None = None
+    """What overlays say of this row alone."""
 
 
-class CutRow(Struct):
-    found: Segment | Drop
-    times: Times | None = None
-    """As in `Span`."""
-    channels: tuple[int, ...] = ()
-    """Those that its record is about."""
+Finish = Callable[[Segment, Record, Times | None], None]
+"""Adds a kind's own fields to a row. It is also given the record that the row is cut by, and its span's `times`."""
 
 
 class Cutter:
@@ -48,46 +46,51 @@ class Cutter:
         self._is_offset = options.random_offset and options.task == "default"
         self._defaults = options.fields
 
-    def cut(self, item: Item[Any], records: Sequence[Record]) -> Iterator[CutRow]:
+    def cut(self, item: Item[Any], records: Sequence[Record], finish: Finish | None = None) -> Iterator[Segment | Drop]:
         """Cut a track by its records: the whole, or its stretches in order of time."""
         frames, rate = item.facts["frames"], self._rate
         if not frames:
-            yield CutRow(Drop("too_short", "it has no frames"))
+            yield Drop("too_short", "it has no frames")
             return
         joined = join(item.uid, records, self._defaults, frames / rate, rate)
-        spans = [list(self._spans(item, frames, piece, len(joined.pieces) == 1)) for piece in joined.pieces]
-        corrections = {}
+        spans = [self._spans(item, frames, piece, len(joined.pieces) == 1) for piece in joined.pieces]
         if joined.overlays:
-            rows = [span for own in spans for span in own if isinstance(span, Span)]
-            by_number = joined.corrections([Stretch(row.start / rate, row.stop / rate) for row in rows], rate)
-            corrections = {id(rows[number]): fields for number, fields in by_number.items()}
+            self._correct([span for own in spans for span in own if isinstance(span, Span)], joined)
 
         for piece, own in zip(joined.pieces, spans, strict=True):
             track = self._describer.of_track(item.uid, frames, piece.fields)
             for span in own:
-                found = span if isinstance(span, Drop) else self._length_drop(span, frames)
-                if found is not None:
-                    found.stretch = None if piece.start is None else str(Target(item.uid, piece.stretch))
-                    yield CutRow(found)
-                elif isinstance(span, Span):
-                    described, text = track, span.text
-                    if corrected := corrections.get(id(span)):
-                        described = self._describer.of_track(item.uid, frames, piece.fields | corrected)
-                        text = _text_in(corrected) if corrected.keys() & {"text", "lyrics"} else text
-                    row = self._describer.row(described, span.start, span.stop, text, span.timing)
-                    if piece.start is not None and span.times:
-                        row.columns["is_stretch"] = True
-                    yield CutRow(row, span.times, piece.channels)
+                if isinstance(span, Drop) or not rate <= span.stop - span.start <= self._row_frames:
+                    yield self._drop(item.uid, frames, piece, span)
+                    continue
+                fields = (
+                    self._describer.of_track(item.uid, frames, piece.fields | span.fields) if span.fields else track
+                )
+                row = self._describer.row(fields, span.start, span.stop, span.text, span.timing)
+                if piece.start is not None and span.times:
+                    row.columns["is_stretch"] = True
+                if finish:
+                    finish(row, piece, span.times)
+                yield row
 
-    def _length_drop(self, span: Span, frames: int) -> Drop | None:
+    def _correct(self, spans: list[Span], joined: Joined) -> None:
+        """Give single spans what overlays say of them."""
+        times = [Stretch(span.start / self._rate, span.stop / self._rate) for span in spans]
+        for number, fields in joined.corrections(times, self._rate).items():
+            spans[number].fields = fields
+            if "text" in fields or "lyrics" in fields:
+                spans[number].text = _text_in(fields)
+
+    def _drop(self, uid: str, frames: int, piece: Record, span: Span | Drop) -> Drop:
+        name = None if piece.start is None else str(Target(uid, piece.stretch))
+        if isinstance(span, Drop):
+            return Drop(span.reason, span.detail, stretch=name)
+        which = f"frames {span.start} to {span.stop}"
         if span.stop - span.start < self._rate:
-            return Drop("too_short", f"frames {span.start} to {span.stop} of {frames} last under 1 s")
-        if span.stop - span.start > self._row_frames:
-            limit = f"layout.row_frames, {self._row_frames}"
-            return Drop("too_long", f"frames {span.start} to {span.stop} are more than {limit}")
-        return None
+            return Drop("too_short", f"{which} of {frames} last under 1 s", stretch=name)
+        return Drop("too_long", f"{which} are more than layout.row_frames, {self._row_frames}", stretch=name)
 
-    def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Iterable[Span | Drop]:
+    def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Sequence[Span | Drop]:
         try:
             covered = piece.frames_in(frames, self._rate, is_alone=is_alone)
         except BadStretchError as error:
