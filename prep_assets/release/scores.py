@@ -1,9 +1,6 @@
 """Gives the lines of score tables to a dataset's uids and rows, out of core, and counts what does not match.
 
-`records` says what a name means, and which row a stretch is. DuckDB only brings each line together with the few uids
-that it may mean. Each group's scores are kept in a file for each table, so a change costs only its own groups.
-
-Here a `file` is what a line for a whole recording names: a uid, or the file that uids such as `talk.wav#t=8,10` share.
+Each group's scores are kept in a file for each table, so a change costs only its own groups.
 """
 
 from collections import defaultdict
@@ -11,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations, groupby, pairwise
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -26,88 +23,27 @@ from prep_assets.engine.selection import Selection
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key
-from prep_assets.records.join import by_row, merged, targets_in
-from prep_assets.records.names import AmbiguousNameError, Names, Target, leaf_of, may_be_one_file, split_stretch
+from prep_assets.records.join import by_row, merged
+from prep_assets.records.names import split_stretch
 from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
-from prep_assets.release.score_tables import LAYER, LINES, NAME_A_STRETCH, SCORES_VERSION, SPELLED, ScoreLines, spelled
+from prep_assets.release.score_tables import LAYER, NAME_A_STRETCH, SCORES_VERSION, ScoreLines
+from prep_assets.release.score_targets import KNOWN, known_ids, known_uids, prepare_known, route_lines, rows_table
 from prep_assets.release.stretches import CHANNEL, channels_in
 from prep_assets.store import paths, sql, tables
 from prep_assets.store.exclusions import STRETCH_MARK
 from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
-from prep_assets.store.index import BATCH_ROWS, read_files
-from prep_assets.store.tables import table_of
+from prep_assets.store.index import read_files
 
-_TARGET = pa.schema([("file", pa.string()), *map(LINES.field, ("start_s", "end_s", "channels"))])
-_TARGETS = pa.schema([("id", pa.string()), *_TARGET, ("scores", pa.string()), ("place", pa.string())])
-"""The lines that mean something, each with what it means."""
-_KNOWN = pa.schema([*SPELLED, *_TARGET, ("uid", pa.string()), ("is_stored", pa.bool_())])
-"""A name that a group has. It is a uid's file or, if `uid` is null, an id that a manifest gave."""
 _SCORED = pa.schema({"uid": pa.string(), "segment": pa.int32(), "scores": pa.string(), "id": pa.string()})
 """The scores of a uid, or of one of its segments, and the line that gave them. Of two for one row, the first counts."""
 _RowTimes = dict[tuple[str, int | None], Stretch]
 """When each row of a file lies in it, by uid and segment. A uid that is a stretch itself has no segment."""
 _START_KEYS = frozenset(map(fold_key, ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time", "onset")))
-_NAMES_AT_ONCE = 1 << 17
 _TAKEN_DOWN = -1
 """Stands for the group of the uids that were taken down."""
 
-# Records may name a file of stretches with or without its extension, so such a file goes by its stem.
-_UNITE_SPELLINGS = """
-    CREATE TABLE cut AS SELECT DISTINCT uid AS owner, stem AS shared FROM known
-        WHERE uid IS NOT NULL AND stem IN (SELECT stem FROM known WHERE uid <> file);
-    CREATE OR REPLACE TABLE known AS
-        SELECT known.* REPLACE (coalesce(shared, file) AS file) FROM known LEFT JOIN cut ON owner = coalesce(uid, file);
-"""
-# A line whose stem is that of one file, and of nothing else, means that file. `Names` decides for the others.
-_PLAIN = """
-    CREATE MACRO parent(stem) AS regexp_extract(stem, '([^/]+)/[^/]*$', 1);
-    CREATE TABLE plain AS SELECT DISTINCT stem, file FROM known ANTI JOIN (
-        SELECT stem FROM known GROUP BY stem HAVING min(hash(file)) <> max(hash(file)) OR count(uid) < count(*)
-    ) USING (stem);
-"""
-_SORT_OUT = """
-    CREATE OR REPLACE VIEW spelled AS
-        SELECT * REPLACE (coalesce(name, id) AS name, coalesce(stem, id) AS stem, coalesce(leaf, id) AS leaf)
-        FROM lines;
-    CREATE OR REPLACE TABLE targets AS
-        SELECT id, file, start_s, end_s, channels, scores, if(start_s IS NULL, NULL, place) AS place
-        FROM spelled JOIN plain USING (stem);
-    CREATE OR REPLACE TABLE pending AS FROM spelled ANTI JOIN plain USING (stem) SEMI JOIN known USING (leaf);
-    CREATE OR REPLACE TABLE candidates AS
-        SELECT DISTINCT name, leaf, file, start_s, end_s, channels, uid IS NULL AS is_id
-        FROM known SEMI JOIN pending USING (leaf);
-"""
-_IN_SHARE = "hash(leaf) % $count = $number"
-# `Names` must also know the folders that the lines' paths may lie in, and one file shows each.
-_IN_FOLDERS = f"""
-    SELECT min(file) FROM known WHERE uid IS NOT NULL AND contains(stem, '/')
-    AND parent(stem) IN (SELECT parent(stem) FROM pending WHERE {_IN_SHARE})
-    GROUP BY regexp_replace(stem, '[^/]*$', '')
-"""
-# Of several lines for all of one file, one that has its very name overrules those that differ from it.
-_ROUTE = """
-    CREATE OR REPLACE TABLE rivals AS FROM targets WHERE start_s IS NULL AND file IN (
-        SELECT file FROM targets WHERE start_s IS NULL GROUP BY file HAVING count(*) > 1
-    );
-    CREATE OR REPLACE TABLE overruled AS
-        SELECT rivals.id FROM rivals JOIN rivals AS own USING (file)
-        WHERE own.id = file AND rivals.scores IS DISTINCT FROM own.scores;
-    CREATE OR REPLACE TABLE routed AS
-        SELECT number, uid, targets.* FROM targets JOIN known USING (file)
-        WHERE targets.start_s IS NULL AND uid IS NOT NULL AND number >= 0 AND id NOT IN (FROM overruled)
-        UNION ALL
-        SELECT number, NULL, targets.* FROM targets JOIN (
-            SELECT DISTINCT number, file FROM known SEMI JOIN (FROM targets WHERE start_s IS NOT NULL) USING (file)
-        ) USING (file) WHERE start_s IS NOT NULL AND number >= 0
-        ORDER BY number;
-"""
-_DIFFERING = """
-    SELECT file, list(id), arg_min(lines.place, (lines.scores, id)), arg_max(lines.place, (lines.scores, id))
-    FROM rivals JOIN lines USING (id) SEMI JOIN routed USING (id) WHERE lines.scores IS NOT NULL
-    GROUP BY file HAVING min(lines.scores) <> max(lines.scores) ORDER BY file
-"""
 _ON_SEVERAL_STRETCHES = """
     SELECT id, count(*) FROM routed JOIN stretches USING (number, uid)
     WHERE start_s IS NULL AND contains(scores, ?) GROUP BY id HAVING count(*) > 1 ORDER BY id LIMIT 1
@@ -133,7 +69,7 @@ class JoinedTable(Struct):
 
 class JoinedScores(Struct):
     known: dict[str, File]
-    """The `_KNOWN` of each group of a bundle, by a key that covers its uids."""
+    """The `KNOWN` of each group of a bundle, by a key that covers its uids."""
     tables: dict[str, JoinedTable]
 
 
@@ -264,13 +200,11 @@ class _BundleJoin:
                 self.known[key] = intact.get(key) or self._put_known(self._records[number])
                 for rows in read_files(self._store, [self.known[key]]):
                     yield rows.append_column("number", pa.repeat(number, len(rows)))
-            for rows in _known_uids(pa.array(sorted(self._plan.excluded), pa.string()), is_stored=False):
+            for rows in known_uids(pa.array(sorted(self._plan.excluded), pa.string()), is_stored=False):
                 yield rows.append_column("number", pa.repeat(_TAKEN_DOWN, len(rows)))
 
-        sql.load(db, "known", _KNOWN.append(pa.field("number", pa.int32())), numbered())
-        if db.execute("FROM known WHERE uid <> file LIMIT 1").fetchall():
-            db.execute(_UNITE_SPELLINGS)
-        db.execute(_PLAIN)
+        sql.load(db, "known", KNOWN.append(pa.field("number", pa.int32())), numbered())
+        prepare_known(db)
         return db
 
     def _put_known(self, records: list[PartRecord]) -> File:
@@ -280,10 +214,10 @@ class _BundleJoin:
 
         def of_part(record: PartRecord) -> list[pa.Table]:
             assert record.shard
-            found = list(_known_uids(pc.unique(allowed(record.shard.rows)["uid"]), is_stored=True))
+            found = list(known_uids(pc.unique(allowed(record.shard.rows)["uid"]), is_stored=True))
             if record.uids.dropped:
-                found += _known_uids(pc.unique(allowed(record.tables["drops"])["uid"]), is_stored=False)
-            return [*found, _known_ids(allowed(record.tables["uids"], "facts"))]
+                found += known_uids(pc.unique(allowed(record.tables["drops"])["uid"]), is_stored=False)
+            return [*found, known_ids(allowed(record.tables["uids"], "facts"))]
 
         parts = concurrently(of_part, records, when=self._store.root.remote)
         known = pa.concat_tables(rows for found in parts for rows in found)
@@ -292,8 +226,7 @@ class _BundleJoin:
     def _score(self, table: str, reusable: dict[str, File]) -> dict[str, File] | None:
         """Store each group's share of `lines`, and load them all as `scored`. Returns None if any is withheld."""
         db = self._db
-        _find_targets(db, table)
-        _route(db, table)
+        route_lines(db, table)
         line = "concat_ws('|', uid, id, file, start_s, end_s, channels::VARCHAR, scores)"
         digests = dict(db.execute(f"SELECT number, sum(md5_number_lower({line})) FROM routed GROUP BY 1").fetchall())
         files = {}
@@ -338,7 +271,7 @@ class _BundleJoin:
                 fields, where = loads(scores or "{}"), f"{table}, {place}"
                 lines.append(Record(file, fields, start, end, tuple(channels or ()), id=id_, layer=LAYER, where=where))
             scored += _scores_by_row(lines, rows[file], soundtrack.rate_hz if soundtrack else float("inf"))
-        return _table(scored, _SCORED)
+        return rows_table(scored, _SCORED)
 
     def _timed_rows(self, number: int, files: dict[str, str]) -> dict[str, _RowTimes]:
         """Find when each row of some uids lies in its file. `files` gives each uid its file."""
@@ -374,73 +307,6 @@ def _scores_by_row(
                 raise CorruptError(f"{first.where} and {second.where} give one row different scores. Keep one line.")
         for line in own:
             yield *key, dumps(dict(sorted(merged([*wholes, *own]).items()))), line.id
-
-
-def _known_uids(uids: pa.Array, *, is_stored: bool) -> Iterator[pa.Table]:
-    for start in range(0, len(uids), BATCH_ROWS):
-        own = uids[start : start + BATCH_ROWS]
-        columns = dict.fromkeys([*SPELLED.names, "file"], own)
-        listed = own.to_pylist()
-        if list(map(leaf_of, listed)) != listed:
-            files = [split_stretch(uid).uid for uid in listed]
-            columns = dict(zip(columns, (*zip(*map(spelled, files), strict=True), files), strict=True))
-        yield tables.conform(columns | {"uid": own, "is_stored": pa.repeat(is_stored, len(own))}, _KNOWN)
-
-
-def _known_ids(uids: pa.Table) -> pa.Table:
-    """List the ids that a manifest gave to some uids and their stretches."""
-    found = []
-    for row in uids.filter(pc.match_substring(uids["facts"], '"names"')).to_pylist():
-        for name, target in targets_in(row["uid"], loads(row["facts"])):
-            if target != Target(name):
-                found.append((*spelled(name), row["uid"], *(target.stretch or (None, None, None)), None, False))
-    return _table(found, _KNOWN)
-
-
-def _table(rows: list[Any], schema: pa.Schema) -> pa.Table:
-    return table_of(list(zip(*rows, strict=True)), schema) if rows else schema.empty_table()
-
-
-def _find_targets(db: sql.Database, table: str) -> None:
-    """Fill `targets` with the file and the times that each of the `lines` means, if it means any."""
-    db.execute(_SORT_OUT)
-    ((size,),) = db.execute("SELECT (SELECT count(*) FROM pending) + (SELECT count(*) FROM candidates)").fetchall()
-    count = -(-size // _NAMES_AT_ONCE)
-    for number in range(count):
-        share = {"count": count, "number": number}
-        files, ids = [file for (file,) in db.execute(_IN_FOLDERS, share).fetchall()], []
-        query = f"SELECT name, file, start_s, end_s, channels, is_id FROM candidates WHERE {_IN_SHARE}"
-        for name, file, start, end, channels, is_id in db.execute(query, share).fetchall():
-            if is_id:
-                ids.append((name, Target(file, None if start is None else Stretch(start, end, tuple(channels)))))
-            else:
-                files.append(file)
-        names, found = Names(files, ids), []
-        query = f"SELECT id, name, start_s, end_s, channels, scores, place FROM pending WHERE {_IN_SHARE} ORDER BY id"
-        for id_, name, start, end, channels, scores, place in db.execute(query, share).fetchall():
-            try:
-                target = names.find(name)
-            except AmbiguousNameError as error:
-                raise CorruptError(f"{table}, {place}: {error}") from None
-            if target:
-                record = target.locate(Record(name, {}, start, end, tuple(channels or ())))
-                found.append((id_, record.uid, record.start, record.end, record.channels, scores, place))
-        db.from_arrow(_table(found, _TARGETS)).insert_into("targets")
-
-
-def _route(db: sql.Database, table: str) -> None:
-    """Fill `routed` with each of the `targets` and its group. Two spellings of one file must have equal scores.
-
-    Paths such as `x/a.wav` and `y/a.wav` are two files, of which the bundle may lack one. Neither line counts.
-    """
-    db.execute(_ROUTE)
-    undecided = []
-    for file, ids, first, second in db.execute(_DIFFERING).fetchall():
-        if all(may_be_one_file(one, other) for one, other in combinations(ids, 2)):
-            raise CorruptError(f"{table}, {first} and {second} give {file!r:.200} different scores. Keep one line.")
-        undecided += ids
-    if undecided:
-        db.execute("DELETE FROM routed WHERE id IN (SELECT unnest(?))", [undecided])
 
 
 def _count(db: sql.Database, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:
