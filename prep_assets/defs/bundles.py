@@ -12,6 +12,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from prep_assets.annotate.builtin import Encode
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals, metadata
@@ -29,6 +30,7 @@ from prep_assets.engine.build import build_parts
 from prep_assets.engine.plan import PartPlan, code_version
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import CorruptError, PrepError, TransientError, printable
+from prep_assets.kinds.building import steps_of
 from prep_assets.store.format import ENCODED, PartRecord
 from prep_assets.store.leases import LeaseHandle, lease
 
@@ -66,10 +68,11 @@ def stage_assets(scope: Scope, bundle: str) -> dg.AssetsDefinition:
         backfill_policy=dg.BackfillPolicy.multi_run(PARTS_PER_RUN),
     )
     def stages(context: dg.AssetExecutionContext, config: PartsConfig):  # type: ignore[no-untyped-def]
-        if ENCODED in scope.stages(bundle) and context.run.tags.keys().isdisjoint(_LIMIT_TAGS):
-            # Set here, so that it holds whoever launched the run. The monitor reads a run's tags at each look.
-            internals.tag_run(context.instance, context.run.run_id, {_LIMIT_TAGS[0]: str(_ENCODING_LIMIT_S)})
         with step_context(context, scope, (CorruptError,)) as project, lease(project.store, "Dagster run") as held:
+            has_codec = any(isinstance(step, Encode) for step in steps_of(project.bundle(bundle)))
+            if has_codec and context.run.tags.keys().isdisjoint(_LIMIT_TAGS):
+                # Set here, so that it holds whoever launched the run. The monitor reads a run's tags at each look.
+                internals.tag_run(context.instance, context.run.run_id, {_LIMIT_TAGS[0]: str(_ENCODING_LIMIT_S)})
             yield from _StageRun(context, scope, project, bundle).events(config, held)
 
     return stages
