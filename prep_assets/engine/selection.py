@@ -122,7 +122,7 @@ class Selection:
                 name,
                 self.plans[name].kind.options.model_dump(),
                 {path: entry.version for path, entry in self.plans[name].survey.index_inputs.items()},
-                [(plan.part.key, plan.version, plan.description) for plan in plans],
+                [(plan.part.key, plan.version, plan.description, plan.is_described) for plan in plans],
                 *sorted(self.plans[name].takedowns),
                 *((table.written, table.version) for table in self.plans[name].scores),
             ]

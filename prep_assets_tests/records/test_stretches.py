@@ -418,3 +418,30 @@ def test_a_purge_removes_the_words_of_every_earlier_description(site):
     for file in filter(lambda path: path.is_file(), (site.folder / "store").rglob("*")):
         held = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
         assert not any(words in held for words in (b"secret", b"Good morning", b"anna")), file
+
+
+def test_an_edit_that_waits_when_a_takedown_runs_is_still_published(site):
+    site.tokens(parts=2).build()
+    site.describe({"songs-1-0": {"artist": "them"}})
+    site.run("takedown", "songs-0-0", "-j", 1)
+    assert site.run("plan", "--json").json["index"] == ["music"]
+    site.build()
+    assert len(site.open().filter(artist="them")) == 1 and "songs-0-0" not in site.uids()
+
+
+def test_a_takedown_takes_a_manifests_id_of_a_recording_and_refuses_that_of_a_stretch(site):
+    episode(site, records=[*lines(), {"path": "other.wav", "id": "bonus"}]).put("rec/other.wav", clip("other"))
+    site.build()
+    assert "names a stretch" in site.run("takedown", "utt1", code=2).err
+    site.run("takedown", "bonus", "-j", 1)
+    assert site.uids() == ["ep"] * 3
+
+
+def test_an_edit_that_waits_when_a_rollback_runs_ends_it_as_a_new_part_would(site):
+    site.tokens(parts=1).build()
+    site.land(1, {"new": track("new")})
+    site.build()
+    site.describe({"new": {"artist": "them"}})
+    site.run("rollback", "music", 1)
+    site.build()
+    assert len(site.open().filter(artist="them")) == 1
