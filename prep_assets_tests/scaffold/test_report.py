@@ -69,7 +69,7 @@ def test_a_prefix_on_s3(project, bucket):
 def test_real_files_of_every_kind_in_one_folder(project, real_data):
     kinds = {name: options["kind"] for name, options in project.init(real_data).bundles.items()}
     others = {"demo": "tts", "speech": "tokens", "voices": "tokens", "voxceleb": "speakers", "text": "text"}
-    assert kinds == others | dict.fromkeys(["real", "recordings", "stems"], "audio")
+    assert kinds == others | dict.fromkeys(["librispeech", "real", "recordings", "stems"], "audio")
     Path("prep.yaml").write_text(project.text.replace("kyutai/mimi", DEMO_CODEC))
     for name in ("tts/demo/audios/", "musdb_train.csv", "voxceleb1_veri_test_fixed.txt"):
         assert name in project.unused
