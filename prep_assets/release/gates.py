@@ -40,7 +40,7 @@ _MOVED = """
     ),
     moved AS (
         SELECT bundle, uid, if(gone.is_stretch, [gone.start_s, gone.end_s], NULL) AS times,
-            min((gone.split, come.split)) AS way
+            min([gone.split, come.split]) AS way
         FROM (FROM changed WHERE NOT is_new) AS gone JOIN (FROM changed WHERE is_new) AS come USING (bundle, uid)
         WHERE gone.split <> come.split AND (gone.start_s < come.end_s AND come.start_s < gone.end_s) IS NOT FALSE
         GROUP BY ALL
