@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from prep_assets.errors import PrepError, StorageError, TransientError
-from prep_assets.store import Store, paths
+from prep_assets.store import Store, format, paths
 from prep_assets.store.format import Lease
 
 LIFETIME_S = 300.0
@@ -47,8 +47,23 @@ class LeaseHandle:
 
     def _write(self) -> float:
         expires = time.time() + LIFETIME_S
-        self._store.save(self.path, Lease(self._purpose, self._exclusive, _host(), os.getpid(), expires))
+        self._store.save(self.path, self._until(expires))
         return expires
+
+    def _until(self, expires: float) -> Lease:
+        return Lease(self._purpose, self._exclusive, _host(), os.getpid(), expires)
+
+    def probe_server(self) -> None:
+        """Refuse a server on which `create` replaces an object. This lease serves as one, so nothing is left behind.
+
+        A first success proves nothing, since a machine whose clock is wrong may just have removed the lease.
+        """
+        file = self._store.root / self.path
+        if file.remote and all(file.create(format.encode(self._until(self._expires + more))) for more in (1, 2)):
+            raise StorageError(
+                f"{self._store.root} is on a server that ignores If-None-Match on PUT, so two builds could overwrite "
+                "one release. Keep the store on a disk, or on a server that has conditional writes."
+            )
 
     def confirm(self) -> None:
         """Raise if the lease is lost, since others may then have acted. Call before publishing or deleting."""
@@ -105,6 +120,7 @@ def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Leas
             lease_handle.begin()
             others = (other for path, other in live_leases(store) if path != lease_handle.path)
             if not (rivals := [other for other in others if exclusive or other.exclusive]):
+                lease_handle.probe_server()
                 return lease_handle
             if any(rival.exclusive for rival in rivals):
                 lease_handle.release()

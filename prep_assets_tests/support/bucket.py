@@ -28,6 +28,7 @@ class Bucket(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.objects, self.archived, self.requests = {}, set(), []
+        self.has_conditional_writes = True
         self.allows, self.fault = lambda request: True, lambda request: None
 
 
@@ -50,6 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         bucket.requests.append(request)
         fault = bucket.fault(request)
         self.close_connection = self.is_cut = fault == "cut"
+        is_conditional = bucket.has_conditional_writes and "If-None-Match" in self.headers
         if isinstance(fault, tuple):
             self.refuse(*fault)
         elif not bucket.allows(request):
@@ -61,7 +63,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(204)
         elif action == "COPY":
             self.copy(key)
-        elif action == "PUT" and "If-None-Match" in self.headers and key in bucket.objects:
+        elif action == "PUT" and is_conditional and key in bucket.objects:
             self.refuse(412, "PreconditionFailed")
         elif action == "PUT":
             bucket.objects[key] = body
