@@ -103,8 +103,11 @@ class Location(ABC):
         """Start a large file in this folder. Leaving the block without a commit leaves nothing behind."""
 
     @abstractmethod
-    def writer(self) -> AbstractContextManager[Sink]:
-        """Stream into this file. It is created or replaced when the block ends without an error."""
+    def writer(self, most_bytes: int = 0) -> AbstractContextManager[Sink]:
+        """Stream into this file. It is created or replaced when the block ends without an error.
+
+        `most_bytes` is about the most that may be written. Without it, S3 takes no more than 625 GiB.
+        """
 
     @abstractmethod
     def copy_from(self, source: Self, version: str) -> None:

@@ -121,7 +121,7 @@ class LocalLocation(Location):
             staged.close()
 
     @contextmanager
-    def writer(self) -> Iterator[Sink]:
+    def writer(self, most_bytes: int = 0) -> Iterator[Sink]:
         with self.parent.stage() as staged:
             yield staged
             staged.commit(self.name)

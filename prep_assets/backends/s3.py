@@ -23,10 +23,12 @@ IN_MEMORY_BYTES = 96 << 20
 _CHUNK_BYTES = 1 << 20
 _READ_AHEAD_BYTES = (64 << 10, 16 << 20)
 UPLOAD_PART_BYTES = 64 << 20
+"""The least. Every part of an upload but the last has one size, which Cloudflare R2 requires."""
 MAX_COPY_BYTES = 5 * 10**9
 """The most that S3 copies in one request."""
 COPY_PART_BYTES = 512 << 20
-_MAX_PARTS = 10_000
+MAX_PARTS = 10_000
+_MAX_PART_BYTES = 5 * 10**9
 _UPLOADS_AT_ONCE = 2
 
 
@@ -163,18 +165,19 @@ class S3Location(Location):
             yield _StagedObject(self, file)
 
     @contextmanager
-    def writer(self) -> Iterator[Sink]:
-        with _multipart(self) as upload, closing(_PartStream(self, upload)) as stream:
+    def writer(self, most_bytes: int = 0) -> Iterator[Sink]:
+        part_bytes = _part_bytes(most_bytes, UPLOAD_PART_BYTES)
+        with _multipart(self) as upload, closing(_PartStream(self, upload, part_bytes)) as stream:
             yield stream
             stream.finish()
 
     def copy_from(self, source: Self, version: str) -> None:
+        size = source.request("head_object")["ContentLength"]
         if source.service != self.service:  # A server copies only its own objects, and for one identity.
-            with self.writer() as sink, source.open(version) as file:
+            with self.writer(size) as sink, source.open(version) as file:
                 while chunk := file.read(_CHUNK_BYTES):
                     sink.write(chunk)
             return
-        size = source.request("head_object")["ContentLength"]
         named = {"Bucket": source.bucket, "Key": source.key}
         _copy_object(self, {"CopySource": named, "CopySourceIfMatch": version}, size)
 
@@ -245,11 +248,12 @@ class _StagedObject(Staged):
     def commit(self, name: str, head: bytes = b"") -> None:
         self._spool.seek(0)
         self._spool.write(head)
-        if self._spool.seek(0, os.SEEK_END) <= IN_MEMORY_BYTES:
+        size = self._spool.seek(0, os.SEEK_END)
+        if size <= IN_MEMORY_BYTES:
             (self._folder / name).upload(self._spool)
             return
         self._spool.seek(0)
-        with (self._folder / name).writer() as sink:
+        with (self._folder / name).writer(size) as sink:
             while chunk := self._spool.read(_CHUNK_BYTES):
                 sink.write(chunk)
 
@@ -264,6 +268,10 @@ class _Multipart:
 
     def add(self, send: Callable[..., str], at_once: int) -> None:
         """Have a thread call `send` with the next part's `UploadId` and `PartNumber`. It returns the part's ETag."""
+        if len(self.etags) == MAX_PARTS:
+            raise StorageError(
+                f"{self._target} has outgrown the {MAX_PARTS:,} parts of an upload. Write it to a disk, and copy it."
+            )
         self._id = self._id or self._target.request("create_multipart_upload")["UploadId"]
         if len(self.etags) >= at_once:
             self.etags[-at_once].result()
@@ -297,6 +305,11 @@ def _multipart(target: S3Location) -> Iterator[_Multipart]:
             raise
 
 
+def _part_bytes(size: int, least: int) -> int:
+    """Choose the one size of an object's parts, so that they are few enough."""
+    return min(max(least, size // MAX_PARTS + 1), _MAX_PART_BYTES)
+
+
 def _copy_object(target: S3Location, source: dict[str, Any], size: int) -> None:
     """Have the server copy an object of `size` bytes. `source` holds the request's `CopySource` arguments."""
     if size <= MAX_COPY_BYTES:
@@ -306,7 +319,7 @@ def _copy_object(target: S3Location, source: dict[str, Any], size: int) -> None:
     def copy_part(**query: Any) -> str:
         return str(target.request("upload_part_copy", **source, **query)["CopyPartResult"]["ETag"])
 
-    step = max(COPY_PART_BYTES, size // _MAX_PARTS + 1)
+    step = _part_bytes(size, COPY_PART_BYTES)
     with _multipart(target) as upload:
         for start in range(0, size, step):
             span = f"bytes={start}-{min(start + step, size) - 1}"
@@ -317,17 +330,23 @@ def _copy_object(target: S3Location, source: dict[str, Any], size: int) -> None:
 class _PartStream:
     """Streams an object: in one request if it is small, or else in parts that are sent while the next is filled."""
 
-    def __init__(self, target: S3Location, upload: _Multipart) -> None:
-        self._target, self._upload, self._size = target, upload, 0
+    def __init__(self, target: S3Location, upload: _Multipart, part_bytes: int) -> None:
+        self._target, self._upload, self._part_bytes = target, upload, part_bytes
+        self._size = 0
         self._part = _new_part()
 
     def write(self, data: Buffer, /) -> None:
-        with map_os_errors(LocalLocation(tempfile.gettempdir())):
-            self._size += self._part.write(data)
-            self._part.flush()
-        if self._part.tell() >= UPLOAD_PART_BYTES * (1 + len(self._upload.etags) // 500):  # Within `_MAX_PARTS`.
-            self._upload.add(partial(self._send, self._part), _UPLOADS_AT_ONCE)
-            self._part = _new_part()
+        view = memoryview(data)
+        rest = view.cast("B") if view.nbytes else b""
+        while rest:
+            with map_os_errors(LocalLocation(tempfile.gettempdir())):
+                count = self._part.write(rest[: self._part_bytes - self._part.tell()])
+                self._part.flush()
+            self._size += count
+            rest = rest[count:]
+            if self._part.tell() == self._part_bytes:
+                self._upload.add(partial(self._send, self._part), _UPLOADS_AT_ONCE)
+                self._part = _new_part()
 
     def _send(self, part: IO[bytes], **query: Any) -> str:
         with part:

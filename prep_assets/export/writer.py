@@ -1,7 +1,9 @@
 """Exports a release: fills a folder, reusing what has not changed, and then sends readers to it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import xxhash
@@ -23,6 +25,7 @@ from prep_assets.store.hashing import fingerprint
 
 _BUFFER_BYTES = 1 << 20
 _MOST_EARLIER_FOLDERS = 8
+_MOST_GROWTH, _WIDEST_VALUE_BYTES = 8, 8
 _NAME_BYTES = 255
 """The longest file name that common file systems take."""
 
@@ -138,11 +141,19 @@ class FolderWriter:
         if _file_name(name) != name:
             name, description["full_name"] = _file_name(name), name
         self._expect_free(name)
-        with self._folder.place_for(name).writer() as sink:
+        with self._folder.place_for(name).writer(self._most_bytes(description)) as sink:
             file = _HashedFile(sink)
             yield file
             file.flush()
         self._add(name, {**description, "bytes": file.size, "xxh128": file.hasher.hexdigest()})
+
+    def _most_bytes(self, description: dict[str, Any]) -> int:
+        """Say how large a file may get. An array has its shape, with padding, and other files follow the shards."""
+        return max(_WIDEST_VALUE_BYTES * math.prod(description.get("shape", ())), self._most_unpadded_bytes)
+
+    @cached_property
+    def _most_unpadded_bytes(self) -> int:
+        return _MOST_GROWTH * sum(file.size for shard in self.contents.shards for file in shard.files)
 
     def warn(self, name: str, message: str) -> None:
         self.files[_file_name(name)]["warning"] = message

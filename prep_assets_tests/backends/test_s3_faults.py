@@ -2,12 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from prep_assets.backends import Locator
 from prep_assets.errors import ChangedError, StorageError, TransientError
 from prep_assets_tests.support.proxy import proxied
-from prep_assets_tests.support.site import Site
+from prep_assets_tests.support.site import SMALL_LAYOUT, Site
 
 pytestmark = pytest.mark.servers
 
@@ -56,6 +57,52 @@ def test_a_create_whose_reply_is_lost_is_known_to_have_won(proxy, file):
     assert file.create(b"ours")
     assert not proxy.faults
     assert not file.create(b"theirs")
+
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    for name in ("UPLOAD_PART_BYTES", "COPY_PART_BYTES", "MAX_COPY_BYTES", "IN_MEMORY_BYTES"):
+        monkeypatch.setattr(f"prep_assets.backends.s3.{name}", 5 * MIB)
+    monkeypatch.setattr("prep_assets.backends.s3.MAX_PARTS", 3)
+
+
+def part_sizes(proxy):
+    return [[parts[number] for number in sorted(parts)] for parts in proxy.parts.values()]
+
+
+def test_parts_have_one_size_whatever_the_writes(proxy, file, small_parts):
+    chunks = [DATA[:7], np.frombuffer(DATA, "<u2").reshape(-1, 4).data, b"", DATA[: 3 * MIB + 1]]
+    with file.writer() as sink:
+        for chunk in chunks:
+            sink.write(chunk)
+    assert part_sizes(proxy) == [[5 * MIB, 5 * MIB, MIB + 8]]
+    assert file.read() == b"".join(chunks)
+
+
+def test_a_large_object_and_its_copy_get_larger_parts_of_one_size(proxy, file, small_parts):
+    with file.parent.stage() as staged:
+        staged.write(DATA * 2)
+        staged.commit(file.name, b"header")
+    copy = file.parent / "copy"
+    copy.copy_from(file, file.stat().version)
+    third = 16 * MIB // 3 + 1
+    assert part_sizes(proxy) == [[third, third, 16 * MIB - 2 * third]] * 2
+    assert copy.read() == b"header" + (DATA * 2)[6:]
+
+
+def test_an_export_that_padding_makes_large_fits_the_parts(proxy, s3_url, tmp_path, small_parts):
+    site = Site(tmp_path, Locator()(s3_url)).tokens(parts=1, layout=SMALL_LAYOUT | {"row_frames": 600_000})
+    site.build()
+    assert len(site.exported()["data_tr.bin"]) > 3 * 5 * MIB
+
+
+def test_a_stream_that_outgrows_the_parts_is_refused(file, small_parts):
+    with pytest.raises(StorageError, match="outgrown the 3 parts"), file.writer() as sink:
+        sink.write(DATA * 2)
+    assert file.stat() is None
 
 
 def test_a_refusal_is_not_retried(proxy, file, monkeypatch):

@@ -2,9 +2,10 @@
 
 import http.client
 import threading
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 
 class Proxy(ThreadingHTTPServer):
@@ -13,6 +14,8 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), Handler)
         self.upstream, self.faults, self.requests, self.bytes_sent = urlsplit(upstream).netloc, [], [], 0
+        self.parts = defaultdict(dict)
+        """The size of each part of each multipart upload, by its number."""
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
 
 
@@ -27,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         if fault == "busy":
             self.send_error(503)
             return
+        self.note_part(body)
         with closing(http.client.HTTPConnection(proxy.upstream)) as connection:
             connection.request(self.command, self.path, body, dict(self.headers))
             reply = connection.getresponse()
@@ -44,6 +48,13 @@ class Handler(BaseHTTPRequestHandler):
             fault()
         proxy.bytes_sent += len(data)
         self.wfile.write(data)
+
+    def note_part(self, body):
+        query = dict(parse_qsl(urlsplit(self.path).query))
+        if "partNumber" in query:
+            copied = self.headers.get("x-amz-copy-source-range", f"bytes=1-{len(body)}")
+            first, last = map(int, copied.removeprefix("bytes=").split("-"))
+            self.server.parts[query["uploadId"]][int(query["partNumber"])] = last - first + 1
 
     do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
 
