@@ -142,25 +142,29 @@ def _tidy(row: list[str]) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def write_table(sink: Sink, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str | None:
+def write_table(
+    sink: Sink, header: Sequence[str], rows: Iterable[Sequence[object]], *, paths: Collection[str] = ()
+) -> None:
     """Write UTF-8 with CRLF line ends, quotes only where needed, and floats that read back exactly.
 
-    Cells are written as they are, since trainers need them so. Return a warning if a spreadsheet would run any.
+    No cell is one that a spreadsheet would run as a formula. Those in the columns `paths` still name the same files.
     """
-    rest, block, formula = iter(rows), list[Sequence[object]]([header]), None
+    defusers = [_defused_path if name in paths else defused for name in header]
+    rest, block = iter(rows), list[Sequence[object]]([list(map(defused, header))])
     while block:
         text = io.StringIO()
         csv.writer(text).writerows(block)
         sink.write(text.getvalue().encode())
-        formula = formula or next((cell for row in block for cell in row if _is_formula(cell)), None)
-        block = list(islice(rest, _ROWS_PER_WRITE))
-    if formula is None:
-        return None
-    return (
-        f"has a cell that a spreadsheet would run as a formula: {formula!r:.80}. It is kept, since trainers need it. "
-        "To look at the file in a spreadsheet, import its columns as text."
-    )
+        block = [
+            [defuse(cell) if isinstance(cell, str) else cell for defuse, cell in zip(defusers, row, strict=True)]
+            for row in islice(rest, _ROWS_PER_WRITE)
+        ]
 
 
-def _is_formula(cell: object) -> bool:
-    return isinstance(cell, str) and _FORMULA.match(cell) is not None
+def defused(text: str) -> str:
+    """Put an apostrophe before a formula. One that has some already gets another, so distinct texts stay distinct."""
+    return f"'{text}" if _FORMULA.match(text.lstrip("'")) else text
+
+
+def _defused_path(path: str) -> str:
+    return f"./{path}" if _FORMULA.match(path) else path

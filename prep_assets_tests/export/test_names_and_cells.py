@@ -1,5 +1,6 @@
-"""Every split's name can be exported, and a cell that a spreadsheet would run is warned of."""
+"""Every split's name can be exported, and no cell is one that a spreadsheet would run."""
 
+import csv
 import json
 
 import pytest
@@ -50,19 +51,24 @@ def test_any_name_of_a_split_is_exported(site, kind, name):
     site.run("verify", "--deep")
 
 
-def warned(result):
-    return [line.split(", ")[1].split()[0] for line in result.err.splitlines() if "as a formula" in line]
+def table(site, name):
+    return list(csv.DictReader(site.exported()[name].decode().splitlines()))
 
 
-def test_a_formula_is_kept_and_warned_of_once_for_its_file(site):
-    test_speakers.corpus(site, {"a/-v/1.wav": 48_000})
-    assert warned(site.run("build", "-j", 1)) == []
-    test_speakers.corpus(site, {"=1+1/v/1.wav": 96_000, "@b/v/1.wav": 48_000})
-    assert warned(site.run("build", "-j", 1)) == ["train.csv"]
-    assert b",=1+1\r\n" in site.exported()["train.csv"]
-    assert warned(site.run("export", "music", site.folder / "copy", "-j", 1)) == ["train.csv"]
+def test_speakers_that_look_like_formulas_stay_apart_and_keep_their_labels(site):
+    names = ("=1+1", "'=1+1", "@b", "-7", "a")
+    test_speakers.corpus(site, {f"{name}/v/1.wav": 48_000 for name in names})
+    site.build()
+    lines = table(site, "train.csv") + table(site, "dev.csv")
+    labelled = {line.split()[0] for line in site.exported()["spk_id2label.txt"].decode().splitlines()}
+    assert {line["spk_id"] for line in lines} == labelled == {"'=1+1", "''=1+1", "'@b", "-7", "a"}
+    assert not [line for line in lines if line["id"].startswith(tuple("=+-@"))]
+    assert all((site.folder / line["wav"]).is_file() for line in lines)
 
 
-def test_dagster_warns_of_a_formula(site):
+def test_a_path_that_looks_like_a_formula_still_names_its_file(site):
     stems(site, "=song")
-    assert warned(site.run("backfill", "songs", "-j", 1)) == ["train.csv"]
+    site.build()
+    (line,) = table(site, "train.csv")
+    assert line["mix_path"].startswith("./=song/")
+    assert (site.folder / site.settings["bundles"]["songs"]["path"] / line["mix_path"]).is_file()

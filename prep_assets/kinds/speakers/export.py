@@ -5,12 +5,12 @@ from functools import partial
 from itertools import starmap
 from typing import Any
 
-from prep_assets.inputs.csv import write_table
+from prep_assets.inputs.csv import defused, write_table
 from prep_assets.kinds.base import ExportFolder, Rows
 from prep_assets.kinds.speakers.reader import INDEX_COLUMNS, MANIFEST_COLUMNS, manifest_line
 from prep_assets.store.format import Contents
 
-_VERSION = 1
+_VERSION = 2
 """Raise this when the same rows give other bytes, so that no earlier file is reused."""
 _USUAL_SPLITS = ("train", "dev", "enroll", "test")
 _BLOCK_ROWS = 1 << 16
@@ -23,14 +23,12 @@ def export(contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder)
         folder.reuse_or_write(made_from, partial(_write_manifest, name, splits, folder))
     speakers = next(bundle.extras["speakers"] for bundle in contents.bundles.values() if bundle.extras)
     with folder.create("spk_id2label.txt", rows=len(speakers)) as file:
-        file.write("".join(f"{speaker} {label}\n" for label, speaker in enumerate(speakers)).encode())
+        file.write("".join(f"{defused(speaker)} {label}\n" for label, speaker in enumerate(speakers)).encode())
 
 
 def _write_manifest(name: str, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
     with folder.create(f"{name}.csv", rows=len(splits.get(name, ()))) as file:
-        warning = write_table(file, MANIFEST_COLUMNS, _lines(splits[name]) if name in splits else ())
-    if warning:
-        folder.warn(f"{name}.csv", warning)
+        write_table(file, MANIFEST_COLUMNS, _lines(splits[name]) if name in splits else (), paths=["wav"])
 
 
 def _lines(rows: Rows) -> Iterator[tuple[Any, ...]]:

@@ -137,7 +137,7 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         """Write a manifest for each split, of the songs that have a row in it."""
-        tracks = contents.layout["tracks"]
+        columns = [f"{track}_path" for track in contents.layout["tracks"]]
         # One audio root cannot serve several bundles, so their paths start with their own.
         is_shared = len(contents.bundles) > 1
         roots = {name: each.extras.get("root", "") if is_shared else "" for name, each in contents.bundles.items()}
@@ -151,9 +151,7 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
                 cells = (path if is_absolute(path) or not path else posixpath.join(root, path) for path in paths)
                 lines.append([*cells, meta["duration"]])
             with folder.create(f"{name}.csv", rows=len(lines)) as file:
-                warning = write_table(file, [*(f"{track}_path" for track in tracks), "duration"], lines)
-            if warning:
-                folder.warn(f"{name}.csv", warning)
+                write_table(file, [*columns, "duration"], lines, paths=columns)
             if any(not line[0] or any(map(packed.is_packed, line[:-1])) for line in lines):
                 folder.warn(f"{name}.csv", _NOT_FOR_SPLEETER)
 
