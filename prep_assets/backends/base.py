@@ -24,8 +24,12 @@ class Entry(NamedTuple):
     """Relative to what was listed, with `/` between folders."""
     size: int
     version: str
-    """Changes when the file does: size and mtime, or the ETag."""
+    """Size and mtime, or the ETag. It is the same on every machine, and in a copy that keeps times."""
     modified: float
+    change_id: int = 0
+    """On a disk, a hash of inode and ctime. No write leaves this as it was, but nor does a copy, a link or a chmod."""
+    path: str = ""
+    """On a disk, where the file is."""
 
 
 class Sink(Protocol):

@@ -57,7 +57,7 @@ class LocalLocation(Location):
                 status = os.stat(self.path)
         except MissingError:
             return None
-        return _entry(self.name, status) if stat.S_ISREG(status.st_mode) else None
+        return _entry(self.name, self.path, status) if stat.S_ISREG(status.st_mode) else None
 
     def files(self, *, recursive: bool = False) -> list[Entry]:
         with map_os_errors(self):
@@ -92,7 +92,7 @@ class LocalLocation(Location):
             yield file
 
     def _check_version(self, version: str | None, file: BinaryIO) -> None:
-        if version is not None and not file.closed and version != _entry("", os.fstat(file.fileno())).version:
+        if version is not None and not file.closed and version != _version(os.fstat(file.fileno())):
             raise ChangedError(f"{self} changed while it was being read. Build again once it has stopped changing.")
 
     def write(self, data: bytes) -> None:
@@ -264,8 +264,13 @@ def _read_ahead(descriptor: int) -> None:
             os.posix_fadvise(descriptor, offset, _AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
 
 
-def _entry(name: str, status: os.stat_result) -> Entry:
-    return Entry(name, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_mtime)
+def _entry(name: str, path: str, status: os.stat_result) -> Entry:
+    change_id = hash((status.st_ino, status.st_ctime_ns))
+    return Entry(name, status.st_size, _version(status), status.st_mtime, change_id, path)
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _children(path: str) -> list[os.DirEntry[str]]:
@@ -280,7 +285,7 @@ def _walk(path: str, prefix: str, recursive: bool, links_above: frozenset[str]) 
     for child in _children(path):
         if child.is_file():
             with suppress(FileNotFoundError):
-                yield _entry(prefix + child.name, child.stat())
+                yield _entry(prefix + child.name, child.path, child.stat())
         elif recursive and child.is_dir():
             link = {os.path.realpath(child.path)} if child.is_symlink() else set()
             if not link & links_above:  # Linked folders are followed, though never in a circle.

@@ -22,7 +22,7 @@ from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.errors import MissingError, PrepError, abbreviate
 from prep_assets.store import Store
 from prep_assets.store.format import Document, Release
-from prep_assets.store.hashing import fingerprint
+from prep_assets.store.hashing import file_digest, fingerprint
 
 LAYOUT, CARD = "layout.json", "README.md"
 PLAIN_MARK, PLAIN_LOCK = ".prep-assets-export.json", ".prep-assets-lock"
@@ -39,6 +39,8 @@ class Mark(Document):
     release: int
     export_format: str
     stamps: Stamps
+    change_ids: dict[str, int] = {}
+    """Of the files of an ordinary folder on disk. These spare hashing a file that stays in place."""
 
 
 class MarkedFolder(ABC):
@@ -89,9 +91,9 @@ class MarkedFolder(ABC):
         return self.layout.get("export_format", "classic") == format and all(map(self._has_full_size, self.files))
 
     def reusable(self, made_from: str) -> Files:
-        """Return the files that have this `made_from`, or none unless all of them are as they were written."""
+        """Return the files that have this `made_from`, or none unless all of them have the bytes that were written."""
         files = self._files_by_origin.get(made_from, {})
-        return files if all(map(self._is_untouched, files)) else {}
+        return files if all(map(self._is_intact, files)) else {}
 
     @cached_property
     def _files_by_origin(self) -> dict[str | None, Files]:
@@ -105,6 +107,17 @@ class MarkedFolder(ABC):
 
     def _is_untouched(self, name: str) -> bool:
         return self._has_full_size(name) and self.entries[name].version == self.stamps.get(name)
+
+    def _is_intact(self, name: str) -> bool:
+        """Check a file's bytes. An ETag vouches for them, and so does a change id, but size and mtime do not."""
+        if not self._is_untouched(name):
+            return False
+        if self.location.remote or (self.mark and self.mark.change_ids.get(name) == self.entries[name].change_id):
+            return True
+        try:
+            return hash_of(self.location / name) == self.files[name]["xxh128"]
+        except MissingError:
+            return False
 
     def _save_mark(self, mark: Mark) -> None:
         Store(self.mark_file.parent).save(self.mark_file.name, mark)
@@ -185,7 +198,7 @@ class VersionFolder(MarkedFolder):
 
     def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool:
         # An edit of the current folder reaches the one before through their links, so a switch back looks closer.
-        return self.holds(release, format) and (is_current or all(map(self._is_untouched, self.files)))
+        return self.holds(release, format) and (is_current or all(map(self._is_intact, self.files)))
 
     def begin(self, mark: Mark) -> None:
         self._save_mark(mark)
@@ -275,6 +288,9 @@ class PlainFolder(MarkedFolder):
         return {entry.name: entry.version for entry in folder.files() if entry.name in new}
 
     def finish(self, mark: Mark, header: dict[str, Any], files: Files) -> None:
+        if not self.location.remote:
+            change_ids = {entry.name: entry.change_id for entry in self.location.files() if entry.name in files}
+            mark = replace(mark, change_ids=change_ids)
         super().finish(mark, {**header, "export_format": mark.export_format, "release": mark.release}, files)
 
     def remove(self) -> None:
@@ -291,6 +307,11 @@ def _barriers(names: list[str]) -> list[str]:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(TEMPORARY_PREFIX)
+
+
+def hash_of(file: Location) -> str:
+    """Hash an exported file, as `layout.json` does."""
+    return file_digest("", file.chunks())
 
 
 def read_layout(folder: Location) -> dict[str, Any] | None:

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import xxhash
-
 from prep_assets.backends import Location
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.project import Project
 from prep_assets.errors import PrepError, StorageError, TransientError
-from prep_assets.export.folder import LAYOUT, Mark, PlainFolder, read_layout
+from prep_assets.export.folder import LAYOUT, Mark, PlainFolder, hash_of, read_layout
 from prep_assets.export.targets import target_at
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Document
@@ -127,10 +125,7 @@ def damage_in(folder: Location, deep: bool) -> Iterator[tuple[Location, str | No
     for name, file in layout["files"].items() if layout else ():
         problem = size_problem(sizes.get(name), file["bytes"])
         if deep and not problem:
-            hasher = xxhash.xxh3_128()
-            for chunk in (folder / name).chunks():
-                hasher.update(chunk)
-            problem = None if hasher.hexdigest() == file["xxh128"] else "damaged"
+            problem = None if hash_of(folder / name) == file["xxh128"] else "damaged"
         yield folder / name, problem
 
 

@@ -26,15 +26,15 @@ def afresh(site):
     return site.exported(name)
 
 
-def overwrite(file, keep_time=False):
-    """Change some bytes and not the size: on disk in place, as a writable memory map does."""
+def overwrite(file):
+    """Change some bytes, and on disk neither the size nor the mtime."""
     if file.remote:
         file.write(b"edit" + file.read()[4:])
         return
     before = os.stat(str(file))
     with open(str(file), "r+b") as opened:
         opened.write(b"edit")
-    os.utime(str(file), ns=(before.st_atime_ns, before.st_mtime_ns + (0 if keep_time else 1_000_000)))
+    os.utime(str(file), ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def export_without_tokens(site):
@@ -111,6 +111,22 @@ def test_an_edited_file_is_not_reused(any_site):
     assert site.exported() == afresh(site)
 
 
+def test_an_ordinary_folder_keeps_no_damaged_file_and_reads_no_sound_one(site, monkeypatch):
+    site.tokens().build()
+    site.run("export", "music", site.root / "plain", "--plain")
+    sound = site.exported("plain")[DATA]
+    retag(site)
+    site.build()
+    with monkeypatch.context() as patch:
+        patch.delattr("prep_assets.export.folder.hash_of")
+        site.run("export", "music", site.root / "plain")
+    overwrite(site.root / "plain" / DATA)
+    retag(site)
+    site.build()
+    site.run("export", "music", site.root / "plain")
+    assert site.exported("plain")[DATA] == sound
+
+
 def test_a_rollback_does_not_switch_to_a_folder_that_was_edited_through_a_link(site):
     site.tokens().build()
     first = site.exported()
@@ -127,7 +143,7 @@ def test_repair_writes_afresh_and_trusts_no_earlier_folder_again(site):
     retag(site)
     site.build()
     second = site.exported()
-    overwrite(site.root / "out" / DATA, keep_time=True)
+    overwrite(site.root / "out" / DATA)
     site.run("verify", "--deep", code=1)
     site.run("verify", "--deep", "--repair")
     assert site.exported() == second
