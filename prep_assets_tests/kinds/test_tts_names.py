@@ -124,11 +124,13 @@ def test_a_stretch_of_two_turns_is_dropped(site):
     assert (site.uids(), reason(site, "talk.wav#t=8,10")) == (["a"], "bad_value")
 
 
-@pytest.mark.parametrize("options", [{}, {"frame_rate": 50}])
-def test_stretches_cut_at_an_assumed_rate_are_reported(site, options):
-    with_clips(site, {"talk": 500}, STRETCHES, vocoder_type="DAC", **options)
+@pytest.mark.parametrize("records", [STRETCHES, [{"id": "talk"}]], ids=["stretches", "no duration"])
+def test_a_frame_rate_that_is_needed_is_not_guessed(site, records):
+    with_clips(site, {"talk": 500}, records, vocoder_type="DAC")
     site.put("g/audios-dac/talk.npy", npy(codes("talk", 500)[1]))
-    assert ("cut at 50 frames a second" in site.run("build", "-j", 1).err) == (not options)
+    assert "such as `frame_rate: 50`" in site.run("build", "-j", 1, code=2).err
+    with_clips(site, {"talk": 500}, records, vocoder_type="DAC", frame_rate=50).build()
+    assert len(site.open()) == len(records)
 
 
 def test_explain_and_a_family_takedown_find_a_files_stretches(site):

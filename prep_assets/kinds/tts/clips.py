@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from prep_assets.annotate.step import WHOLE, SourceFile
 from prep_assets.audio.names import EXTENSIONS, is_audio, misnamed_note
 from prep_assets.backends import Entry
+from prep_assets.errors import ConfigError
 from prep_assets.inputs.npz import BadArrayError
 from prep_assets.kinds.base import Part, Record
 from prep_assets.kinds.token_arrays import drop_batch_axes
@@ -83,7 +84,11 @@ class ClipReader:
             speakers.append(speaker_of(vector, options.speaker_size))
             sources.append(vector.name)
         given = fields.get("duration")
-        seconds = sum(map(len, turns)) / options.frame_rate if given in (None, "") else seconds_of(given)
+        if given in (None, ""):
+            self._expect_rate(record, "has no `duration`")
+            seconds = sum(map(len, turns)) / options.frame_rate
+        else:
+            seconds = seconds_of(given)
         file = whole_of(key_of(record))
         key = file if stretch == WHOLE else stretch_uid(file, record.start, record.end)
         return Clip(join(turns, options.turn_markers), speakers, seconds, sources, key, notes)
@@ -128,9 +133,20 @@ class ClipReader:
 
     def _covered(self, record: Record, frames: int) -> tuple[range, Stretch]:
         """Return the frames of a file that a record is about, and their time."""
+        if record.is_stretch:
+            self._expect_rate(record, "is a stretch of its file")
         rate = self._options.frame_rate
         covered = stretch_of(record, frames, rate, is_alone=self._counts[whole_of(record.uid)] == 1)
         return covered, WHOLE if len(covered) == frames else Stretch(covered.start / rate, covered.stop / rate)
+
+    def _expect_rate(self, record: Record, need: str) -> None:
+        """Refuse to guess the frame rate. Only SpeechTokenizer has but one."""
+        options = self._options
+        if options.vocoder_type != "SPEECHTOKENIZER" and "frame_rate" not in options.model_fields_set:
+            raise ConfigError(
+                f"{record.source}: {record.uid} {need}, and the frame rate of {options.vocoder_type} tokens is not "
+                "known. Give the bundle its codec's frames a second, such as `frame_rate: 50`."
+            )
 
     def _turn(self, beside: str, turn: str, fields: dict[str, Any], inline: str) -> _Turn:
         if not (self._last and self._last[0] == (beside, turn)):

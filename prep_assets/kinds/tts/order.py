@@ -24,9 +24,6 @@ def arrange(rows: pa.Table, survey: Survey, source: SpeechCorpus, options: TtsOp
         files = token_files(manifest, survey.parts)
         listed[manifest] = names.note(manifest, named_records(source.at(manifest), entry.version, files), files)
     arranged.warnings += names.warnings()
-    is_rate_assumed = options.vocoder_type != "SPEECHTOKENIZER" and "frame_rate" not in options.model_fields_set
-    if is_rate_assumed and pc.any(pc.match_substring_regex(rows["key"], STRETCH)).as_py():
-        arranged.warnings.append(f"Stretches were cut at {options.frame_rate:g} frames a second. Set `frame_rate`.")
 
     for manifest, uids in listed.items():
         own = rows.filter(pc.equal(rows["manifest"], manifest))

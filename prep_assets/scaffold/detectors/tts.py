@@ -119,7 +119,9 @@ def _measure(tree: Tree, bundle: Bundle, folders: list[str], clips: Clips) -> No
     rate = codes.frame_rate({name: array.size for name, array in samples[0].items()}, seconds)
     usual = TtsOptions.model_fields["frame_rate"].default
     if rate is None:
-        text = f"No durations show the frame rate. Set it to the codec's frames a second: until then, it is {usual:g}."
+        text = (
+            f"No durations show the frame rate. Set it to the codec's frames a second. SpeechTokenizer has {usual:g}."
+        )
         bundle.guesses.append(Guess("frame_rate", text, needs_action=True))
     elif rate != usual:
         bundle.options["frame_rate"] = rate
