@@ -14,7 +14,7 @@ from prep_assets.kinds import NAMES
 from prep_assets.loading import BatchSampler
 from prep_assets.store import Store, format
 from prep_assets_tests.support.encoding import results, wav
-from prep_assets_tests.support.maintenance import SECRET, files_of, holding, touch_everything, traces_of
+from prep_assets_tests.support.maintenance import SECRET, files_of, flip, holding, touch_everything, traces_of
 from prep_assets_tests.support.site import track
 
 STORES = Path(__file__).parent / "data" / "stores"
@@ -77,15 +77,14 @@ def numbers(site):
     return [Store(site.store).release_numbers(name)[-1] for name in ("music", "all")]
 
 
-def test_an_upgrade_publishes_nothing_and_a_rollback_outlasts_it_and_a_touch(old_project):
-    before = numbers(old_project)
+def test_a_rollback_in_format_1_holds_through_an_upgrade_and_a_takedown(old_project):
+    before, _ = numbers(old_project)
     old_project.build()
-    assert numbers(old_project) == before
+    assert numbers(old_project)[0] == before
     old_project.run("takedown", "songs-0-0", "-j", 1)
     touch_everything(old_project)
     assert old_project.build()["built"] == 2
-    assert numbers(old_project) == [number + 1 for number in before]
-    assert old_project.uids() == ["songs-0-1"]
+    assert (numbers(old_project)[0], old_project.uids()) == (before + 1, ["songs-0-1"])
 
 
 def test_every_command_works_on_both_formats_at_once(old_project):
@@ -108,12 +107,6 @@ def test_a_takedown_in_format_1_follows_its_bundle(old_project):
     old_project.settings["bundles"] = {"renamed": old_project.settings["bundles"]["songs"]}
     old_project.build()
     assert {"gone", "later"} & set(old_project.uids("all")) == {"later"}
-
-
-def test_a_rollback_in_format_1_outlasts_a_touch_before_the_first_build(old_project):
-    touch_everything(old_project)
-    old_project.build()
-    assert old_project.uids() == ["songs-0-0", "songs-0-1"]
 
 
 FORMAT_2 = json.loads((PROJECTS / "2/expected.json").read_text())
@@ -147,30 +140,19 @@ def test_upgrading_from_format_2_encodes_nothing_and_its_rollbacks_and_takedowns
     format_2.run("verify", "--deep")
 
 
-def test_a_rollback_in_format_2_outlasts_a_touch_before_the_upgrade_and_ends_with_a_corrected_speaker(format_2):
-    touch_everything(format_2)
-    assert [format_2.build()["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
-    manifest = format_2.root / "manifests/talks.jsonl"
-    manifest.write(manifest.read().replace(b"anna", b"hanna"))
-    assert format_2.build()["datasets"]["speech"]["release"] == 5
-    assert len(format_2.open("speech").filter(speaker="hanna")) == 2
-
-
-def test_a_rollback_in_format_2_holds_where_the_upgrade_cuts_other_rows(format_2, monkeypatch):
-    monkeypatch.setattr("prep_assets.kinds.tokens.segments._text", lambda _: "Read otherwise.")
-    assert [format_2.build()["datasets"][name]["release"] for name in ("music", "speech")] == [4, 4]
-    format_2.settings["datasets"]["fresh"] = {"bundles": ["talks"]}
-    format_2.build()
-    assert format_2.open("fresh").meta(0)["text"] == "Read otherwise."
-
-
-def test_new_data_on_format_2_ends_the_rollbacks_and_not_the_takedowns(format_2):
+def test_the_rollbacks_of_format_2_hold_until_they_are_ended_and_its_takedowns_for_good(format_2):
     format_2.records["songs"] = {uid: {"id": uid} for uid in ("songs-0-0", "songs-0-1", "songs-0-2", "gone", "later")}
     format_2.land(2, {"new": track("new")})
     format_2.put("bundles/talks/ep3.wav", wav("ep3"))
     manifest = format_2.root / "manifests/talks.jsonl"
     manifest.write(manifest.read() + b'{"audio_filepath": "ep3.wav", "text": "More.", "speaker": "anna"}\n')
     assert format_2.build()["encoded"] == 1
+    flip(format_2.store / "datasets/speech/releases/000004.json")
+    format_2.run("build", "-j", 1, code=1)
+    for name in ("music", "speech"):
+        assert Store(format_2.store).release_numbers(name)[-1] == 4
+        format_2.run("rollback", name, "--end")
+    format_2.build()
     assert sorted(format_2.uids("music")) == ["later", "new", "songs-0-0", "songs-0-1", "songs-0-2"]
     assert sorted(format_2.uids("speech")) == ["clip", "ep1", "ep1", "ep2", "ep3"]
 

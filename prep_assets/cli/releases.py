@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import islice
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -169,12 +170,20 @@ def report(
 
 
 @app.command()
-def rollback(arguments: ReleaseArguments, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Publish release N's content again, less any takedowns. It stands until the inputs change."""
+def rollback(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[DATASET] N", help=_ONLY_ONE)] = None,
+    end: Annotated[bool, typer.Option("--end", help="End the rollback, so that builds publish. Takes no N.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Publish release N's content again, less any takedowns. Builds then publish nothing until `--end`."""
     from prep_assets.maintenance import history
 
     project = load_project(config)
-    dataset, (number,) = _parse_releases(project, arguments, 1)
+    if end:
+        _end_rollback(project, arguments or [], as_json)
+        return
+    dataset, (number,) = _parse_releases(project, arguments or [], 1)
     done = history.rollback(project, project.release(dataset, number))
     warn(*done.warnings)
     if as_json:
@@ -184,7 +193,24 @@ def rollback(arguments: ReleaseArguments, config: ConfigOption = None, as_json: 
         less = ", less what was taken down" if done.taken_down else ""
         exported = ", and exported it" if done.exported else ""
         say(f"{dataset}: {status} the content of release {number}{less}{exported}.")
-        say("Builds and sensors will leave it in place until the dataset's inputs or settings change.")
+        say(f"Builds and sensors will publish nothing until you run `prep-assets rollback {quote(dataset)} --end`.")
+
+
+def _end_rollback(project: "Project", arguments: list[str], as_json: bool) -> None:
+    from prep_assets.maintenance.history import end_rollback
+
+    if len(arguments) > 1:
+        raise ConfigError(f"With --end, name only the dataset, not {' '.join(arguments)!r}.")
+    dataset = arguments[0] if arguments else _only_dataset(project)
+    if not project.store.release_numbers(dataset):
+        project.dataset(dataset)
+    hold = end_rollback(project.store, dataset)
+    if as_json:
+        emit({"dataset": dataset, "ended": hold is not None, "to": hold.to if hold else None})
+    elif hold:
+        say(f"{dataset}: ended the rollback to {hold.to}. The next build publishes what the sources hold.")
+    else:
+        say(f"{dataset}: no rollback holds, so there is nothing to end.")
 
 
 @app.command()

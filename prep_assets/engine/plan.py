@@ -6,7 +6,7 @@ rows, so the listing also tells which built parts must be given other fields.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,8 +51,6 @@ class PartPlan:
     """The path of its record, if it is built, or of its failure."""
     previous: str | None = None
     """The path of its newest record under any key."""
-    earlier: list[str] = field(default_factory=list)
-    """The paths of its records under other keys."""
     record: PartRecord | None = None
     error: str | None = None
     redo: str | None = None
@@ -147,24 +145,6 @@ class BundlePlan:
             plan.record = self.store.load_or_none(plan.stored, PartRecord)
             if plan.record is None:
                 plan.state, plan.redo = "stale", "its record in the store is damaged"
-
-    def before_upgrade(self, plan: PartPlan, since: float) -> Iterator[Shard]:
-        """Yield what earlier code made of the very files and records that a part has now.
-
-        Formats 1 and 2 hashed records otherwise. Theirs count as the same if no manifest has changed `since`.
-        """
-        for path in plan.earlier:
-            record, entry = self.store.load_or_none(path, PartRecord), (self.store.root / path).stat()
-            if not (record and record.shard and entry):
-                continue
-            changed = set(_changes(record, plan))
-            edited = max((manifest.modified for manifest in self.survey.manifests.values()), default=0)
-            if record.format < 3 and edited < min(since, entry.modified):
-                changed.discard("records")
-            elif not path.endswith(f"{plan.description}.json"):
-                changed.add("records")
-            if "code" in changed and changed <= {"code", "options", "exclusions"}:
-                yield record.shard
 
     def before_takedown(self, plan: PartPlan) -> Shard | None:
         """Return the shard that a part last had, if it was made by the same code and options of the same files."""
@@ -278,8 +258,8 @@ def _find_state(plan: PartPlan, stored: list[tuple[paths.RecordName, str]]) -> N
         else:
             plan.previous = path
             if name.build_key != plan.key:
-                plan.earlier.append(path)
-            elif plan.state != "built" or not plan.is_described or name.label.endswith(plan.description):
+                continue
+            if plan.state != "built" or not plan.is_described or name.label.endswith(plan.description):
                 plan.state, plan.stored = "built", path
     if plan.part.incomplete:
         plan.state, plan.stored, plan.error = "incomplete", None, plan.part.incomplete

@@ -131,22 +131,22 @@ class Selection:
         settings = self.config.model_dump_json(exclude={"export"})
         return fingerprint([INDEX_VERSION, self.project.config.seed, settings, bundles])
 
-    def settings_hash(self) -> str:
-        """Fingerprint the settings, and the content of the index's other inputs. An upgrade changes none of it."""
+    def sources(self) -> str:
+        """Fingerprint the `inputs` that a takedown leaves alone: the source files, and which parts are built."""
         bundles = []
-        for name in self.parts:
-            kind = self.plans[name].kind
-            hashes = self.plans[name].survey.hash_index_inputs(kind.locate)
-            bundles.append([name, kind.options.model_dump(exclude_defaults=True), hashes])
-            bundles[-1] += [(table.written, table.content_hash()) for table in self.plans[name].scores]
-        settings = self.config.model_dump_json(exclude={"export"}, exclude_defaults=True)
-        return fingerprint([self.project.config.seed, settings, bundles])
+        for name, plans in self.parts.items():
+            survey = self.plans[name].survey
+            files = [entry.version for entry in (*survey.manifests.values(), *survey.index_inputs.values())]
+            parts = [(plan.part.key, plan.key_inputs["inputs"], plan.state) for plan in plans]
+            bundles.append([name, files, parts, [table.version for table in self.plans[name].scores]])
+        return fingerprint(bundles)
 
     def is_up_to_date(self, newest: Release | None) -> bool:
         """Say whether the newest release is known to answer today's inputs."""
         if newest is None or not all(plan.is_described for plan in self.all_parts):
             return False
-        return self.inputs() in (newest.inputs, self.project.store.with_noted_inputs(newest).inputs)
+        own = newest.inputs if newest.rollback_to is None else ""  # Formats 1 and 2 gave a rollback what it set aside.
+        return self.inputs() in (own, self.project.store.noted(newest).inputs)
 
     def settings(self) -> dict[str, Any]:
         scores = {name: list(self.project.scores[name]) for name in self.parts if self.project.scores.get(name)}
@@ -157,18 +157,6 @@ class Selection:
             "discovered": [name for name in self.parts if name in self.project.discovered],
             **({"scores": scores} if scores else {}),
         }
-
-    def has_settings(self, recorded: dict[str, Any]) -> bool:
-        """Say whether a release recorded today's settings. Options that have been added since take their defaults."""
-        try:
-            dataset = DatasetConfig.model_validate(recorded["dataset"]).model_dump(mode="json", exclude={"export"})
-            bundles = {
-                name: self.plans[name].kind.options_type.model_validate(options).model_dump(mode="json")
-                for name, options in recorded["bundles"].items()
-            }
-        except (KeyError, ValueError):
-            return False
-        return recorded | {"dataset": dataset, "bundles": bundles} == self.settings()
 
     def asks_for(self, bundle: str, part: str) -> bool:
         """Say whether the settings would choose a part, if it were there."""

@@ -15,7 +15,6 @@ from prep_assets.inputs.settings import Settings
 from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
 from prep_assets.store.format import ENCODED, STAGES
-from prep_assets.store.hashing import file_digest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -74,14 +73,6 @@ class Survey:
     """The files that `Arranger.arrange` reads. A change runs the index again and builds no part."""
     warnings: list[str] = field(default_factory=list)
     """Shown before any work starts."""
-
-    def hash_index_inputs(self, locate: Locator) -> dict[str, str]:
-        """Hash the `index_inputs`, so that a touch undoes no rollback. By default their names are paths."""
-        places = {name: locate(name) for name in self.index_inputs}
-        return {
-            name: file_digest("", place.chunks()) if place.stat() else self.index_inputs[name].version
-            for name, place in places.items()
-        }
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from prep_assets.config.project import Project
-from prep_assets.engine.selection import Planner
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Release
+from prep_assets.store.holds import Hold, end_hold
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
-from prep_assets.takedown.edits import record_inputs, refresh_export, republish
+from prep_assets.takedown.republish import refresh_export, roll_back
 
 
 @dataclass
@@ -77,33 +75,21 @@ def unpin(store: Store, dataset: str, number: int) -> bool:
 
 
 def rollback(project: Project, old: Release) -> Rollback:
-    """Publish an old release again, as an edit that answers today's inputs, so that builds and sensors leave it be."""
+    """Publish an old release again. Builds and sensors then publish nothing until `end_rollback`."""
     store, name = project.store, old.dataset
     with lease(store, "rollback") as lease_handle:
         _expect_whole(store, old)
-        takedowns = Takedowns(project)
-        selection = Planner(project, takedowns=takedowns).dataset_or_none(name)
-        if selection:
-            edit = record_inputs(selection, old)
-        else:
-            newest = store.with_noted_inputs(store.release(name))
-            edit = replace(
-                old,
-                inputs=newest.inputs,
-                settings_hash=newest.settings_hash,
-                source_snapshot=newest.source_snapshot or newest.contents,
-            )
-        edit = replace(edit, action="rollback", rollback_to=old.number)
-        release, is_new = republish(project, takedowns, edit, lease_handle)
+        release, is_new = roll_back(store, Takedowns(project), old, lease_handle)
         done = Rollback(name, old.number, release.number, is_new, release.contents != old.contents)
         done.warnings += [warning for warning in release.warnings if is_new and warning not in old.warnings]
-        if selection and selection.stale_parts:
-            names = abbreviate(part.name for part in selection.stale_parts)
-            done.warnings.append(
-                f"{names} changed since the last build, so the next build will publish over this if the content did."
-            )
         done.exported = refresh_export(project, name)
     return done
+
+
+def end_rollback(store: Store, dataset: str) -> Hold | None:
+    """Let the next build publish. Returns the rollback that held the dataset, if one did."""
+    with lease(store, "rollback"):
+        return end_hold(store, dataset)
 
 
 def _expect_whole(store: Store, release: Release) -> None:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from prep_assets.backends import Location, concurrently
 from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
@@ -98,8 +96,7 @@ def pull(
         for takedown in latest.values():
             copy.add_takedown(takedown)
         lease_handle.confirm()
-        # The snapshot only tells builds whether the release still stands, and may name parts that were taken down.
-        copy.save(paths.dataset(release.dataset).release(release.number), replace(release, source_snapshot=None))
+        copy.save(paths.dataset(release.dataset).release(release.number), release)
         _tidy(project, inventory, report, read, prune, lease_handle)
     return report
 

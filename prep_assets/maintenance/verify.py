@@ -19,15 +19,16 @@ from prep_assets.export.folder import read_layout
 from prep_assets.export.registry import Export, ExportNote, damage_in, known_exports, read_mark, size_problem
 from prep_assets.export.writer import export_release
 from prep_assets.maintenance.encodings import check_encodings, repair_encodings
-from prep_assets.release.commit import commit, note_inputs, now, put_contents, store_index
+from prep_assets.release.commit import commit, now, put_contents, store_index
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.format import Document, File, PartFailure, Release, Takedown, Tombstone, UpToDate
+from prep_assets.store.holds import Hold, hold_on
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
-from prep_assets.takedown.edits import record_inputs
 from prep_assets.takedown.excise import without
+from prep_assets.takedown.republish import roll_back
 
 _DOCUMENTS: dict[str, type[Document]] = {
     "failure": PartFailure,
@@ -99,9 +100,6 @@ class Audit:
             if listed.release:
                 for file in {listed.release.contents, *(contents.files if contents else ())}:
                     self._needs[file].append(name)
-                snapshot = listed.newest and self._project.store.with_noted_inputs(listed.release).source_snapshot
-                if snapshot and snapshot != listed.release.contents:
-                    self._needs[snapshot].append(name)
             if contents:
                 for shard in contents.shards:
                     for file in (*shard.files, *contents.bundles[shard.bundle].parts[shard.part].values()):
@@ -229,8 +227,6 @@ class _Round:
             if listed.release and listed.release.action != "build" and self._is_damaged(listed):
                 with self._noting_failure():
                     self._repair_edit(listed.release)
-                with self._noting_failure():
-                    self._repair_snapshot(listed)
         for listed in self._audit.releases:
             if not listed.release and not listed.pinned and not self._is_newest(listed):
                 self._lease_handle.confirm()
@@ -307,12 +303,22 @@ class _Round:
     def _repair_index(self, newest: ListedRelease) -> None:
         """Make today's index again, and publish it only if the newest release's own record is lost."""
         names = [name for name in self._project.config.datasets if paths.dataset(name).folder == newest.folder]
+        hold = hold_on(self._store, self._audit.inventory.dataset_of(newest))
+        if hold and not newest.release:
+            self._repair_rollback(hold)
+            return
         selection = self._planner.dataset_or_none(names[0]) if names else None
         if selection:
             wanted, _ = store_index(selection, None, afresh=True)
             if not newest.release:
                 release, _ = commit(self._store, wanted, self._lease_handle)
                 self._report.notes.append(f"Release {release.number} of {release.dataset} replaces {newest.number}.")
+
+    def _repair_rollback(self, hold: Hold) -> None:
+        """Roll back again, in place of a held release whose record is lost."""
+        old = self._store.release(hold.dataset, hold.to)
+        release, _ = roll_back(self._store, Takedowns(self._project), old, self._lease_handle)
+        self._report.notes.append(f"Release {release.number} of {release.dataset} replaces {hold.release}.")
 
     def _repair_edit(self, edit: Release) -> None:
         """Cut what had been taken down by then out of the release that a takedown or a rollback started from."""
@@ -322,11 +328,6 @@ class _Round:
             before = store.contents(store.release(edit.dataset, number))
             excluded = Takedowns(self._project, until=edit.created).excluded_from(edit)
             put_contents(store, edit.dataset, without(store, edit.dataset, before, excluded))
-
-    def _repair_snapshot(self, listed: ListedRelease) -> None:
-        selection = self._planner.dataset_or_none(listed.release.dataset) if listed.newest and listed.release else None
-        if selection and listed.release and selection.is_up_to_date(listed.release):
-            note_inputs(self._store, record_inputs(selection, listed.release))
 
     def _repair_export(self, export: Export, workers: int | None) -> None:
         number, mark = None, read_mark(export.target)

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from prep_assets.config.ranges import describe
 from prep_assets.engine.selection import Selection
-from prep_assets.errors import CorruptError
 from prep_assets.store import Store, format, paths
-from prep_assets.store.format import Contents, File, Release, UpToDate
-from prep_assets.store.leases import LeaseHandle
+from prep_assets.store.format import Contents, File, Release
+from prep_assets.store.holds import HeldError, Hold, hold_on, mark_hold
+from prep_assets.store.leases import BusyError, LeaseHandle
 
 
 def store_index(
@@ -34,35 +34,39 @@ def store_index(
         for bundle, summary in contents.bundles.items()
         if not summary.uids.kept
     ]
-    release = Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings)
-    return replace(release, settings_hash=selection.settings_hash()), contents
+    return Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings), contents
 
 
 def put_contents(store: Store, dataset: str, contents: Contents) -> File:
     return store.put(paths.dataset(dataset).index, ".contents.json", format.encode(contents))
 
 
-def commit(store: Store, wanted: Release, lease_handle: LeaseHandle, *, always: bool = False) -> tuple[Release, bool]:
-    """Give `wanted` the next number: `always`, or unless the newest has its contents. Also says whether it is new."""
+def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Release, bool]:
+    """Give `wanted` the next number, unless the newest release will do. Also says whether it is new.
+
+    A build raises `HeldError` while a rollback holds. A takedown must still have the number of the release that it
+    was cut from, and follows no other.
+    """
+    name = wanted.dataset
     while True:
-        number = max(store.release_numbers(wanted.dataset), default=0)
-        try:
-            newest = store.release(wanted.dataset, number) if number and not always else None
-        except CorruptError:
-            newest = None
+        number = max(store.release_numbers(name), default=0)
+        newest = store.load_or_none(paths.dataset(name).release(number), Release) if number else None
+        hold = hold_on(store, name)
         lease_handle.confirm()
-        if newest and newest.contents == wanted.contents and not store.tombstone(newest.dataset, number):
-            note_inputs(store, replace(wanted, number=number))
+        if hold and wanted.action == "build":
+            raise HeldError(f"{name}: {hold.reason}")
+        begins_hold = wanted.action == "rollback" and not hold
+        if newest and newest.contents == wanted.contents and not begins_hold and not store.tombstone(name, number):
+            if wanted.inputs:
+                store.note(newest, inputs=wanted.inputs)
             return newest, False
+        if wanted.action == "takedown" and wanted.number != number:
+            raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
         release = replace(wanted, format=format.VERSION, number=number + 1)
-        if (store.root / paths.dataset(release.dataset).release(release.number)).create(format.encode(release)):
+        if (store.root / paths.dataset(name).release(release.number)).create(format.encode(release)):
+            if release.rollback_to:
+                mark_hold(store, Hold(name, release.number, release.rollback_to))
             return release, True
-
-
-def note_inputs(store: Store, newest: Release) -> None:
-    """Record what the newest release answers, for `Store.with_noted_inputs`."""
-    noted = UpToDate(newest.inputs, newest.number, newest.settings_hash, newest.source_snapshot)
-    store.save(paths.dataset(newest.dataset).up_to_date, noted)
 
 
 def now() -> str:

@@ -257,18 +257,14 @@ class Release(Document):
     created: str
     contents: File
     inputs: str
-    """A fingerprint of the build keys and settings that were current when this was published."""
+    """A fingerprint of the build keys and settings that it was built from. Empty for a takedown or a rollback."""
     settings: dict[str, Any]
     """The seed, and the options of the dataset and its bundles, as the user wrote them."""
     warnings: list[str] = []
     action: Literal["build", "takedown", "rollback"] = "build"
     """What published it."""
     rollback_to: int | None = None
-    """The release that a rollback went back to. A takedown that follows the rollback keeps this."""
-    settings_hash: str = field(name="context", default="")
-    """A fingerprint of what was current besides the parts: settings, and the content of the index's inputs."""
-    source_snapshot: File | None = field(name="basis", default=None)
-    """For a takedown or a rollback, contents whose shards are the parts that were current. See `takedown.edits`."""
+    """The release that a rollback went back to. A takedown keeps this while the rollback holds."""
 
     @property
     def cause(self) -> str:
@@ -280,12 +276,13 @@ class Release(Document):
 
 
 class UpToDate(Document):
-    """Says that `release` also answers `inputs`, and replaces its `settings_hash` and `source_snapshot`."""
+    """What has been found out about the newest release since it was published. It only saves work."""
 
-    inputs: str
     release: int
-    settings_hash: str = field(name="context", default="")
-    source_snapshot: File | None = field(name="basis", default=None)
+    inputs: str = ""
+    """Further `Release.inputs` that it answers, so that a build with those publishes nothing."""
+    exclusions: str = ""
+    """A fingerprint of the takedowns that it was searched for, and holds nothing of."""
 
 
 class BundleId(Struct, frozen=True, order=True):

@@ -109,16 +109,6 @@ class Inventory:
         except (MissingError, CorruptError):
             return None
 
-    def source_snapshot(self, listed: ListedRelease) -> tuple[File, Contents] | None:
-        """Load the newest release's `source_snapshot`, unless it has none apart from its own contents."""
-        release = listed.release and self.store.with_noted_inputs(listed.release)
-        if not release or not release.source_snapshot or release.source_snapshot == release.contents:
-            return None
-        try:
-            return release.source_snapshot, self.store.contents_in(release.source_snapshot)
-        except (MissingError, CorruptError):
-            return None
-
     def kept_releases(self) -> Iterator[tuple[Release, Contents]]:
         """Yield the releases that have not been removed, and that can be read."""
         for listed in self.releases:

@@ -29,6 +29,8 @@ ROLES = {
     "release": r"datasets/[^/]+/releases/\d+\.json",
     "tombstone": r"datasets/[^/]+/releases/\d+\.tombstone\.json",
     "pin": r"datasets/[^/]+/releases/\d+\.pin",
+    "hold": r"datasets/[^/]+/releases/\d+\.\d+\.rollback",
+    "end_of_hold": r"datasets/[^/]+/releases/\d+\.ended",
     "settled": r"datasets/[^/]+/settled\.json",
     "export": rf"datasets/[^/]+/exports/{_HASH}\.json",
     "report": r"datasets/[^/]+/reports/\d+\.html",
@@ -97,6 +99,12 @@ class DatasetPaths(OwnerPaths):
     def pin(self, number: int) -> str:
         return f"{self.releases}/{number:06d}.pin"
 
+    def hold(self, number: int, rollback_to: int) -> str:
+        return f"{self.releases}/{number:06d}.{rollback_to:06d}.rollback"
+
+    def end_of_hold(self, number: int) -> str:
+        return f"{self.releases}/{number:06d}.ended"
+
     def report(self, number: int) -> str:
         return f"{self.folder}/reports/{number:06d}.html"
 
@@ -159,6 +167,12 @@ def parse_record(path: str) -> RecordName | None:
     """Read the name of a part's record or failure. Any other file gives None."""
     *fields, extension = path.rpartition("/")[2].split(".")
     return RecordName(*fields) if len(fields) == 3 and extension == "json" else None
+
+
+def parse_hold(path: str) -> tuple[int, int]:
+    """Return the release that is held, and the one that was rolled back to."""
+    number, rollback_to, _ = path.rpartition("/")[2].split(".")
+    return int(number), int(rollback_to)
 
 
 def has_key(cache: str) -> bool:

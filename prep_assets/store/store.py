@@ -113,14 +113,14 @@ class Store:
         except MissingError as error:
             raise MissingError(f"{dataset!r} has no release {number}. See `prep-assets releases`.") from error
 
-    def with_noted_inputs(self, release: Release) -> Release:
-        """Return the newest release with the inputs that it was last found to answer, in place of its own."""
-        noted = self.load_or_none(paths.dataset(release.dataset).up_to_date, UpToDate)
-        if noted is None or noted.release != release.number:
-            return release
-        return replace(
-            release, inputs=noted.inputs, settings_hash=noted.settings_hash, source_snapshot=noted.source_snapshot
-        )
+    def noted(self, newest: Release) -> UpToDate:
+        """Load what has been noted of the newest release."""
+        noted = self.load_or_none(paths.dataset(newest.dataset).up_to_date, UpToDate)
+        return noted if noted and noted.release == newest.number else UpToDate(newest.number)
+
+    def note(self, newest: Release, **found: str) -> None:
+        """Set some fields of what is `noted` of the newest release."""
+        self.save(paths.dataset(newest.dataset).up_to_date, replace(self.noted(newest), format=format.VERSION, **found))
 
     def tombstone(self, dataset: str, number: int) -> Tombstone | None:
         try:

@@ -10,18 +10,19 @@ from msgspec.structs import replace
 
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
-from prep_assets.engine.selection import Planner, Selection
+from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, note_cleared
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
-from prep_assets.release.commit import commit, note_inputs, store_index
+from prep_assets.release.commit import commit, store_index
 from prep_assets.store import paths
-from prep_assets.store.format import Document, File, NearCopy, Release, Shard
+from prep_assets.store.format import Document, File, NearCopy, Shard
+from prep_assets.store.holds import hold_on
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle, lease
-from prep_assets.takedown import edits
 from prep_assets.takedown.excise import Shortcuts
 from prep_assets.takedown.plan import Request, TakedownPlan
 from prep_assets.takedown.purge import ResidualCopies
+from prep_assets.takedown.republish import cut_newest, refresh_export
 from prep_assets.takedown.search import PartVersion, version_of
 
 
@@ -67,15 +68,14 @@ def take_down(
         plan = TakedownPlan(project, inventory, takedowns, request, workers, write=True)
         editor = _Editor(project, takedowns, plan, lease_handle, workers)
         receipt, datasets = editor.receipt, _datasets_of(inventory, plan)
-        for name in datasets:
-            editor.mark_as_edited(name)
+        editor.note_up_to_date(datasets)
         plan.record()
         takedowns.refresh()
         _note_screened(project, inventory, takedowns, plan)
         for name in datasets:
             try:
                 editor.publish_without(name)
-                edits.refresh_export(project, name, workers)
+                refresh_export(project, name, workers)
             except PrepError as error:
                 receipt.errors.append(f"{name}: {error}")
 
@@ -138,27 +138,25 @@ class _Editor:
         self._takedowns, self._planner = takedowns, Planner(project, workers=workers, takedowns=takedowns)
         self._suspects = plan.holders.parts
         self._rebuilt: dict[tuple[File, ...], Shard] = {}
+        self._answered: dict[str, str] = {}
+        """The sources of each dataset whose newest release answered them before the takedown."""
         self.receipt = _start_receipt(plan)
 
-    def _newest(self, name: str) -> Release:
-        return self._store.with_noted_inputs(self._store.release(name))
-
-    def mark_as_edited(self, name: str) -> None:
-        """Make the newest release an edit, so that a build completes this takedown if it is cut off."""
-        with suppress(CorruptError):
-            newest = self._newest(name)
-            if not newest.settings_hash:
-                selection = Planner(self._project, write=False, takedowns=self._takedowns).dataset_or_none(name)
-                newest = edits.infer_inputs(selection, newest) if selection else newest
-            note_inputs(self._store, edits.as_takedown(newest))
+    def note_up_to_date(self, datasets: list[str]) -> None:
+        """Find the datasets that a build would leave as they are. Call this before the takedown is recorded."""
+        planner = Planner(self._project, write=False, workers=self._workers, takedowns=self._takedowns)
+        for name in datasets:
+            selection = planner.dataset_or_none(name)
+            if selection and selection.is_up_to_date(newest_release(self._store, name)):
+                self._answered[name] = selection.sources()
 
     def publish_without(self, name: str) -> None:
-        newest, selection = self._newest(name), self._rebuild(name)
+        newest, selection = self._store.release(name), self._rebuild(name)
         try:
-            edit, shortcuts = edits.as_takedown(newest), Shortcuts(self._suspects, self._rebuilt)
-            release, is_new = edits.republish(self._project, self._takedowns, edit, self._lease_handle, shortcuts)
+            shortcuts = Shortcuts(self._suspects, self._rebuilt)
+            release, is_new = cut_newest(self._store, self._takedowns, newest, self._lease_handle, shortcuts)
         except (MissingError, CorruptError):
-            if newest.rollback_to is not None or not selection:
+            if not selection or hold_on(self._store, name):
                 raise
             wanted, _ = store_index(selection, newest, afresh=True)
             release, is_new = commit(self._store, wanted, self._lease_handle)
@@ -166,9 +164,8 @@ class _Editor:
         if is_new:
             self.receipt.published[name] = release.number
             self.receipt.warnings += [f"{name}: {each}" for each in release.warnings if each not in newest.warnings]
-        edit = self._newest(name)
-        if selection and edits.is_current(selection, edit):
-            note_inputs(self._store, replace(edit, inputs=selection.inputs()))
+        if selection and selection.sources() == self._answered.get(name):
+            self._store.note(release, inputs=selection.inputs())
 
     def _rebuild(self, name: str) -> Selection | None:
         """Build the parts that met the uids, if nothing else is due.

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
-from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
 from prep_assets.release.accounts import amounts, make_split
 from prep_assets.release.gates import recount
@@ -274,35 +273,6 @@ def _runs(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[
 def _ends(array: str, main: str) -> list[str]:
     """Name the columns that give a row's span in an array."""
     return [end if array == main else f"{array}_{end}" for end in ("start", "stop")]
-
-
-def hold_the_same(store: Store, ours: Shard, theirs: Shard, main: str, excluded: Exclusions) -> bool:
-    """Say whether two shards have the same rows and data, apart from those of `excluded` uids."""
-    if ours == theirs:
-        return True
-    masks, kept = [], []
-    for shard in (ours, theirs):
-        rows = store.table(shard.rows)
-        masks.append(among(rows["uid"], excluded))
-        positions = ["item", *(end for name in shard.arrays for end in _ends(name, main))]
-        kept.append(rows.filter(~masks[-1]).drop_columns(positions))
-    if kept[0].column_names != kept[1].column_names:
-        kept = list(map(_as_in_format_2, kept))
-    if not any(map(len, kept)):
-        return True
-    if not kept[0].equals(kept[1]):
-        return False
-    if ours.arrays == theirs.arrays:
-        return True
-    return cut_shard(store, ours, main, masks[0])[0].arrays == cut_shard(store, theirs, main, masks[1])[0].arrays
-
-
-def _as_in_format_2(rows: pa.Table) -> pa.Table:
-    """Leave out what an upgrade changes: format 2 kept no speaker, and measured no stretch by itself."""
-    changed = ("is_stretch", "speaker", "peak_db", "clipped_share", "silent_share", "loudness_lufs", "bandwidth_hz")
-    metas = (loads(meta).items() for meta in rows["meta"].to_pylist())
-    rows = _replaced(rows, "meta", [dumps({key: value for key, value in meta if key not in changed}) for meta in metas])
-    return rows.select([name for name in rows.column_names if name not in changed])
 
 
 def _replaced(table: pa.Table, column: str, values: object) -> pa.Table:

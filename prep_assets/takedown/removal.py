@@ -46,9 +46,6 @@ class Removal:
                     )
                 removal.kept_contents.add(listed.release.contents.hash)
                 removal.needed.update(file.path for file in (listed.release.contents, *contents.files))
-            snapshot = inventory.source_snapshot(listed) if listed.newest and listed.path not in going else None
-            if snapshot:
-                removal.needed.update(file.path for file in (snapshot[0], *snapshot[1].files))
         return removal
 
     def sweep(self, keep: Collection[str]) -> None:

@@ -79,9 +79,6 @@ class Search:
             if listed.release and contents:
                 own = {name: wanted[each] for name, each in released_bundles(listed.release).items() if each in wanted}
                 holding = look(versions_in(contents), own)
-            snapshot = inventory.source_snapshot(listed) if listed.newest else None
-            if snapshot:
-                look(versions_in(snapshot[1]), by_name)
             if any(holding):
                 holders.releases.append(listed)
             elif None in holding:

@@ -50,13 +50,8 @@ def test_commands_and_buttons_publish_within_the_interval_and_the_sensor_shows_t
 
 def test_the_interval_is_no_input_of_a_release(site):
     site.tokens(parts=1).build()
-    first = site.uids()
-    site.land(1, {"regretted": track("regretted")})
-    site.build()
-    site.run("rollback", "music", 1)
     site.settings["datasets"]["music"]["min_release_interval_s"] = 60
-    site.build()
-    assert (site.uids(), newest(site).number) == (first, 3)
+    assert site.run("plan", "--json").json["index"] == []
 
     site.land(2, {"new": track("new")})
     site.build()

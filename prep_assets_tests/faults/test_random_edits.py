@@ -88,8 +88,7 @@ class Edits(RuleBasedStateMachine):
     def build(self):
         self.site.build("--allow-removed")
         store = Store(self.site.store)
-        # Builds keep a takedown, until a change of content ends it.
-        if store.with_noted_inputs(store.release("music")).source_snapshot:
+        if store.release("music").action == "takedown":  # Builds keep it until an input changes.
             self.site.land(4, {"extra": track("extra", 100 + store.release("music").number)})
             self.site.build("--allow-removed")
         assert result_of(self.site) == result_of(clean_build(self.site, Path(self.scratch.name, "clean")))

@@ -1,7 +1,6 @@
-"""A takedown changes nothing else, and it and a rollback stand until the content of inputs or settings changes."""
+"""A takedown changes nothing else, and builds leave it the newest release until an input changes."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from prep_assets.backends import LocalLocation
 from prep_assets.kinds import NAMES
 from prep_assets.store import Store
-from prep_assets.takedown import edits
+from prep_assets.takedown import republish
 from prep_assets_tests.annotate.test_steps import EMBEDDER
 from prep_assets_tests.support.maintenance import (
     SECRET,
@@ -19,11 +18,10 @@ from prep_assets_tests.support.maintenance import (
     once_before,
     once_before_file,
     rows_of,
-    touch_everything,
     traces_of,
 )
-from prep_assets_tests.support.recordings import clip, talks
-from prep_assets_tests.support.site import Site, track
+from prep_assets_tests.support.recordings import clip
+from prep_assets_tests.support.site import track
 from prep_assets_tests.support.tts import corpus
 
 KINDS = ["tokens", "tts", "stems", "speakers", "text"]
@@ -50,25 +48,13 @@ def capped(site):
     return site
 
 
-@pytest.fixture
-def rolled_back(site):
-    site.tokens(parts=1, tracks=2).build()
-    site.land(1, {"bad": track("bad"), "worse": track("worse")})
-    site.build()
-    site.run("rollback", "music", 1)
-    return site
-
-
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_other_row_stays_as_it_was_through_builds_and_touches(site, kind, tmp_path_factory):
+def test_every_other_row_stays_as_it_was_through_builds(site, kind, tmp_path_factory):
     subject = furnish(site, kind, tmp_path_factory.getbasetemp())
     site.build()
     expected = [row for row in rows_of(site) if row[1] != subject.uid]
-    touch_everything(site)
     take_down(site, subject.name, "--purge", "--yes")
     site.build()
-    touch_everything(site)
-    site.build("--force")
     assert (rows_of(site), newest(site)) == (expected, 2)
 
 
@@ -160,7 +146,7 @@ def test_a_takedown_keeps_the_old_data_of_a_part_whose_source_has_changed(capped
 
 
 def test_a_takedown_checks_its_own_result(capped, monkeypatch):
-    monkeypatch.setattr(edits, "without", lambda store, dataset, contents, *_: contents)
+    monkeypatch.setattr(republish, "without", lambda store, dataset, contents, *_: contents)
     assert "release 1 is the newest, and still holds" in "".join(take_down(capped, "a", code=1)["errors"])
 
 
@@ -180,53 +166,6 @@ def test_repair_makes_a_takedowns_files_again(capped):
     capped.run("verify", "--deep", code=1)
     capped.run("verify", "--deep", "--repair")
     assert (rows_of(capped), newest(capped)) == (expected, 2)
-
-
-def test_a_rollback_outlasts_a_touch_a_copy_a_takedown_and_gc(rolled_back, tmp_path):
-    site, expected = rolled_back, rolled_back.uids()
-    touch_everything(site)
-    site.build()
-    assert take_down(site, "worse", "--purge", "--yes")["published"] == {}
-    assert holding(site, traces_of("worse")) == []
-    site.run("gc", "--keep", 1, "--yes")
-    copy = Site(tmp_path / "copy")
-    shutil.copytree(site.folder, copy.folder, symlinks=True, copy_function=shutil.copy, dirs_exist_ok=True)
-    copy.settings = site.settings
-    assert copy.build()["built"] == 2
-    assert (copy.uids(), newest(copy)) == (expected, 3)
-
-
-def test_a_rollback_of_audio_outlasts_a_takedown_that_numbers_the_recordings_anew(site):
-    talks(site, {f"{name}.wav": 1.2 for name in "xyz"}, parts=1).build()
-    talks(site, {"a.wav": 1.2}, parts=1).build()
-    site.run("rollback", "music", 1)
-    take_down(site, "x")
-    site.build()
-    assert (sorted(site.uids()), newest(site)) == (["y", "z"], 4)
-
-
-def test_a_touch_before_a_rollback_does_not_undo_it(rolled_back):
-    rolled_back.run("rollback", "music", 2)
-    touch_everything(rolled_back)
-    rolled_back.run("rollback", "music", 1)
-    rolled_back.build()
-    assert "bad" not in rolled_back.uids()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda site: site.land(1, {"bad": track("fixed"), "worse": track("worse")}),
-        lambda site: site.land(2, {"new": track("new")}),
-        lambda site: site.describe({"bad": {"tags": ["fine"]}}),
-        lambda site: site.settings["datasets"]["music"].update(max_rows=100),
-    ],
-    ids=["data", "part", "metadata", "setting"],
-)
-def test_a_change_of_content_ends_a_rollback(rolled_back, change):
-    change(rolled_back)
-    assert "replaces release 3, a rollback to 1" in rolled_back.run("build", "-j", 1).err
-    assert "bad" in rolled_back.uids()
 
 
 def test_a_change_to_an_input_of_the_index_ends_a_takedown(site):
@@ -265,38 +204,20 @@ def test_a_copy_that_was_dropped_as_a_leak_goes_too(site):
     assert take_down(site, "song")["copies"] == {"again": "song"}
 
 
-def test_a_build_completes_a_takedown_that_was_cut_off(capped):
-    first, *others = capped.uids()
+@pytest.mark.parametrize("is_blocked", [False, True])
+def test_a_build_completes_a_takedown_that_was_cut_off(site, is_blocked):
+    site.tokens(parts=2, tracks=2).build()
     with once_before_file("write", ".contents.json", cut_off):
-        capped.run("takedown", first, code=None)
-    capped.build()
-    assert capped.uids() == others
-
-
-def test_also_on_a_rollback_to_a_part_that_has_left_the_source(rolled_back):
-    for file in rolled_back.folder.glob("bundles/**/part_1.*"):
+        site.run("takedown", "songs-0-0", code=None)
+    for file in site.folder.glob("bundles/**/part_1.*") if is_blocked else ():
         file.unlink()
-    rolled_back.run("rollback", "music", 2)
-    with once_before_file("write", ".contents.json", cut_off):
-        rolled_back.run("takedown", "bad", code=None)
-    rolled_back.build()
-    assert {"bad", "worse"} & set(rolled_back.uids()) == {"worse"}
+    site.run("build", "-j", 1, code=int(is_blocked))
+    assert (newest(site), site.uids()) == (2, ["songs-0-1", "songs-1-0", "songs-1-1"])
 
 
-def test_a_rollback_stands_after_a_touch_and_a_purge(rolled_back):
-    site = rolled_back
-    site.run("rollback", "music", 2)
-    touch_everything(site)
-    take_down(site, "worse", "--purge", "--yes")
-    site.run("rollback", "music", 1)
-    site.build()
-    assert "bad" not in site.uids()
-
-
-def test_the_basis_of_a_rollback_is_verified_and_repaired(rolled_back):
-    flip(rolled_back.store / Store(rolled_back.store).release("music").source_snapshot.path)
-    rolled_back.run("verify", code=1)
-    rolled_back.run("verify", "--repair")
-    touch_everything(rolled_back)
-    rolled_back.build()
-    assert "bad" not in rolled_back.uids()
+def test_a_change_that_lands_during_a_takedown_is_published(capped):
+    first, second, _ = capped.uids()
+    with once_before(Store, "add_takedown", lambda: capped.describe({second: {"text": "new words"}})):
+        take_down(capped, first)
+    capped.build()
+    assert "new words" in str(rows_of(capped))

@@ -45,7 +45,6 @@ def test_the_life_of_a_store(any_site, subject):
     assert subject.uid in [each["uid"] for each in told["removed"]]
     assert told["added"] == told["changed"] == []
 
-    assert site.run("rollback", 1, "--json").json["release"] == 2
     built = site.build()
     assert (built["reused"], built["datasets"]["music"]["release"]) == (parts, 2)
 
@@ -64,3 +63,6 @@ def test_the_life_of_a_store(any_site, subject):
 
     site.build("--force")
     assert holding(site, needles) == []
+
+    assert site.run("rollback", 2, "--json").json["release"] == 4
+    assert site.build()["datasets"]["music"]["release"] == 4

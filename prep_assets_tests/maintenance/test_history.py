@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from prep_assets.errors import MissingError
-from prep_assets.kinds import kind_named
 from prep_assets_tests.support.maintenance import clean_build, result_of, rows_of, truncate
 from prep_assets_tests.support.site import track
 
@@ -71,14 +70,12 @@ def test_diff_tells_each_sort_of_change_apart(site):
     assert "0 added, 0 removed, 0 changed" in site.run("diff", 2, 2).out
 
 
-def test_a_rollback_stands_until_the_inputs_change(grown, tmp_path):
+def test_a_rollback_gives_the_old_export_and_its_end_a_clean_build(grown, tmp_path):
     grown.run("export", "music", grown.folder / "first", "--release", 1)
     grown.run("rollback", 1)
     assert grown.exported() == grown.exported("first")
-    assert "release 3 is up to date (rollback to 1)" in grown.run("build").out
-    assert grown.run("plan", "--json").json["index"] == []
     assert not grown.run("rollback", 1, "--json").json["published"]
-    grown.land(4, {"newer": track("newer")})
+    grown.run("rollback", "--end")
     assert grown.build()["datasets"]["music"]["release"] == 4
     assert result_of(grown) == result_of(clean_build(grown, tmp_path / "clean"))
 
@@ -92,9 +89,8 @@ def test_a_takedown_does_not_undo_a_rollback(grown, uid):
     assert rows_of(grown) == expected
 
 
-def test_a_rollback_needs_no_sources_and_warns_of_unbuilt_ones(grown):
-    grown.land(4, {"newer": track("newer")})
-    assert "songs part 4 changed since the last build" in grown.run("rollback", 1).err
+def test_a_rollback_needs_no_sources(grown):
+    grown.run("rollback", 1)
     shutil.rmtree(grown.folder / "bundles")
     grown.run("rollback", 2)
     assert rows_of(grown) == rows_of(grown, 2)
@@ -120,6 +116,9 @@ def test_a_removed_release_says_why(grown):
     [
         (("diff", "music", 1), 2, "two release numbers"),
         (("rollback", "0"), 2, "a release number"),
+        (("rollback",), 2, "a release number"),
+        (("rollback", "music", 1, "--end"), 2, "only the dataset"),
+        (("rollback", "musik", "--end"), 2, "Did you mean 'music'"),
         (("rollback", 9), 1, "no release 9"),
         (("unpin", 9), 1, "no release 9"),
         (("pin", "musik", 1), 2, "Did you mean 'music'"),
@@ -139,18 +138,3 @@ def test_wrong_calls(site, command, code, told):
 def test_the_dataset_must_be_named_where_there_are_several(grown):
     grown.settings["datasets"]["more"] = {"bundles": ["songs"]}
     assert "music, more" in grown.run("rollback", 1, code=2).err
-
-
-def test_a_rollback_outlasts_an_upgrade_that_changes_every_row(grown, monkeypatch):
-    grown.run("rollback", "music", 1)
-    tokens = kind_named("tokens")
-    cut = tokens.cut
-    monkeypatch.setattr(tokens, "code_version", "later")
-    monkeypatch.setattr(tokens, "cut", lambda self, item: list(cut(self, item))[:1])
-    assert grown.build()["built"] == 4
-    grown.run("gc", "--keep", 1, "--yes")
-    grown.build()
-    assert "new" not in grown.uids()
-    grown.describe({"new": {"tags": ["jazz"]}})
-    grown.build()
-    assert "new" in grown.uids()

@@ -7,7 +7,7 @@ import pytest
 from prep_assets.store import Store, leases
 from prep_assets.store.format import Lease
 from prep_assets.store.leases import BusyError, lease
-from prep_assets_tests.support.maintenance import holding, once_before_file, rows_of, skewed_clock, traces_of
+from prep_assets_tests.support.maintenance import holding, once_before_file, skewed_clock, traces_of
 from prep_assets_tests.support.site import track
 
 TRACE = traces_of("gone")
@@ -44,23 +44,6 @@ def test_nor_if_the_lease_was_renewed_in_the_very_moment(landed, monkeypatch):
     with once_before_file("write", ".contents.json", lambda: take_down_on_a_fast_clock(landed)):
         assert "A takedown ran" in landed.run("build", "-j", 1, code=1).err
     assert Store(landed.store).release_numbers("music") == [1]
-
-
-def test_a_release_that_slips_through_is_cut_at_once(landed):
-    with once_before_file("create", "000002.json", lambda: take_down_on_a_fast_clock(landed)):
-        landed.run("build", "-j", 1, code=1)
-    assert {"gone", "new"} & {row[1] for row in rows_of(landed)} == {"new"}
-    landed.run("takedown", "gone", "--purge", "--yes")
-    assert holding(landed, TRACE) == []
-
-
-def test_so_is_a_rollback_that_slips_through(landed):
-    landed.build()
-    landed.run("rollback", "music", 1)
-
-    with once_before_file("create", "000004.json", lambda: take_down_on_a_fast_clock(landed)):
-        landed.run("rollback", "music", 2)
-    assert {"gone", "new"} & set(landed.uids()) == {"new"}
 
 
 def test_renewing_does_not_bring_a_lost_lease_back(site):

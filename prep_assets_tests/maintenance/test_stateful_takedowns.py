@@ -73,7 +73,7 @@ class Takedowns(RuleBasedStateMachine):
         self.site.build()
         for file in self.site.folder.glob("bundles/**/*.*"):
             os.utime(file, (1e9 + next(self.fresh),) * 2)
-        self.build_quietly()
+        self.site.build()
 
     @rule()
     def copy(self):
@@ -81,7 +81,7 @@ class Takedowns(RuleBasedStateMachine):
         copy = Site(Path(self.scratch.name, f"copy-{next(self.fresh)}"))
         shutil.copytree(self.site.folder, copy.folder, copy_function=shutil.copy, dirs_exist_ok=True)
         copy.settings, copy.records, self.site = self.site.settings, self.site.records, copy
-        self.build_quietly()
+        self.site.build()
 
     @rule(name=NAMES, only=st.sampled_from([None, *DATASETS]), purge=st.booleans(), settled=st.booleans())
     def take_down(self, name, only, purge, settled):
@@ -98,6 +98,7 @@ class Takedowns(RuleBasedStateMachine):
     @rule(name=NAMES, at=st.sampled_from([("open", ".npz"), ("write", ".contents.json")]), stalls=st.booleans())
     def take_down_during_a_build(self, name, at, stalls):
         """Either the build stalls until its lease lapses, or only the takedown's clock says that it has."""
+        self.end_rollback("music")
         self.land(2, {name: name, f"new-{next(self.fresh)}": "dog"})
         later = skewed_clock(360)
 
@@ -123,6 +124,10 @@ class Takedowns(RuleBasedStateMachine):
         if not Store(self.site.store).tombstone(dataset, number):
             self.site.run("rollback", dataset, number)
             self.build_quietly()
+
+    @rule(dataset=st.sampled_from(DATASETS))
+    def end_rollback(self, dataset):
+        self.site.run("rollback", dataset, "--end")
 
     @rule()
     def collect(self):

@@ -435,13 +435,3 @@ def test_a_takedown_takes_a_manifests_id_of_a_recording_and_refuses_that_of_a_st
     assert "names a stretch" in site.run("takedown", "utt1", code=2).err
     site.run("takedown", "bonus", "-j", 1)
     assert site.uids() == ["ep"] * 3
-
-
-def test_an_edit_that_waits_when_a_rollback_runs_ends_it_as_a_new_part_would(site):
-    site.tokens(parts=1).build()
-    site.land(1, {"new": track("new")})
-    site.build()
-    site.describe({"new": {"artist": "them"}})
-    site.run("rollback", "music", 1)
-    site.build()
-    assert len(site.open().filter(artist="them")) == 1

@@ -126,6 +126,7 @@ def test_a_release_keeps_its_scores_through_a_change_a_rollback_gc_and_a_pull(so
     songs.run("pull", "music", tmp_path / "copy")
     assert values(open_dataset(tmp_path / "copy", "music"))["songs-0-0"] == 4.5
 
+    songs.run("rollback", "music", "--end")
     songs.put("mos.csv", MOS.replace("4.5", "2.5").encode())
     songs.build()
     assert values(songs.open())["songs-0-0"] == 2.5

@@ -16,22 +16,16 @@ from prep_assets.kinds.stems import packed, songs
 from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import SPLIT_KEYS, StemsOptions, StemsSettings, read_config
 from prep_assets.kinds.stems.songs import SUM_HINT, Matches, Song
-from prep_assets.store.hashing import digest
 
 _HELD_OUT = re.compile(r"(test|val|valid|validation|dev|eval)/", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StemsSurvey(Survey):
-    hashes: dict[str, str]
-    """Of the `index_inputs`, which are named by their options."""
     settings: StemsSettings
     """The config, under the bundle's own options, with `instrument_list` filled in."""
     order: dict[str, list[str]]
     """Each split's uids, as its manifest lists them."""
-
-    def hash_index_inputs(self, locate: Locator) -> dict[str, str]:
-        return self.hashes
 
 
 def places_near(config: Location, written: str) -> list[Location]:
@@ -45,7 +39,6 @@ class StemsSource:
     def __init__(self, name: str, options: StemsOptions, locate: Locator) -> None:
         self._name, self._options, self._locate, self._root = name, options, locate, locate(options.path)
         self._index_inputs: dict[str, Entry] = {}
-        self._hashes: dict[str, str] = {}
         self._warnings: list[str] = []
         self._audio = AudioRoot(self._root, locate)
         self._entries: dict[str, Entry] = {}
@@ -77,9 +70,7 @@ class StemsSource:
             by_uid[song.uid].append(song)
         parts = [_part(own, entries, settings) for own in by_uid.values()]
         order = {split: [song.uid for song in found if song.split == split] for split in splits or ["train"]}
-        return StemsSurvey(
-            parts, {}, self._index_inputs, self._warnings, settings=settings, order=order, hashes=self._hashes
-        )
+        return StemsSurvey(parts, {}, self._index_inputs, self._warnings, settings=settings, order=order)
 
     def _check(self, settings: StemsSettings, splits: list[str]) -> None:
         problems = [Chunking(settings, split).problem() for split in splits]
@@ -110,9 +101,7 @@ class StemsSource:
         for place in places:
             if entry := place.stat():
                 self._index_inputs[key] = entry
-                data = place.read(entry.version)
-                self._hashes[key] = digest(data)
-                return place, data
+                return place, place.read(entry.version)
         tried = " or ".join(dict.fromkeys(map(str, places)))
         raise MissingError(f"There is no file at {tried}. Set `{key}` among the bundle's options.")
 
