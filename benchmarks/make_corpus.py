@@ -41,7 +41,11 @@ def make_corpus(root, bundles=8, parts=430, tracks=100, rows=7):
         (root / "bundles" / f"{name}.jsonl").unlink(missing_ok=True)
         for part in range(parts):
             add_part(root, name, part, tracks, rows)
-    layout = {"row_frames": FRAMES, "streams": [{"name": "codes", "folder": "codes", "codebooks": 1, "size": SIZE}]}
+    layout = {
+        "rate_hz": 25,
+        "row_frames": FRAMES,
+        "streams": [{"name": "codes", "folder": "codes", "codebooks": 1, "size": SIZE}],
+    }
     options = {"kind": "tokens", "metas": False, "layout": layout}
     dataset = {"bundles": ["*"], "fractions": {"tr": 0.99, "val": 0.01}, "dedupe": ["content"], "leakage": "drop"}
     settings = {

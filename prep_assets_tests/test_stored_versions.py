@@ -54,6 +54,7 @@ def unpack_project(site, version):
     for file in [*site.folder.glob("bundles/**/*"), *site.folder.glob("manifests/*")]:
         os.utime(file, (1e9, 1e9))
     site.settings = yaml.safe_load(site.config.read_text())
+    site.settings["bundles"]["songs"]["layout"]["rate_hz"] = 25  # Format 1's project left it to be assumed.
     return site
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from prep_assets.annotate.step import Results, Row, SourceFile, Step
-from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
+from prep_assets.backends.base import REQUESTS_AT_ONCE, Entry, map_ahead
 from prep_assets.errors import ChangedError
 from prep_assets.records.record import Stretch
 from prep_assets.store import Store, paths
@@ -31,10 +31,14 @@ class LedgerEntry(msgspec.Struct, array_like=True):
     version: str
     results: list[File] | File
     """Format 2 has a single uid and a single result."""
+    change_id: int = 0
 
     @property
     def files(self) -> list[File]:
         return self.results if isinstance(self.results, list) else [self.results]
+
+    def content_at(self, version: str, change_id: int) -> str:
+        return self.files[0].hash if (self.version, self.change_id) == (version, change_id) else ""
 
     def is_of(self, uids: Container[str]) -> bool:
         return any(uid in uids for uid in ([self.uids] if isinstance(self.uids, str) else self.uids))
@@ -47,8 +51,8 @@ Entries = dict[str, LedgerEntry]
 class Ledger(Document):
     """Lists the results for each file of a part. Stored under the part's build key.
 
-    A ledger spares hashing a file again while its version is the same. It also tells `gc` which results are in use,
-    and a purge whose they are.
+    A ledger spares hashing a file again while its version and its change id are the same. It also tells `gc` which
+    results are in use, and a purge whose they are.
     """
 
     source: str
@@ -67,7 +71,7 @@ class Ledger(Document):
         entries = {}
         for name, entry in self.entries.items():
             if kept := [file for file in entry.files if file.path not in gone]:
-                entries[name] = LedgerEntry(entry.uids, entry.version, kept)
+                entries[name] = LedgerEntry(entry.uids, entry.version, kept, entry.change_id)
         return Ledger(self.source, entries)
 
 
@@ -82,9 +86,9 @@ def listed_files(store: Store, ledgers: Sequence[str], source: str) -> Entries:
 
 
 def listed_content(entries: Entries, source: SourceFile) -> str:
-    """Return a file's hash as it is listed, or nothing if it is not listed or has changed since."""
+    """Return a file's hash as it is listed, or nothing if it is not listed or may have changed since."""
     entry = entries.get(source.name)
-    return entry.files[0].hash if entry and entry.version == source.version else ""
+    return entry.content_at(source.version, source.change_id) if entry else ""
 
 
 def content_hash(file: BinaryIO) -> str:
@@ -153,6 +157,11 @@ class PartResults:
     @cached_property
     def _entries(self) -> Entries:
         return listed_files(self.store, [self.ledger], self.source)
+
+    def hashes_of(self, files: Mapping[str, Entry]) -> dict[str, str]:
+        """Return the hashes that the ledger has for some files, by name."""
+        listed = files.keys() & self._entries.keys()
+        return {name: self._entries[name].content_at(files[name].version, files[name].change_id) for name in listed}
 
     def identified(self, source: S) -> S:
         """Return a file with its content. A member of an archive needs that before the next member is listed."""

@@ -216,7 +216,7 @@ class _Stage:
             # A tar's member comes twice if a sidecar gives it stretches, and building needs the results of both.
             before = part.entries[source.name].files if source.name in part.entries else []
             listed = sorted({*before, *files}, key=lambda file: file.path)
-            part.entries[source.name] = LedgerEntry(list(source.uids), source.version, listed)
+            part.entries[source.name] = LedgerEntry(list(source.uids), source.version, listed, source.change_id)
         self._done_bytes += source.size
         self._release(part)
 
@@ -255,5 +255,5 @@ def _with_earlier(part: _OpenPart) -> Entries:
         same = [
             file for file in earlier if file.hash == now.files[0].hash and file.path not in {f.path for f in now.files}
         ]
-        entries[name] = LedgerEntry(now.uids, now.version, [*now.files, *same])
+        entries[name] = LedgerEntry(now.uids, now.version, [*now.files, *same], now.change_id)
     return entries

@@ -55,6 +55,8 @@ class SourceFile:
     """Those that its records list."""
     content: str = ""
     """The hash of its bytes, once that is known."""
+    change_id: int = field(default=0, kw_only=True)
+    """Of `location`, as it was listed."""
 
     def detached(self) -> Self:
         """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""

@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 REQUESTS_AT_ONCE = 10  # The size of the connection pool that dagster-aws gives its clients.
+CONTENT_MARK = "#"
 
 
 class Entry(NamedTuple):
@@ -30,6 +31,10 @@ class Entry(NamedTuple):
     """On a disk, a hash of inode and ctime. No write leaves this as it was, but nor does a copy, a link or a chmod."""
     path: str = ""
     """On a disk, where the file is."""
+
+    def with_content(self, content_hash: str) -> "Entry":
+        """Add the file's hash to its version. A read of that version does not check the hash."""
+        return self._replace(version=f"{self.version}{CONTENT_MARK}{content_hash}")
 
 
 class Sink(Protocol):

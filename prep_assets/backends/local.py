@@ -17,7 +17,7 @@ from typing import BinaryIO, Self
 
 from typing_extensions import Buffer
 
-from prep_assets.backends.base import Entry, Location, Sink, Staged
+from prep_assets.backends.base import CONTENT_MARK, Entry, Location, Sink, Staged
 from prep_assets.backends.retries import retrying
 from prep_assets.errors import ChangedError, MissingError, PrepError, StorageError, TransientError
 
@@ -92,7 +92,9 @@ class LocalLocation(Location):
             yield file
 
     def _check_version(self, version: str | None, file: BinaryIO) -> None:
-        if version is not None and not file.closed and version != _version(os.fstat(file.fileno())):
+        if version is None or file.closed:
+            return
+        if version.partition(CONTENT_MARK)[0] != _version(os.fstat(file.fileno())):
             raise ChangedError(f"{self} changed while it was being read. Build again once it has stopped changing.")
 
     def write(self, data: bytes) -> None:

@@ -43,7 +43,8 @@ def _of_part(bundle: BundlePlan, step: Step, plan: PartPlan, among: int) -> floa
     listed = results.listed_files(store, plan.ledger_paths, bundle.kind.options.path)
 
     def is_done(source: SourceFile) -> bool:
-        files = listed[source.name].files if results.listed_content(listed, source) else []
+        entry = listed.get(source.name)  # Any change id will do: a copy is far more common than a replacement.
+        files = entry.files if entry and entry.version == source.version else []
         return any(file.path.startswith(folder) for file in files)
 
     unknown, streamed, scale = list[SourceFile](), 0, 1.0

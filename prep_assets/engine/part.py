@@ -16,9 +16,11 @@ from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.plan import PartPlan
+from prep_assets.engine.replaced import input_state
 from prep_assets.errors import (
     ArchivedError,
     ConfigError,
+    CorruptError,
     PrepError,
     StorageError,
     UnexpectedError,
@@ -26,7 +28,7 @@ from prep_assets.errors import (
     printable,
 )
 from prep_assets.inputs.json import dumps, loads
-from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch
+from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch, Part
 from prep_assets.kinds.building import steps_of
 from prep_assets.kinds.gather import described_again
 from prep_assets.kinds.uidwise import UidwiseKind
@@ -34,7 +36,7 @@ from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import Note, PartFailure, PartRecord, Shard, Tally
+from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
@@ -42,6 +44,10 @@ from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 _SMALL_BYTES = 1 << 20
 _REBUILD_BYTES = 128 << 20
 """How much of an array a rebuild holds back, in the hope that it is unchanged."""
+
+
+class DamagedPartError(CorruptError):
+    """A stored file of a built part is damaged, which building the part again mends."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +63,18 @@ class Task:
     """Has the steps hash each file, and run again what they cannot vouch for."""
     lease: str | None = None
     """The path of the lease under which it is built. Nothing is stored once that is lost."""
-    recheck: bool = False
-    """Reads back any array that is stored already, and replaces it if it is damaged."""
 
     @property
     def is_remote(self) -> bool:
         return self.store.root.remote or self.kind.root.remote
 
+    def results(self) -> PartResults | None:
+        steps = steps_of(self.kind)
+        return PartResults(self.store, steps, self.plan.ledger_paths[0], self.kind.options.path) if steps else None
+
     def job(self) -> Job:
-        plan, steps = self.plan, steps_of(self.kind)
-        results = PartResults(self.store, steps, plan.ledger_paths[0], self.kind.options.path) if steps else None
-        return Job(plan.part, load_records(self.store, plan.bundle, plan.records), self.excluded, self.through, results)
+        records = load_records(self.store, self.plan.bundle, self.plan.records)
+        return Job(self.plan.part, records, self.excluded, self.through, self.results())
 
     def sources(self) -> Iterable[SourceFile]:
         return self.kind.sources(self.job()) if isinstance(self.kind, HasSteps) else ()
@@ -91,6 +98,7 @@ def build_part(task: Task) -> PartRecord | PrepError:
 def describe_part(task: Task) -> PartRecord | PrepError:
     """Give a built part's rows today's fields, and return its new record or the error."""
     try:
+        _expect_intact(task)
         record = with_todays_fields(task.store, task.kind, task.plan)
         if task.lease:
             expect_lease(task.store, task.lease)
@@ -100,27 +108,42 @@ def describe_part(task: Task) -> PartRecord | PrepError:
     return record
 
 
+def _expect_intact(task: Task) -> None:
+    assert task.plan.record
+    for file in task.plan.record.files:
+        if not task.store.is_intact(file):
+            raise DamagedPartError(f"{task.store.root / file.path} is damaged")
+
+
+def _input_state(part: Part, results: PartResults | None) -> InputState | None:
+    return input_state(part, results.hashes_of(part.inputs) if results else {})
+
+
 def failed(task: Task, error: PrepError) -> PrepError:
     """Store an error under the part's build key if it is a fault of the input, and return it."""
     if not isinstance(error, StorageError | ConfigError | UnexpectedError):
         plan = task.plan
         with suppress(StorageError):
-            task.store.save(plan.failure_path, PartFailure(plan.bundle, plan.part.key, printable(str(error))))
+            inputs = _input_state(plan.part, task.results())
+            task.store.save(plan.failure_path, PartFailure(plan.bundle, plan.part.key, printable(str(error)), inputs))
+            if plan.is_replaced and plan.stored and plan.stored != plan.failure_path:
+                (task.store.root / plan.stored).delete()  # A record would hide the failure, since they share a key.
     return error
 
 
 def _run_stages(task: Task) -> PartRecord:
     plan, folders = task.plan, paths.bundle(task.plan.bundle)
     job = task.job()
+    inputs = _input_state(plan.part, job.results)  # First, so that a file which is replaced meanwhile is noticed later.
     with ExitStack() as stack:
 
         def table(name: str, schema: Any, folder: str = folders.stages) -> TableWriter:
-            file = ContentFile(task.store, folder, f".{name}.parquet", stack, _SMALL_BYTES, recheck=True)
+            file = ContentFile(task.store, folder, f".{name}.parquet", stack, _SMALL_BYTES)
             return TableWriter(file, schema)
 
         def array_file() -> ContentFile:
             hold = _REBUILD_BYTES if plan.previous else _SMALL_BYTES
-            return ContentFile(task.store, folders.shards, ".npy", stack, hold, recheck=task.recheck)
+            return ContentFile(task.store, folders.shards, ".npy", stack, hold)
 
         stages = {"drops": table("drops", tables.DROPS), "uids": table("uids", tables.UIDS)}
         if task.through != "uids":
@@ -157,7 +180,7 @@ def _run_stages(task: Task) -> PartRecord:
     shard = Shard(plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches) if rows in done else None
     seconds = round(counters.seconds, 6)
     identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
-    return PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes, task.excluded.version)
+    return PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes, task.excluded.version, inputs)
 
 
 class _Counters:
@@ -207,7 +230,7 @@ def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRec
     records = kind.records_by_uid(load_records(store, plan.bundle, plan.records))
     uids, rows = store.table(record.tables["uids"]), store.table(record.shard.rows)
     with ExitStack() as stack:
-        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES, recheck=True)
+        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES)
         writer = TableWriter(file, tables.ROWS)
         for batch in described_again(kind, records, uids, rows):
             writer.append(batch)

@@ -5,6 +5,7 @@ key covers all that decides how the part is cut. The name ends with a fingerprin
 rows, so the listing also tells which built parts must be given other fields.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
+from prep_assets.engine.replaced import InputCheck
 from prep_assets.engine.scores import ScoreSource, score_sources
 from prep_assets.engine.takedowns import Takedowns, configured_bundles, screen
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
@@ -26,6 +28,7 @@ from prep_assets.store.hashing import digest, fingerprint
 
 State = Literal["built", "stale", "failed", "incomplete"]
 
+_BRIEF_HASHING_S = 10.0
 _CHANGES = {
     "inputs": "its files changed",
     "source": "the bundle's path changed",
@@ -55,6 +58,8 @@ class PartPlan:
     error: str | None = None
     redo: str | None = None
     """Why it is stale although its key has a record."""
+    is_replaced: bool = False
+    """Whether `stored` is of other files than today's, which have the same sizes and mtimes."""
     archived: str | None = None
     """Why its manifest records are not known, without which it must not be built."""
     encoded: int = 0
@@ -80,6 +85,7 @@ class PartPlan:
         folder = paths.bundle(self.bundle)
         if not record.shard:
             return folder.record(self.part.key, self.key, list(record.tables)[-1])
+        record = replace(record, inputs=None)
         if self.description:
             record = replace(record, shard=replace(record.shard, rows=File("", 0)))
         return folder.record(self.part.key, self.key, digest(format.encode(record))[:16] + self.description)
@@ -181,14 +187,15 @@ def plan_bundle(
     workers: int | None = 1,
     takedowns: Takedowns | None = None,
 ) -> BundlePlan:
-    """Plan from listings alone, unless the manifest must be indexed again or a part searched for excluded uids.
+    """Plan from listings alone, unless files must be hashed, a manifest indexed or a part searched for excluded uids.
 
-    `write=False` leaves the store as it is. `reindex=False` takes the stored manifest index even if it is stale, for
-    callers that have no time to read a manifest. `workers` parse a large one: None means one for each core.
+    `write=False` leaves the store as it is. `reindex=False` takes the stored manifest index even if it is stale, and
+    hashes only briefly, for callers in a hurry. `workers` parse a large manifest: None means one for each core.
     `takedowns` spares reading those that the caller has read.
     """
     store, kind, identity = project.store, project.bundle(name), configured_bundles(project)[name]
-    survey = kind.survey()
+    check = InputCheck(store, name, math.inf if reindex else _BRIEF_HASHING_S)
+    survey = check.survey(kind)
     if takedowns:
         takedowns.refresh()
     else:
@@ -201,7 +208,7 @@ def plan_bundle(
     else:
         manifest = stored_index(store, name) if survey.manifests else None
     bundle = BundlePlan(
-        store, kind, survey, manifest, excluded, is_watched=bool(watched), scores=score_sources(project, name)
+        store, kind, survey, manifest, excluded, is_watched=bool(watched), scores=score_sources(project, name, check)
     )
 
     records = manifest.parts if manifest else {}
@@ -230,6 +237,10 @@ def plan_bundle(
             plan.description = "_" + fingerprint([own and own.file.hash, describing])[:16]
         plan.archived = manifest.archived.get(key) if manifest else None
         _find_state(plan, earlier)
+        if plan.stored and check.is_replaced(part, plan.stored):
+            plan.state, plan.is_replaced, plan.redo = "stale", True, "its files may have been replaced"
+    if write:
+        check.save(excluded.version)
 
     built = {plan.stored: plan for plan in bundle.parts.values() if plan.stored and plan.state == "built"}
     holders = screen(store, name, built, excluded, watched, write=write)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from prep_assets.backends import Entry, Location
 from prep_assets.config.project import Project
+from prep_assets.engine.replaced import InputCheck
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import file_digest
@@ -69,6 +70,10 @@ class ScoreSource:
         return "is missing" if self.entry is None else "has changed" if copy else "has to be read"
 
 
-def score_sources(project: Project, bundle: str) -> list[ScoreSource]:
-    places = {written: project.bundle(bundle).locate(written) for written in project.scores.get(bundle, ())}
-    return [ScoreSource(project.store, bundle, written, place, place.stat()) for written, place in places.items()]
+def score_sources(project: Project, bundle: str, check: InputCheck) -> list[ScoreSource]:
+    sources = []
+    for written in dict.fromkeys(project.scores.get(bundle, ())):
+        place = project.bundle(bundle).locate(written)
+        entry = place.stat()
+        sources.append(ScoreSource(project.store, bundle, written, place, entry and check.with_content(written, entry)))
+    return sources

@@ -290,7 +290,7 @@ class _Round:
             if (paths.bundle(part.bundle).folder, paths.slug(key)) in places
             and (part.state == "stale" or (part.record and any(file.path in damaged for file in part.record.files)))
         ]
-        for part, _ in build_parts(self._planner.bundles, due, workers, lease_handle=self._lease_handle, recheck=True):
+        for part, _ in build_parts(self._planner.bundles, due, workers, lease_handle=self._lease_handle):
             if part.state == "built":
                 self._report.rebuilt.append(part.name)
             else:

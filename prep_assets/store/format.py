@@ -102,6 +102,13 @@ class Cache(Document, kw_only=True):
     """
 
 
+class InputState(Struct):
+    """Fingerprints of a part's input files on disk, by which `engine.replaced` knows them again."""
+
+    change_ids: str
+    content: str
+
+
 class PartRecord(Document):
     """What building a part gave. Stored under the part's build key, and written after every file it names."""
 
@@ -120,6 +127,7 @@ class PartRecord(Document):
     notes: dict[str, Note]
     exclusions: str = ""
     """A fingerprint of the uids that were excluded when it was built."""
+    inputs: InputState | None = None
 
     @property
     def files(self) -> list[File]:
@@ -132,6 +140,7 @@ class PartFailure(Document):
     bundle: str
     part: str
     message: str
+    inputs: InputState | None = None
 
 
 class EncodingHeader(Document):

@@ -24,11 +24,16 @@ _HELD_BYTES = 2 << 20
 
 
 class ContentFile:
-    """Up to `hold` bytes stay in memory, so that a file which turns out to be stored already is never written."""
+    """Up to `hold` bytes stay in memory, so that a file which turns out to be stored already is never written.
 
-    def __init__(self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int, recheck: bool) -> None:
+    That one is read back, and replaced if it is damaged.
+    """
+
+    def __init__(
+        self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int, recheck: bool = True
+    ) -> None:
         self._store, self._folder, self._suffix, self._stack = store, folder, suffix, stack
-        self._hold, self._recheck = hold, recheck
+        self._hold = hold
         self._size = NPY_HEADER_BYTES if suffix == ".npy" else 0
         self._held = [bytes(self._size)]
         self._hasher = xxhash.xxh3_128()
@@ -55,7 +60,7 @@ class ContentFile:
         name = self._hasher.hexdigest() + self._suffix
         file = File(f"{self._folder}/{name}", self._size)
         found = (self._store.root / file.path).stat()
-        if not found or found.size != file.size or (self._recheck and not self._store.is_intact(file)):
+        if not found or found.size != file.size or not self._store.is_intact(file):
             self._stage().commit(name, header)
         return file
 

@@ -178,7 +178,7 @@ class _Editor:
             return None
         before = [selection.plans[part.bundle].before_takedown(part) for part in due]
         with suppress(ConfigError):  # The next build will say so.
-            list(build_parts(selection.plans, due, self._workers, lease_handle=self._lease_handle, recheck=True))
+            list(build_parts(selection.plans, due, self._workers, lease_handle=self._lease_handle))
         for part, old in zip(due, before, strict=True):
             if part.record and part.record.shard:
                 self.receipt.rebuilt.append(part.name)

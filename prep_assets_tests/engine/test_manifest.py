@@ -40,7 +40,11 @@ class Bundle:
             "path": site.path("songs"),
             "manifest": site.path(manifest),
             "overlays": [site.path(OVERLAY)],
-            "layout": {"row_frames": 300, "streams": [{"name": "a", "folder": "a", "codebooks": 1, "size": 9}]},
+            "layout": {
+                "rate_hz": 25,
+                "row_frames": 300,
+                "streams": [{"name": "a", "folder": "a", "codebooks": 1, "size": 9}],
+            },
         }
         site.save()
         self.kind, self._clock = Project.load(site.config).bundle("songs"), 0

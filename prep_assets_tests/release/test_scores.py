@@ -142,11 +142,10 @@ def test_a_refresh_costs_the_change_and_gives_what_a_clean_build_does(songs, mon
     songs.build()
     loaded, load_rows = [], groups.load_rows
     monkeypatch.setattr(groups, "load_rows", lambda *given: loaded.append(given[1][0].part) or load_rows(*given))
-    table, before = songs.folder / "mos.csv", (songs.folder / "mos.csv").stat()
-    table.write_bytes(b"?" * before.st_size)  # It looks unchanged, and could not be parsed again.
-    os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
     songs.land(2, {"late": track("late")})
-    songs.build()
+    with monkeypatch.context() as patch:
+        patch.delattr("prep_assets.release.score_tables.RecordReader")  # The table cannot be parsed again.
+        songs.build()
     assert (set(loaded), values(songs.open())["late"]) == ({"2"}, 1)
     loaded.clear()
     songs.put("mos.csv", (MOS.replace("4.5", "1") + "late,1\n").encode())

@@ -133,6 +133,14 @@ def flip(file):
     file.write(bytes(data))
 
 
+def swap(path, data):
+    """Rewrite a file on disk in place, and leave its size and its mtime as they were."""
+    before = path.stat()
+    assert len(data) == before.st_size
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def truncate(file):
     data = file.read()
     file.write(data[: len(data) // 2])

@@ -55,12 +55,14 @@ def recordings(root: Location, part: Part, others: Sidecars, extensions: tuple[s
     for name in sorted(part.listings, key=lambda name: (without_extension(name), preference(name))):
         entry, location = part.inputs[name], root / name
         fetch = partial(location.fetch, entry.version)
-        yield AudioSource(name, (without_extension(name),), entry.version, entry.size, location, fetch)
+        uids = (without_extension(name),)
+        yield AudioSource(name, uids, entry.version, entry.size, location, fetch, change_id=entry.change_id)
 
 
 def _members(root: Location, part: Part, others: Sidecars, extensions: tuple[str, ...]) -> Iterator[AudioSource]:
-    location, version, has_audio = root / part.key, part.inputs[part.key].version, False
-    with location.open(version) as file:
+    location, tar, has_audio = root / part.key, part.inputs[part.key], False
+    source = partial(AudioSource, is_member=True, change_id=tar.change_id)
+    with location.open(tar.version) as file:
         for member, data in tar_members(file, str(location)):
             inner = printable(tidy(member.name)).lstrip("/")
             name = f"{tar_folder(part.key)}/{inner}"
@@ -69,7 +71,7 @@ def _members(root: Location, part: Part, others: Sidecars, extensions: tuple[str
             if is_audio(name):
                 has_audio, uids = True, (without_extension(name),)
                 with _Spool(data) as spool:
-                    yield AudioSource(name, uids, version, member.size, location, spool.open, True, is_link=not data)
+                    yield source(name, uids, tar.version, member.size, location, spool.open, is_link=not data)
             elif name not in others:
                 is_read = extension(name) in extensions and member.size <= MAX_SIDECAR_BYTES
                 others[name] = data.read() if data and is_read else None

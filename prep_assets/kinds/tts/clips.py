@@ -111,8 +111,9 @@ class ClipReader:
         for name, own in stretches.items():
             entry, location = self._entry(name), self._source.at(name)
             fetch = partial(location.fetch, entry.version)
+            users = tuple(sorted(uids[name]))
             yield SourceFile(
-                name, tuple(sorted(uids[name])), entry.version, entry.size, location, fetch, stretches=tuple(own)
+                name, users, entry.version, entry.size, location, fetch, stretches=tuple(own), change_id=entry.change_id
             )
 
     def _turns_of(self, record: Record) -> dict[str, str]:

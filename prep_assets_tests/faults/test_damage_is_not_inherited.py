@@ -1,0 +1,37 @@
+"""A part that goes into a release anew brings no damaged file with it."""
+
+import pytest
+
+from prep_assets.store import Store
+from prep_assets_tests.support.encoding import talks
+from prep_assets_tests.support.maintenance import flip
+from prep_assets_tests.support.site import jsonl
+
+
+def damage(site, table=None):
+    store = Store(site.store)
+    contents = store.contents(store.release("music"))
+    shard = contents.shards[0]
+    file = contents.bundles[shard.bundle].parts[shard.part][table] if table else shard.arrays["tokens"].file
+    flip(site.store / file.path)
+
+
+@pytest.mark.parametrize("table", [None, "segments"])
+@pytest.mark.parametrize("edit", [{"text": "It is built again."}, {"artist": "It is only described again."}])
+def test_an_edited_part_is_mended_from_its_sources(any_site, edit, table):
+    site = any_site.tokens(parts=1)
+    site.build()
+    damage(site, table)
+    site.describe({"songs-0-0": edit})
+    assert site.build()["datasets"]["music"]["release"] == 2
+    site.run("verify", "--deep")
+
+
+def test_a_part_that_cannot_be_mended_stops_the_release(site, monkeypatch):
+    talks(site, "a", manifest="m.jsonl").put("m.jsonl", jsonl([{"file_name": "a.wav", "speaker": "anna"}]))
+    site.build()
+    damage(site)
+    site.put("m.jsonl", jsonl([{"file_name": "a.wav", "speaker": "hanna"}]))
+    monkeypatch.setattr("prep_assets.kinds.audio.kind.Audio.find_uids", None)
+    assert "verify --deep --repair" in site.run("build", "-j", 1, code=1).err
+    assert Store(site.store).release_numbers("music") == [1]
