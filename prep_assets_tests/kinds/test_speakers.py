@@ -207,6 +207,12 @@ def test_splits_are_not_taken_for_speakers(site):
     assert "splits and not speakers: test, train" in site.run("build", code=1).err
 
 
+def test_a_split_among_speakers_is_refused_and_a_speaker_with_a_like_name_is_not(site):
+    corpus(site, {"a/v/1.wav": 48_000, "val_kilmer/v/1.wav": 48_000}).build()
+    corpus(site, {"test/S2/1.wav": 48_000})
+    assert "splits and not speakers: test" in site.run("build", code=1).err
+
+
 def test_a_corpus_with_no_readable_file_fails_as_empty(site):
     assert "empty" in corpus(site, {"a/1.wav": b"", "t/1.wav": b""}, trials="1 t/1 t/1").run("build", code=1).err
 

@@ -77,13 +77,20 @@ def test_a_path_in_another_letter_case_names_one_file_or_is_dropped(any_site):
 
 
 def test_two_files_for_one_track(site):
-    for name in ("train/a", "train/b", "test/c"):
+    for name in ("train/a", "train/b"):
         song(site, name, 2)
     site.put("audio/train/a/Vocals.WAV", sound(STREAMS["bass"], RATE))
     site.put("audio/train/b/vocals.ogg", b"")
     said = bundle(site, **SMALL).run("build", "-j", 1).err
-    assert "another format: train/b/vocals.ogg" in said and "The songs in test/ are training songs" in said
+    assert "another format: train/b/vocals.ogg" in said
     assert "both train/a/Vocals.WAV and train/a/vocals.wav" in drops(site, "train/a")[0][1]
+
+
+@pytest.mark.parametrize("above", ["", "musdb/"])
+def test_songs_in_a_held_out_folder_are_not_trained_on(site, above):
+    for name in ("train/a", "test/b"):
+        song(site, above + name, 2)
+    assert f"would train on the songs in {above}test/" in bundle(site, **SMALL).run("build", code=2).err
 
 
 def test_a_variant_of_a_song_does_not_take_the_name_of_another(site):

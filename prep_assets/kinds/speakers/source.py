@@ -34,7 +34,8 @@ class SpeakersOptions(Options):
         return (self.path, *self.extra_paths)
 
 
-_SPLIT = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test|eval)([-_.].*)?", re.IGNORECASE)
+_SPLIT = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test|eval)(?P<more>[-_.].*)?", re.IGNORECASE)
+"""With `more`, it may be a speaker's name, such as `val_kilmer`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,16 +102,24 @@ def _utterances(written: str, root: Location, entries: list[Entry], warnings: li
     if not found or (deeper > len(found) and not any(depth == 2 for _, depth in depths)):
         raise MissingError(f"{root} is no corpus of speakers: expected {LAYOUT}. {_hint(root, entries)}")
     speakers = sorted({speaker_of(entry.name) for entry in found})
-    if splits := list(filter(_SPLIT.fullmatch, speakers)):
-        remedy = "Give one split's folder as `path`, and any other that is for training in `extra_paths`."
-        if splits == speakers:
-            raise MissingError(f"The folders in {root} are splits and not speakers: {abbreviate(splits)}. {remedy}")
-        warnings.append(f"{written} has speakers that are named like splits: {abbreviate(splits)}. {remedy}")
+    warnings += _refuse_splits(written, root, speakers)
     warnings += [
         f"{len(names):,} files in {written} {why}, so they are left out: {abbreviate(names)}"
         for why, names in left_out.items()
     ]
     return found
+
+
+def _refuse_splits(written: str, root: Location, speakers: list[str]) -> list[str]:
+    """Refuse a split's folder, whose voices would be trained on as one speaker. Warn of any that may be one."""
+    matches = list(filter(None, map(_SPLIT.fullmatch, speakers)))
+    splits = abbreviate([match[0] for match in matches])
+    remedy = "Give one split's folder as `path`, and any other that is for training in `extra_paths`."
+    if len(matches) == len(speakers) or not all(match["more"] for match in matches):
+        raise MissingError(
+            f"These folders in {root} are splits and not speakers: {splits}. {remedy} If one is a speaker's, rename it."
+        )
+    return [f"{written} has speakers that are named like splits: {splits}. {remedy}"] if matches else []
 
 
 def _hint(root: Location, entries: list[Entry]) -> str:

@@ -17,7 +17,7 @@ from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import SPLIT_KEYS, StemsOptions, StemsSettings, read_config
 from prep_assets.kinds.stems.songs import SUM_HINT, Matches, Song
 
-_HELD_OUT = re.compile(r"(test|val|valid|validation|dev|eval)/", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(.*?/)??(test|val|valid|validation|dev|eval)/", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,9 +155,9 @@ class StemsSource:
             )
         held_out = {match[0] for song in found if (match := _HELD_OUT.match(song.uid))}
         if held_out:
-            self._warnings.append(
-                f"The songs in {abbreviate(sorted(held_out))} are training songs, as are all below `path`. To hold "
-                "them out, give each split's folder a bundle of its own."
+            raise ConfigError(
+                f"Bundle {self._name!r} would train on the songs in {abbreviate(sorted(held_out))}, as on all below "
+                "`path`. Give each split's folder a bundle of its own, or list the training songs in `train_csv`."
             )
         if others := sorted(folders.keys() - {song.uid for song in found}):
             self._warnings.append(
