@@ -43,7 +43,7 @@ BUILDING = ("prep_assets.engine.workers", "prep_assets.kinds.gather")
 """The modules that a worker needs for a part of any kind."""
 
 AllowRemovedOption = Annotated[
-    bool, typer.Option("--allow-removed", help="Publish although parts of the last release have vanished.")
+    bool, typer.Option("--allow-removed", help="Publish although uids or texts of the last release have vanished.")
 ]
 DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every dataset.")]
 
@@ -159,7 +159,10 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             }
             for name, each in result.published.items()
         }
-        records = {name: {"records": each.records, "unmatched": each.unmatched} for name, each in manifests.items()}
+        records = {
+            name: {"records": each.records, "unmatched": each.unmatched, "invalid": each.lines.invalid}
+            for name, each in manifests.items()
+        }
         errors = [str(error) for error in result.errors]
         counts = {**result.counts, "encoded": result.encoded}
         emit({**counts, "datasets": datasets, "manifests": records, "failures": failures, "errors": errors})
@@ -177,6 +180,8 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
         for name, manifest in manifests.items():
             for source, count in manifest.unmatched.items():
                 say(f"{name}: {count:,} records in {source} match no part.")
+            if manifest.lines.invalid:
+                say(f"{name}: {manifest.lines.invalid:,} of {manifest.lines.seen:,} manifest lines are invalid.")
         if any(manifest.unmatched for manifest in manifests.values()):
             say("A record names its uid or that uid's file, in the same letter case.")
         if any(steps_of(bundle.kind) for bundle in result.plan.bundles.values()):

@@ -41,6 +41,7 @@ def of_manifest(plan: BundlePlan) -> Metadata:
     metadata: Metadata = {"parts": len(plan.parts), "source": str(plan.kind.root)}
     if plan.manifest:
         metadata |= {"records": plan.manifest.records, "unmatched records": sum(plan.manifest.unmatched.values())}
+        metadata["invalid lines"] = plan.manifest.lines.invalid
     return metadata
 
 

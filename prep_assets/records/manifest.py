@@ -17,7 +17,7 @@ class ManifestStream:
     version: str
     """Changes when the records may have."""
     records: Callable[[Complain], Iterable[Record]]
-    """Reads every record. A bad line is passed to its argument, and skipped."""
+    """Reads every record. A manifest's bad line is passed to its argument, and so is any `Notice`."""
 
 
 @dataclass
@@ -39,9 +39,9 @@ class ManifestFile:
         """Look up a record's name, and set its `uid` and its `part`."""
         return record
 
-    def records(self, warn: Complain) -> Iterator[Record]:
+    def records(self, complain: Complain) -> Iterator[Record]:
         with self.location.open(self.entry.version) as file:
-            yield from map(self.place, self.reader.read_usable(file, warn))
+            yield from map(self.place, self.reader.read_usable(file, complain))
 
     def is_plain_lines(self, file: BinaryIO) -> bool:
         return self.reader.is_plain_lines(file)

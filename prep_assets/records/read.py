@@ -52,22 +52,31 @@ class RecordReader:
         for where, line in self._lines(file, complain):
             yield from self.of_line(where, line, complain)
 
-    def read_usable(self, file: BinaryIO, warn: Complain) -> Iterator[Record]:
-        """Yield the records, and warn of the lines that are skipped. A file with none may well be the wrong file."""
-        is_found, complaints = self.layer > MANIFEST and self._is_keyed(file), list[str]()
+    def read_usable(self, file: BinaryIO, complain: Complain) -> Iterator[Record]:
+        """Yield the records of a manifest or an overlay. A file with none may well be the wrong file, and is refused.
 
-        def complain(complaint: str) -> None:
-            complaints.append(complaint)
-            if not is_found and len(complaints) >= MOST_LEADING_FAULTS:
-                raise self._unusable(complaints)
+        A manifest's bad line goes to `complain`. An overlay's raises `CorruptError`, since it may be the very
+        correction that keeps a row out.
+        """
+        is_overlay = self.layer > MANIFEST
+        is_found, faults = is_overlay and self._is_keyed(file), list[str]()
 
-        for record in self.read(file, complain):
+        def pass_on(complaint: str) -> None:
+            complain(complaint)
+            if not isinstance(complaint, Notice) and len(faults) < MOST_LEADING_FAULTS:
+                faults.append(complaint)
+            if not is_found and len(faults) == MOST_LEADING_FAULTS:
+                raise self._unusable(faults)
+
+        for record in self.read(file, pass_on):
             is_found = True
+            if is_overlay and record.fault:
+                pass_on(f"{record.where} names no stretch: {record.fault}")
             yield record
         if not is_found:
-            raise self._unusable(complaints)
-        for complaint in complaints:
-            warn(skipped(complaint))
+            raise self._unusable(faults)
+        if is_overlay and faults:
+            raise CorruptError(f"{faults[0]}. Fix or remove that line of the overlay.")
 
     def is_plain_lines(self, file: BinaryIO) -> bool:
         """Tell whether the file is JSON Lines just as it is stored, so that `of_line` can read any line alone."""
@@ -169,10 +178,6 @@ class RecordReader:
 def _channels(given: Any) -> tuple[int, ...]:
     listed = given if isinstance(given, list) else [given]
     return tuple(listed) if all(type(each) is int and 0 <= each < 1 << 16 for each in listed) else ()
-
-
-def skipped(complaint: str) -> str:
-    return str(complaint) if isinstance(complaint, Notice) else f"{complaint}, so it was skipped"
 
 
 Format = Literal["JSON", "JSON Lines", "CSV", "Parquet"]

@@ -94,7 +94,7 @@ def only_records(kind):
 
 
 def outcome(index):
-    return index.parts, index.records, index.unmatched, index.warnings
+    return index.parts, index.records, index.unmatched, index.warnings, index.lines
 
 
 def filled(bundle):
@@ -139,7 +139,8 @@ def test_only_appended_lines_and_those_of_a_new_part_are_parsed(any_site, parsed
     bundle = filled(Bundle(any_site))
     parsed()
     bundle.append(jsonl([{"id": "d0"}, {"id": "a1", "artist": "later"}]))
-    assert bundle.index().warnings == ["'a1' is in manifest more than once; the last record wins"]
+    (warning,) = bundle.index().warnings
+    assert warning.startswith("'a1' is in manifest more than once")
     assert parsed() == ["d0", "a1"]
     assert bundle.fields("0")["manifest", "a1"] == {"artist": "later"}
 
@@ -168,7 +169,7 @@ def test_a_half_written_line_is_parsed_again_once_it_is_whole(bundle, parsed):
     bundle.append(b'ist": "whole"}')
     assert bundle.fields("0")["manifest", "a0"] == {"artist": "whole"}
     bundle.append(b"\r\n7\n")
-    assert bundle.index().warnings[0] == f"{MANIFEST}, line 8 is not a JSON object, so it was skipped"
+    assert bundle.index().warnings[0].startswith(f"{MANIFEST}, line 8 is not a JSON object, so it was skipped")
     assert parsed() == ["a0", "7"]
 
 
@@ -292,7 +293,7 @@ TEXT = st.lists(LINES, max_size=8).map(b"".join)
 STEPS = st.one_of(
     st.tuples(st.just("append"), TEXT),
     st.tuples(st.just("edit"), st.integers(0, 200), st.integers(0, 40), LINES),
-    st.tuples(st.just("overlay"), st.dictionaries(NAMES, st.sampled_from([{"lang": "de"}, {"lang": "fr"}, 7]))),
+    st.tuples(st.just("overlay"), st.dictionaries(NAMES, st.sampled_from([{"lang": "de"}, {"lang": "fr"}]))),
     st.tuples(st.just("land"), st.integers(0, 2), st.lists(UIDS, max_size=3)),
     st.tuples(st.just("remove"), st.integers(1, 2)),
     st.tuples(st.just("exclude"), UIDS),

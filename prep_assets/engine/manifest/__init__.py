@@ -4,7 +4,15 @@
 writes each part a file of its own records.
 """
 
-from prep_assets.engine.manifest.index import ManifestIndex, index_manifest, manifest_key, stored_index
+from prep_assets.engine.manifest.index import LineCounts, ManifestIndex, index_manifest, manifest_key, stored_index
 from prep_assets.engine.manifest.record_files import PartRecords, load_records
 
-__all__ = ["ManifestIndex", "PartRecords", "index_manifest", "load_records", "manifest_key", "stored_index"]
+__all__ = [
+    "LineCounts",
+    "ManifestIndex",
+    "PartRecords",
+    "index_manifest",
+    "load_records",
+    "manifest_key",
+    "stored_index",
+]

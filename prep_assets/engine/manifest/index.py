@@ -33,10 +33,18 @@ from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import digest, fingerprint
 
 _FILES_AT_ONCE = 16
-_READER_VERSION = 3
+_READER_VERSION = 4
 """Raise this when the same manifest would give other records. Only parts whose records change are rebuilt."""
 
 _Listed = dict[str, ListedUids]
+
+
+class LineCounts(msgspec.Struct, frozen=True):
+    """The lines of a bundle's manifests. An invalid one cannot be read, or is replaced by a later, different one."""
+
+    seen: int = 0
+    invalid: int = 0
+    examples: tuple[str, ...] = ()
 
 
 class ManifestIndex(Cache):
@@ -58,6 +66,7 @@ class ManifestIndex(Cache):
     """The hashes of the uids whose fields were left out, for a takedown."""
     archived: dict[str, str]
     """The error of each part whose listings are archived. Restoring changes no version, so they are tried each time."""
+    lines: LineCounts = LineCounts()
 
     @property
     def files(self) -> list[File]:
@@ -223,7 +232,7 @@ class _Update:
     def _forget(self, summary: Summary, parts: set[str]) -> None:
         for part in parts:
             self.outdated.setdefault(part, set()).update(summary.names)
-            summary.repeats.pop(part, None)
+            summary.replaced.pop(part, None)
 
 
 class _Indexer:
@@ -277,17 +286,20 @@ class _Indexer:
             summaries = [update.read(manifest, next(earlier, None)) for manifest in self._manifests]
             update.take_down(np.setdiff1d(self._excluded_hashes, unpack(before.excluded)), summaries)
             files = self._write_parts(update, before.parts, summaries)
+        invalid = _invalid_lines(summaries)
+        seen = sum(each.listings + each.faults.count + each.unfinished.count for each in summaries)
         return ManifestIndex(
             key,
             files,
             records=sum(summary.records for summary in summaries),
             unmatched=dict(_unmatched(summaries, router)),
-            warnings=_warnings(summaries),
+            warnings=_warnings(summaries, invalid),
             listed_uids=self._folder.pack(self._listed),
             settings=self._settings,
             summaries=[self._folder.pack(summary) for summary in summaries],
             excluded=self._folder.pack(self._excluded_hashes.tobytes()),
             archived=self._archived,
+            lines=LineCounts(seen, invalid.count, tuple(invalid.first)),
             exclusions=self._excluded.version,
         )
 
@@ -296,14 +308,16 @@ class _Indexer:
     ) -> dict[str, PartRecords]:
         """Rewrite the files that have new or outdated lines, and return the files of all parts."""
         folder, buffer = self._folder, update.parser.buffer
-        summary_of = {name: summary for summary in summaries for name in summary.names}
 
         def merge(part: str, stored: bytes) -> list[bytes]:
-            def warn(manifest: str, message: str) -> None:
-                summary_of[manifest].repeats.setdefault(part, Warnings()).add(message)
-
             kept = kept_lines(stored, update.outdated.get(part, ()), self._excluded)
-            return last_of_each(kept + buffer.take(part), warn)
+            lines, replaced = last_of_each(kept + buffer.take(part))
+            for summary in summaries:
+                own = summary.replaced.pop(part, []) + [each for each in replaced if each[0] in summary.names]
+                own = [(source, uid) for source, uid in own if uid not in self._excluded]
+                if own:
+                    summary.replaced[part] = own
+            return lines
 
         due = buffer.parts() | update.outdated.keys()
         files, waiting = {part: file for part, file in before.items() if part not in due}, iter(sorted(due))
@@ -325,12 +339,20 @@ def _unmatched(summaries: list[Summary], router: Router) -> Iterator[tuple[str, 
                 yield name, int(count)
 
 
-def _warnings(summaries: list[Summary]) -> list[str]:
-    warnings = Warnings()
+def _invalid_lines(summaries: list[Summary]) -> Warnings:
+    invalid = Warnings()
+    for summary in summaries:
+        invalid.extend(summary.faults)
+        invalid.extend(summary.unfinished)
+    for summary in summaries:
+        for _, replaced in sorted(summary.replaced.items()):
+            for source, uid in replaced:
+                invalid.add(f"{uid!r} is in {source} more than once: an earlier line differs from the last")
+    return invalid
+
+
+def _warnings(summaries: list[Summary], invalid: Warnings) -> list[str]:
+    warnings = Warnings([f"{fault}, so it was skipped and counts as invalid" for fault in invalid.first], invalid.count)
     for summary in summaries:
         warnings.extend(summary.warnings)
-        warnings.extend(summary.unfinished)
-    for part in sorted({part for summary in summaries for part in summary.repeats}):
-        for summary in summaries:
-            warnings.extend(summary.repeats.get(part, Warnings()))
     return warnings.messages()

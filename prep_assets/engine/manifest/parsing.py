@@ -17,11 +17,11 @@ from prep_assets.backends.processes import ordered_map
 from prep_assets.engine.manifest.record_files import SpillBuffer, encode_line
 from prep_assets.engine.manifest.routing import Router, hashes_of
 from prep_assets.errors import printable
-from prep_assets.inputs.json import line_object
+from prep_assets.inputs.json import Notice, line_object
 from prep_assets.inputs.text import decompressed, line_batches, skip_bom
 from prep_assets.records.manifest import Manifest, ManifestFile
-from prep_assets.records.read import MOST_LEADING_FAULTS, skipped
-from prep_assets.records.record import Record
+from prep_assets.records.read import MOST_LEADING_FAULTS
+from prep_assets.records.record import MANIFEST, Record
 from prep_assets.records.schema import Schema
 from prep_assets.store.exclusions import whole_of
 
@@ -69,6 +69,8 @@ class Summary(Struct):
 
     version: str = ""
     records: int = 0
+    listings: int = 0
+    """How many of the records are a manifest's, and not an overlay's."""
     hashes: dict[str, bytearray] = {}
     """By `Record.source`, the uids of the records that name no part."""
     named: dict[str, dict[str, bytearray]] = {}
@@ -78,17 +80,25 @@ class Summary(Struct):
     prefix: Prefix | None = None
     """None for any other format."""
     warnings: Warnings = msgspec.field(default_factory=Warnings)
+    """About lines that were used all the same."""
+    faults: Warnings = msgspec.field(default_factory=Warnings)
+    """About lines that could not be read."""
     unfinished: Warnings = msgspec.field(default_factory=Warnings)
     """About a last line with no line ending and no record. It may be half written, so it is not in `prefix`."""
-    repeats: dict[str, Warnings] = {}
-    """By part, about uids with more than one record."""
+    replaced: dict[str, list[tuple[str, str]]] = {}
+    """By part, the source and uid of each line that a later, different one has replaced."""
 
     @property
     def names(self) -> set[str]:
         return {*self.hashes, *self.named}
 
+    def complain(self, complaint: str) -> None:
+        (self.warnings if isinstance(complaint, Notice) else self.faults).add(str(complaint))
+
     def extend(self, later: "Summary") -> None:
         self.records += later.records
+        self.listings += later.listings
+        self.faults.extend(later.faults)
         self.warnings.extend(later.warnings)
         _append(self.hashes, later.hashes)
         _append(self.spans, later.spans)
@@ -122,7 +132,8 @@ class LineEncoder:
     router: Router
 
     def of_records(self, records: list[Record], spans: list[bytes] | None = None) -> _Parsed:
-        summary, by_part = Summary(records=len(records)), defaultdict(list)
+        summary = Summary(records=len(records), listings=sum(record.layer == MANIFEST for record in records))
+        by_part = defaultdict(list)
         self.router.look_up(records)
         hashes = hashes_of(record.uid for record in records)
         packed = hashes.tobytes()
@@ -150,7 +161,7 @@ class LineEncoder:
                 spans.append(struct.pack("<QQ", offset, len(line.rstrip(b"\r\n"))))
         parsed = self.of_records(records, spans)
         for complaint in complaints:
-            parsed.summary.warnings.add(skipped(complaint))
+            parsed.summary.complain(complaint)
         return parsed
 
 
@@ -213,7 +224,7 @@ class Parser:
     def read_stream(self, manifest: Manifest) -> Summary:
         """Parse a manifest of any format, in this process."""
         summary = Summary()
-        records = iter(manifest.records(summary.warnings.add))
+        records = iter(manifest.records(summary.complain))
         while batch := list(islice(records, _RECORDS_AT_ONCE)):
             self._collect([self.encoder.of_records(batch)], summary)
         return summary
@@ -239,7 +250,7 @@ class Parser:
                 self._collect([last], summary)
                 cursor.advance(line, 0)
             else:
-                summary.unfinished = last.summary.warnings
+                summary.unfinished = last.summary.faults
         summary.prefix = Prefix(cursor.offset, cursor.hasher.hexdigest(), cursor.line)
 
     def read_spans(self, manifest: ManifestFile, file: BinaryIO, spans: NDArray[Any]) -> Summary:

@@ -6,7 +6,7 @@ rest. The part's build key covers the first two, so an edit of the rest builds n
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import IO, Any
 
 from msgspec import Struct
@@ -61,8 +61,6 @@ def _decode(source: str, uid: str, layer: int, _: str, cutting: _Section | None,
 def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> bytes:
     """Encode a record, without the fields that its kind does not keep. Of one that was taken down, little is left."""
     is_listing = record.layer == MANIFEST
-    if record.fault and not is_listing:
-        raise CorruptError(f"{record.where} names no stretch: {record.fault}. Correct the line.")
     variant = "" if schema.has_uid_for_each_line else _variant(record)
     identity = dumps((record.source, record.uid, record.layer, variant))[:-1] + b","
     if record.uid in excluded:
@@ -119,16 +117,22 @@ def kept_lines(data: bytes, outdated: Collection[str], excluded: frozenset[str])
     return kept
 
 
-def last_of_each(lines: list[bytes], warn: Callable[[str, str], None]) -> list[bytes]:
-    """Order the lines of a file. `warn` gets the source and a message for each line that overrides an earlier one."""
-    latest: dict[bytes, bytes] = {}
+def last_of_each(lines: list[bytes]) -> tuple[list[bytes], list[tuple[str, str]]]:
+    """Order the lines of a file. Also returns the source and uid of each that a later, different line has replaced.
+
+    Only a manifest's lines replace each other. An overlay's all stay, for the join to lay one over the other.
+    """
+    latest, overlays, replaced = dict[bytes, bytes](), list[bytes](), list[tuple[str, str]]()
     for line in lines:
         identity = _identity(line)
-        if latest.pop(identity, None):
+        if int(identity.rsplit(b",", 3)[1]) != MANIFEST:
+            overlays.append(line)
+            continue
+        if latest.pop(identity, line) != line:
             source, uid, *_ = loads(identity[:-1] + b"]")
-            warn(source, f"{uid!r} is in {source} more than once; the last record wins")
+            replaced.append((source, uid))
         latest[identity] = line
-    return [latest[identity] for identity in sorted(latest, key=_place)]
+    return sorted([*latest.values(), *overlays], key=lambda line: _place(_identity(line))), replaced
 
 
 def _place(identity: bytes) -> bytes:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from prep_assets.audio.names import is_audio, tidy, uid_of
 from prep_assets.backends import Location
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.inputs.json import Complain, as_uid
+from prep_assets.inputs.json import Complain, Notice, as_uid
 from prep_assets.kinds.audio import survey
 from prep_assets.kinds.base import Part
 from prep_assets.records.join import ids_of, targets_in
@@ -62,7 +62,7 @@ def _table_records(table: ManifestFile, finder: "Finder", warn: Complain) -> Ite
     if not has_any:
         raise CorruptError(f"{label} has no usable record: none of its paths starts with {inside}. Check `manifest`.")
     if filled and "text" not in filled and survey.is_metadata(label):
-        warn(f"{label} gives no text. If one of {abbreviate(sorted(filled))} holds it, rename that to `text`")
+        warn(Notice(f"{label} gives no text. If one of {abbreviate(sorted(filled))} holds it, rename that to `text`"))
 
 
 def _shared_from_above(table: ManifestFile, finder: "Finder") -> str:

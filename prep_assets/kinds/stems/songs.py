@@ -86,16 +86,20 @@ def songs_listed(
     settings: StemsSettings,
     root: str,
     find: Callable[[Iterable[str]], Matches],
-    warn: Callable[[str], None],
 ) -> list[Song]:
-    """Return a manifest's songs in order. Lines that share a mix and differ in a stem are songs of their own."""
-    columns, lines = _columns(table, name, settings), []
+    """Return a manifest's songs in order. Lines that share a mix and differ in a stem are songs of their own.
+
+    A line that names no file comes last, as a song with a fault, so that it counts as invalid.
+    """
+    columns, lines, unnamed = _columns(table, name, settings), [], []
     for line in table.lines:
         written = [line.cells.get(column, "") for column in columns]
         if any(extension(path) or "/" in path for path in written):
             lines.append((line, [path and tidy(path) for path in written]))
         else:
-            warn(f"{name}, line {line.number} names no file, so it was skipped")
+            place = f"{posixpath.basename(name)}, line {line.number}"
+            fault = f"{place} {line.fault or 'names no file. Remove it'}"
+            unnamed.append(Song(place, split, ("",) * len(columns), fault=fault))
     matches = find(path for line, written in lines for path in written if path and not _broken(line, columns))
     songs, uids, taken = [], dict[tuple[str, ...], str](), set[str]()
     for line, written in lines:
@@ -110,7 +114,7 @@ def songs_listed(
             songs.append(song._replace(duration=_duration(line)))
         except ValueError as fault:
             songs.append(song._replace(fault=f"{posixpath.basename(name)}, line {line.number} {fault}"))
-    return songs
+    return songs and songs + unnamed
 
 
 def _columns(table: Table, name: str, settings: StemsSettings) -> list[str]:

@@ -119,9 +119,7 @@ class StemsSource:
             place, data = self._read(key, places)
             table = songs.read_manifest(data, str(place), settings)
             settings = _with_instruments(settings, songs.instruments_listed(table, settings.mix_name))
-            listed = songs.songs_listed(
-                table, place.name, split, settings, str(self._root), self._find, self._warnings.append
-            )
+            listed = songs.songs_listed(table, place.name, split, settings, str(self._root), self._find)
             if not listed:
                 raise MissingError(f"{place} lists no song. Add a line for each, or set `{key}: null`.")
             found += listed

@@ -166,4 +166,8 @@ def _unmatched(uids: list[str], streams: list[StreamFiles]) -> dict[str, Drop]:
     whole = set(uids).intersection(*(files.listed & files.archives.keys() for files in streams))
     lacking = {uid: [*filter(None, (files.lacks(uid) for files in streams))] for uid in uids if uid not in whole}
     hint = "; so are most of this part's uids, so check `files_per_part`" if 2 * len(lacking) > len(uids) else ""
-    return {uid: Drop("unmatched", f"absent from {' and '.join(found)}{hint}", uid) for uid, found in lacking.items()}
+    drops = {}
+    for uid, found in lacking.items():
+        reason = "unreadable" if any(files.may_have_bad_line(uid) for files in streams) else "unmatched"
+        drops[uid] = Drop(reason, f"absent from {' and '.join(found)}{hint}", uid)
+    return drops

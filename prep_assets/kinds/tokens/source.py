@@ -100,6 +100,9 @@ class StreamFiles:
         for _, archive in dict.fromkeys(self.archives.values()):
             yield from archive.shapes()
 
+    def may_have_bad_line(self, uid: str) -> bool:
+        return bool(self.bad_lines) and uid in self.archives and uid not in self.listed
+
     def lacks(self, uid: str) -> str | None:
         if uid not in self.archives:
             return f"{self.stream.name}'s archive"
