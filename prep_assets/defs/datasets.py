@@ -32,7 +32,7 @@ Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 _CHECKS = {
     "counts_reconcile": "Every uid and segment that came in was kept, or dropped with a reason.",
     "no_empty_split": "Every split has rows.",
-    "invalid_fraction": "No bundle has more invalid uids than `max_invalid_fraction`.",
+    "invalid_fraction": "No bundle has more invalid uids and manifest lines than `max_invalid_fraction`.",
     "shards_present": "The shard of every part is in the store, at its full size.",
     "failed_parts": "No part failed. More than `max_failed_parts` stop the release.",
     "leakage": "No training row shares a uid, content, family or, under `leakage_by`, sound with a held-out split.",
@@ -40,7 +40,7 @@ _CHECKS = {
 
 
 class IndexConfig(dg.Config):
-    allow_removed: bool = Field(False, description="Publish although parts of the last release have vanished.")
+    allow_removed: bool = Field(False, description="Publish although uids or texts of the last release have vanished.")
     build_parts: bool = Field(True, description="First build the parts that are missing. If off, wait for them.")
     publish: bool = Field(True, description="If off, only show the store's newest release.")
     workers: int = Field(1, description="Worker processes that make the keys for `similar`. Keep to 1 under Celery.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from prep_assets.errors import ConfigError, CorruptError, PrepError
 from prep_assets.kinds.base import Kind
 from prep_assets.kinds.reading import LayoutConflictError
 from prep_assets.store import Store, paths
-from prep_assets.store.format import Contents, Release
+from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
 
 INDEX_VERSION = "2"
@@ -125,11 +124,17 @@ class Selection:
                 [(plan.part.key, plan.version, plan.description, plan.is_described) for plan in plans],
                 *sorted(self.plans[name].takedowns),
                 *((table.written, table.version) for table in self.plans[name].scores),
+                *self._invalid_lines(name),
             ]
             for name, plans in self.parts.items()
         ]
         settings = self.config.model_dump_json(exclude={"export"})
         return fingerprint([INDEX_VERSION, self.project.config.seed, settings, bundles])
+
+    def _invalid_lines(self, bundle: str) -> list[int]:
+        """Return what the gate on invalid records sees of a bundle's manifests, if any of their lines is invalid."""
+        manifest = self.plans[bundle].manifest
+        return [manifest.lines.invalid, manifest.lines.seen] if manifest and manifest.lines.invalid else []
 
     def sources(self) -> str:
         """Fingerprint the `inputs` that a takedown leaves alone: the source files, and which parts are built."""
@@ -161,19 +166,6 @@ class Selection:
     def asks_for(self, bundle: str, part: str) -> bool:
         """Say whether the settings would choose a part, if it were there."""
         return any(choice.parts.covers(part) for choice in self.choices if choice.bundle == bundle)
-
-    def vanished(self, last: Release, contents: Contents) -> dict[str, list[str]]:
-        """Find the parts of an earlier release that the settings still ask for and the source no longer has."""
-        gone = {}
-        for name, summary in contents.bundles.items():
-            if name in self.parts:
-                plan = self.plans[name]
-                lost = [key for key in summary.parts if key not in plan.parts and not plan.kind.may_vanish(key)]
-                gone[name] = [key for key in lost if self.asks_for(name, key)]
-            elif name in last.settings["discovered"] and self.project.config.discover:
-                wanted_still = any(name == e.bundle or fnmatchcase(name, e.bundle) for _, e in self.config.entries)
-                gone[name] = list(summary.parts) if wanted_still else []
-        return {name: keys for name, keys in gone.items() if keys}
 
 
 def common_kind(project: Project, dataset: str) -> Kind[Any] | None:

@@ -11,9 +11,10 @@ from prep_assets.engine.part import Task
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.selection import Planner, newest_release
 from prep_assets.engine.workers import run_steps
+from prep_assets.errors import CorruptError, MissingError
 from prep_assets.export.registry import size_problem
 from prep_assets.kinds.building import stages_of, steps_of
-from prep_assets.release.gates import missed_since, vanished_parts
+from prep_assets.release.loss import losses_since
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.format import ENCODED
@@ -65,8 +66,11 @@ def _has_unknown_needs(planner: Planner, ledgers: Ledgers, plan: BundlePlan) -> 
         has_ledger = ledgers.get(part.ledger_paths[0]) is not None
         if not has_ledger if part.state == "built" else has_ledger or wants_all or part.key in asked:
             return True
-    missed = (missed_since(each, newest_release(project.store, each.name)) for each in selections if each)
-    return any(not vanished_parts(gone, lost).passed for gone, lost in missed)
+    losses = (losses_since(each, newest_release(project.store, each.name)) for each in selections if each)
+    try:
+        return any(loss.is_large for own in losses for loss in own)
+    except (MissingError, CorruptError):
+        return True
 
 
 def check_encodings(

@@ -1,33 +1,31 @@
 """What stops a release. Each gate is a check whose detail, when it fails, gives the cause and the remedy."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep_assets.backends import concurrently
 from prep_assets.config.fields import IS_STRETCH, TIMES, load_rows, times_of
 from prep_assets.config.models import DatasetConfig
 from prep_assets.config.ranges import describe
+from prep_assets.engine.manifest import LineCounts
 from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, CorruptError, MissingError, one_line
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
+from prep_assets.release.loss import losses_since, nothing_vanished
 from prep_assets.store import Store, sql
-from prep_assets.store.exclusions import TAKEN_DOWN, stretch_uid
-from prep_assets.store.format import INVALID_REASONS, BundleSummary, Check, Contents, File, Release
+from prep_assets.store.exclusions import stretch_uid
+from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.tables import among, conform, to_numpy
 
 _EXAMPLES = 5
-_WITH_EXAMPLES = ("failed_parts", "invalid_fraction", "no_empty_split")
+_WITH_EXAMPLES = ("failed_parts", "nothing_vanished", "invalid_fraction", "no_empty_split")
 """The checks whose details have several lines."""
-_TOLERATED_SHARE = 0.05
 
 _PLACES = pa.schema(
     {"bundle": pa.string(), "uid": pa.string(), "split": pa.string(), "is_new": pa.bool_()}
@@ -50,31 +48,16 @@ _MOVED = """
 """
 
 
-class Loss(NamedTuple):
-    """Counts the files that have left a bundle whose parts are shares by hash, of which a loss empties few or none."""
-
-    bundle: str
-    before: int
-    now: int
-
-    @property
-    def is_large(self) -> bool:
-        return self.before - self.now > max(1, _TOLERATED_SHARE * self.before)
-
-    def __str__(self) -> str:
-        return f"{self.bundle} has {self.now:,} of the {self.before:,} files that it had"
-
-
 def pass_gates(
     selection: Selection, last: Release | None, *, allow_removed: bool = False, afresh: bool = False
 ) -> Draft:
     """Draft the selection's index, and return it if it may be published. Otherwise raise `BlockedError`."""
     name, unmatched = selection.name, selection.project.unmatched(selection.name)
-    invalid, (gone, lost) = invalid_fraction(selection), missed_since(selection, last)
+    invalid, losses = invalid_fraction(selection), losses_since(selection, last)
     early = [
         Check("bundles_matched", not unmatched, f"In its settings, {' '.join(unmatched)}"),
         failed_parts(selection),
-        vanished_parts(gone, lost, allow_removed),
+        nothing_vanished(name, losses, allow_removed=allow_removed),
         invalid,
     ]
     kind = common_kind(selection.project, name)
@@ -88,7 +71,7 @@ def pass_gates(
     problems = _problems(check for check in draft.checks if check.name not in tolerated)
     if problems:
         raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
-    draft.warnings += [f"{loss} in the release before" for loss in lost]
+    draft.warnings += [loss.description for loss in losses]
     moves = describe_moves(selection, last, draft.contents)
     if moves:
         if selection.config.leakage == "fail":
@@ -124,36 +107,30 @@ def failed_count(config: DatasetConfig, count: int, failures: Sequence[str] = ()
     lines += failures[:_EXAMPLES]
     if len(failures) > _EXAMPLES:
         lines.append("and more")
+    lines.append(f"Mend or replace their files. To publish without them, give the dataset `max_failed_parts: {count}`.")
     return Check("failed_parts", False, "\n  ".join(map(one_line, lines)))
 
 
-def missed_since(selection: Selection, last: Release | None) -> tuple[dict[str, list[str]], list[Loss]]:
-    """Return the parts of the last release that have vanished, by bundle, and the losses of single files."""
-    if last:
-        with suppress(MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
-            contents = selection.project.store.contents(last)
-            return selection.vanished(last, contents), losses(selection, contents)
-    return {}, []
-
-
-def vanished_parts(gone: dict[str, list[str]], lost: list[Loss], allow_removed: bool = False) -> Check:
-    causes = [f"{name} part {describe(keys)}" for name, keys in gone.items()]
-    causes += [str(loss) for loss in lost if loss.is_large]
-    if not causes or allow_removed:
-        return Check("vanished_parts", True, "no part of the last release is missed")
-    summary = f"{'Parts' if gone else 'Files'} of the last release have vanished from their source: {'; '.join(causes)}"
-    return Check("vanished_parts", False, f"{summary}. Restore the files, or run `prep-assets build --allow-removed`.")
-
-
 def invalid_fraction(selection: Selection) -> Check:
+    """Hold each bundle's share of invalid uids, plus that of invalid lines, against the limit.
+
+    A single bad record passes, however small its bundle is, unless the limit is 0.
+    """
     allowed, shares, problems = selection.config.max_invalid_fraction, [], []
     for name, plans in selection.parts.items():
-        uids = total(plan.record.uids for plan in plans if plan.record)
-        invalid = invalid_count(uids)
-        shares.append(f"{name}: {invalid:,} of {uids.seen:,} uids are invalid")
-        if uids.seen and invalid / uids.seen > allowed:
-            examples = "".join(f"\n  {one_line(line)}" for line in _examples(selection, name, INVALID_REASONS))
-            problems.append(f"{shares[-1]}, over the `max_invalid_fraction` of {allowed:g}. For example:{examples}")
+        uids, manifest = total(plan.record.uids for plan in plans if plan.record), selection.plans[name].manifest
+        invalid, lines = invalid_count(uids), manifest.lines if manifest else LineCounts()
+        of_lines = f" and {lines.invalid:,} of {lines.seen:,} manifest lines" if lines.invalid else ""
+        shares.append(f"{name}: {invalid:,} of {uids.seen:,} uids{of_lines} are invalid")
+        share = min(invalid / max(uids.seen, 1) + lines.invalid / max(lines.seen, 1), 1)
+        if share > allowed and (invalid + lines.invalid > 1 or not allowed):
+            examples = [*_examples(selection, name, INVALID_REASONS), *lines.examples[:3]]
+            summary = f"{shares[-1]}, over the `max_invalid_fraction` of {allowed:g}. For example:"
+            remedy = (
+                "Mend or remove them: `prep-assets drops` lists the uids, and `prep-assets plan` the first lines. To "
+                f"publish without them, give the dataset `max_invalid_fraction: {math.ceil(share * 100) / 100:g}`."
+            )
+            problems.append("\n  ".join(map(one_line, [summary, *examples, remedy])))
     return Check("invalid_fraction", not problems, "\n".join(problems) or "; ".join(shares))
 
 
@@ -211,43 +188,6 @@ def _examples(selection: Selection, bundle: str, reasons: frozenset[str] | set[s
         drops = selection.project.store.table(record.tables["drops"]).to_pylist()
         found = [drop for drop in drops if drop["reason"] in reasons and drop["segment"] is None]
         yield from (f"{drop['uid']} (part {record.part}): {drop['detail']}" for drop in found[:3])
-
-
-def losses(selection: Selection, last: Contents) -> list[Loss]:
-    """Find the bundles that have fewer uids than in an earlier release, so that a rename is no loss.
-
-    Nor is a part that has failed or is no longer asked for, or the deletion of what was taken down.
-    """
-    found = (
-        _loss(selection, name, summary)
-        for name, summary in last.bundles.items()
-        if name in selection.parts and any(map(selection.plans[name].kind.may_vanish, summary.parts))
-    )
-    return [loss for loss in found if loss.now < loss.before]
-
-
-def _loss(selection: Selection, name: str, summary: BundleSummary) -> Loss:
-    plan, store = selection.plans[name], selection.project.store
-    records = {part.part.key: part.record for part in selection.parts[name] if part.record}
-    same = {key for key, record in records.items() if record.tables == summary.parts.get(key)}
-    changed = [
-        tables
-        for key, tables in summary.parts.items()
-        if key not in same and (key in records or (key not in plan.parts and selection.asks_for(name, key)))
-    ]
-    counts = concurrently(lambda tables: _count(store, tables), changed, when=store.root.remote)
-    fresh = [record.uids for key, record in records.items() if key not in same]
-    deleted = sum(taken_down for _, taken_down in counts) - sum(uids.dropped.get(TAKEN_DOWN, 0) for uids in fresh)
-    unchanged = sum(records[key].uids.seen for key in same)
-    before = unchanged + sum(seen for seen, _ in counts) - max(deleted, 0)
-    return Loss(name, before, unchanged + sum(uids.seen for uids in fresh))
-
-
-def _count(store: Store, tables: Mapping[str, File]) -> tuple[int, int]:
-    """Return how many uids a part met, and how many of them had been taken down."""
-    uids, drops = store.table(tables["uids"], ["uid"])["uid"], store.table(tables["drops"], ["uid", "reason"])
-    met = pa.chunked_array([*uids.chunks, *drops["uid"].chunks], uids.type)
-    return pc.count_distinct(met).as_py(), len(drops.filter(among(drops["reason"], [TAKEN_DOWN])))
 
 
 def describe_moves(selection: Selection, last: Release | None, contents: Contents) -> str | None:

@@ -19,6 +19,7 @@ def test_a_uid_forges_no_line_of_any_report(site):
     kept, bad = f"kept{FORGING}", f"bad{FORGING}"
     site.tokens(parts=1).build()
     site.land(1, {kept: track("kept", 300), bad: (track("bad")[0] - 5000, track("bad")[1])})
+    site.settings["datasets"]["music"]["max_invalid_fraction"] = 0
     blocked = site.run("build", "-j", 1, code=1)
     expect_escaped(blocked)
     assert "For example:\n  bad" in blocked.err

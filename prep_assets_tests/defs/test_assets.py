@@ -102,7 +102,7 @@ def test_a_leak_fails_its_check_and_blocks_nothing(site, instance):
 
 def test_a_gate_fails_its_check_and_the_index(site, instance):
     semantic, coarse = track("bad")
-    site.tokens(parts=1).land(1, {"bad": (semantic, coarse - 5000)})
+    site.tokens(parts=1).land(1, dict.fromkeys(["bad", "worse"], (semantic, coarse - 5000)))
     assert "max_invalid_fraction" in site.run("backfill", "songs", "-j", 1, code=1).err
     check = instance.checks()["invalid_fraction"]
     assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.ERROR)

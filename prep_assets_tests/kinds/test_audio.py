@@ -118,10 +118,10 @@ def test_the_stretches_of_a_file_share_a_split(site):
 
 
 def test_a_rename_may_empty_a_part_and_a_lost_tar_blocks(site):
-    talks(site, {"a.wav": 2, "t.tar": tar({"x.wav": clip("x")})}, parts=64).build()
+    talks(site, {"a.wav": 2, "t.tar": tar({"x.wav": clip("x"), "y.wav": clip("y")})}, parts=64).build()
     (site.folder / "rec/a.wav").rename(site.folder / "rec/b.wav")
     site.build()
-    assert texts(site) == [("b", None), ("t/x", None)]
+    assert texts(site) == [("b", None), ("t/x", None), ("t/y", None)]
     (site.folder / "rec/t.tar").unlink()
     assert "vanished" in site.run("build", "-j", 1, code=1).err
 
@@ -164,15 +164,15 @@ def test_a_large_loss_of_files_blocks_and_costs_no_encoding_when_they_return(sit
     talks(site, dict.fromkeys(names := [f"{uid}.wav" for uid in "abcde"], 1)).build()
     for name in names:
         (site.folder / "rec" / name).rename(site.folder / f"rec/new-{name}")
-    assert "files that it had" not in site.run("build", "-j", 1).err
+    assert "vanished" not in site.run("build", "-j", 1).err
     for name in names[:3]:
         (site.folder / f"rec/new-{name}").rename(site.folder / name)
-    assert "talks has 2 of the 5 files" in site.run("build", "-j", 1, code=1).err
+    assert "talks: 3 of the 5 uids" in site.run("build", "-j", 1, code=1).err
     site.run("gc", "--yes")
     for name in names[:2]:
         (site.folder / name).rename(site.folder / "rec" / name)
     result = site.run("build", "-j", 1, "--json")
-    assert "talks has 4 of the 5 files" in result.err
+    assert "talks: 1 of the 5 uids" in result.err
     assert result.json["encoded"] == 0
     for name in names[:2]:
         (site.folder / "rec" / name).unlink()
@@ -186,9 +186,9 @@ def test_what_was_taken_down_or_is_no_longer_asked_for_is_no_loss(site):
     talks(site, {"i.wav": 1}).build()
     for uid in "ab":
         (site.folder / f"rec/{uid}.wav").unlink()
-    assert "files that it had" not in site.run("build", "-j", 1).err
+    assert "vanished" not in site.run("build", "-j", 1).err
     site.settings["datasets"]["music"] = {"splits": {"tr": [{"bundle": "talks", "parts": "0"}]}}
-    assert "files that it had" not in site.run("build", "-j", 1).err
+    assert "vanished" not in site.run("build", "-j", 1).err
     assert len(texts(site)) < 7
 
 

@@ -1,4 +1,4 @@
-"""The four things that block a release."""
+"""What blocks a release."""
 
 import shutil
 
@@ -44,6 +44,7 @@ def test_a_part_absent_from_a_closed_range_has_failed(site, music):
     report = site.build(code=1)
     assert (report["built"], report["failed"]) == (2, 2)
     assert "songs part 3-4: absent" in report["errors"][0]
+    assert "give the dataset `max_failed_parts: 2`" in report["errors"][0]
 
 
 def test_an_empty_split(site, music):
@@ -62,10 +63,12 @@ def test_only_invalid_uids_count_towards_the_invalid_fraction(site, music):
     site.land(3, {"lonely": (semantic, None), "brief": track("brief", 5), "uneven": (semantic, coarse[:50])})
     site.build()
     site.land(4, {"negative": (semantic, -coarse)})
+    site.build()
+    site.land(5, {"again": (semantic, -coarse)})
     error = site.run("build", code=1).err
-    assert "1 of 16 uids are invalid" in error
+    assert "2 of 17 uids are invalid" in error
     assert "negative (part 4): coarse has -" in error
-    music["max_invalid_fraction"] = 1 / 16
+    music["max_invalid_fraction"] = 2 / 17
     site.build()
 
 
@@ -73,7 +76,7 @@ def test_a_vanished_part_needs_allow_removed(site, music):
     site.build()
     for file in site.folder.glob("bundles/songs/**/part_1.*"):
         file.unlink()
-    assert "vanished from their source: songs part 1" in site.run("build", code=1).err
+    assert "All of part 1 is gone" in site.run("build", code=1).err
     assert site.build("--allow-removed")["datasets"]["music"]["release"] == 2
     site.build()
 
@@ -90,7 +93,7 @@ def test_a_vanished_discovered_bundle_needs_allow_removed(site, music):
     site.settings["discover"] = [rule]
     assert list(site.build()["datasets"]["music"]["hours"]) == ["Más [covers]", "songs"]
     shutil.rmtree(site.folder / "bundles/Más [covers]")
-    assert "Más [covers] part 0-2" in site.run("build", code=1).err
+    assert "Más [covers]: 12 of the 12 uids" in site.run("build", code=1).err
 
 
 def test_mixed_layouts_are_refused_before_any_work(site, music):

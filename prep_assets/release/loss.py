@@ -1,0 +1,189 @@
+"""The gate against loss: how much of the last release may vanish from the sources before a person must allow it.
+
+Only the parts that have changed are compared. The others are searched for copies only if the release would be stopped.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from prep_assets.config.ranges import describe
+from prep_assets.engine.plan import PartPlan
+from prep_assets.engine.selection import Selection
+from prep_assets.errors import CorruptError, MissingError, one_line
+from prep_assets.kinds.base import HasManifests
+from prep_assets.release.vanished import Comparison, Gone, Noun, PartTables, count_texts
+from prep_assets.store import sql
+from prep_assets.store.format import Check, Contents, Release, Shard
+
+TOLERATED_SHARE = 0.05
+_BUNDLES_SHOWN = 10
+
+_SOURCE_OPTIONS: dict[str, tuple[Noun, ...]] = {
+    **dict.fromkeys(("manifest", "overlays"), ("texts",)),
+    **dict.fromkeys(("metapath", "val_metapath", "extra_paths", "train_csv", "validation_csv"), ("uids", "texts")),
+}
+"""What is meant to go when a user takes a file or a folder out of one of these options."""
+
+
+class Loss(NamedTuple):
+    description: str
+    is_large: bool
+
+
+def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: bool = False) -> Check:
+    large = [loss.description for loss in losses if loss.is_large]
+    if allow_removed or not large:
+        return Check("nothing_vanished", True, "little or nothing of the last release is missed")
+    lines = large[:_BUNDLES_SHOWN] + ["and more"] * (len(large) > _BUNDLES_SHOWN)
+    lines.append(
+        "Restore the files or the manifest's lines. If they were removed on purpose, run `prep-assets build "
+        f"--allow-removed` or, in Dagster, set `allow_removed: true` in the Launchpad of {dataset}_info_index."
+    )
+    return Check("nothing_vanished", False, "\n  ".join(map(one_line, lines)))
+
+
+def losses_since(selection: Selection, last: Release | None) -> list[Loss]:
+    """Describe what the last release has and the sources lack, for each bundle."""
+    try:
+        contents = selection.project.store.contents(last) if last else None
+    except (MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
+        return []
+    return _LastRelease(selection, last, contents).losses() if last and contents else []
+
+
+class _LastRelease:
+    def __init__(self, selection: Selection, release: Release, contents: Contents) -> None:
+        self._selection, self._release, self._contents = selection, release, contents
+        self._store = selection.project.store
+        names = {name: _name_today(selection, release, name) for name in contents.bundles}
+        self._names = {then: today for then, today in names.items() if today}
+        """The bundles that the dataset still asks for, by their names in the release."""
+
+    def losses(self) -> list[Loss]:
+        earlier = {
+            number: self._earlier_tables(shard)
+            for number, shard in enumerate(self._contents.shards)
+            if self._has_changed(shard)
+        }
+        if not earlier:
+            return []
+        changed, others = self._parts_today()
+        excluded = {name: plan.excluded for name, plan in self._selection.plans.items()}
+        with sql.database() as db:
+            comparison = Comparison(db, self._store, self._contents, earlier)
+            comparison.load(changed, excluded)
+            losses = self._weigh(comparison.gone())
+            if any(loss.is_large for loss in losses) and comparison.add_copies(others):
+                losses = self._weigh(comparison.gone())
+        return losses
+
+    def _has_changed(self, shard: Shard) -> bool:
+        """Say whether a part may have lost rows. One that has failed, or is no longer asked for, has not."""
+        name = self._names.get(shard.bundle)
+        if name not in self._selection.parts:
+            return name is not None
+        plan = self._selection.plans[name].parts.get(shard.part)
+        is_changed = plan is None or bool(plan.record and plan.record.shard and plan.record.shard.rows != shard.rows)
+        return is_changed and self._selection.asks_for(name, shard.part)
+
+    def _earlier_tables(self, shard: Shard) -> PartTables:
+        drops = self._contents.bundles[shard.bundle].parts[shard.part]["drops"]
+        return PartTables(self._names[shard.bundle], shard.rows, drops, self._may_have_texts)
+
+    @property
+    def _may_have_texts(self) -> bool:
+        return any(isinstance(self._selection.plans[name].kind, HasManifests) for name in self._selection.parts)
+
+    def _parts_today(self) -> tuple[list[PartTables], list[PartTables]]:
+        """Return the dataset's parts that are new or have changed, and all other built parts of its bundles."""
+        selection, may_have_texts = self._selection, self._may_have_texts
+        released = {(shard.bundle, shard.part, shard.rows) for shard in self._contents.shards}
+        chosen = {plan.key for plan in selection.all_parts}
+        changed, others = list[PartTables](), list[PartTables]()
+        parts: Iterator[PartPlan] = (plan for name in selection.parts for plan in selection.plans[name].parts.values())
+        for plan in parts:
+            if plan.record and plan.record.shard:
+                rows = plan.record.shard.rows
+                is_changed = plan.key in chosen and (plan.bundle, plan.part.key, rows) not in released
+                tables = PartTables(plan.bundle, rows, plan.record.tables["drops"], may_have_texts)
+                (changed if is_changed else others).append(tables)
+        return changed, others
+
+    def _weigh(self, found: list[Gone]) -> list[Loss]:
+        """Hold each bundle's loss against what the release has of that bundle, and their sum against all of it."""
+        found = [gone for gone in found if not self._is_meant(gone)]
+        losses = [self._weigh_bundle(gone) for gone in found]
+        for noun in ("uids", "texts"):
+            counts = [sum(gone.by_shard.values()) for gone in found if gone.noun == noun]
+            if len(counts) > 1 and not any(loss.is_large for loss in losses):
+                total = self._total(noun, list(self._contents.bundles), sum(counts))
+                if _is_large(sum(counts), total):
+                    losses.insert(0, Loss(self._summary(noun, sum(counts), total), True))
+                    return [loss._replace(is_large=True) for loss in losses]
+        return losses
+
+    def _weigh_bundle(self, gone: Gone) -> Loss:
+        count, shards = sum(gone.by_shard.values()), self._contents.shards
+        total = self._total(gone.noun, [then for then, today in self._names.items() if today == gone.bundle], count)
+        is_large = _is_large(count, total)
+        summary = self._summary(gone.noun, count, total if is_large or gone.noun == "uids" else None)
+        description = f"{gone.bundle}: {summary}, such as {', '.join(gone.examples)}."
+        whole = {shards[number].part: lost for number, lost in gone.by_shard.items() if self._is_gone(shards[number])}
+        if whole and gone.noun == "uids":
+            return Loss(f"{description} All of part {describe(whole)} is gone.", is_large or max(whole.values()) > 1)
+        return Loss(description, is_large)
+
+    def _summary(self, noun: Noun, count: int, total: int | None) -> str:
+        share = f"{count:,} of the" if total is None else f"{count:,} of the {total:,}"
+        what = "uids" if noun == "uids" else "texts and stretches"
+        return f"{share} {what} of release {self._release.number} vanished from the sources"
+
+    def _total(self, noun: Noun, bundles: list[str], lost: int) -> int:
+        """Count what the release has of some bundles. Texts are counted only until `lost` is a small share of them."""
+        if noun == "uids":
+            return sum(self._contents.bundles[name].uids.kept for name in bundles)
+        shards = [number for number, shard in enumerate(self._contents.shards) if shard.bundle in bundles]
+        return count_texts(self._store, self._contents, shards, lost / TOLERATED_SHARE) if lost > 1 else lost
+
+    def _is_gone(self, shard: Shard) -> bool:
+        """Say whether the source lacks the very files that a part was, such as an archive or a tar."""
+        name = self._names[shard.bundle]
+        if name not in self._selection.parts:
+            return True
+        plan = self._selection.plans[name]
+        return shard.part not in plan.parts and not plan.kind.may_vanish(shard.part)
+
+    def _is_meant(self, gone: Gone) -> bool:
+        """Say whether the settings now leave out a source of what has gone, or bring in an allow-list."""
+        if gone.bundle not in self._selection.parts:
+            return False
+        today = self._selection.plans[gone.bundle].kind.options.model_dump(mode="json")
+        then = self._release.settings["bundles"].get(gone.bundle, today)
+        if today.get("manifest") and not then.get("manifest"):
+            return True
+        options = (option for option, nouns in _SOURCE_OPTIONS.items() if gone.noun in nouns)
+        return any(_paths(today, option) < _paths(then, option) for option in options)
+
+
+def _is_large(count: int, total: int) -> bool:
+    return count > max(1, TOLERATED_SHARE * total)
+
+
+def _paths(options: Mapping[str, Any], option: str) -> set[str]:
+    given = options.get(option)
+    return {given} if isinstance(given, str) else set(given or ())
+
+
+def _name_today(selection: Selection, last: Release, name: str) -> str | None:
+    """Return what the settings call a bundle of the last release, or None if they no longer ask for it."""
+    if name in selection.parts:
+        return name
+    if name in last.settings["discovered"] and selection.project.config.discover:
+        patterns = (entry.bundle for _, entry in selection.config.entries)
+        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns):
+            return name
+    path = last.settings["bundles"].get(name, {}).get("path")
+    newcomers = (each for each in selection.parts if each not in last.settings["bundles"])
+    is_renamed = name not in selection.project.bundles
+    return next((each for each in newcomers if is_renamed and selection.plans[each].kind.options.path == path), None)
