@@ -104,6 +104,13 @@ def test_every_command_works_on_both_formats_at_once(old_project):
     assert site.uids("all") == ["songs-0-1"]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_a_release_of_an_earlier_format_has_may_not_vanish(site, version):
+    unpack_project(site, version).put("manifests/songs.jsonl", b'{"id": "later"}')
+    error = " ".join(site.run("build", "all", "-j", 1, code=1).err.split())
+    assert "vanished from the sources, such as songs-0-0, songs-0-1" in error
+
+
 def test_a_takedown_in_format_1_follows_its_bundle(old_project):
     old_project.settings["bundles"] = {"renamed": old_project.settings["bundles"]["songs"]}
     old_project.build()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, CorruptError, MissingError, one_line
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
-from prep_assets.release.loss import losses_since, nothing_vanished
+from prep_assets.release.loss import losses_since, lost_scores, nothing_vanished
 from prep_assets.store import Store, sql
 from prep_assets.store.exclusions import stretch_uid
 from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
@@ -53,12 +53,12 @@ def pass_gates(
 ) -> Draft:
     """Draft the selection's index, and return it if it may be published. Otherwise raise `BlockedError`."""
     name, unmatched = selection.name, selection.project.unmatched(selection.name)
-    invalid, losses = invalid_fraction(selection), losses_since(selection, last)
+    losses = losses_since(selection, last)
     early = [
         Check("bundles_matched", not unmatched, f"In its settings, {' '.join(unmatched)}"),
         failed_parts(selection),
         nothing_vanished(name, losses, allow_removed=allow_removed),
-        invalid,
+        invalid_fraction(selection),
     ]
     kind = common_kind(selection.project, name)
     problems = _problems(early)
@@ -66,9 +66,12 @@ def pass_gates(
         raise BlockedError(f"{name!r} was not published. {problems}", early)
 
     draft = draft_index(selection, kind, afresh=afresh)
+    invalid = invalid_fraction(selection, draft.contents)
     draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
     tolerated = ("leakage",) if selection.config.leakage == "report" else ()
-    problems = _problems(check for check in draft.checks if check.name not in tolerated)
+    losses += lost_scores(selection, last, draft.contents)
+    vanished = nothing_vanished(name, losses, allow_removed=allow_removed)
+    problems = _problems(check for check in (vanished, *draft.checks) if check.name not in tolerated)
     if problems:
         raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
     draft.warnings += [loss.description for loss in losses]
@@ -111,20 +114,23 @@ def failed_count(config: DatasetConfig, count: int, failures: Sequence[str] = ()
     return Check("failed_parts", False, "\n  ".join(map(one_line, lines)))
 
 
-def invalid_fraction(selection: Selection) -> Check:
+def invalid_fraction(selection: Selection, indexed: Contents | None = None) -> Check:
     """Hold each bundle's share of invalid uids, plus that of invalid lines, against the limit.
 
-    A single bad record passes, however small its bundle is, unless the limit is 0.
+    A single bad record passes, however small its bundle is, unless the limit is 0. With `indexed`, what the index
+    stage dropped counts too.
     """
     allowed, shares, problems = selection.config.max_invalid_fraction, [], []
     for name, plans in selection.parts.items():
-        uids, manifest = total(plan.record.uids for plan in plans if plan.record), selection.plans[name].manifest
+        uids = indexed.bundles[name].uids if indexed else total(plan.record.uids for plan in plans if plan.record)
+        manifest = selection.plans[name].manifest
         invalid, lines = invalid_count(uids), manifest.lines if manifest else LineCounts()
         of_lines = f" and {lines.invalid:,} of {lines.seen:,} manifest lines" if lines.invalid else ""
         shares.append(f"{name}: {invalid:,} of {uids.seen:,} uids{of_lines} are invalid")
         share = min(invalid / max(uids.seen, 1) + lines.invalid / max(lines.seen, 1), 1)
         if share > allowed and (invalid + lines.invalid > 1 or not allowed):
             examples = [*_examples(selection, name, INVALID_REASONS), *lines.examples[:3]]
+            examples += islice(_index_examples(selection, indexed, INVALID_REASONS), 3) if indexed else ()
             summary = f"{shares[-1]}, over the `max_invalid_fraction` of {allowed:g}. For example:"
             remedy = (
                 "Mend or remove them: `prep-assets drops` lists the uids, and `prep-assets plan` the first lines. To "
@@ -150,12 +156,7 @@ def empty_splits(selection: Selection, contents: Contents) -> Check:
     ]
     for reason, count in dropped.most_common(3):
         built = (line for name in selection.parts for line in _examples(selection, name, {reason}))
-        indexed = (
-            drop
-            for rows in read_files(selection.project.store, contents.drops)
-            for drop in rows.filter(among(rows["reason"], [reason]))[:1].to_pylist()
-        )
-        example = next(chain(built, (f"{d['uid']}: {d['detail']}" for d in indexed)), None)
+        example = next(chain(built, _index_examples(selection, contents, [reason])), None)
         lines.append(f"{count:,} uids were dropped as {reason}" + (f", such as {example}" if example else ""))
     return Check("no_empty_split", False, "\n  ".join(map(one_line, lines)))
 
@@ -179,6 +180,12 @@ def counts_reconcile(contents: Contents) -> Check:
     return Check(
         "counts_reconcile", all(t.balanced for t in uids + segments), "uids: {}; segments: {}".format(*summary)
     )
+
+
+def _index_examples(selection: Selection, contents: Contents, reasons: Iterable[str]) -> Iterator[str]:
+    for rows in read_files(selection.project.store, contents.drops):
+        for drop in rows.filter(among(rows["reason"], reasons))[:3].to_pylist():
+            yield f"{drop['uid']}: {drop['detail']}"
 
 
 def _examples(selection: Selection, bundle: str, reasons: frozenset[str] | set[str]) -> Iterator[str]:

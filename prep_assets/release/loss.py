@@ -37,7 +37,7 @@ def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: boo
         return Check("nothing_vanished", True, "little or nothing of the last release is missed")
     lines = large[:_BUNDLES_SHOWN] + ["and more"] * (len(large) > _BUNDLES_SHOWN)
     lines.append(
-        "Restore the files or the manifest's lines. If they were removed on purpose, run `prep-assets build "
+        "Restore the files or their lines. If they were removed on purpose, run `prep-assets build "
         f"--allow-removed` or, in Dagster, set `allow_removed: true` in the Launchpad of {dataset}_info_index."
     )
     return Check("nothing_vanished", False, "\n  ".join(map(one_line, lines)))
@@ -45,11 +45,32 @@ def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: boo
 
 def losses_since(selection: Selection, last: Release | None) -> list[Loss]:
     """Describe what the last release has and the sources lack, for each bundle."""
-    try:
-        contents = selection.project.store.contents(last) if last else None
-    except (MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
-        return []
+    contents = _contents_of(selection, last)
     return _LastRelease(selection, last, contents).losses() if last and contents else []
+
+
+def lost_scores(selection: Selection, last: Release | None, contents: Contents) -> Iterator[Loss]:
+    """Describe the score tables that no longer score some uids, which `where` would then drop. This goes by counts."""
+    before = _contents_of(selection, last) if selection.has_scores else None
+    for name, summary in before.bundles.items() if before else ():
+        today = contents.bundles.get(name)
+        if not today or not summary.parts.keys() <= today.parts.keys():
+            continue
+        earlier = {table.path: table for table in summary.scores}
+        for table in today.scores:
+            then = earlier.get(table.path, table)
+            scored = then.ids - then.unmatched_ids
+            lost = min(scored - (table.ids - table.unmatched_ids), table.unscored_uids - then.unscored_uids)
+            if lost > 0:
+                description = f"{name}: {lost:,} of the {scored:,} scores in {table.path} vanished from that table."
+                yield Loss(description, _is_large(lost, scored))
+
+
+def _contents_of(selection: Selection, last: Release | None) -> Contents | None:
+    try:
+        return selection.project.store.contents(last) if last else None
+    except (MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
+        return None
 
 
 class _LastRelease:

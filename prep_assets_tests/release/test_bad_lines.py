@@ -74,6 +74,13 @@ def test_a_line_that_a_different_one_replaces_counts_as_invalid(site):
     assert "2 of 10 manifest lines are invalid" in error and "'songs-0-0' is in manifest more than once" in error
 
 
+def test_records_that_the_index_finds_to_share_their_tokens_are_invalid(site):
+    corpus(site).put("g/train.json", jsonl({"path": f"{path}.wav"} for path in ("x/a", "y/a", "x/b", "y/b", "c")))
+    site.settings["datasets"]["music"]["max_invalid_fraction"] = 0.5
+    error = said(site, code=1)
+    assert "2 of 3 uids" in error and "a.wav: records of different audio files name its tokens" in error
+
+
 def test_the_uids_of_a_listings_bad_lines_are_invalid(site):
     site.tokens(parts=1).put("bundles/songs/coarse/metas/part_0.jsonl", b'{"id": "songs-0-0"}\n{"id": "so')
     assert "3 of 4 uids are invalid" in said(site, code=1)

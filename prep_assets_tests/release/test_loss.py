@@ -217,6 +217,18 @@ def test_what_a_setting_leaves_out_has_not_vanished(site):
     assert len(site.open()) == 2
 
 
+def test_a_half_copied_score_table_does_not_shrink_a_filtered_release(site):
+    lines = [{"id": f"songs-0-{n}", "mos": 4} for n in range(4)]
+    site.put("mos.jsonl", jsonl(lines))
+    site.tokens(parts=1, scores=["mos.jsonl"]).settings["datasets"]["music"]["where"] = {"mos": {"min": 3}}
+    site.build()
+    site.land(1, {uid: track(uid) for uid in ("not", "scored", "yet")})
+    assert not passes(site)
+    site.put("mos.jsonl", jsonl(lines[:2]))
+    assert "songs: 2 of the 4 scores in mos.jsonl vanished" in blocked(site)
+    site.build("--allow-removed")
+
+
 def test_only_the_parts_that_changed_are_read_and_each_once(site, monkeypatch):
     site.tokens(parts=3).build()
     site.put("manifests/songs.jsonl", jsonl(list(site.records["songs"].values())[1:]))
