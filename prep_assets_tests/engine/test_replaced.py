@@ -81,6 +81,17 @@ def test_a_file_rewritten_in_place_gives_what_a_clean_build_does(site, make):
     assert before != after == site.release_bytes()
 
 
+def test_a_listing_that_names_other_uids_gets_their_records(site):
+    site.tokens(parts=0).describe({"a": {"text": "one"}, "b": {"text": "two"}})
+    site.land(0, {"a": track("a")})
+    site.build()
+    for number, stream in enumerate(("semantic", "coarse")):
+        swap(site.folder / f"bundles/songs/{stream}/part_0.npz", npz({"b": track("b")[number]}))
+        swap(site.folder / f"bundles/songs/{stream}/metas/part_0.jsonl", jsonl([{"id": "b"}]))
+    site.build()
+    assert site.open().meta(0)["text"] == "two"
+
+
 def test_a_replacement_is_noticed_beside_a_new_file_and_without_the_caches(site):
     talks(site, "ab").build()
     swap(site.folder / "talks/a.wav", wav("other"))

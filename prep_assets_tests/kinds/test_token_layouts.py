@@ -63,9 +63,12 @@ def test_a_single_frame_is_not_a_batch_of_one(site):
     assert site.uids() == ["u1", "u2"]
 
 
-def test_a_rate_that_is_assumed_is_named(site):
-    assert "25 frames a second are assumed" in bundle(site, {"a": {"codes": tokens(50, 8)}}).run("build").err
-    assert "assumed" not in bundle(site, {"a": {"codes": tokens(50, 8)}}, rate_hz=25).run("build").err
+def test_streams_of_ones_own_need_a_rate_to_be_built_but_not_for_a_takedown(site):
+    tracks = {"a": {"codes": tokens(50, 8)}, "gone": {"codes": tokens(60, 8)}}
+    bundle(site, tracks, rate_hz=25).build()
+    assert "under its `layout`, write `rate_hz: " in bundle(site, tracks).run("build", code=2).err
+    site.run("takedown", "gone")
+    assert site.uids() == ["a"]
 
 
 BARK = [
@@ -108,7 +111,7 @@ def test_each_stream_is_padded_apart_and_outlasts_a_takedown(site):
 
 def test_what_needs_one_rate_says_so(site):
     one_rate = [{key: value for key, value in stream.items() if key != "rate_hz"} for stream in BARK]
-    assert "give each stream its `rate_hz`" in bundle(site, TRACKS, one_rate).run("build", code=1).err
+    assert "give each stream its `rate_hz`" in bundle(site, TRACKS, one_rate, rate_hz=50).run("build", code=1).err
     assert "only some streams" in bundle(site, TRACKS, [BARK[0], one_rate[1]]).run("build", code=2).err
     assert "no stream has" in bundle(site, TRACKS, BARK, rate_hz=25).run("build", code=2).err
     assert "Rename that stream" in bundle(site, {}, [BARK[0] | {"name": "text"}, BARK[1]]).run("build", code=2).err

@@ -35,6 +35,10 @@ class NewProject:
             assert guess.partition("`: ")[2] in self.comments
         return self
 
+    def fill_in_rate(self):
+        Path("prep.yaml").write_text(self.text.replace("# rate_hz:", "rate_hz: 25"))
+        return self
+
     def build(self, read=lambda dataset, row: dataset.meta(row)["id"]):
         """Build, and return the set of what `read` gives for the rows of each `dataset/split`."""
         found = {}

@@ -27,7 +27,7 @@ def test_an_unknown_rate_is_left_blank(project):
     project.init()
     assert "rate_hz" not in project.bundles["songs"]["layout"]
     assert "Set `layout.rate_hz` for 'songs'" in project.warnings
-    assert "rate_hz" in run("build", "-j", 1).err
+    assert "rate_hz" in run("build", "-j", 1, code=2).err
     Path("prep.yaml").write_text(project.text.replace("# rate_hz:", "rate_hz: 12.5"))
     assert set(project.build(lambda dataset, row: dataset.meta(row)["original_duration_s"])["songs/tr"]) == {16, 24, 40}
 
@@ -70,7 +70,7 @@ def test_streams_get_their_own_rates(project):
 def test_time_is_told_from_codebooks(project, shape, codebooks, is_guess):
     stream(project, "songs/codes", shape)
     assert ("time_axis" in project.init().guesses) == is_guess
-    project.build()
+    project.fill_in_rate().build()
     assert open_dataset("store", "songs")[0]["tokens"].shape[1] == codebooks
 
 
@@ -78,13 +78,13 @@ def test_time_is_told_from_codebooks(project, shape, codebooks, is_guess):
 def test_folders_that_are_splits_are_no_streams(project, below):
     stream(project, f"songs/train{below}", uids="ab")
     stream(project, f"songs/test{below}", uids="c")
-    assert project.init().build() == {"songs/tr": {"a", "b"}, "songs/test": {"c"}}
+    assert project.init().fill_in_rate().build() == {"songs/tr": {"a", "b"}, "songs/test": {"c"}}
 
 
 def test_folders_of_other_tracks_are_no_streams(project):
     stream(project, "songs", uids="ab")
     stream(project, "covers", uids="c")
-    assert project.init().build() == {"songs/tr": {"a", "b"}, "covers/tr": {"c"}}
+    assert project.init().fill_in_rate().build() == {"songs/tr": {"a", "b"}, "covers/tr": {"c"}}
 
 
 def test_a_list_of_training_tracks_is_preferred_to_one_of_all(project):
@@ -106,6 +106,7 @@ def test_a_manifest_that_cannot_be_read_stops_the_build(project):
     stream(project, "songs/codes")
     project.put("manifests/songs.json", '[{"id": "a"},, ]')
     assert "`build` stops until it can be read" in project.init("data/songs").guesses
+    project.fill_in_rate()
     assert "songs.json" in run("build", "-j", 1, code=1).err
 
 

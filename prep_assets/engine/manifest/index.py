@@ -20,6 +20,7 @@ from prep_assets.engine.manifest.routing import (
     Router,
     hashes_of,
     list_uids,
+    listing_change_ids,
     listing_versions,
     unpack,
 )
@@ -67,6 +68,8 @@ class ManifestIndex(Cache):
     archived: dict[str, str]
     """The error of each part whose listings are archived. Restoring changes no version, so they are tried each time."""
     lines: LineCounts = LineCounts()
+    change_ids: str = ""
+    """A fingerprint of those of the listings."""
 
     @property
     def files(self) -> list[File]:
@@ -77,6 +80,10 @@ def manifest_key(kind: Kind[Any], survey: Survey, excluded: Exclusions) -> str:
     manifests = [(path, entry.version) for path, entry in survey.manifests.items()]
     listings = {part.key: listing_versions(part) for part in survey.parts if part.listings}
     return fingerprint([*_reading(kind), manifests, listings, excluded.version])
+
+
+def _change_ids(survey: Survey) -> str:
+    return fingerprint({part.key: listing_change_ids(part) for part in survey.parts})
 
 
 def _reading(kind: Kind[Any]) -> list[Any]:
@@ -105,7 +112,7 @@ def index_manifest(
     if not survey.manifests:
         return None
     key, previous = manifest_key(kind, survey, excluded), stored_index(store, kind.name)
-    if previous and previous.key == key and not previous.archived:
+    if previous and (previous.key, previous.change_ids) == (key, _change_ids(survey)) and not previous.archived:
         return previous
     indexer = _Indexer(_Folder(store, kind.name, write), kind, survey, excluded, workers, previous)
     try:
@@ -252,6 +259,7 @@ class _Indexer:
         self._manifests = kind.manifests(survey)
         self._excluded_hashes = np.union1d(hashes_of(excluded), np.fromiter(excluded.hashes, np.uint64))
         self._settings = fingerprint([*_reading(kind), list(survey.manifests)])
+        self._change_ids = _change_ids(survey)
         self._known: _Listed | None = None
         if previous and previous.settings == self._settings:  # Another path may have listings of equal size and time.
             with suppress(_StaleError):
@@ -300,6 +308,7 @@ class _Indexer:
             excluded=self._folder.pack(self._excluded_hashes.tobytes()),
             archived=self._archived,
             lines=LineCounts(seen, invalid.count, tuple(invalid.first)),
+            change_ids=self._change_ids,
             exclusions=self._excluded.version,
         )
 

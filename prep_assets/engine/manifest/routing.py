@@ -41,13 +41,18 @@ def listing_versions(part: Part) -> str:
     return fingerprint([(name, part.inputs[name].version) for name in part.listings])
 
 
+def listing_change_ids(part: Part) -> list[int]:
+    """Return what tells a replaced listing from the one before. Machines may differ in it, so it is in no key."""
+    return [part.inputs[name].change_id for name in part.listings]
+
+
 def list_uids(
     kind: HasManifests, survey: Survey, known: Mapping[str, ListedUids], archived: dict[str, str], *, is_remote: bool
 ) -> dict[str, ListedUids]:
     """List each part's uids, and note in `archived` why any has none. Listings in `known` are not read again."""
 
     def of_part(part: Part) -> ListedUids:
-        version, uids = listing_versions(part), []
+        version, uids = fingerprint([listing_versions(part), listing_change_ids(part)]), []
         if part.key in known and known[part.key].version == version:
             return known[part.key]
         try:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prep_assets.backends import Locator
-from prep_assets.errors import abbreviate
+from prep_assets.errors import ConfigError, abbreviate
 from prep_assets.inputs.npz import BadArrayError
 from prep_assets.kinds.base import ExportFolder, HasManifests, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.export import export_split
@@ -26,11 +26,6 @@ from prep_assets.records.read import RecordReader
 from prep_assets.records.record import MANIFEST, Record
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, Schema
 from prep_assets.store.format import Contents
-
-_ASSUMED_RATE = (
-    "`layout.rate_hz` is not set, so 25 frames a second are assumed. Set it to your codec's rate: "
-    "every time, length and count of hours depends on it"
-)
 
 
 def tokens_schema(extra_fields: Collection[str] = ()) -> Schema:
@@ -59,8 +54,12 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
         return tokens_schema(self._extra_fields)
 
     def survey(self) -> Survey:
-        parts, manifests = list_parts(self.root, self.options), self.options.manifest_entries(self.locate)
-        return Survey(parts, manifests, warnings=[_ASSUMED_RATE] if self.options.layout.assumes_rate else [])
+        if self.options.layout.assumes_rate:  # Not when the settings load, so that a takedown still works.
+            raise ConfigError(
+                f"Bundle {self.name!r} has streams of its own and no frame rate, on which every cut depends. So "
+                "under its `layout`, write `rate_hz: ` and the codec's frames a second, such as 12.5 for Mimi."
+            )
+        return Survey(list_parts(self.root, self.options), self.options.manifest_entries(self.locate))
 
     def recipe(self) -> dict[str, Any]:
         recipe = self.options.model_dump(exclude={"path", "manifest", "overlays", "codec", "keep_fields", "fields"})

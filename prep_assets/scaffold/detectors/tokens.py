@@ -300,10 +300,7 @@ def _stream(sample: _Sample, time_axis: int, fewest: int, guesses: list[Guess]) 
 
 
 def _unknown_rate(samples: list[_Sample], frames: list[dict[str, int]]) -> Guess:
-    text = (
-        "No durations show the frame rate. Set it to the codec's frames a second: until then, hours and cuts assume "
-        f"{Layout().rate_hz:g}."
-    )
+    text = "No durations show the frame rate. Set it to the codec's frames a second, or the bundle cannot be built."
     for sample, own in zip(samples[1:], frames[1:], strict=True):
         ratio = median([count / frames[0][uid] for uid, count in own.items() if uid in frames[0]] or [1])
         if abs(ratio - 1) > 0.05:
