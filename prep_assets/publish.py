@@ -76,24 +76,23 @@ def _keep_rollback(selection: Selection, hold: Hold, lease_handle: LeaseHandle) 
     return Published(release, contents, is_new, hold._replace(release=release.number))
 
 
-def unchecked_takedowns(project: Project, takedowns: Takedowns, newest: Release) -> str | None:
+def unchecked_takedowns(project: Project, newest: Release) -> str | None:
     """Fingerprint what is taken down from the newest release, unless that is known to have been cut out of it."""
-    excluded = takedowns.excluded_from(newest)
+    excluded = Takedowns(project).excluded_from(newest)
     version = fingerprint({name: each.version for name, each in excluded.items()})
     return version if any(excluded.values()) and version != project.store.noted(newest).exclusions else None
 
 
 def _complete_takedowns(project: Project, newest: Release, lease_handle: LeaseHandle) -> tuple[Release, bool]:
     """Cut from a release that stays the newest what a takedown recorded and did not get to remove."""
-    store, takedowns = project.store, Takedowns(project)
-    version = unchecked_takedowns(project, takedowns, newest)
+    version = unchecked_takedowns(project, newest)
     if not version:
         return newest, False
 
     from prep_assets.takedown.republish import cut_newest  # A build with nothing to do does without Arrow.
 
-    release, is_new = cut_newest(store, takedowns, newest, lease_handle)
-    store.note(release, exclusions=version)
+    release, is_new = cut_newest(project.store, Takedowns(project), newest, lease_handle)
+    project.store.note(release, exclusions=version)
     return release, is_new
 
 

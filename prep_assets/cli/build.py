@@ -53,6 +53,7 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     """Show what would be built, why, about how many bytes, and the hours to encode. Writes nothing."""
     from prep_assets.engine.estimate import hours_to_encode
     from prep_assets.engine.selection import Planner, newest_release
+    from prep_assets.store.holds import hold_on
 
     project = load_project(config)
     planned = Planner(project, write=False).plan([dataset] if dataset else list(project.config.datasets))
@@ -70,8 +71,12 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     counts = {"build": len(due), "reuse": sum(part.state == "built" for part in planned.parts)}
     total = sum(part["bytes"] for part in due)
     hours = hours_to_encode(planned)
+    holds = (hold_on(project.store, name) for name in planned.datasets)
+    held = {hold.dataset: hold.reason for hold in holds if hold}
     stale = [
-        name for name, each in planned.datasets.items() if not each.is_up_to_date(newest_release(project.store, name))
+        name
+        for name, each in planned.datasets.items()
+        if name not in held and not each.is_up_to_date(newest_release(project.store, name))
     ]
     scores = [
         {"bundle": bundle, "table": each.written, "change": change}
@@ -88,7 +93,7 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     if as_json:
         amounts = {"bytes": total, "hours_to_encode": hours or 0.0}
         emit(
-            {**counts, **amounts, "parts": due, "incomplete": waiting, "index": stale}
+            {**counts, **amounts, "parts": due, "incomplete": waiting, "index": stale, "held": held}
             | ({"scores": scores} if scores else {})
         )
     else:
@@ -107,6 +112,8 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
         for each in scores:
             say("{bundle}: the score table {table} {change}.".format(**each))
         say(f"Datasets to index: {', '.join(stale) or 'none'}.")
+        for name, reason in held.items():
+            say(f"{name}: {reason}")
     for name, error in planned.errors.items():
         complain(f"Bundle {name!r}: {error}")
     raise typer.Exit(bool(planned.errors))
@@ -153,6 +160,7 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             name: {
                 "release": each.release.number,
                 "published": each.is_new,
+                "held": each.hold.reason if each.hold else None,
                 "exported": name in result.exported,
                 **describe_contents(each.contents),
                 "warnings": each.release.warnings,
@@ -170,12 +178,15 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
         for name, each in result.published.items():
             status = f"published release {each.release.number}"
             if not each.is_new:
-                status = f"release {each.release.number} is up to date"
+                status = f"release {each.release.number} {'stays' if each.hold else 'is up to date'}"
                 if each.release.action != "build":
                     status += f" ({each.release.cause})"
             if name in result.exported:
                 status += ", and exported it"
-            say(f"{name}: {status}", "")
+            say(f"{name}: {status}")
+            if each.hold:
+                say(f"{name}: {each.hold.reason}")
+            say()
             print_contents(each.contents)
         for name, manifest in manifests.items():
             for source, count in manifest.unmatched.items():

@@ -96,13 +96,15 @@ def _report(project: "Project", report: "Report", as_json: bool) -> None:
             name: {"release": number, "exported": name in report.exported, **describe_contents(contents[name])}
             for name, number in report.releases.items()
         }
-        runs = {"runs": report.runs, "deployment": report.deployment, "waiting": report.waiting}
+        runs = {"runs": report.runs, "deployment": report.deployment, "waiting": report.waiting, "held": report.held}
         emit({**report.counts, "datasets": datasets, **runs, "failures": failures, "errors": errors})
     else:
         for name, number in report.releases.items():
             exported = ", exported" if name in report.exported else ""
             say("", f"{name}: release {number}{exported}", "")
             print_contents(contents[name])
+        for name, reason in report.held.items():
+            say(f"{name}: {reason}")
         for name in report.waiting:
             say(f"{name} is not published yet: `prep-assets plan {shlex.quote(name)}` shows the parts that it lacks.")
         say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**report.counts))

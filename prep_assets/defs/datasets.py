@@ -18,12 +18,14 @@ from prep_assets.defs.scope import EXPORT, INDEX, Scope
 from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.errors import BlockedError, ConfigError, PrepError, abbreviate, one_line, printable
 from prep_assets.export.writer import export_release
+from prep_assets.maintenance.history import end_rollback
 from prep_assets.maintenance.report import publish_report
 from prep_assets.publish import publish
 from prep_assets.release import gates
 from prep_assets.release.gates import pass_gates
 from prep_assets.release.index import stored_leaks
 from prep_assets.store.format import Check, Release
+from prep_assets.store.holds import hold_on
 from prep_assets.store.leases import lease
 
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
@@ -41,6 +43,7 @@ _CHECKS = {
 
 class IndexConfig(dg.Config):
     allow_removed: bool = Field(False, description="Publish although uids or texts of the last release have vanished.")
+    end_rollback: bool = Field(False, description="End the rollback that holds this dataset, and so publish again.")
     build_parts: bool = Field(True, description="First build the parts that are missing. If off, wait for them.")
     publish: bool = Field(True, description="If off, only show the store's newest release.")
     workers: int = Field(1, description="Worker processes that make the keys for `similar`. Keep to 1 under Celery.")
@@ -74,6 +77,8 @@ class _IndexRun:
         self._store = project.store
 
     def events(self, config: IndexConfig) -> Events:
+        if config.end_rollback and end_rollback(self._store, self._name):
+            self._context.log.info("Ended the rollback.")
         if not self._context.selected_asset_keys:
             yield from self._check(config)
         elif config.publish:
@@ -103,7 +108,7 @@ class _IndexRun:
             selection = Planner(self._project, workers=max(config.workers, 1)).dataset(self._name)
             for part in selection.stale_parts:
                 part.error = runner.report.causes.get((part.bundle, part.part.key))
-            if not config.build_parts and selection.unfinished:
+            if not config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
                 self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
                 yield from self._show_newest()
                 return
@@ -114,13 +119,18 @@ class _IndexRun:
                 raise
             for warning in published.release.warnings if published.is_new else ():
                 self._context.log.warning(printable(warning))
-            by_bundle = {
-                bundle: selection_from(self._project, self._name, plan).inputs()
-                for bundle, plan in selection.plans.items()
-            }
-            yield self._result(published.release, published=published.is_new, inputs=inputs_version(by_bundle))
+            if published.hold:
+                self._context.log.warning(printable(f"{self._name}: {published.hold.reason}"))
+                yield self._result(published.release, published=published.is_new, held=published.hold.reason)
+            else:
+                yield self._result(published.release, published=published.is_new, inputs=self._inputs_of(selection))
             leaks = stored_leaks(self._store, published.contents)
             yield from _check_results(self._context, selection, published.contents.checks, leaks)
+
+    def _inputs_of(self, selection: Selection) -> str:
+        """Fingerprint the inputs bundle by bundle, as the sensor does."""
+        plans = selection.plans.items()
+        return inputs_version({name: selection_from(self._project, self._name, plan).inputs() for name, plan in plans})
 
     def _build_missing(self, selection: Selection, config: IndexConfig) -> Runner:
         """Run the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""

@@ -7,8 +7,6 @@ which is all that it needs to tell whether a dataset's parts are done.
 
 import textwrap
 import time
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -17,7 +15,6 @@ import dagster as dg
 import msgspec
 from msgspec import Struct
 
-from prep_assets.backends import Entry
 from prep_assets.backends.retries import BRIEFLY
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
@@ -27,14 +24,17 @@ from prep_assets.defs.partitions import PartitionStatus, inputs_version, registe
 from prep_assets.defs.runner import RunSpec
 from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list
+from prep_assets.defs.settling import Sightings, still_landing
 from prep_assets.engine.manifest import manifest_key
 from prep_assets.engine.plan import BundlePlan, code_version, plan_bundle
 from prep_assets.engine.selection import newest_release
 from prep_assets.errors import PrepError, printable
 from prep_assets.export.targets import is_exported
+from prep_assets.publish import unchecked_takedowns
 from prep_assets.release import gates
 from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.holds import hold_on
 from prep_assets.store.leases import live_leases
 
 _RELOAD_EVERY_S = 60
@@ -46,10 +46,6 @@ _REST = 20
 """A bundle with nothing going on is listed again after this many times as long as that took."""
 _SHARED = ""
 """Stands among the keys of parts for a bundle's manifests, and the other files that belong to no one part."""
-_HASH_BYTES = 5
-
-Sightings = list[tuple[float, bytes]]
-"""Each time at which groups of files were first seen as they are, and a short hash of each such group."""
 
 
 class DatasetInputs(Struct):
@@ -291,7 +287,10 @@ class Tick:
         """Publish a dataset if that is due, and otherwise have its assets show the newest release. Returns any wait."""
         newest = newest_release(self.project.store, name)
         shown = last_metadata(self.instance, self.scope.key(name, INDEX))
-        waiting = self._wait_for_parts(name) or self._publish(name, newest, shown)
+        hold = hold_on(self.project.store, name)
+        if hold and newest and self._ask_to_apply_takedowns(newest):
+            return hold.reason
+        waiting = hold.reason if hold else self._wait_for_parts(name) or self._publish(name, newest, shown)
         if waiting and newest:
             is_shown = shown.get("release") == newest.number
             if not (is_shown and self._has_export(newest)):
@@ -301,6 +300,12 @@ class Tick:
                 if reason := self._ask(work, name, newest.number, is_shown):
                     waiting += f". Showing release {newest.number}: {reason}"
         return waiting
+
+    def _ask_to_apply_takedowns(self, held: Release) -> bool:
+        """Request the run that completes any takedown under a rollback, if one is due. Says whether it did."""
+        takedowns = unchecked_takedowns(self.project, held)
+        work = RunSpec.on_dataset(self.scope, held.dataset, export=self._exports(held.dataset))
+        return bool(takedowns) and not self._ask(work, held.dataset, held.number, takedowns)
 
     def _wait_for_parts(self, name: str) -> str | None:
         if unmatched := self.project.unmatched(name):
@@ -364,26 +369,3 @@ class Tick:
         target = self.project.locate(str(config.export))
         shown = last_metadata(self.instance, self.scope.key(release.dataset, EXPORT))
         return shown.get("release") == release.number and is_exported(target, release, config.export_format)
-
-
-def still_landing(
-    groups: Mapping[str, Mapping[str, Entry]], before: Sightings, now: float, settle_s: float
-) -> tuple[set[str], Sightings]:
-    """Return the groups first seen less than `settle_s` ago, and the sightings to pass next time, of these alone.
-
-    A file's own time cannot tell whether it has settled: that of an object uploaded in parts is when its upload began.
-    """
-    first_seen = {
-        hashes[start : start + _HASH_BYTES]: at for at, hashes in before for start in range(0, len(hashes), _HASH_BYTES)
-    }
-    landing, by_time = set(), defaultdict(list)
-    for key, files in groups.items():
-        if not files:
-            continue
-        versions = fingerprint([key, sorted((name, entry.version) for name, entry in files.items())])
-        short = bytes.fromhex(versions[: 2 * _HASH_BYTES])
-        at = min(first_seen.get(short, now), now)  # The clock may have been set back.
-        by_time[at].append(short)
-        if now - at < settle_s:
-            landing.add(key)
-    return landing, [(at, b"".join(hashes)) for at, hashes in by_time.items()]

@@ -77,6 +77,8 @@ class Report:
     exported: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     """The datasets that were not published, because other parts of theirs are not built."""
+    held: dict[str, str] = field(default_factory=dict)
+    """The datasets that a rollback holds, each with what to tell the user."""
     errors: list[PrepError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -116,6 +118,8 @@ class Runner:
                 self.report.exported.append(dataset)
                 if warnings := made[self.scope.key(dataset, EXPORT)].get("warnings"):
                     self.report.warnings += str(warnings.value).split("\n")
+        elif "held" in index:
+            self.report.held[dataset] = str(index["held"].value)
         elif run.is_success:
             self.report.waiting.append(dataset)
         self.report.errors += errors_of(self.instance, run)

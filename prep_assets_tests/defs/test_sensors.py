@@ -2,6 +2,7 @@
 
 import shutil
 
+import dagster as dg
 import pytest
 
 from prep_assets.backends import LocalLocation
@@ -100,17 +101,28 @@ def test_a_blocked_release_is_not_tried_again_until_something_changes(site, inst
     assert times(instance.settle(), "export") == 1
 
 
-def test_a_rollback_stands_until_the_inputs_change(site, instance):
+@pytest.mark.parametrize("ended_by", ["command", "Launchpad"])
+def test_a_rollback_holds_until_it_is_ended(site, instance, ended_by):
+    index = [dg.AssetKey(["music", "info_index"])]
     site.tokens(parts=1).build()
     first = site.uids()
     site.land(1, {"regretted": track("regretted")})
-    instance.settle()
+    site.build()
     site.run("rollback", "music", 1)
-    instance.settle()
-    assert (site.uids(), newest(site), instance.facts("music", "info_index")["release"]) == (first, 3, 3)
-
     site.land(2, {"new": track("new")})
-    instance.settle()
+    results = instance.settle()
+    assert (shards(results, reused=False), times(results, "info_index")) == ([("songs", "2")], 1)
+    assert (site.uids(), newest(site), instance.facts("music", "info_index")["release"]) == (first, 3, 3)
+    assert "rollback music --end" in instance.message
+    assert instance.materialize(index).success
+    assert "rollback to 1" in instance.facts("music", "info_index")["held"]
+    assert "rollback music --end" in site.run("backfill", "songs", "-j", 1).out
+
+    if ended_by == "command":
+        site.run("rollback", "music", "--end")
+        instance.settle()
+    else:
+        instance.materialize(index, config={"ops": {"music_info_index": {"config": {"end_rollback": True}}}})
     assert site.uids() == [*first, "regretted", "new"]
 
 

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from prep_assets.backends import Entry, Locator
-from prep_assets.defs.reconcile import State, still_landing
+from prep_assets.defs.reconcile import State
+from prep_assets.defs.settling import still_landing
 from prep_assets_tests.support.instance import Instance
 from prep_assets_tests.support.site import Site, track
 

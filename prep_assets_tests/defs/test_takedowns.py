@@ -1,17 +1,16 @@
 """The sensor neither undoes a takedown nor overlooks one."""
 
 from prep_assets.store import Store
-from prep_assets_tests.support.maintenance import take_down_elsewhere, touch_everything
+from prep_assets_tests.support.maintenance import take_down_elsewhere
 from prep_assets_tests.support.site import track
 
 
-def test_it_lets_a_takedown_stand_through_a_touch(site, instance):
+def test_it_lets_a_takedown_stand(site, instance):
     site.tokens(parts=0).land(0, {uid: track(uid) for uid in "abcdef"})
     site.settings["datasets"]["music"]["max_rows"] = 3
     instance.settle()
     first, *others = site.uids()
     site.run("takedown", first, "-j", 1)
-    touch_everything(site)
     instance.settle()
     assert (site.uids(), Store(site.store).release_numbers("music")) == (others, [1, 2])
 
@@ -22,6 +21,15 @@ def test_it_builds_a_part_again_that_holds_an_excluded_uid(site, instance):
     take_down_elsewhere(site, "songs-1-2")
     instance.settle()
     assert "songs-1-2" not in site.uids()
+
+
+def test_it_completes_a_takedown_under_a_rollback(site, instance):
+    site.tokens(parts=1, tracks=2, manifest=None).build()
+    site.run("rollback", "music", 1)
+    take_down_elsewhere(site, "songs-0-0")
+    instance.settle()
+    assert Store(site.store).release("music").cause == "takedown after rollback to 1"
+    assert "rollback music --end" in instance.message
 
 
 def test_it_keeps_a_parquet_export_and_then_rests(site, instance):
