@@ -26,7 +26,8 @@ from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list
 from prep_assets.defs.settling import Sightings, still_landing
 from prep_assets.engine.manifest import manifest_key
-from prep_assets.engine.plan import BundlePlan, code_version, plan_bundle
+from prep_assets.engine.plan import BundlePlan, PartPlan, code_version, plan_bundle
+from prep_assets.engine.replaced import change_ids_of
 from prep_assets.engine.selection import newest_release
 from prep_assets.errors import PrepError, printable
 from prep_assets.export.targets import is_exported
@@ -136,6 +137,11 @@ def _shape(project: Project) -> str:
         for name, dataset in project.config.datasets.items()
     }
     return fingerprint([{name: code_version(kind) for name, kind in project.bundles.items()}, datasets])
+
+
+def _work_on(part: PartPlan) -> list[str]:
+    """Tell work on a part from earlier attempts. A replaced file leaves the build key as it was."""
+    return [part.key, part.state, *([change_ids_of(part.part)] if part.is_replaced else [])]
 
 
 def _cursor_for(state: str) -> str:
@@ -260,7 +266,7 @@ class Tick:
 
     def _ask_for_parts(self, plan: BundlePlan, span: list[str], notes: list[str], manifest: str | None = None) -> None:
         name = plan.kind.name
-        identity = self._identity(name, manifest, [(plan.parts[key].key, plan.parts[key].state) for key in span])
+        identity = self._identity(name, manifest, [_work_on(plan.parts[key]) for key in span])
         attempts = Attempts(self.instance, identity)
         if attempts.crashed and len(span) > 1:  # Parts are built in order, so the first is the suspect.
             self._ask_for_parts(plan, span[:1], notes, manifest)
