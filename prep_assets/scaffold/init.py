@@ -63,7 +63,8 @@ def scaffold(config: Path, data: str) -> Scaffold:
     if not bundles:
         made.warnings.append(f"No bundle was recognised in {folder}. {config} shows how to describe one.")
     options = {name: bundle.options for name, bundle in bundles.items()}
-    write_config(config, options, arrange_datasets(tree, bundles), guesses)
+    safe = {name: bundle for name, bundle in bundles.items() if not any(guess.leaks for guess in bundle.guesses)}
+    write_config(config, options, arrange_datasets(tree, safe), guesses)
     made.written = [str(path) for path in (config, *write_dagster_files(config))]
     return made
 

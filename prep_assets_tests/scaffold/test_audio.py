@@ -101,7 +101,7 @@ def test_a_held_out_folder_is_not_trained_on(project):
 def test_tars_that_are_named_as_held_out_are_pointed_out(project):
     project.put("train-0.tar", shard("a"))
     project.put("test-0.tar", shard("b"))
-    assert "Set `path`" in project.init().warnings and "Move these away: test-0.tar" in project.guesses
+    assert "Set `path`" in project.init().warnings and "no dataset. Move test-0.tar" in project.guesses
 
 
 def test_other_kinds_keep_their_recordings_and_what_lies_among_them(project):

@@ -95,11 +95,12 @@ def test_a_list_of_training_tracks_is_preferred_to_one_of_all(project):
     assert project.build() == {"songs/tr": {"a", "b"}}
 
 
-def test_a_held_out_list_that_cannot_be_applied_is_a_warning(project):
+def test_a_held_out_list_that_cannot_be_applied_keeps_the_bundle_out_of_datasets(project):
     stream(project, "songs/codes")
     project.put("test.jsonl", durations("c"))
-    assert "Tracks that data/test.jsonl holds out are trained on" in project.init().guesses
+    assert "Tracks that data/test.jsonl holds out would be trained on" in project.init().guesses
     assert "Set `manifest`" in project.warnings
+    assert project.fill_in_rate().build() == {}
 
 
 def test_a_manifest_that_cannot_be_read_stops_the_build(project):
@@ -144,13 +145,14 @@ def test_held_out_speech_is_not_trained_on(project, corpora, expected):
     assert project.init().build() == expected
 
 
-def test_records_that_mark_themselves_as_held_out_are_a_warning(project):
+def test_records_that_mark_themselves_as_held_out_keep_the_bundle_out_of_datasets(project):
     stream(project, "songs/codes")
     project.put("songs.jsonl", jsonl([{"id": "a", "Split": "train"}, {"id": "b", "Split": "test"}]))
     clips(project, "g", {"m.json": "a"})
     project.put("g/m.json", jsonl([{"id": "a", "subset": "dev"}]))
     assert project.init().guesses.count("marks some records as held out") == 2
     assert "Set `manifest`" in project.warnings and "Set `metapath`" in project.warnings
+    assert project.datasets == {}
 
 
 def test_a_table_that_shares_an_id_by_chance_is_no_manifest(project):

@@ -16,7 +16,7 @@ from prep_assets.records.names import Names
 from prep_assets.records.read import RecordReader
 from prep_assets.records.schema import tidy_name
 from prep_assets.records.sidecars import described_by
-from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
+from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, leak, marked_records
 from prep_assets.scaffold.detectors.names import (
     bundle_name,
     held_out_split,
@@ -223,8 +223,7 @@ def _plain_bundle(tree: Tree, folder: str, recordings: list[str]) -> Bundle:
     has_training = any(split_named(name) == "train" for name in names)
     held_out = [name for name in names if (has_training or not is_audio(name)) and held_out_split(name)]
     if held_out and not bundle.held_out_by:
-        text = f"Some files are named as held out, and all are trained on. Move these away: {abbreviate(held_out, 3)}."
-        bundle.guesses.append(Guess("path", text, needs_action=True))
+        bundle.guesses.append(leak("path", "Some files are named as held out", f"Move {abbreviate(held_out, 3)} away"))
     return bundle
 
 

@@ -13,11 +13,17 @@ class Guess(NamedTuple):
     text: str
     needs_action: bool = False
     """Whether the user must set the option for a build to be right."""
+    leaks: bool = False
+    """Whether the bundle mixes held-out data with the rest, so that it is put in no dataset."""
+
+
+def leak(setting: str, cause: str, remedy: str) -> Guess:
+    text = f"{cause}, so this bundle is in no dataset. {remedy}, and then add it to one."
+    return Guess(setting, text, needs_action=True, leaks=True)
 
 
 def marked_records(setting: str, manifest: str) -> Guess:
-    text = f"{manifest} marks some records as held out, and all are trained on. Give each split a file of its own."
-    return Guess(setting, text, needs_action=True)
+    return leak(setting, f"{manifest} marks some records as held out", "Give each split a file of its own")
 
 
 @dataclass

@@ -21,7 +21,7 @@ from prep_assets.records.names import leaf_of
 from prep_assets.records.read import RecordReader
 from prep_assets.scaffold.detectors import codes
 from prep_assets.scaffold.detectors.codes import duration_of
-from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
+from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, leak, marked_records
 from prep_assets.scaffold.detectors.names import (
     bundle_name,
     held_out_split,
@@ -82,8 +82,8 @@ class ManifestFinder:
                 found.guesses.append(Guess("overlays", f"{self._tree.spell(overlays[0])} is chosen by its name."))
         trained = uids & self._durations(manifest).keys() if manifest else uids
         if leaking := [self._tree.spell(each) for each in held_out if trained & self._durations(each).keys()]:
-            text = f"Tracks that {abbreviate(leaking)} holds out are trained on. Give a `manifest` without them."
-            found.guesses.append(Guess("manifest", text, needs_action=True))
+            cause = f"Tracks that {abbreviate(leaking)} holds out would be trained on"
+            found.guesses.append(leak("manifest", cause, "Give a `manifest` without them"))
         reason = f"it names tracks of {self._tree.spell(folder)}, and is not that bundle's `manifest`"
         found.skipped = [Skipped(each, reason) for each in matching if each != manifest]
         return found
