@@ -40,8 +40,9 @@ class LedgerEntry(msgspec.Struct, array_like=True):
     def content_at(self, version: str, change_id: int) -> str:
         return self.files[0].hash if (self.version, self.change_id) == (version, change_id) else ""
 
-    def is_of(self, uids: Container[str]) -> bool:
-        return any(uid in uids for uid in ([self.uids] if isinstance(self.uids, str) else self.uids))
+    @property
+    def all_uids(self) -> list[str]:
+        return [self.uids] if isinstance(self.uids, str) else self.uids
 
 
 Entries = dict[str, LedgerEntry]
@@ -62,9 +63,6 @@ class Ledger(Document):
     @property
     def files(self) -> list[File]:
         return [file for entry in self.entries.values() for file in entry.files]
-
-    def results_of(self, uids: Container[str]) -> list[File]:
-        return [file for entry in self.entries.values() if entry.is_of(uids) for file in entry.files]
 
     def without(self, gone: Container[str]) -> "Ledger":
         """Return this ledger, less the results that have these paths."""
@@ -172,6 +170,14 @@ class PartResults:
         """Yield the results for each file, in order."""
         known = map(self.identified, sources)
         return map_ahead(self._load, known, REQUESTS_AT_ONCE) if self.store.root.remote else map(self._load, known)
+
+    def rewrite(self, source: SourceFile, step: Step, result: Encoding | None) -> None:
+        """Replace what a step made of a whole file. None removes it, so that the next build runs the step again."""
+        path = result_path(step, source.content, [Row()])
+        if result:
+            save_encoding(self.store, path, result)
+        else:
+            (self.store.root / path).delete()
 
     def _load(self, source: SourceFile) -> Results:
         results: dict[str, Mapping[Stretch, Encoding]] = {}

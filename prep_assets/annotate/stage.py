@@ -25,6 +25,7 @@ from prep_assets.errors import ConfigError, PrepError, StorageError, as_prep_err
 from prep_assets.records.record import Stretch
 from prep_assets.store import Store
 from prep_assets.store.encodings import Encoding
+from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import File
 from prep_assets.store.leases import BusyError
 
@@ -51,6 +52,8 @@ class PartFiles:
     """The bundle's `path`."""
     force: bool = False
     """Hashes every file, and runs again what gave a drop, or has no version."""
+    excluded: Exclusions = field(default_factory=Exclusions)
+    """No step runs on a file whose bytes were taken down."""
 
     ran: Counter[str] = field(default_factory=Counter)
     """For each step, how many files it ran on, other than those that it dropped."""
@@ -168,6 +171,8 @@ class _Stage:
     def _look_up(self, part: _OpenPart, source: SourceFile) -> _Lookup:
         earlier: dict[str, Mapping[Stretch, Encoding]] = {}
         found, due = [], []
+        if source.is_taken_down(part.files.excluded):
+            return _Lookup(source, [], [], False)
         for step in part.files.steps:
             if not earlier.keys() >= set(step.reads):
                 continue

@@ -21,7 +21,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 from prep_assets.backends import Location
 from prep_assets.backends.local import TEMPORARY_PREFIX, LocalLocation, map_os_errors
 from prep_assets.records.record import Stretch
-from prep_assets.store.hashing import fingerprint
+from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
+from prep_assets.store.hashing import fingerprint, short_hash
 
 if TYPE_CHECKING:
     from prep_assets.annotate.sound import Decoding
@@ -57,6 +58,9 @@ class SourceFile:
     """The hash of its bytes, once that is known."""
     change_id: int = field(default=0, kw_only=True)
     """Of `location`, as it was listed."""
+
+    def is_taken_down(self, excluded: Exclusions) -> bool:
+        return ALL_OF_IT in excluded.contents.get(short_hash(self.content), ())
 
     def detached(self) -> Self:
         """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""

@@ -18,7 +18,7 @@ from prep_assets.cli.app import (
 )
 from prep_assets.cli.output import complain, emit, say, say_list, size, table, warn
 from prep_assets.config.ranges import describe
-from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate
+from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate, one_line
 
 if TYPE_CHECKING:
     from prep_assets.takedown.apply import Receipt
@@ -83,8 +83,12 @@ def verify(
 
 @app.command()
 def takedown(
-    uids: Annotated[list[str] | None, typer.Argument(metavar="[UID]...", show_default=False)] = None,
-    file: Annotated[str | None, typer.Option(metavar="F", help="A file of uids, one to a line.")] = None,
+    uids: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", show_default=False)] = None,
+    file: Annotated[str | None, typer.Option(metavar="F", help="A file of names, one to a line.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Every row with this value, now and as it lands.")
+    ] = None,
+    future: Annotated[bool, typer.Option("--future", help="Succeed though it matches nothing yet.")] = False,
     family: Annotated[bool, typer.Option("--family", help="Also their originals, covers and other relatives.")] = False,
     similar: Annotated[bool, typer.Option("--similar", help="Also their near copies, in any bundle.")] = False,
     bundle: BundleOption = None,
@@ -97,31 +101,35 @@ def takedown(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take uids out of every dataset, now and in every later build."""
+    """Take recordings, or stretches such as 'ep1#t=3.2,5.2', out of every dataset, now and in every later build."""
     from prep_assets.takedown.apply import preview, take_down
     from prep_assets.takedown.naming import read_names
-    from prep_assets.takedown.plan import Request
+    from prep_assets.takedown.subjects import Request
+    from prep_assets.takedown.where import parse_where
 
     project = load_project(config)
     try:
         listed = read_names(project.locate_argument(file)) if file else []
     except PrepError as error:
         raise ConfigError(str(error)) from error
-    if not (names := [*(uids or ()), *listed]):
-        raise ConfigError(f"{file} lists no uid. Put one on each line." if file else "Give a uid, or --file F.")
-    request = Request(names, bundle, family, similar)
+    names = [*(uids or ()), *listed]
+    if file and not names:
+        raise ConfigError(f"{file} lists no uid. Put one on each line.")
+    if bool(names) == bool(where):
+        raise ConfigError("Give either some names, as arguments or in --file F, or --where FIELD=VALUE.")
+    request = Request(names, bundle, family, similar, parse_where(where or ()))
     if purge and not yes:
         receipt, path = preview(project, request), None
     else:
         receipt, path = take_down(project, request, purge=purge, workers=jobs, wait_s=wait)
-    if receipt.not_found:
-        unknown = abbreviate(receipt.not_found)
-        warn(f"no part holds {unknown}. Check the spelling; it is kept out in case it lands later.")
-    warn(*receipt.warnings)
     if as_json:
         emit({"receipt": path, **msgspec.to_builtins(receipt)})
     else:
         _print_receipt(receipt, path)
+    warn(*receipt.warnings)
+    if path and receipt.not_found and not future:
+        unknown = abbreviate(receipt.not_found)
+        receipt.errors.append(f"Nothing matches {unknown}. Check the spelling. If it has yet to land, add --future.")
     for failure in receipt.errors:
         complain(failure)
     if path is None:
@@ -130,9 +138,19 @@ def takedown(
 
 
 def _print_receipt(receipt: "Receipt", path: str | None) -> None:
-    say(f"{'Taken down' if path else 'To take down'}: {abbreviate(receipt.uids, 20)}")
+    if receipt.not_found:
+        kept_out = " It is kept out, should it land." if path else ""
+        say(f"Nothing was removed for {abbreviate(receipt.not_found)}: no row matches.{kept_out}")
+        say(*(f"  {one_line(f'{name}: {hint}')}" for name, hint in receipt.hints.items()))
+    unknown = set(receipt.not_found)
+    taken = [*(uid for uid in receipt.uids if uid not in unknown), *receipt.stretches]
+    if taken:
+        say(f"{'Taken down' if path else 'To take down'}: {abbreviate(taken, 20)}")
+    elif not unknown:
+        say("That was taken down before.")
     if receipt.copies:
-        say(f"Exact copies among them: {abbreviate([f'{a} (of {b})' for a, b in receipt.copies.items()], 20)}")
+        copies = [f"{copy} (of {original})" for copy, original in receipt.copies.items()]
+        say(f"Exact copies and other names among them: {abbreviate(copies, 20)}")
     if receipt.similar:
         near = [
             f"{uid} (of {c.of}: offset {c.offset_s:+.2f} s, score {c.score:.2f})" for uid, c in receipt.similar.items()
@@ -150,9 +168,10 @@ def _print_receipt(receipt: "Receipt", path: str | None) -> None:
         say_list("Still held by:", held)
         if path and not receipt.errors:
             say("To delete those, run this again with --purge --yes.")
-    elif not receipt.errors:
+    elif not receipt.errors and (taken or not unknown):
         say("No release or export holds them.")
-    say_list("Out of reach:", receipt.cannot_reach)
+    if taken or not unknown:
+        say_list("Out of reach:", receipt.cannot_reach)
     if path:
         say(f"Receipt: {path}")
 

@@ -150,7 +150,6 @@ def _build_due_parts(
         due = [part for part in plan.parts if part.state in ("stale", "failed") or (force and part.state == "built")]
         plan_again = any(isinstance(error, ChangedError) for error in plan.errors.values())
         if due := [part for part in due if part.key not in tried or (part.state == "stale" and part.redo)]:
-            plan_again |= any(plan.bundles[part.bundle].is_watched for part in due)
             progress.start(len(due))
             for part, outcome in build_parts(
                 plan.bundles, due, workers, lease_handle=lease_handle, force=force, on_encoding=progress.show_encoding

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import ConfigDict, model_validator
 
@@ -208,6 +209,17 @@ def _among(field: str, values: "pa.Array", wanted: tuple[Scalar, ...], seen: Val
         hits = [each in targets for each in spellings]
         seen.matched.update(targets.intersection(spellings))
     return np.array(hits, bool).take(to_numpy(coded.indices))
+
+
+def is_any_of(field: str, values: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Say of one row what `any` does of a column, whatever the spaces around a value and the form of its accents."""
+    field = fold_key(field)
+    if field == "tags" and len(values) == 1:
+        values = [*values, *split_tags(values[0])]
+    own, targets = ([comparable(field, normalize("NFC", each.strip())) for each in given] for given in (values, wanted))
+    if field in _LANGUAGE_FIELDS:
+        return any(_is_within(each, target) for each in own for target in targets)
+    return not set(own).isdisjoint(targets)
 
 
 def _is_within(language: str, wanted: str) -> bool:

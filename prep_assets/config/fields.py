@@ -1,6 +1,6 @@
 """Finds the fields of rows that `where` and `Dataset.filter` name: among the columns, metadata and scores."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep_assets.backends import concurrently
-from prep_assets.config.conditions import ALIASES
+from prep_assets.config.conditions import ALIASES, is_any_of
 from prep_assets.errors import ConfigError, printable, suggest
 from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.json import dumps, loads
@@ -17,8 +17,8 @@ from prep_assets.inputs.keys import fold_key, value_at
 from prep_assets.records.names import stem_of
 from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store
-from prep_assets.store.exclusions import STRETCH_MARK, whole_of
-from prep_assets.store.format import Shard
+from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK, whole_of
+from prep_assets.store.format import Shard, Where
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import ROWS, open_parquet, table_of, to_numpy, values_of
 
@@ -31,7 +31,7 @@ SPEAKER = "speaker"
 TIMES = ("start_s", "end_s")
 """The keys of metadata that place a row in its recording."""
 
-_INTERNAL = ("item", "start", "stop", "content", "meta", "shard", "row", IS_STRETCH, SCORES)
+_INTERNAL = ("item", "start", "stop", "content", "meta", "shard", "row", FILE_HASH, IS_STRETCH, SCORES)
 """Columns hidden from users. A field of one of these names is the metadata's."""
 _OPTIONAL = ("lang", "tags", "quality")
 """Columns that a kind may leave empty, though the metadata has such a field."""
@@ -195,6 +195,29 @@ def nearest_field(field: str, columns: Iterable[str]) -> str:
 def may_suggest(column: str) -> bool:
     """Say whether a column is a field to users. One such as `speakers_stop` only places a row in an array."""
     return is_visible(column) and not column.endswith(("_start", "_stop"))
+
+
+def fields_of_rows(file: pq.ParquetFile) -> Iterator[dict[str, Any]]:
+    """Yield all fields of each row of a shard's table: its metadata, and its visible columns."""
+    names = ["meta", *filter(is_visible, file.schema_arrow.names)]
+    for batch in file.iter_batches(columns=names, use_threads=False):
+        for row in batch.to_pylist():
+            meta = loads(row.pop("meta"))
+            yield row | meta | {"uid": row["uid"]}
+
+
+def values_in(row: Mapping[str, Any], field: str) -> list[str]:
+    """Return what one row has in a field, as text. All the keys that may give a speaker count as one field."""
+    names = SPEAKER_KEYS if field in SPEAKER_KEYS else [ALIASES.get(field, field)]
+    return [value for name in names for value in _texts(_lookup(row, name)) or ()]
+
+
+def has_values(row: Mapping[str, Any], alternatives: Iterable[Where]) -> bool:
+    """Say whether one row has all the fields of any of the `alternatives`, each with one of its values."""
+    return any(
+        all(is_any_of(field, values_in(row, field), wanted) for field, wanted in where.items())
+        for where in alternatives
+    )
 
 
 def _lookup(meta: Any, field: str) -> Any:

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 
 from prep_assets.engine.plan import BundlePlan, PartPlan
+from prep_assets.engine.sightings import digest_of
 from prep_assets.errors import ConfigError, CorruptError, PrepError
 from prep_assets.store.format import PartRecord
 from prep_assets.store.leases import BusyError, LeaseHandle
+
+_PASSES = 3
+_UNSETTLED = "What takedowns keep out of it changed each time that it was built. Build again."
 
 
 def build_parts(
@@ -24,12 +28,45 @@ def build_parts(
     A part fails alone. Wrong settings and a lost lease are no fault of a part, so they raise, and stop the work.
     Stored files that are damaged are replaced. `force` runs users' own steps again.
     The kinds' steps run first. `on_encoding` is told how many files they have done, and the share of all their work.
+    A part that sights something new for a takedown is built again before it is yielded: see `engine.sightings`.
     """
+    due, lease = list(parts), lease_handle.path if lease_handle else None
+    waiting = set(map(id, due))
+    for _ in range(_PASSES):
+        sighted = []
+        for part, outcome in _build_once(bundles, due, workers, lease, force, through, on_encoding):
+            before = bundles[part.bundle].excluded.sightings.get(part.part.key, ())
+            if isinstance(outcome, PartRecord) and outcome.shard and outcome.sightings != digest_of(before):
+                sighted.append(part)
+            elif id(part) in waiting:
+                waiting.remove(id(part))
+                yield part, outcome
+        if not sighted:
+            return
+        due, force = _follow_takedowns(bundles, sighted), False
+        for part in sighted:
+            if part.record and id(part) in waiting:
+                waiting.remove(id(part))
+                yield part, part.record
+    for part in (part for part in due if id(part) in waiting):
+        part.state, part.error = "failed", _UNSETTLED
+        yield part, PrepError(_UNSETTLED)
+
+
+def _build_once(
+    bundles: Mapping[str, BundlePlan],
+    parts: list[PartPlan],
+    workers: int | None,
+    lease: str | None,
+    force: bool,
+    through: str,
+    on_encoding: Callable[[int, float], None] | None,
+) -> Iterator[tuple[PartPlan, PartRecord | PrepError]]:
     # These import Arrow, which a build with nothing to do does not need.
     from prep_assets.engine.part import Task, build_part
     from prep_assets.engine.workers import run_steps, run_tasks
 
-    tasks, lease = [], lease_handle.path if lease_handle else None
+    tasks = []
     for part in parts:
         bundle = bundles[part.bundle]
         tasks.append(Task(bundle.store, bundle.kind, part, bundle.excluded, through, force, lease))
@@ -47,14 +84,33 @@ def build_parts(
         yield part, outcome
 
 
+def _follow_takedowns(bundles: Mapping[str, BundlePlan], sighted: list[PartPlan]) -> list[PartPlan]:
+    """Plan again after some parts have sighted what was taken down, and list the parts that must be built again.
+
+    If a takedown has learnt the content of one of its names, a part of any bundle may turn out to hold a copy.
+    """
+    were_built = {id(part) for bundle in bundles.values() for part in bundle.parts.values() if part.state == "built"}
+    own = {part.bundle: bundles[part.bundle].excluded.version for part in sighted}
+    changed = [part for name in own for part in bundles[name].follow_takedowns()]
+    if any(bundles[name].excluded.version != version for name, version in own.items()):
+        changed += [part for bundle in bundles.values() for part in bundle.follow_takedowns()]
+    return list({id(part): part for part in changed if id(part) in were_built and not part.record}.values())
+
+
 def describe_parts(
     bundles: Mapping[str, BundlePlan], parts: Iterable[PartPlan], workers: int | None, lease_handle: LeaseHandle
 ) -> None:
     """Give today's fields to those of `parts` that were built with others. A line that cannot be applied raises.
 
-    A part whose stored files are damaged is built again instead.
+    A part whose stored files are damaged is built again instead. So is any that a `takedown --where` applies to, since
+    its fields then decide which rows it has.
     """
     due = [part for part in parts if part.record and not part.is_described]
+    filtered = [part for part in due if bundles[part.bundle].excluded.where]
+    for _, outcome in build_parts(bundles, filtered, workers, lease_handle=lease_handle) if filtered else ():
+        if isinstance(outcome, PrepError):
+            raise outcome
+    due = [part for part in due if part.record and not part.is_described]
     if not due:
         return
 

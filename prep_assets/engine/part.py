@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from prep_assets.annotate.results import PartResults
 from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
+from prep_assets.config.fields import has_values
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.replaced import input_state
+from prep_assets.engine.sightings import digest_of, save_sightings
 from prep_assets.errors import (
     ArchivedError,
     ConfigError,
@@ -36,7 +38,7 @@ from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally
+from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Sighting, Tally
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
@@ -74,7 +76,9 @@ class Task:
 
     def job(self) -> Job:
         records = load_records(self.store, self.plan.bundle, self.plan.records)
-        return Job(self.plan.part, records, self.excluded, self.through, self.results())
+        where, defaults = self.excluded.where, self.kind.options.fields
+        matches = (lambda row: has_values({**defaults, **row}, where)) if where else None
+        return Job(self.plan.part, records, self.excluded, self.through, self.results(), matches)
 
     def sources(self) -> Iterable[SourceFile]:
         return self.kind.sources(self.job()) if isinstance(self.kind, HasSteps) else ()
@@ -180,7 +184,11 @@ def _run_stages(task: Task) -> PartRecord:
     shard = Shard(plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches) if rows in done else None
     seconds = round(counters.seconds, 6)
     identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
-    return PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes, task.excluded.version, inputs)
+    sighted = digest_of(counters.sightings)
+    if shard and sighted != digest_of(task.excluded.sightings.get(plan.part.key, ())):
+        save_sightings(task.store, plan.bundle, plan.part.key, counters.sightings)
+    record = PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes)
+    return replace(record, exclusions=task.excluded.version, sightings=sighted, inputs=inputs)
 
 
 class _Counters:
@@ -192,10 +200,12 @@ class _Counters:
         self._uid_drops, self._segment_drops = Counter[str](), Counter[str]()
         self.seconds, self.has_stretches = 0.0, False
         self.notes: dict[str, Note] = {}
+        self.sightings: list[Sighting] = []
 
     def add(self, batch: OutputBatch) -> None:
         self._uids.seen += batch.seen
         self._segments.seen += batch.cut
+        self.sightings += batch.sightings
         if (kept := getattr(batch, self._kept_table)) is not None:
             self._uids.kept += pc.count_distinct(kept["item"]).as_py()
             if self._kept_table != "uids":

@@ -7,9 +7,11 @@ rows, so the listing also tells which built parts must be given other fields.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import partial
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,17 +20,20 @@ from prep_assets.config.project import Project
 from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
 from prep_assets.engine.replaced import InputCheck
 from prep_assets.engine.scores import ScoreSource, score_sources
-from prep_assets.engine.takedowns import Takedowns, configured_bundles, screen
+from prep_assets.engine.screening import screen
+from prep_assets.engine.sightings import load_sightings, save_sightings
+from prep_assets.engine.takedowns import Takedowns, configured_bundles
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
 from prep_assets.kinds.building import in_order
 from prep_assets.store import Store, format, paths
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import File, PartFailure, PartRecord, Shard
+from prep_assets.store.format import BundleId, File, PartFailure, PartRecord, Shard
 from prep_assets.store.hashing import digest, fingerprint
 
 State = Literal["built", "stale", "failed", "incomplete"]
 
 _BRIEF_HASHING_S = 10.0
+_HOLDS_TAKEN_DOWN = "it holds a uid that was taken down"
 _CHANGES = {
     "inputs": "its files changed",
     "source": "the bundle's path changed",
@@ -117,12 +122,12 @@ class BundlePlan:
     survey: Survey
     manifest: ManifestIndex | None
     excluded: Exclusions
+    plan_again: "Callable[[], BundlePlan]" = field(repr=False)
+    """Plans from the same listing of the source."""
     parts: dict[str, PartPlan] = field(default_factory=dict)
     """In numeric or name order."""
     takedowns: list[str] = field(default_factory=list)
     """When each takedown was made that met any of its parts, past or present. Those in format 1 are left out."""
-    is_watched: bool = False
-    """Whether a part, once built, may turn out to hold what was taken down from another bundle."""
     scores: list[ScoreSource] = field(default_factory=list)
 
     @property
@@ -151,6 +156,18 @@ class BundlePlan:
             plan.record = self.store.load_or_none(plan.stored, PartRecord)
             if plan.record is None:
                 plan.state, plan.redo = "stale", "its record in the store is damaged"
+
+    def follow_takedowns(self) -> list[PartPlan]:
+        """Take in what builds have sighted since this was planned. Returns the parts whose plans that changes."""
+        fresh, changed = self.plan_again(), []
+        self.manifest, self.excluded, self.takedowns = fresh.manifest, fresh.excluded, fresh.takedowns
+        for key, plan in self.parts.items():
+            now = fresh.parts.get(key, plan)
+            if (now.key, now.description) != (plan.key, plan.description) or now.redo == _HOLDS_TAKEN_DOWN:
+                vars(plan).update(vars(now), encoded=plan.encoded)
+                changed.append(plan)
+        self.check([plan.part.key for plan in changed])
+        return changed
 
     def before_takedown(self, plan: PartPlan) -> Shard | None:
         """Return the shard that a part last had, if it was made by the same code and options of the same files."""
@@ -193,33 +210,49 @@ def plan_bundle(
     hashes only briefly, for callers in a hurry. `workers` parse a large manifest: None means one for each core.
     `takedowns` spares reading those that the caller has read.
     """
+    kind, check = project.bundle(name), InputCheck(project.store, name, math.inf if reindex else _BRIEF_HASHING_S)
+    listing = _Listing(check.survey(kind), score_sources(project, name, check), check)
+    return _plan_listed(project, name, listing, takedowns or Takedowns(project), write, reindex, workers)
+
+
+class _Listing(NamedTuple):
+    survey: Survey
+    scores: list[ScoreSource]
+    check: InputCheck
+
+
+def _plan_listed(
+    project: Project,
+    name: str,
+    listing: _Listing,
+    takedowns: Takedowns,
+    write: bool,
+    reindex: bool,
+    workers: int | None,
+) -> BundlePlan:
     store, kind, identity = project.store, project.bundle(name), configured_bundles(project)[name]
-    check = InputCheck(store, name, math.inf if reindex else _BRIEF_HASHING_S)
-    survey = check.survey(kind)
-    if takedowns:
-        takedowns.refresh()
-    else:
-        takedowns = Takedowns(project)
-    if write:
-        takedowns.record_renamings()
-    excluded, watched = takedowns.excluded(identity), takedowns.watched(identity)
+    survey, scores, check = listing
+    excluded = _current_exclusions(store, takedowns, identity, write=write)
     if reindex:
         manifest = index_manifest(store, kind, survey, excluded, write=write, workers=workers)
     else:
         manifest = stored_index(store, name) if survey.manifests else None
-    bundle = BundlePlan(
-        store, kind, survey, manifest, excluded, is_watched=bool(watched), scores=score_sources(project, name, check)
-    )
+    again = partial(_plan_listed, project, name, listing, takedowns, write, reindex, workers)
+    bundle = BundlePlan(store, kind, survey, manifest, excluded, again, scores=scores)
 
     records = manifest.parts if manifest else {}
     parts = {key: Part(key) for key in records} | {part.key: part for part in survey.parts}
+    for key in excluded.sightings.keys() - parts.keys() if write and reindex else ():
+        save_sightings(store, name, key, ())
     exclusions = defaultdict(list)
-    for takedown in takedowns.covering(identity):
-        version = fingerprint(takedown.uids)
-        for key in takedown.held_by.get(name, ()):
-            exclusions[key].append(version)
-        if name in takedown.held_by and takedown.format > 1:
+    for takedown in (each for each in takedowns.by_content(identity) if name in each.held_by):
+        subject = takedown.subject
+        for key in takedown.held_by[name]:
+            exclusions[key].append(subject)
+        if takedown.format > 1:
             bundle.takedowns.append(takedown.created)
+    for key in records.keys() & excluded.redactions.keys():  # Only a build can tell whether those still hold.
+        exclusions[key].append(fingerprint(excluded.redactions[key]))
     shared = {"options": fingerprint(_cutting_options(kind)), "code": code_version(kind)}
     describing = kind.options.model_dump(include={"fields", "keep_fields"})
     stored = _stored_by_part(store, name)
@@ -243,14 +276,22 @@ def plan_bundle(
         check.save(excluded.version)
 
     built = {plan.stored: plan for plan in bundle.parts.values() if plan.stored and plan.state == "built"}
-    holders = screen(store, name, built, excluded, watched, write=write)
-    moved = {pair for pairs in holders.values() for pair in pairs}
-    if write and moved:
-        takedowns.extend_to(identity, moved)
-        return plan_bundle(project, name, reindex=reindex, workers=workers, takedowns=takedowns)
-    for path in holders:
-        built[path].state, built[path].redo = "stale", "it holds a uid that was taken down"
+    for path in screen(store, name, built, excluded, write=write):
+        built[path].state, built[path].redo = "stale", _HOLDS_TAKEN_DOWN
     return bundle
+
+
+def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *, write: bool) -> Exclusions:
+    """Return a bundle's exclusions and sightings. With `write`, first record what the takedowns have yet to learn."""
+    takedowns.refresh()
+    sightings = load_sightings(store, bundle.name) if takedowns.documents else {}
+    if write:
+        takedowns.record_renamings()
+    if write and sightings:
+        takedowns.identify(bundle, chain.from_iterable(sightings.values()))
+    excluded = takedowns.excluded(bundle)
+    excluded.sightings = sightings if excluded else {}
+    return excluded
 
 
 def _cutting_options(kind: Kind[Any]) -> dict[str, Any]:

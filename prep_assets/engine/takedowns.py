@@ -1,26 +1,22 @@
-"""Keeps what was taken down out of builds.
+"""Keeps what was taken down out of builds: `Takedowns` says what is excluded from a bundle.
 
-`Takedowns` says which uids are excluded from a bundle. A takedown that names a bundle follows it when its name or its
-path changes. `screen` finds the built parts that hold an excluded uid, whatever their build keys say: a build that was
-under way during a takedown can leave such a part, and so can data that moves to a new bundle.
+A takedown that names a bundle follows it when its name or its path changes.
 """
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
-from prep_assets.errors import CorruptError, MissingError
 from prep_assets.kinds import kind_named
-from prep_assets.store import Store, paths
-from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import VERSION, BundleId, Cache, PartRecord, Release, Takedown
-from prep_assets.store.hashing import fingerprint
+from prep_assets.store.exclusions import Exclusions, marks_of, times_of_row, whole_of
+from prep_assets.store.format import VERSION, BundleId, Release, Sighting, Takedown, Times
+
+T = TypeVar("T")
 
 
 def bundle_id(name: str, options: Mapping[str, Any]) -> BundleId:
@@ -59,13 +55,6 @@ class _Followed:
                     return verdict
         return None
 
-    def covers(self, bundle: BundleId, configured: Iterable[BundleId]) -> bool:
-        """While the named bundle has left the settings, any new one of its kind may be it, and so is covered."""
-        verdict = self.recognises(bundle)
-        if verdict is not None:
-            return verdict
-        return any(each.kind == bundle.kind for each in self.named) and not any(map(self.recognises, configured))
-
 
 class Takedowns:
     """A store's takedowns, as they were when last refreshed, or those made `until` some time."""
@@ -90,7 +79,7 @@ class Takedowns:
         grouped = defaultdict(list)
         for takedown in self.documents:
             if takedown.bundle is not None:
-                grouped[takedown.created, fingerprint([takedown.uids, takedown.hashed])].append(takedown)
+                grouped[takedown.created, takedown.subject].append(takedown)
         self._followed = [self._follow(documents) for documents in grouped.values()]
 
     def _follow(self, documents: list[Takedown]) -> _Followed:
@@ -104,17 +93,22 @@ class Takedowns:
             spared = {bundle for bundle in known if bundle in still_there or bundle.source not in sources} - named
         return _Followed(documents, named, spared)
 
-    def covering(self, bundle: BundleId) -> list[Takedown]:
+    def by_name(self, bundle: BundleId) -> list[Takedown]:
+        """List the takedowns whose names and `where` hold in a bundle."""
         found = [each for each in self.documents if each.bundle is None and each.kind in (None, bundle.kind)]
-        followed = (each for each in self._followed if each.covers(bundle, self._configured.values()))
-        return found + [document for each in followed for document in each.documents]
+        return found + [document for each in self._followed if each.recognises(bundle) for document in each.documents]
+
+    def by_content(self, bundle: BundleId) -> list[Takedown]:
+        """List the takedowns whose marks hold in a bundle: all but those that spared it."""
+        followed = (each for each in self._followed if each.recognises(bundle) is not False)
+        general = [each for each in self.documents if each.bundle is None]
+        return general + [document for each in followed for document in each.documents]
 
     def excluded(self, bundle: BundleId) -> Exclusions:
-        takedowns = self.covering(bundle)
-        hashes = [each for takedown in takedowns for each in takedown.hashed]
-        if hashes and bundle.kind and kind_named(bundle.kind).uids_are_hashes:
-            hashes = []  # Its own reading of each of them is recorded.
-        return Exclusions.of((uid for takedown in takedowns for uid in takedown.uids), hashes)
+        excluded = Exclusions.from_takedowns(self.by_name(bundle), self.by_content(bundle))
+        if excluded.hashes and bundle.kind and kind_named(bundle.kind).uids_are_hashes:
+            excluded.hashes = frozenset()  # Its own reading of each of them is recorded.
+        return excluded
 
     def excluded_from(self, release: Release) -> dict[str, Exclusions]:
         return {name: self.excluded(bundle) for name, bundle in released_bundles(release).items()}
@@ -123,29 +117,51 @@ class Takedowns:
         """Return the exclusions of each bundle in the settings."""
         return {name: self.excluded(bundle) for name, bundle in self._configured.items()}
 
-    def watched(self, bundle: BundleId) -> set[tuple[str, int]]:
-        """Return the uids, with their data's hashes, that would show a new bundle to hold the data of a named one."""
-        configured = self._configured.values()
-        unsure = (f for f in self._followed if f.recognises(bundle) is None and not f.covers(bundle, configured))
-        return {pair for each in unsure for pair in each.documents[0].data}
+    def without_known(self, takedown: Takedown, bundles: Sequence[BundleId] | None) -> Takedown:
+        """Return a new takedown for some bundles, or for all, less what the stored ones exclude from each of them."""
+        if bundles is None:
+            earlier = [[each for each in self.documents if each.bundle is None and each.kind in (None, takedown.kind)]]
+        else:
+            earlier = list(map(self.by_name, bundles))
 
-    def extend_to(self, bundle: BundleId, found: Set[tuple[str, int]]) -> None:
-        """Make the takedowns whose data was found in a bundle cover it."""
-        for each in self._followed:
-            if not found.isdisjoint(each.documents[0].data):
-                self._store_under(each, bundle)
+        def fresh(values: Callable[[Takedown], Sequence[T]]) -> list[T]:
+            known = set.intersection(*({value for each in own for value in values(each)} for own in earlier))
+            return [value for value in values(takedown) if value not in known]
+
+        is_known = all(any(each.where == takedown.where for each in own) for own in earlier)
+        marks = fresh(lambda each: each.marks)
+        return replace(
+            takedown,
+            uids=fresh(lambda each: each.uids),
+            hashed=fresh(lambda each: each.hashed),
+            stretches=fresh(lambda each: each.stretches),
+            marks=marks,
+            where={} if is_known and not marks else takedown.where,
+        )
+
+    def identify(self, bundle: BundleId, sightings: Iterable[Sighting]) -> None:
+        """Record the content of names that were taken down before the store held them, as builds have sighted it."""
+        excluded = self.excluded(bundle)
+        found = [each for each in sightings if excluded.is_unidentified(each.uid)]
+        for takedown in self.by_name(bundle) if found else ():
+            names = Exclusions.from_takedowns([takedown], [])
+            marks = [
+                mark for each in found for mark in marks_of(each.uid, each.identity, _named_times(names, each.uid))
+            ]
+            if marks:
+                learnt = Takedown(takedown.created, [], takedown.bundle, {}, spared=takedown.spared, is_searched=False)
+                learnt = replace(learnt, marks=sorted(set(marks), key=repr))
+                self._project.store.add_takedown(learnt if takedown.bundle is None else for_bundle(learnt, bundle))
+        if found:
+            self.refresh()
 
     def record_renamings(self) -> None:
         """Store each takedown under the name and path that its bundle has today, to be followed from there."""
-        configured = self._configured.values()
         for each in self._followed:
             stored = {_named_by(document) for document in each.documents}
-            for bundle in sorted({*each.named, *(b for b in configured if each.covers(b, configured))} - stored):
-                self._store_under(each, bundle)
-
-    def _store_under(self, followed: _Followed, bundle: BundleId) -> None:
-        takedown = replace(followed.documents[0], format=VERSION, held_by={}, spared=sorted(followed.spared))
-        self._project.store.add_takedown(for_bundle(takedown, bundle))
+            for bundle in sorted({*each.named, *filter(each.recognises, self._configured.values())} - stored):
+                takedown = replace(each.documents[0], format=VERSION, held_by={}, spared=sorted(each.spared))
+                self._project.store.add_takedown(for_bundle(takedown, bundle))
 
 
 def for_bundle(takedown: Takedown, bundle: BundleId) -> Takedown:
@@ -156,74 +172,7 @@ def _named_by(takedown: Takedown) -> BundleId:
     return BundleId(takedown.bundle or "", takedown.source or "", takedown.kind or "")
 
 
-Data = Set[tuple[str, int]]
-"""Uids, each with the hash of its data."""
-
-
-class Screening(Cache):
-    """The part records of a bundle that need not be searched again, while the same things are looked for."""
-
-    watched: str
-    """A fingerprint of the data that was looked for, besides the excluded uids."""
-    labels: list[str]
-
-
-class Finding(NamedTuple):
-    is_holder: bool
-    """Whether it holds any of what was looked for, and would not if it were built again."""
-    moved: Data = frozenset()
-
-
-_CLEAR = Finding(False)
-
-
-def screen(
-    store: Store, bundle: str, records: Collection[str], excluded: Exclusions, watched: Data, *, write: bool
-) -> dict[str, Data]:
-    """Find the records, by path, that hold an excluded uid or `watched` data. Each comes with what it has of that.
-
-    A record is searched once for the same uids and data.
-    """
-    if not (excluded or watched):
-        return {}
-    known = store.load_or_none(paths.bundle(bundle).cache("screening"), Screening)
-    is_current = known and (known.exclusions, known.watched) == (excluded.version, fingerprint(sorted(watched)))
-    cleared = set(known.labels) if known and is_current else set()
-    unknown = [path for path in records if _label(path) not in cleared]
-    uids = {uid for uid, _ in watched}
-    found = concurrently(lambda path: _search(store, path, excluded, watched, uids), unknown, when=store.root.remote)
-    findings = dict(zip(unknown, found, strict=True))
-    if write and _CLEAR in found:
-        note_cleared(
-            store, bundle, (path for path in records if findings.get(path, _CLEAR) == _CLEAR), excluded, watched
-        )
-    return {path: finding.moved for path, finding in findings.items() if finding and finding.is_holder}
-
-
-def note_cleared(store: Store, bundle: str, records: Iterable[str], excluded: Exclusions, watched: Data) -> None:
-    screening = Screening(fingerprint(sorted(watched)), sorted(map(_label, records)), exclusions=excluded.version)
-    store.save(paths.bundle(bundle).cache("screening"), screening)
-
-
-def _label(record: str) -> str:
-    name = paths.parse_record(record)
-    return name.label if name else ""
-
-
-def _search(store: Store, path: str, excluded: Exclusions, watched: Data, uids: Set[str]) -> Finding | None:
-    """Search one record. None means that it is damaged, which is for `BundlePlan.check` and `verify` to report."""
-    try:
-        record = store.load(path, PartRecord)
-        if record.exclusions == excluded.version and not watched:
-            return _CLEAR
-        from prep_assets.store.tables import among  # Arrow is slow to import, and seldom needed here.
-
-        if watched and record.shard:
-            rows = store.table(record.shard.rows, ["uid", "content"])
-            pairs = {(row["uid"], row["content"]) for row in rows.filter(among(rows["uid"], uids)).to_pylist()}
-            if moved := pairs & watched:
-                return Finding(True, moved)
-        held = store.table(record.tables["uids"], ["uid"])["uid"]
-        return Finding(record.exclusions != excluded.version and bool(among(held, excluded).any()))
-    except (MissingError, CorruptError):
-        return None
+def _named_times(names: Exclusions, uid: str) -> list[Times]:
+    """List the times of a uid's file that were taken down by name. A uid that is a stretch stands for its own."""
+    is_named_stretch = uid in names and whole_of(uid) not in names
+    return [times_of_row(uid, {})] if is_named_stretch else names.times(uid)

@@ -38,6 +38,7 @@ def run_steps(
                     task.plan.ledger_paths,
                     task.kind.options.path,
                     task.force,
+                    task.excluded,
                 ),
             )
             for task in group
@@ -48,7 +49,7 @@ def run_steps(
             first.store, [files for _, files in parts], count, is_remote=is_remote, lease=first.lease, progress=progress
         )
         for task, files in parts:
-            task.plan.encoded = files.ran[steps[0].name]
+            task.plan.encoded += files.ran[steps[0].name]
             if files.error:
                 errors[task.plan.key] = failed(task, files.error)
     return errors

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
@@ -14,7 +14,8 @@ from prep_assets.backends import Entry, Location, Locator
 from prep_assets.inputs.settings import Settings
 from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
-from prep_assets.store.format import ENCODED, STAGES
+from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.format import ENCODED, STAGES, Sighting
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -82,12 +83,14 @@ class Job:
     part: Part
     records: list[Record]
     """The part's own, ordered by source and uid."""
-    excluded: frozenset[str]
+    excluded: Exclusions
     """Uids to drop as `taken_down`, before any of their data or metadata is passed on. Ask it with `in`."""
     through: str = "shard"
     """The last of `format.STAGES` to run."""
     results: PartResults | None = None
     """For a kind that `HasSteps`, what they made of its `sources`."""
+    has_values: Callable[[Mapping[str, Any]], bool] | None = None
+    """Says whether a row with these fields is one that a `takedown --where` keeps out. None if there is no such."""
 
 
 @dataclass(slots=True)
@@ -107,11 +110,13 @@ class OutputBatch:
     """Copied before the next batch is asked for, so a kind may reuse the memory."""
     notes: list[tuple[str, str]] = field(default_factory=list)
     """(code, message) for what users should know, though it cost no data."""
+    sightings: list[Sighting] = field(default_factory=list)
+    """What was left out for a takedown, other than by its name."""
 
     @property
     def holds_only_arrays(self) -> bool:
         has_no_table = self.uids is self.segments is self.drops is self.rows is None
-        return has_no_table and not (self.seen or self.cut or self.notes)
+        return has_no_table and not (self.seen or self.cut or self.notes or self.sightings)
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -197,7 +202,7 @@ class HasSteps(ABC):
 
     def possible_sources(self, part: Part) -> Iterable[SourceFile]:
         """Yield the files for `plan`, which has none of the part's records."""
-        return self.sources(Job(part, [], frozenset()))
+        return self.sources(Job(part, [], Exclusions()))
 
 
 def steps_of(kind: object) -> list[Step]:

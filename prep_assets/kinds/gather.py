@@ -1,23 +1,29 @@
 """Drives a `UidwiseKind` through a part, and sees that every uid and segment met is either kept or dropped."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
 from prep_assets.errors import printable
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.base import Job, OutputBatch, Record
-from prep_assets.kinds.uidwise import Drop, Item, Segment, UidwiseKind
+from prep_assets.kinds.takedowns import TakedownFilter
+from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
+from prep_assets.records.redact import redacted_facts
 from prep_assets.store import tables
-from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
+from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL, stretch_uid
+from prep_assets.store.format import Times
+from prep_assets.store.hashing import array_hash
 from prep_assets.store.tables import table_of
 
 UIDS_PER_BATCH = 4096
 _PLACED = ("item", "uid", "segment", "start", "stop", "duration_s", "meta")
-"""The columns of a row that come from its place. The others are its uid's `content`, and the kind's."""
+"""The columns of a row that come from its place. The others are those that identify its uid, and the kind's."""
+_TAKEN_DOWN = Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL)
 
 _DropRow = tuple[str, int | None, str, str, str | None]
 
@@ -33,6 +39,7 @@ class Gatherer:
         has_stretches = "is_stretch" in kind.extra_columns
         self._drop_schema = tables.DROPS.append(pa.field("stretch", pa.string())) if has_stretches else tables.DROPS
         self._lengths = dict.fromkeys(kind.arrays_stored, 0)
+        self._filter = TakedownFilter(job) if job.excluded else None
         self._start_batch()
 
     def _start_batch(self) -> None:
@@ -43,6 +50,7 @@ class Gatherer:
         self._rows: list[tuple[Any, ...]] = []
         self._row_columns: list[dict[str, Any]] = []
         self._contents: list[int] = []
+        self._file_hashes: list[int | None] = []
 
     def _finish_batch(self) -> OutputBatch:
         batch, given = self._batch, self._row_columns
@@ -52,42 +60,84 @@ class Gatherer:
             _columns(self._drops, len(tables.DROPS) + 1)[: len(self._drop_schema)], self._drop_schema
         )
         rows = dict(zip(self._placed, _columns(self._rows, len(self._placed)), strict=True))
-        batch.rows = _rows_table(rows | {"content": self._contents}, given, self._kind.name, self._row_schema)
+        rows |= {"content": self._contents, FILE_HASH: self._file_hashes}
+        batch.rows = _rows_table(rows, given, self._kind.name, self._row_schema)
         self._start_batch()
         return batch
 
     def blocks(self) -> Iterator[OutputBatch]:
-        excluded = self._job.excluded or ()
         for number, found in enumerate(self._kind.find_uids(self._job)):
             self._batch.seen += 1
-            if found.uid in excluded:
-                self._drop(found.uid, None, Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL))
-            elif isinstance(found, Drop):
-                self._drop(found.uid, None, found)
+            if isinstance(found, Drop):
+                self._drop(found.uid, None, _TAKEN_DOWN if self._filter and self._filter.takes_drop(found) else found)
+            elif self._filter:
+                yield from self._follow_filtered(number, found, self._filter)
             else:
-                yield from self._follow(number, found)
+                yield from self._follow(number, found, self._candidates(found))
             if self._batch.seen == UIDS_PER_BATCH:
                 yield self._finish_batch()
+        self._batch.sightings = self._filter.sightings if self._filter else []
         yield self._finish_batch()
 
-    def _follow(self, number: int, item: Item[Any]) -> Iterator[OutputBatch]:
+    def _candidates(self, item: Item[Any]) -> Iterable[Segment | Drop]:
+        return () if self._job.through == "uids" else self._kind.cut(item)
+
+    def _follow_filtered(self, number: int, item: Item[Any], takedowns: TakedownFilter) -> Iterator[OutputBatch]:
+        """Follow what takedowns leave of a uid."""
+        is_settled = item.uid in self._job.excluded and item.content is not None
+        candidates, pieces = [] if is_settled else list(self._candidates(item)), None
+        segments = [each for each in candidates if isinstance(each, Segment)]
+        if item.content is not None:
+            item.content = _content_hash(item.content)
+        elif segments and self._job.through == "shard" and takedowns.needs_content(item.uid):
+            pieces = self._held_pieces(item, segments)
+
+        times, gone = takedowns.judge(item, segments)
+        if times:
+            self._kind.forget(item, times, [each for each in segments if each not in gone])
+        if ALL_OF_IT in times:
+            self._drop(item.uid, None, _TAKEN_DOWN)
+            return
+        if gone:
+            item.facts, pieces = redacted_facts(item.facts, list(gone.values())), None
+            candidates = [_taken_down(item.uid, each, gone[each]) if each in gone else each for each in candidates]
+        yield from self._follow(number, item, candidates, pieces)
+
+    def _held_pieces(self, item: Item[Any], segments: list[Segment]) -> list[Piece | Drop]:
+        """Hold back the data of a uid that is known only by that, and give the uid its `content`."""
+        pieces = list[Piece | Drop]()
+        for piece in self._kind.arrays(item, segments):
+            if isinstance(piece, Piece):
+                piece = Piece({name: array.copy() for name, array in piece.arrays.items()}, piece.rows)
+            pieces.append(piece)
+        arrays = [array for piece in pieces if isinstance(piece, Piece) for array in piece.arrays.values()]
+        item.content = array_hash(arrays) if arrays else None
+        return pieces
+
+    def _follow(
+        self,
+        number: int,
+        item: Item[Any],
+        candidates: Iterable[Segment | Drop],
+        pieces: Iterable[Piece | Drop] | None = None,
+    ) -> Iterator[OutputBatch]:
         self._uids.append((number, item.uid, dumps(item.facts)))
         if self._job.through != "uids":
             drops_before = len(self._drops)
-            segments = self._cut(number, item)
+            segments = self._number(number, item, candidates)
             kept = len(segments)
             if segments and self._job.through == "shard":
                 rows_before = len(self._rows)
-                yield from self._store(number, item, segments)
+                yield from self._store(number, item, segments, pieces or self._kind.arrays(item, list(segments)))
                 kept = len(self._rows) - rows_before
             if not kept:
                 self._drop(item.uid, None, _uid_drop(self._drops[drops_before:]))
         for code, message in item.notes.items():
             self._batch.notes.append((code, f"{item.uid}: {message}"))
 
-    def _cut(self, number: int, item: Item[Any]) -> dict[Segment, int]:
+    def _number(self, number: int, item: Item[Any], candidates: Iterable[Segment | Drop]) -> dict[Segment, int]:
         segments = {}
-        for index, found in enumerate(self._kind.cut(item)):
+        for index, found in enumerate(candidates):
             self._batch.cut += 1
             if isinstance(found, Drop):
                 self._drop(item.uid, index, found)
@@ -96,10 +146,12 @@ class Gatherer:
                 self._segments.append((number, item.uid, index, found.start, found.stop, found.duration_s))
         return segments
 
-    def _store(self, number: int, item: Item[Any], segments: dict[Segment, int]) -> Iterator[OutputBatch]:
-        content = xxhash.xxh3_64(b"" if item.content is None else np.ascontiguousarray(item.content).data)
-        rows, waiting, lengths = {}, segments.copy(), self._lengths
-        for piece in self._kind.arrays(item, list(segments)):
+    def _store(
+        self, number: int, item: Item[Any], segments: dict[Segment, int], pieces: Iterable[Piece | Drop]
+    ) -> Iterator[OutputBatch]:
+        given = None if item.content is None else _content_hash(item.content)
+        content, rows, waiting, lengths = xxhash.xxh3_64(), {}, segments.copy(), self._lengths
+        for piece in pieces:
             if isinstance(piece, Drop):
                 for segment in [piece.segment] if piece.segment else list(waiting):
                     self._drop(item.uid, waiting.pop(segment), piece)
@@ -109,7 +161,7 @@ class Gatherer:
                 spans += (lengths[name], lengths[name] + len(piece.arrays.get(name, ())))
             for name, array in piece.arrays.items():
                 lengths[name] += len(array)
-                if item.content is None:
+                if given is None:
                     content.update(np.ascontiguousarray(array).data)
             for segment, start, stop in piece.rows:
                 place = (number, item.uid, waiting.pop(segment), offset + start, offset + stop)
@@ -119,7 +171,8 @@ class Gatherer:
             if segment in rows:
                 self._rows.append(rows[segment])
                 self._row_columns.append(segment.columns)
-        self._contents += [content.intdigest()] * len(rows)
+        self._contents += [content.intdigest() if given is None else given] * len(rows)
+        self._file_hashes += [item.file_hash] * len(rows)
 
     def _drop(self, uid: str, segment: int | None, drop: Drop) -> None:
         self._drops.append((uid, segment, drop.reason, printable(drop.detail), drop.stretch))
@@ -130,7 +183,7 @@ def described_again(
 ) -> Iterator[pa.Table]:
     """Yield a part's stored rows with the fields that `records` give them now, in the batches of `Gatherer`."""
     schema, numbers = _row_schema(kind), tables.to_numpy(rows["item"])
-    kept = [name for name in schema.names if name in (*_PLACED, "content", *_spans(kind))]
+    kept = [name for name in schema.names if name in (*_PLACED, "content", FILE_HASH, *_spans(kind))]
     for batch in np.unique(np.append(tables.to_numpy(uids["item"]), 0) // UIDS_PER_BATCH):
         bounds = np.array([batch, batch + 1]) * UIDS_PER_BATCH
         segments: dict[tuple[int, int], Segment | Drop] = {}
@@ -167,6 +220,15 @@ def _rows_table(
 
 def _columns(rows: list[tuple[Any, ...]], count: int) -> list[Sequence[Any]]:
     return list(zip(*rows, strict=True)) or [()] * count
+
+
+def _content_hash(content: NDArray[Any] | int) -> int:
+    return content if isinstance(content, int) else array_hash([content])
+
+
+def _taken_down(uid: str, segment: Segment, times: Times) -> Drop:
+    name = stretch_uid(uid, *times) if segment.columns.get("is_stretch") else None
+    return Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, stretch=name)
 
 
 def _uid_drop(segment_drops: list[_DropRow]) -> Drop:

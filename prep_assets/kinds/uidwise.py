@@ -16,6 +16,8 @@ from prep_assets.kinds.base import Job, Kind, OptionsT, OutputBatch, Record
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from prep_assets.store.format import Times
+
 DataT = TypeVar("DataT")
 
 _START = attrgetter("start")
@@ -30,12 +32,14 @@ class Item(Generic[DataT]):
     """Whatever `cut` and `arrays` need. It is not stored."""
     facts: dict[str, Any]
     """Stored in the uids table, and shown by `explain`: the source file, the length."""
-    content: NDArray[Any] | None = None
-    """What makes two uids copies of each other. By default, the arrays that are stored for it."""
+    content: NDArray[Any] | int | None = None
+    """What makes two uids copies of each other, or its `array_hash`. By default, the arrays that are stored for it."""
     notes: dict[str, str] = field(default_factory=dict)
     """Messages by code, for what users should know though it cost no data. May be added to at any stage."""
     records: Sequence[Record] = ()
     """The uid's own, for a kind that `HasManifests`."""
+    file_hash: int | None = None
+    """Identifies the file that it is cut from, in a kind that has the column `FILE_HASH`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -66,6 +70,8 @@ class Drop:
     """Set by `arrays` only."""
     stretch: str | None = None
     """The name of the stretch that would have been the row. Set by `cut` only, in a kind that has `is_stretch`."""
+    file_hash: int | None = None
+    """As an item's. Set by `find_uids` only."""
 
 
 @dataclass(slots=True)
@@ -92,6 +98,9 @@ class UidwiseKind(Kind[OptionsT], Generic[OptionsT, DataT]):
     @abstractmethod
     def arrays(self, item: Item[DataT], segments: list[Segment]) -> Iterable[Piece | Drop]:
         """Yield the data of a uid's segments, each in one piece or one drop. A drop of no segment takes them all."""
+
+    def forget(self, item: Item[DataT], times: Sequence[Times], kept: Sequence[Segment]) -> None:
+        """Erase these times of a uid, which were taken down, from the kind's cached results. `kept` rows stay whole."""
 
     def blocks(self, job: Job) -> Iterator[OutputBatch]:
         from prep_assets.kinds.gather import Gatherer

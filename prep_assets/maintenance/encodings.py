@@ -89,6 +89,8 @@ def check_encodings(
 
     def problem_with(path: str) -> str | None:
         problem = size_problem(inventory.sizes.get(path), sizes[path])
+        if problem and load_encoding(store, path):  # A takedown has erased some of it since the ledger was written.
+            return None
         return problem or ("damaged" if deep and not load_encoding(store, path) else None)
 
     for path, problem in zip(sizes, concurrently(problem_with, sizes, when=deep), strict=True):

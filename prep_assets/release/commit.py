@@ -51,7 +51,7 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
     while True:
         number = max(store.release_numbers(name), default=0)
         newest = store.load_or_none(paths.dataset(name).release(number), Release) if number else None
-        hold = hold_on(store, name)
+        hold, applied = hold_on(store, name), sorted(map(paths.stem, store.takedown_paths()))
         lease_handle.confirm()
         if hold and wanted.action == "build":
             raise HeldError(f"{name}: {hold.reason}")
@@ -62,7 +62,7 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
             return newest, False
         if wanted.action == "takedown" and wanted.number != number:
             raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
-        release = replace(wanted, format=format.VERSION, number=number + 1)
+        release = replace(wanted, format=format.VERSION, number=number + 1, takedowns=applied)
         if (store.root / paths.dataset(name).release(release.number)).create(format.encode(release)):
             if release.rollback_to:
                 mark_hold(store, Hold(name, release.number, release.rollback_to))

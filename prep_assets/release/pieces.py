@@ -12,12 +12,13 @@ from prep_assets.release import accounts
 from prep_assets.release.groups import PartGroup, RoutedRows, failures
 from prep_assets.release.rules import Rules
 from prep_assets.store import Store, tables
+from prep_assets.store.exclusions import FILE_HASH
 from prep_assets.store.format import Amount, File, IndexPiece, Tally
 from prep_assets.store.index import INDEX_DROPS, shift_shards
 from prep_assets.store.tables import to_numpy
 
 PIECE_ROWS = 1 << 18
-_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id", IS_STRETCH)
+_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id", FILE_HASH, IS_STRETCH)
 _KEPT, _LEAKS = -2, -1
 """The fates of a row besides the step that dropped it."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store, format
-from prep_assets.store.format import EncodingHeader, File
+from prep_assets.store.format import EncodingHeader, File, Times
 from prep_assets.store.hashing import digest
 
 
@@ -22,6 +22,11 @@ class Encoding:
     """What was measured on the way, as JSON-like data."""
     drop: tuple[str, str] | None = None
     """A reason and a detail, if the bytes are of no use. The detail names no file."""
+
+    @property
+    def taken_down(self) -> set[Times]:
+        """The times of the recording that have been erased from it."""
+        return {(start, end) for start, end in self.fields.get("taken_down", ())}
 
 
 class StoredEncoding(NamedTuple):

@@ -4,13 +4,14 @@ Data files are immutable and named by their content. Build keys, times and relea
 JSON documents defined here, each of which carries the format version and its own checksum.
 """
 
+from collections.abc import Collection
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from prep_assets.errors import CorruptError, PrepError
-from prep_assets.store.hashing import digest
+from prep_assets.store.hashing import digest, fingerprint
 from prep_assets.store.paths import stem
 
 VERSION = 3
@@ -126,7 +127,9 @@ class PartRecord(Document):
     seconds: float
     notes: dict[str, Note]
     exclusions: str = ""
-    """A fingerprint of the uids that were excluded when it was built."""
+    """A fingerprint of what was excluded when it was built."""
+    sightings: str = ""
+    """A fingerprint of the `Sightings` that building it gave, if any."""
     inputs: InputState | None = None
 
     @property
@@ -274,6 +277,8 @@ class Release(Document):
     """What published it."""
     rollback_to: int | None = None
     """The release that a rollback went back to. A takedown keeps this while the rollback holds."""
+    takedowns: list[str] = []
+    """The names of the takedowns that it holds nothing of. Readers leave out the rows of any other."""
 
     @property
     def cause(self) -> str:
@@ -310,29 +315,78 @@ class NearCopy(Struct):
     score: float
 
 
+Times = tuple[float, float | None]
+"""A start and an end in a recording, in seconds. None is the recording's own end."""
+Identity = tuple[int | None, int | None]
+"""What tells a recording under any name: the `content` of its rows and their `file_hash`, where those are known."""
+Where = dict[str, list[str]]
+"""Fields that a row must all have, each with any of these values."""
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """A time that was taken down of the recording with this content, under whatever name."""
+
+    uid: str
+    """The name that it had then."""
+    content: int
+    """A row's `content`, or its `file_hash`."""
+    times: Times
+
+
 class Takedown(Document):
-    """Uids that stay out of every build from now on."""
+    """What stays out of every build from now on."""
 
     created: str
     uids: list[str]
     bundle: str | None
-    """None means every bundle."""
+    """The bundle in which the names and `where` hold. None means every bundle."""
     held_by: dict[str, list[str]]
-    """For each bundle, the parts that held any of them. Only those parts' build keys change."""
+    """For each bundle, the parts that held any of it. Only those parts' build keys change."""
     kind: str | None = None
     """With no `bundle`, limits it to the bundles of this kind."""
     source: str | None = None
     """The `path` of `bundle`, by which it is followed through a renaming."""
     spared: list[BundleId] = []
-    """The bundles that were known to be others than `bundle`."""
+    """The bundles that were known to be others than `bundle`. `marks` hold in all but these."""
     hashed: list[int] = []
     """Further uids, each as its `hash64`, since they may be the very text that must go."""
-    data: list[tuple[str, int]] = []
-    """Each uid with the hash of its data, by which it is known again in a new bundle."""
-    copy_of: dict[str, str] = {}
-    """For those of `uids` that go as exact copies, the uid that was named."""
+    stretches: list[tuple[str, Times]] = []
+    marks: list[Mark] = []
+    where: Where = {}
     similar: dict[str, NearCopy] = {}
-    """Those of `uids` that go as near copies."""
+    """The uids whose `marks` are here because they are near copies."""
+    is_searched: bool = True
+    """False if a build found the `marks` of an earlier takedown's names. Then any older part may hold them."""
+
+    @property
+    def takes_anything(self) -> bool:
+        return bool(self.uids or self.hashed or self.stretches or self.marks or self.where)
+
+    @property
+    def subject(self) -> str:
+        """Fingerprint what it takes down."""
+        return fingerprint([self.uids, self.hashed, self.stretches, self.marks, self.where])
+
+    def parts_to_search(self, bundle: str, parts: Collection[str]) -> list[str]:
+        """List those of a bundle's parts that may hold any of it, in a release that is older than it."""
+        if self.is_searched:
+            return [part for part in self.held_by.get(bundle, ()) if part in parts]
+        return [] if any(each.name == bundle for each in self.spared) else list(parts)
+
+
+class Sighting(Struct, frozen=True, array_like=True):
+    """What a build left out of one uid for a takedown."""
+
+    uid: str
+    identity: Identity
+    rows: tuple[Times, ...]
+
+
+class Sightings(Document):
+    """One part's. They tell which manifest records to redact, and what lies behind a name that was taken down."""
+
+    part: str
+    found: list[Sighting]
 
 
 class Tombstone(Document):
@@ -381,6 +435,8 @@ def decode(data: bytes, expected: type[D], where: object) -> D:
             return msgspec.convert(_contents_in_pieces(msgspec.json.decode(data)), expected)
         if version <= 2 and expected is Release:
             return msgspec.convert(_release_with_action(msgspec.json.decode(data)), expected)
+        if version <= 2 and expected is Takedown:
+            return msgspec.convert(_takedown_with_marks(msgspec.json.decode(data)), expected)
         return msgspec.json.decode(data, type=expected)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CorruptError(damaged) from error
@@ -400,3 +456,8 @@ def _release_with_action(release: dict[str, Any]) -> dict[str, Any]:
         return release
     action, *rest = release.pop("cause").split()
     return release | {"action": action, "rollback_to": int(rest[-1]) if rest else None}
+
+
+def _takedown_with_marks(takedown: dict[str, Any]) -> dict[str, Any]:
+    """Read a takedown of format 1 or 2. One that named a bundle has `data`: each uid with its content."""
+    return takedown | {"marks": [(uid, content, (0.0, None)) for uid, content in takedown.get("data", ())]}

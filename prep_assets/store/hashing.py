@@ -28,6 +28,19 @@ def hash64(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))
 
 
+def short_hash(hexadecimal: str) -> int:
+    """Return 64 bits of a `digest`, as the column `file_hash` of a shard has them."""
+    return int(hexadecimal[:16], 16)
+
+
+def array_hash(arrays: Iterable["NDArray[Any]"]) -> int:
+    """Hash the values of some arrays, as the column `content` of a shard does."""
+    hasher = xxhash.xxh3_64()
+    for array in arrays:
+        hasher.update(array.data if array.flags.c_contiguous else array.tobytes())
+    return hasher.intdigest()
+
+
 def seeded(*identity: str | int) -> random.Random:
     """Make a generator that depends on `identity`, such as (seed, bundle, uid), and on nothing else."""
     return random.Random(int(fingerprint(identity), 16))

@@ -25,6 +25,7 @@ ROLES = {
     "cache": rf"(bundles|datasets)/[^/]+/caches/[a-z_]+(\.{_HASH})?\.json",
     "encoding": rf"encoded/{_HASH}/[0-9a-f]{{2}}/{_HASH}(\.{_HASH})?\.bin",
     "ledger": rf"bundles/[^/]+/ledgers/[^/.]+\.{_HASH}\.json",
+    "sightings": r"bundles/[^/]+/sightings/[^/.]+\.json",
     "keys": rf"bundles/[^/]+/keys/{_HASH}\.{_HASH}\.{_HASH}\.bin",
     "release": r"datasets/[^/]+/releases/\d+\.json",
     "tombstone": r"datasets/[^/]+/releases/\d+\.tombstone\.json",
@@ -67,6 +68,7 @@ class BundlePaths(OwnerPaths):
         self.stages = f"{folder}/stages"
         self.shards = f"{folder}/shards"
         self.keys = f"{folder}/keys"
+        self.sightings = f"{folder}/sightings"
 
     def record(self, part: str, build_key: str, label: str) -> str:
         return f"{self.parts}/{slug(part)}.{build_key}.{label}.json"
@@ -76,6 +78,9 @@ class BundlePaths(OwnerPaths):
 
     def keys_file(self, tokens_hash: str, segments_hash: str, recipe: str) -> str:
         return f"{self.keys}/{tokens_hash}.{segments_hash}.{recipe}.bin"
+
+    def sightings_in(self, part: str) -> str:
+        return f"{self.sightings}/{slug(part)}.json"
 
     def ledger(self, part: str, build_key: str) -> str:
         return f"{self.folder}/ledgers/{slug(part)}.{build_key}.json"

@@ -150,20 +150,19 @@ class Store:
         found = concurrently(lambda path: self.load_or_none(path, Release), listed, when=self.root.remote)
         return sorted(filter(None, found), key=lambda release: release.created)
 
+    def takedown_paths(self) -> list[str]:
+        return [path for path in self.paths_in(paths.TAKEDOWNS) if path.endswith(".json")]
+
     def takedowns(self, known: Mapping[str, Takedown] = {}) -> dict[str, Takedown]:
         """Load every takedown that is not `known`, and return all by path. They never change.
 
         A damaged one is an error, since skipping it would bring its uids back.
         """
-        listed = [path for path in self.paths_in(paths.TAKEDOWNS) if path.endswith(".json")]
-        return {path: known.get(path) or self.load(path, Takedown) for path in listed}
+        return {path: known.get(path) or self.load(path, Takedown) for path in self.takedown_paths()}
 
     def add_takedown(self, takedown: Takedown) -> None:
         """Store a takedown twice, since it is the one thing that no build can make again."""
-        identity: list[object] = [takedown.uids, takedown.bundle]
-        more = [takedown.kind, takedown.source, takedown.hashed]
-        if any(more):
-            identity += more
+        identity = [takedown.subject, takedown.bundle, takedown.kind, takedown.source]
         for path in paths.takedown_copies(fingerprint(identity)):
             if not (self.root / path).stat():
                 self.save(path, takedown)

@@ -1,7 +1,8 @@
-"""Removes uids from every release, now and later. Start reading at `take_down` in `apply`.
+"""Removes recordings from every release, now and later. Start reading at `take_down` in `apply`.
 
-`naming` turns what was typed into uids, `search` finds what holds them, and `copies` their copies. `plan` records the
-result. `excise` cuts the uids out of a release, `republish` publishes that, and `purge` deletes what still holds them.
+`subjects` works out what was asked for, with `naming`, `where` and `scope`. `search` finds what holds it, `copies` adds
+what was dropped in its favour, and `plan` records the result. `excise` cuts it out of a release, `republish` publishes
+that, and `purge` deletes what still holds it.
 
-Builds need none of this to keep a uid out: they ask `engine.takedowns` for a bundle's `Exclusions`.
+Builds need none of this to keep it out: they ask `engine.takedowns` for a bundle's `Exclusions`.
 """

@@ -10,20 +10,21 @@ from msgspec.structs import replace
 
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
+from prep_assets.engine.screening import note_cleared, unscreened
 from prep_assets.engine.selection import Planner, Selection, newest_release
-from prep_assets.engine.takedowns import Takedowns, configured_bundles, note_cleared
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.release.commit import commit, store_index
 from prep_assets.store import paths
-from prep_assets.store.format import Document, File, NearCopy, Shard
+from prep_assets.store.format import Document, File, NearCopy, Shard, Where
 from prep_assets.store.holds import hold_on
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.takedown.excise import Shortcuts
-from prep_assets.takedown.plan import Request, TakedownPlan
+from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.purge import ResidualCopies
 from prep_assets.takedown.republish import cut_newest, refresh_export
-from prep_assets.takedown.search import PartVersion, version_of
+from prep_assets.takedown.subjects import Request
 
 
 class Receipt(Document):
@@ -31,7 +32,12 @@ class Receipt(Document):
     uids: list[str]
     bundle: str | None
     not_found: list[str]
-    """Those that no part has met. They are kept out all the same, should they land."""
+    """The names and values that match nothing. They are kept out all the same, should they land."""
+    hints: dict[str, str] = {}
+    """For the first of those, a sentence that says what comes nearest."""
+    stretches: list[str] = []
+    """The rows that went of uids that did not go whole."""
+    where: Where = {}
     copies: dict[str, str] = {}
     """Those that went as exact copies, each with the uid that was named."""
     similar: dict[str, NearCopy] = {}
@@ -69,9 +75,10 @@ def take_down(
         editor = _Editor(project, takedowns, plan, lease_handle, workers)
         receipt, datasets = editor.receipt, _datasets_of(inventory, plan)
         editor.note_up_to_date(datasets)
+        clear = _screened_records(project, inventory, takedowns)
         plan.record()
         takedowns.refresh()
-        _note_screened(project, inventory, takedowns, plan)
+        _note_screened(project, takedowns, clear, plan)
         for name in datasets:
             try:
                 editor.publish_without(name)
@@ -96,14 +103,27 @@ def take_down(
             for listed in remains.holders.releases
             if listed.newest
         ]
-        path, unknown = paths.receipt(receipt.created), set(plan.not_found.values())
-        store.save(path, replace(receipt, uids=sorted(plan.uids | unknown), not_found=sorted(unknown)))
+        path, stored = paths.receipt(receipt.created), plan.subjects.not_found
+        uids = sorted(stored.get(uid, uid) for uid in receipt.uids)
+        hints = {stored[name]: hint for name, hint in receipt.hints.items()}
+        store.save(path, replace(receipt, uids=uids, not_found=sorted(stored.values()), hints=hints))
     return receipt, str(store.root / path)
 
 
 def _start_receipt(plan: TakedownPlan) -> Receipt:
-    uids, unknown = sorted(plan.uids | plan.not_found.keys()), sorted(plan.not_found)
-    return Receipt(plan.created, uids, plan.bundle, unknown, plan.copies, plan.similar, warnings=list(plan.warnings))
+    subjects = plan.subjects
+    return Receipt(
+        plan.created,
+        sorted(plan.uids | subjects.named.not_found.keys()),
+        plan.request.bundle,
+        sorted(subjects.not_found),
+        hints=subjects.hints,
+        stretches=plan.stretches,
+        where=plan.request.where,
+        copies=plan.copies,
+        similar=plan.similar,
+        warnings=list(plan.warnings),
+    )
 
 
 def _datasets_of(inventory: Inventory, plan: TakedownPlan) -> list[str]:
@@ -112,20 +132,25 @@ def _datasets_of(inventory: Inventory, plan: TakedownPlan) -> list[str]:
     return list(dict.fromkeys(each.dataset for each in releases if bundles & each.settings["bundles"]))
 
 
-def _note_screened(project: Project, inventory: Inventory, takedowns: Takedowns, plan: TakedownPlan) -> None:
-    """Spare the next plan a search of every part that this takedown has just searched."""
-    records = defaultdict[str, dict[str, PartVersion]](dict)
+def _screened_records(project: Project, inventory: Inventory, takedowns: Takedowns) -> dict[str, set[str]]:
+    """List, for each bundle in the settings, the part records that are known to hold nothing of today's takedowns."""
+    records = defaultdict[str, list[str]](list)
     for path, record in inventory.records.items():
         if record:
-            records[record.bundle][path] = version_of(record)
-    for name, bundle in configured_bundles(project).items():
-        excluded = takedowns.excluded(bundle)
-        if bundle in plan.wanted and records[name] and plan.search.uids >= excluded and not excluded.hashes:
-            found = {path: plan.search.stored_in(version) for path, version in records[name].items()}
-            cleared = (
-                path for path, uids in found.items() if uids is not None and not any(uid in excluded for uid in uids)
-            )
-            note_cleared(project.store, name, cleared, excluded, frozenset())
+            records[record.bundle].append(path)
+    clear = {}
+    for name, excluded in takedowns.excluded_today().items():
+        unknown = unscreened(project.store, name, records[name], excluded)
+        versions = {path: record.exclusions for path in unknown if (record := inventory.records[path])}
+        clear[name] = set(records[name]) - {path for path, version in versions.items() if version != excluded.version}
+    return clear
+
+
+def _note_screened(project: Project, takedowns: Takedowns, clear: dict[str, set[str]], plan: TakedownPlan) -> None:
+    """Spare the next plan a search of every part that was `clear`, and that this takedown has just searched."""
+    for name, excluded in takedowns.excluded_today().items():
+        if excluded and clear[name]:
+            note_cleared(project.store, name, clear[name] - plan.holders.records, excluded)
 
 
 class _Editor:

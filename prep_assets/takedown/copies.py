@@ -19,55 +19,53 @@ from prep_assets.kinds.reading import Soundtrack
 from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.keys import recording_keys
 from prep_assets.store import Store
-from prep_assets.store.format import Contents, File, NearCopy, Release
+from prep_assets.store.format import BundleId, Contents, File, NearCopy, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among
-from prep_assets.takedown.search import Holders, Wanted, contents_of, versions_in
+from prep_assets.takedown.search import Holders, contents_of, versions_in
 
 _COPY_REASONS = ["duplicate", "leakage"]
 _FRAMES_AT_ONCE = 50_000
 """Of the named uids, which are searched for together in one pass over all keys."""
 
 
-def dropped_copies(inventory: Inventory, holders: Holders, wanted: Wanted) -> dict[str, dict[str, str]]:
-    """Find, by bundle, each uid that a newest release dropped as an exact copy of a wanted one, and that one.
+def dropped_copies(inventory: Inventory, holders: Holders, uids: Mapping[BundleId, Set[str]]) -> set[str]:
+    """Name the bundles in which a newest release dropped an exact copy of one of `uids`.
 
     Where a dataset is rolled back, the releases that it may go back to count too.
     """
     newest = (listed for listed in inventory.releases if listed.newest)
     rolled_back = {listed.folder for listed in newest if listed.release and listed.release.rollback_to}
-    copies: dict[str, dict[str, str]] = defaultdict(dict)
+    bundles = set[str]()
     for listed in holders.releases:
         contents = inventory.contents(listed) if listed.newest or listed.folder in rolled_back else None
         if listed.release and contents:
-            for bundle, copy, original in _copies_in(inventory, listed.release, contents, holders, wanted):
-                copies[bundle][copy] = original
-    return copies
+            named = {name: uids.get(bundle, frozenset()) for name, bundle in released_bundles(listed.release).items()}
+            bundles.update(_bundles_with_copies(inventory, contents, holders, named))
+    return bundles
 
 
-def _copies_in(
-    inventory: Inventory, release: Release, contents: Contents, holders: Holders, wanted: Wanted
-) -> Iterator[tuple[str, str, str]]:
+def _bundles_with_copies(
+    inventory: Inventory, contents: Contents, holders: Holders, uids: Mapping[str, Set[str]]
+) -> Iterator[str]:
     store, duplicates = inventory.store, _dropped_as_copies(inventory.store, contents)
     if not duplicates:
         return
-    uids = {name: wanted.get(bundle, frozenset()) for name, bundle in released_bundles(release).items()}
     parts = {(version.bundle, version.part): version for version in versions_in(contents)}
     indexed = _still_indexed(store, contents, duplicates, uids)
     originals = {
-        content: uid
+        content
         for place, version in parts.items()
         if version in holders.versions
-        for uid, content in sorted(contents_of(store, version, uids[version.bundle]))
+        for uid, content in contents_of(store, version, uids[version.bundle])
         if uid not in duplicates.get(place, ()) or (*place, uid) in indexed
     }
     places = list(duplicates) if originals else []
     found = inventory.each(lambda place: contents_of(store, parts[place], duplicates[place]), places)
     for (bundle, _), pairs in zip(places, found, strict=True):
-        for uid, content in pairs:
-            if content in originals and uid not in uids[bundle]:
-                yield bundle, uid, originals[content]
+        if any(content in originals for _, content in pairs):
+            yield bundle
 
 
 def _dropped_as_copies(store: Store, contents: Contents) -> dict[tuple[str, str], set[str]]:
@@ -99,12 +97,12 @@ def _still_indexed(
     return found
 
 
-def dropped_near_copies(inventory: Inventory, holders: Holders) -> set[str]:
-    """Find the uids that a newest release dropped, and that are near copies of those it kept and `holders` met.
+def dropped_near_copies(inventory: Inventory, holders: Holders) -> dict[str, dict[str, NearCopy]]:
+    """Find, by bundle, the uids that a newest release dropped as near copies of those it kept and `holders` met.
 
     Only the shards in which it dropped any are searched.
     """
-    copies, holding = set[str](), {version.rows for version in holders.versions}
+    copies, holding = defaultdict[str, dict[str, NearCopy]](dict), {version.rows for version in holders.versions}
     for listed in holders.releases:
         contents = inventory.contents(listed) if listed.newest else None
         if not (listed.release and contents and _compares_sound(listed.release)):
@@ -118,9 +116,9 @@ def dropped_near_copies(inventory: Inventory, holders: Holders) -> set[str]:
         recordings = Recordings(inventory.store, shards if dropped else [], write=False)
         with suppress(MissingError, CorruptError):
             for queries in _batches(_queries(recordings, holding, kept)):
-                for bundle, uid, _ in _search(recordings, queries):
+                for bundle, uid, copy in _search(recordings, queries):
                     if (bundle, uid) in uids and uid not in holders.met.get(bundle, ()):
-                        copies.add(uid)
+                        copies[bundle][uid] = copy
     return copies
 
 

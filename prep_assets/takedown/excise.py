@@ -1,11 +1,11 @@
-"""Cuts uids out of a release's contents, using the store alone.
+"""Cuts what was taken down out of a release's contents, using the store alone.
 
 Shards that held them are written again without their rows or data, and so are the pieces of the index that point into
 those. Nothing is chosen afresh: no cap is filled up, and no row moves. A split that loses all of its rows is left out.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from typing import NamedTuple
@@ -17,18 +17,24 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
+from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
+from prep_assets.records.redact import redacted_facts
 from prep_assets.release.accounts import amounts, make_split
 from prep_assets.release.gates import recount
 from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
-from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally
+from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally, Times
 from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
+from prep_assets.store.taken_down import StoredRow, covered_rows
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
+
+_PLACE = ["bundle", "part", "uid", "segment"]
+"""The columns of the index's drops and leaks that name a row."""
 
 
 class Shortcuts(NamedTuple):
@@ -49,6 +55,40 @@ class Cut(NamedTuple):
     """How far each column that holds a position has moved down."""
 
 
+class _Losses:
+    """What one part loses: some rows, and the uids that are named or have no other row."""
+
+    def __init__(self, rows: pa.Table, covered: Sequence[StoredRow], named: Exclusions) -> None:
+        self.mask = np.zeros(len(rows), bool)
+        self.mask[[row.number for row in covered]] = True
+        gone, items = rows.filter(self.mask).to_pylist(), to_numpy(rows["item"])
+        self.segments = {(row["uid"], row["segment"]) for row in gone}
+        self._named, self._places = named, {(row["item"], row["segment"]) for row in gone}
+        self._emptied = np.setdiff1d(items[self.mask], items[~self.mask])
+        self._uids = {row.uid for row in covered}
+        self._times = defaultdict[int, list[Times]](list)
+        for row in covered:
+            self._times[int(items[row.number])].append(row.times)
+
+    def of_uids(self, table: pa.Table) -> pa.Table:
+        left = table.filter(~among(table["uid"], self._named) & ~np.isin(to_numpy(table["item"]), self._emptied))
+        facts = [
+            dumps(redacted_facts(loads(facts), self._times[item])).decode() if item in self._times else facts
+            for item, facts in zip(left["item"].to_pylist(), left["facts"].to_pylist(), strict=True)
+        ]
+        return _replaced(left, "facts", facts)
+
+    def of_segments(self, table: pa.Table) -> pa.Table:
+        places = zip(table["item"].to_pylist(), table["segment"].to_pylist(), strict=True)
+        is_gone = np.fromiter((place in self._places for place in places), bool, len(table))
+        is_gone |= np.isin(to_numpy(table["item"]), self._emptied)
+        return table.filter(~is_gone & ~among(table["uid"], self._named))
+
+    def of_drops(self, table: pa.Table) -> pa.Table:
+        theirs = among(table["uid"], self._named) | among(table["uid"], self._uids) if len(table) else np.zeros(0, bool)
+        return _blanked(table, theirs) if theirs.any() else table
+
+
 def without(
     store: Store,
     dataset: str,
@@ -56,7 +96,7 @@ def without(
     excluded: Mapping[str, Exclusions],
     shortcuts: Shortcuts | None = None,
 ) -> Contents:
-    """Return `contents` less the uids that are `excluded` from each bundle."""
+    """Return `contents` less the rows that are `excluded` from each bundle."""
     excision = _Excision(store, dataset, contents, excluded, shortcuts.rebuilt if shortcuts else {})
     numbers = [
         number
@@ -88,32 +128,32 @@ class _Excision:
         self.cuts: dict[int, Cut] = {}
         self._lost: dict[int, set[int]] = defaultdict(set)
         """The rows of each shard that were in a split, and no longer are."""
+        self._kept: dict[int, set[int]] = defaultdict(set)
+        """The items of each cut shard that still have a row in a split."""
+        self._gone: dict[tuple[str, str], _Losses] = {}
+        self._gone_uids: set[str] = set()
         self._drops: list[pa.Table] = []
 
     def cut_part(self, number: int) -> None:
         store, shard = self._store, self.contents.shards[number]
-        uids, parts = self._excluded[shard.bundle], self.contents.bundles[shard.bundle].parts
+        excluded, parts = self._excluded[shard.bundle], self.contents.bundles[shard.bundle].parts
+        rows_file, stages = store.get(shard.rows), dict(parts[shard.part])
+        covered = covered_rows(rows_file, excluded)
+        losses = _Losses(tables.from_parquet(rows_file, ["item", "uid", "segment"]), covered, excluded)
 
-        def marked(file: File) -> NDArray[np.bool_]:
-            return among(store.table(file, ["uid"])["uid"], uids)
-
-        stages = dict(parts[shard.part])
-        is_held = marked(stages["uids"]).any()
+        is_held = covered or among(store.table(stages["uids"], ["uid"])["uid"], excluded).any()
         for name in stages if is_held else ["drops"]:
-            theirs = marked(stages[name])
-            if not theirs.any():
-                continue
             before = store.table(stages[name])
-            after = _blanked(before, theirs) if name == "drops" else before.filter(~theirs)
+            after = {"uids": losses.of_uids, "segments": losses.of_segments, "drops": losses.of_drops}[name](before)
             if not after.equals(before):
-                stages[name] = store.put(
-                    paths.bundle(shard.bundle).stages, f".{name}.parquet", tables.to_parquet(after)
-                )
+                folder = paths.bundle(shard.bundle).stages
+                stages[name] = store.put(folder, f".{name}.parquet", tables.to_parquet(after))
         parts[shard.part] = stages
-        theirs = marked(shard.rows) if is_held else np.zeros(0, bool)
-        if theirs.any():
+        if covered:
+            self._gone[shard.bundle, shard.part] = losses
+            self._gone_uids.update(row.uid for row in covered)
             main, rebuilt = kind_named(self.contents.kind).arrays_stored[0], self._rebuilt.get(tuple(shard.files))
-            self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, theirs, rebuilt)
+            self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, losses.mask, rebuilt)
 
     def cut_index(self) -> None:
         contents, visited = self.contents, sum(split.rows for split in self.contents.splits.values())
@@ -121,7 +161,7 @@ class _Excision:
         contents.splits = {name: split for name, split in splits.items() if split.rows}
         for number, rows in self._lost.items():
             summary = contents.bundles[contents.shards[number].bundle]
-            _count_out(summary.uids, len(set(self.cuts[number].items[list(rows)])))
+            _count_out(summary.uids, len(set(self.cuts[number].items[list(rows)].tolist()) - self._kept[number]))
             _count_out(summary.segments, len(rows))
         contents.drops = list(self._cleared(contents.drops, "drops"))
         leaks = list(self._cleared(contents.leaks, "leaks"))
@@ -143,6 +183,7 @@ class _Excision:
                 continue
             for batch in read_pieces(self._store, [piece]):
                 rows, goes = _moved(batch, self.cuts)
+                self._note_kept(batch.filter(~goes))
                 if goes.any():
                     gone = rows.filter(goes)
                     self._note_drops(name, gone)
@@ -155,6 +196,11 @@ class _Excision:
         candidates = list(filter(piece.may_hold, self.cuts))
         batches = read_pieces(self._store, [piece], ["shard"]) if candidates else ()
         return any(np.isin(to_numpy(rows["shard"]), candidates).any() for rows in batches)
+
+    def _note_kept(self, rows: pa.Table) -> None:
+        shards, numbers = to_numpy(rows["shard"]), to_numpy(rows["row"])
+        for number in self.cuts.keys() & np.unique(shards).tolist():
+            self._kept[number].update(self.cuts[number].items[numbers[shards == number]].tolist())
 
     def _note_drops(self, split: str, gone: pa.Table) -> None:
         numbers = gone["shard"].to_pylist()
@@ -172,7 +218,7 @@ class _Excision:
     def _cleared(self, files: list[File], name: str) -> Iterator[File]:
         """Yield these files of drops with the uids' details blanked, or of leaks without the uids."""
         for file in files:
-            if not any(self._naming(rows).any() for rows in read_files(self._store, [file], ["bundle", "uid"])):
+            if not any(self._naming(rows).any() for rows in read_files(self._store, [file], _PLACE)):
                 yield file
                 continue
             for rows in read_files(self._store, [file]):
@@ -185,6 +231,10 @@ class _Excision:
         theirs = np.zeros(len(rows), bool)
         for bundle in rows["bundle"].unique().to_pylist():
             theirs |= among(rows["bundle"], [bundle]) & among(rows["uid"], self._excluded[bundle])
+        suspects = np.flatnonzero(among(rows["uid"], self._gone_uids) & ~theirs)
+        for number, row in zip(suspects, rows.select(_PLACE).take(suspects).to_pylist(), strict=True):
+            losses = self._gone.get((row["bundle"], row["part"]))
+            theirs[number] = bool(losses and (row["uid"], row["segment"]) in losses.segments)
         return theirs
 
     def _put(self, rows: pa.Table, name: str) -> File:

@@ -4,7 +4,6 @@ Most names are a uid or its file, and `Readings` settles those from the one sear
 other, such as a longer path or a manifest's id, goes to `look_up`, which reads every uid and asks `records.names`.
 """
 
-import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -26,24 +25,28 @@ from prep_assets.records.join import targets_in
 from prep_assets.records.names import (
     AmbiguousNameError,
     Names,
-    RowTimes,
     Target,
     comparable,
     leaf_of,
     split_stretch,
     stem_of,
 )
-from prep_assets.records.record import Stretch
 from prep_assets.release.rules import LINEAGE
+from prep_assets.store import sql
 from prep_assets.store.exclusions import whole_of
 from prep_assets.store.format import File, Shard
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import values_of
-from prep_assets.takedown.search import PartVersion, version_of, versions_in
+from prep_assets.takedown.search import PartVersion, versions_of
 
 _HEADERS = ("id", "ids", "uid", "uids")
 _TTS = "tts"
 """The kind whose uids are spelled as its records have them: with any extension or none, and with a stretch's times."""
+
+_NEAREST = """
+    SELECT uid FROM met ORDER BY
+    jaro_similarity(lower(uid), ?) + jaro_similarity(lower(regexp_extract(uid, '[^/]*$')), ?) DESC, uid LIMIT 1
+"""
 
 BundleKinds = Mapping[str, str]
 """Some bundles' names, each with its kind."""
@@ -67,6 +70,8 @@ class Named:
 
     uids: set[str] = field(default_factory=set)
     """Those that a part has met."""
+    meanings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each name, the uids that it was met as, or else may land as."""
     awaited: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By kind, its reading of each name that it has not met. Under None, the names that read as typed."""
     unmet: list[str] = field(default_factory=list)
@@ -92,22 +97,23 @@ class Readings:
         self._tts_spellings = defaultdict[str, set[str]](set)
         if _TTS in kinds:
             wanted = set(map(_without_extension, self.uids))
-            for uid in _uids_met(inventory, _versions_of(inventory, [b for b in bundles if bundles[b] == _TTS])):
+            for uid in _uids_met(inventory, versions_of(inventory, {b for b in bundles if bundles[b] == _TTS})):
                 for each in (uid, whole_of(uid)):
                     if _without_extension(each) in wanted:
                         self._tts_spellings[_without_extension(each)].add(each)
             self.uids = self.uids.union(wanted, *self._tts_spellings.values())
 
-    def settle(self, bundles: BundleKinds, met: Mapping[str, Set[str]]) -> Named:
-        """Choose each name's reading in each bundle, given which of `uids` the bundle's parts have `met`."""
+    def settle(self, names: Iterable[str], bundles: BundleKinds, met: Mapping[str, Set[str]]) -> Named:
+        """Choose the reading of some of the names in each bundle, given which of `uids` its parts have `met`."""
         named = Named()
-        for name, by_kind in self._by_name.items():
-            found = defaultdict[str, set[str]](set)
+        for name in names:
+            by_kind, found = self._by_name[name], defaultdict[str, set[str]](set)
             for bundle, kind in bundles.items():
                 found[kind] |= self._meant(by_kind[kind], kind, met.get(bundle, frozenset()))
             for kind, readings in by_kind.items():
                 self._await(named, name, kind, readings, is_met=bool(found[kind]))
             named.uids.update(*found.values())
+            named.meanings[name].update(*found.values())
             if not any(found.values()):
                 shown = _own_reading(name, *next(iter(by_kind.items()))) if len(by_kind) == 1 else name
                 named.unmet.append(name)
@@ -123,12 +129,15 @@ class Readings:
     def _await(self, named: Named, name: str, kind: str, readings: list[str], *, is_met: bool) -> None:
         """Note the uids under which a name may yet land."""
         reading = _own_reading(name, kind, readings)
-        bare = _without_extension(reading)
+        bare, awaited = _without_extension(reading), []
         if not is_met:
-            named.awaited[None if reading == name and kind != self._hashing else kind].add(reading)
+            awaited.append((None if reading == name and kind != self._hashing else kind, reading))
         # To `tts`, the `song.mp3` of `song.mp3.wav` would be another file.
         if bare != reading and (_without_extension(bare) == bare if kind == _TTS else not is_met):
-            named.awaited[kind].add(bare)
+            awaited.append((kind, bare))
+        for reader, uid in awaited:
+            named.awaited[reader].add(uid)
+            named.meanings[name].update(() if kind_named(kind).uids_are_hashes else [uid])
 
 
 def _readings(name: str, kind: str) -> list[str]:
@@ -157,80 +166,52 @@ def _without_extension(uid: str) -> str:
     return stem_of(file) + uid.removeprefix(file)
 
 
-def look_up(inventory: Inventory, names: Collection[str], bundles: BundleKinds) -> dict[str, list[str]]:
-    """Find what each of some names means, if anything: one uid, as each of the bundles spells it.
+def look_up(inventory: Inventory, names: Collection[str], bundles: BundleKinds) -> dict[str, list[Target]]:
+    """Find what each of some names means, if anything: one uid or stretch, as each of the bundles spells it.
 
-    Raises if a name has two meanings, or means a stretch that has no uid of its own, or is no row of its file.
+    Raises if a name has two meanings.
     """
     leaves, found = {leaf_of(_unquoted(name)) for name in names}, defaultdict[str, dict[str, list[Target]]](dict)
-    of_known_files = set[str]()
     for bundle, kind in bundles.items():
         if kind_named(kind).uids_are_hashes:
             continue
-        versions = _versions_of(inventory, [bundle])
+        versions = versions_of(inventory, {bundle})
         known = Names(map(whole_of, _uids_met(inventory, versions)), _ids_in(inventory, versions), leaves=leaves)
-        meant = {name: known.targets(_unquoted(name)) for name in names}
-        of_known_files.update(name for name in names if meant[name])
-        for name, targets in (_as_rows(inventory, bundle, meant) if kind == _TTS else meant).items():
-            if targets:
+        for name in names:
+            if targets := known.targets(_unquoted(name)):
                 found[name][bundle] = targets
-    missed = of_known_files - found.keys()
-    if missed:
-        raise ConfigError(
-            f"{min(missed)!r} is no row of its file, to within a frame. Nothing was taken down. "
-            "Name one of the rows that `prep-assets explain` lists for the file, or the file to remove all of it."
-        )
-    any_uid_may_have_times = any(kind == _TTS or kind_named(kind).uids_are_hashes for kind in bundles.values())
-    for name in names:
-        if name not in found and split_stretch(_unquoted(name)).stretch and not any_uid_may_have_times:
-            raise _stretch_error(name, split_stretch(_unquoted(name)))
     return {name: _one_meaning(name, by_bundle, bundles) for name, by_bundle in found.items()}
 
 
-def _as_rows(inventory: Inventory, bundle: str, meant: Mapping[str, list[Target]]) -> dict[str, list[Target]]:
-    """Replace each stretch that a name means in a `tts` bundle with the uids that have its times, to within a frame."""
-    files = {comparable(target.uid) for targets in meant.values() for target in targets if target.stretch}
-    if not files:
-        return dict(meant)
-    stretches = defaultdict[str, dict[Target, Stretch]](dict)
-    for row in map(split_stretch, _uids_met(inventory, _versions_of(inventory, [bundle]))):
-        if row.stretch and comparable(row.uid) in files:
-            stretches[comparable(row.uid)][row] = row.stretch
-    layouts = [each.layout for _, each in inventory.kept_releases() if each.kind == _TTS and bundle in each.bundles]
-    soundtrack = kind_named(_TTS).soundtrack(layouts[-1]) if layouts else None
-
-    def named_by(target: Target) -> list[Target]:
-        if not target.stretch:
-            return [target]
-        own = stretches[comparable(target.uid)]
-        times = RowTimes(own.values(), soundtrack.rate_hz if soundtrack else math.inf)
-        return [list(own)[number] for number in times.named_by(target.stretch)]
-
-    return {name: [row for target in targets for row in named_by(target)] for name, targets in meant.items()}
-
-
-def _one_meaning(name: str, by_bundle: Mapping[str, list[Target]], bundles: BundleKinds) -> list[str]:
+def _one_meaning(name: str, by_bundle: Mapping[str, list[Target]], bundles: BundleKinds) -> list[Target]:
     targets = {target for own in by_bundle.values() for target in own}
     plain = [own for bundle, own in by_bundle.items() if bundles[bundle] != _TTS]
     if len({(comparable(each.uid), each.stretch) for each in targets}) > 1 or any(len(own) > 1 for own in plain):
         raise AmbiguousNameError(name, targets)
-    if plain and plain[0][0].stretch:
-        raise _stretch_error(name, plain[0][0])
-    return sorted(map(str, targets))
+    return sorted((each if each.stretch else split_stretch(each.uid) for each in targets), key=str)
 
 
-def _stretch_error(name: str, target: Target) -> ConfigError:
-    return ConfigError(
-        f"{name!r} names a stretch of {target.uid!r}, and a takedown removes whole recordings. Nothing was taken down. "
-        f"Name {target.uid!r} to remove all of it, or take the stretch out of its manifest and build again."
-    )
+def as_target(name: str, bundles: BundleKinds) -> Target:
+    """Split the times off a name, unless it can only be a line of text."""
+    target = split_stretch(_unquoted(name))
+    if not target.stretch or all(kind_named(kind).uids_are_hashes for kind in bundles.values()):
+        return Target(name)
+    if target.stretch.end is not None and target.stretch.end <= target.stretch.start:
+        raise ConfigError(f"{name!r} does not end after it starts. Write the start and the end, in seconds.")
+    return target
 
 
-def _versions_of(inventory: Inventory, bundles: Collection[str]) -> set[PartVersion]:
-    versions = {version_of(record) for record in inventory.records.values() if record}
-    for _, contents in inventory.kept_releases():
-        versions.update(versions_in(contents))
-    return {each for each in versions if each.bundle in bundles}
+def nearest_uids(inventory: Inventory, names: Iterable[str], bundles: BundleKinds) -> dict[str, str]:
+    """Find the uid that is most like each name, as a whole or by its last step."""
+    versions = versions_of(inventory, {name for name, kind in bundles.items() if not kind_named(kind).uids_are_hashes})
+    nearest = dict[str, str]()
+    with sql.database() as db:
+        sql.load(db, "met", pa.schema({"uid": pa.string()}), _read(inventory, {v.uids for v in versions}, ["uid"]))
+        for name in names:
+            spelled = [stem_of(_unquoted(name)).lower(), leaf_of(_unquoted(name)).lower()]
+            for (uid,) in db.execute(_NEAREST, spelled).fetchall():
+                nearest[name] = uid
+    return nearest
 
 
 def _read(inventory: Inventory, tables: Iterable[File], columns: list[str]) -> Iterator[pa.Table]:

@@ -1,30 +1,25 @@
-"""Turns what a user asks to take down into the uids to exclude from each bundle, and the documents that say so."""
+"""Turns a request into the documents that record it, and finds all in the store that those documents cover."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import Takedowns, configured_bundles, for_bundle, known_bundles
-from prep_assets.errors import ConfigError, abbreviate, suggest
+from prep_assets.engine.sightings import load_sightings, save_sightings
+from prep_assets.engine.takedowns import Takedowns, for_bundle
+from prep_assets.errors import abbreviate
 from prep_assets.release.commit import now
-from prep_assets.store.exclusions import whole_of
-from prep_assets.store.format import BundleId, NearCopy, Takedown
+from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, marks_of, whole_of
+from prep_assets.store.format import BundleId, Mark, NearCopy, Sighting, Takedown
 from prep_assets.store.hashing import hash64
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
-from prep_assets.takedown.naming import Named, Readings, hashing_kind, look_up, with_family
-from prep_assets.takedown.search import Holders, Search, contents_of
-
-
-@dataclass(frozen=True)
-class Request:
-    names: Sequence[str]
-    bundle: str | None = None
-    family: bool = False
-    similar: bool = False
+from prep_assets.takedown.naming import hashing_kind
+from prep_assets.takedown.scope import Scope
+from prep_assets.takedown.search import Search, rows_named, version_of
+from prep_assets.takedown.subjects import Request, Subjects
 
 
 class TakedownPlan:
@@ -41,174 +36,184 @@ class TakedownPlan:
         write: bool = False,
     ) -> None:
         self._project, self._inventory, self._earlier = project, inventory, earlier
-        self._configured = configured_bundles(project)
-        self._known = known_bundles(project, filter(None, (listed.release for listed in inventory.releases)))
-        self.created, self.bundle = now(), request.bundle
-        self.warnings: list[str] = []
-        self._asked = self._kinds()
-        self._built = {each.bundle for each in inventory.records.values() if each}
-        unreleased = self._built - {each.name for each in self._known}
-        self._built |= {
-            name for each in inventory.releases if each.release for name in each.release.settings["bundles"]
-        }
-        self._known += [BundleId(name, "", "") for name in sorted(unreleased)]
-        # With the uids of earlier takedowns, so that the one search also screens every part.
-        self.search = Search(project.store, (uid for each in earlier.documents for uid in each.uids))
+        self.created, self.request, self.search = now(), request, Search(project.store)
+        self._scope = Scope(project, inventory, self.search, request.bundle)
+        self.subjects = subjects = Subjects(project, inventory, earlier, self._scope, self.search, request)
+        self.warnings = subjects.warnings
 
-        named, bundles = self._settle(request.names)
-        meanings = look_up(inventory, named.unmet, self._kinds_of(bundles)) if named.unmet else {}
-        if meanings:
-            named, bundles = self._settle([uid for name in request.names for uid in meanings.get(name, [name])])
-        if request.family:
-            self._add_family(named, bundles)
-        self._uids, self._awaited, self.not_found = named.uids, named.awaited, named.not_found
-
-        self._scope = self._known if self.bundle is None else self._under_any_name(self.bundle, self._uids)
-        self.wanted: dict[BundleId, Set[str]] = dict.fromkeys(self._scope, self._uids)
-        self.holders = self.search.holders(inventory, self.wanted)
-        self._copies = self._add_copies(self._near_copies(workers, write) if request.similar else {})
-        if left := sorted(dropped_near_copies(inventory, self.holders)):
-            self.warnings.append(
-                f"{len(left):,} near copies were dropped in favour of what is taken down, and a later build will "
-                f"publish them in its place: {abbreviate(left)}. Take them down too, by name or with --similar."
-            )
-
-    @property
-    def uids(self) -> set[str]:
-        return self._uids | self.copies.keys() | self.similar.keys()
-
-    @property
-    def copies(self) -> dict[str, str]:
-        """The uids that go as exact copies, each with the uid that was named."""
-        return dict(sorted(pair for _, takedown in self._copies for pair in takedown.copy_of.items()))
+        self._own = Takedown(
+            self.created,
+            sorted(subjects.named.uids),
+            None,
+            {},
+            spared=sorted(set(self._scope.known).difference(subjects.bundles)),
+            stretches=sorted(subjects.stretches, key=repr),
+            marks=sorted(subjects.marks, key=repr),
+            where=request.where,
+        )
+        """What was asked for. Its names and values hold in the bundles in scope, its marks in all but the spared."""
+        self._near = Takedown(self.created, [], None, {})
+        """Its near copies, which go from every bundle."""
+        self._recall_copies()
+        self._search_store()
+        if self._own.spared:
+            self._add_dropped_copies()
+        self._add_near_copies(workers, write)
 
     @property
     def similar(self) -> dict[str, NearCopy]:
         """The uids that go as near copies."""
-        found = {uid: copy for _, takedown in self._copies for uid, copy in takedown.similar.items()}
+        return self._near.similar
+
+    @property
+    def copies(self) -> dict[str, str]:
+        """The other uids under which the store has what goes, each with the uid that was meant."""
+        meant = {mark.uid for mark in self._own.marks} | {*self._own.uids, *self.similar}
+        origins = {mark.content: mark.uid for mark in (*self._near.marks, *self._own.marks)}
+        found = {
+            row.uid: origins[content]
+            for row in self._rows()
+            if meant.isdisjoint((row.uid, whole_of(row.uid)))
+            for content in origins.keys() & filter(None, row.identity)
+        }
         return dict(sorted(found.items()))
 
-    def _kinds(self) -> dict[str, str]:
-        """Name the kind of each bundle that is asked for, also of one that has left the settings."""
-        kinds = {each.name: each.kind for each in [*self._known, *self._configured.values()]}
-        if self.bundle is not None and self.bundle not in kinds:
-            raise ConfigError(f"There is no bundle {self.bundle!r}. {suggest(self.bundle, kinds)}")
-        if not kinds:
-            raise ConfigError(f"{self._project.origin.name} has no bundles, so there is nothing to take down.")
-        return {name: kind for name, kind in kinds.items() if self.bundle in (None, name)}
+    @property
+    def uids(self) -> set[str]:
+        """The uids that go whole."""
+        return {*self._own.uids, *self.similar, *(row.uid for row in self._rows() if self._is_whole(row))}
 
-    def _holders(self, bundles: Sequence[BundleId], uids: Set[str]) -> Holders:
-        self.search = self.search.including(uids)
-        return self.search.holders(self._inventory, dict.fromkeys(bundles, uids))
+    @property
+    def stretches(self) -> list[str]:
+        """The rows that go of other uids."""
+        return list(dict.fromkeys(row.name for row in sorted(self._rows(), key=_place) if not self._is_whole(row)))
 
-    def _kinds_of(self, bundles: Sequence[BundleId]) -> dict[str, str]:
-        """Name the kind of each bundle in scope. Those of one bundle's other names are of its kind."""
-        if self.bundle is None:
-            return self._asked
-        return dict.fromkeys((each.name for each in bundles), self._asked[self.bundle])
+    def _rows(self) -> Iterator[StoredRow]:
+        return (row for rows in self.holders.versions.values() for row in rows)
 
-    def _settle(self, names: Sequence[str]) -> tuple[Named, list[BundleId]]:
-        """Return what the names mean as uids or their files, and the bundles that are in scope."""
-        alike = {each.name: each.kind for each in self._known if each.kind in self._asked.values()}
-        readings = Readings(self._inventory, names, alike | self._asked)
-        bundles = self._known if self.bundle is None else self._under_any_name(self.bundle, readings.uids)
-        return readings.settle(self._kinds_of(bundles), self._holders(bundles, readings.uids).met), bundles
+    def _is_whole(self, row: StoredRow) -> bool:
+        return whole_of(row.uid) != row.uid or ALL_OF_IT in self._excluded.times(row.uid, row.identity)
 
-    def _add_family(self, named: Named, bundles: Sequence[BundleId]) -> None:
-        if gone := sorted(named.uids & {uid for each in self._earlier.documents for uid in each.uids}):
-            self.warnings.append(f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family.")
-        start, scope = named.uids | named.not_found.keys(), {each.name for each in bundles}
-        relatives = with_family(self._project, self._inventory, start, scope)
-        named.uids = set[str]().union(*self._holders(bundles, relatives).met.values())
-        named.not_found = {name: stored for name, stored in named.not_found.items() if name not in named.uids}
+    def _recall_copies(self) -> None:
+        """Take in the copies that went when this takedown was run before, so that a purge reaches them now."""
+        meant = {*self._own.uids, *(mark.uid for mark in self._own.marks)}
+        marks, similar = set[Mark](), dict[str, NearCopy]()
+        for takedown in self._earlier.documents:
+            similar |= {uid: copy for uid, copy in takedown.similar.items() if copy.of in meant}
+            marks.update(mark for mark in takedown.marks if mark.uid in similar)
+        self._near = replace(self._near, marks=sorted(marks, key=repr), similar=similar)
 
-    def _under_any_name(self, name: str, uids: Set[str]) -> list[BundleId]:
-        """List a bundle with what it was, or has become: any that has its path, or one of `uids` with the same data.
-
-        Two bundles that are both in the settings are two. One that was never built may be any that has left them.
-        """
-        today = set(self._configured.values())
-        own = [self._configured[name]] if name in self._configured else [b for b in self._known if b.name == name]
-        others = [each for each in self._known if each not in own and not (name in self._configured and each in today)]
-        taken = {each.source for each in today if each.name != name}
-        data: dict[str, set[tuple[str, int]]] = defaultdict(set)
-        for version in self._holders([*own, *others], uids).versions if others else ():
-            data[version.bundle] |= contents_of(self._project.store, version, uids)
-
-        def is_it(other: BundleId) -> bool:
-            if any(other.source == each.source for each in own):
-                return True
-            if name in self._configured and other.source in taken:
-                return False
-            if other.kind == own[0].kind and not self._built >= {name, other.name}:
-                return True
-            return other.name == name or not data[other.name].isdisjoint(data[name])
-
-        return [*own, *filter(is_it, others)]
-
-    def _near_copies(self, workers: int | None, write: bool) -> dict[str, dict[str, NearCopy]]:
-        found = near_copies(self._project, self._inventory, self.holders, workers, write=write)
-        if unheard := sorted(self._uids - found.compared - set(map(whole_of, found.compared))):
-            self.warnings.append(f"the store has no tokens of {abbreviate(unheard)}, so no near copy was looked for.")
-        return found.by_bundle
-
-    def _add_copies(self, near: dict[str, dict[str, NearCopy]]) -> list[tuple[list[BundleId], Takedown]]:
-        """Add to what is wanted, and return a takedown of the copies in each bundle, with all of that one's names."""
-        exact = dropped_copies(self._inventory, self.holders, self.wanted)
-        for takedown in self._earlier.documents:  # This is that takedown, run again.
-            if again := {copy: uid for copy, uid in takedown.copy_of.items() if uid in self._uids}:
-                exact.setdefault(str(takedown.bundle), {}).update(again)
-            if alike := {uid: copy for uid, copy in takedown.similar.items() if copy.of in self._uids}:
-                near.setdefault(str(takedown.bundle), {}).update(alike)
-        groups = []
-        for name in sorted({*exact, *near}):
-            same = exact.get(name, {})
-            alike = {uid: copy for uid, copy in sorted(near.get(name, {}).items()) if uid not in same}
-            takedown = Takedown(self.created, sorted([*same, *alike]), None, {}, copy_of=same, similar=alike)
-            groups.append((self._under_any_name(name, set(takedown.uids)), takedown))
-        for bundles, takedown in groups:
-            if self.bundle is None:
-                bundles += [each for each in self._known if each.source == bundles[0].source and each not in bundles]
-            self.wanted |= {each: self.wanted.get(each, frozenset()) | set(takedown.uids) for each in bundles}
-            self.search = self.search.including(set(takedown.uids))
-        if groups:
+    def _search_store(self) -> None:
+        """Find the holders. A copy may reveal a hash of the recording that no named row has, and so further copies."""
+        while True:
+            own, near = self._own, self._near
+            self._excluded = Exclusions.from_takedowns([own], [own, near])
+            self.wanted = dict.fromkeys(self._scope.known, Exclusions.from_takedowns([], [own, near]))
+            self.wanted |= dict.fromkeys(own.spared, Exclusions.from_takedowns([], [near]))
+            self.wanted |= dict.fromkeys(self.subjects.bundles, self._excluded)
+            self.search.look_for(self._excluded)
             self.holders = self.search.holders(self._inventory, self.wanted)
-        return groups
+            revealed = set(self._revealed_marks())
+            if not revealed:
+                return
+            self._own = replace(own, marks=sorted({*own.marks, *revealed}, key=repr))
+
+    def _revealed_marks(self) -> Iterator[Mark]:
+        by_content = defaultdict[int, list[Mark]](list)
+        for mark in self._own.marks:
+            by_content[mark.content].append(mark)
+        for row in self._rows():
+            is_own_uid = whole_of(row.uid) != row.uid  # Then the rest of its file may be another recording.
+            hashes = set(filter(None, row.identity[:1] if is_own_uid else row.identity))
+            for content in hashes - by_content.keys():
+                for mark in (mark for known in filter(None, row.identity) for mark in by_content.get(known, ())):
+                    yield Mark(mark.uid, content, ALL_OF_IT if is_own_uid else mark.times)
+
+    def _add_dropped_copies(self) -> None:
+        """Spare no bundle in which a release dropped a copy in favour of what goes, or that would take its place."""
+        met = {each: self.holders.met.get(each.name, set()) for each in self.subjects.bundles}
+        if bundles := dropped_copies(self._inventory, self.holders, met):
+            self._own = replace(self._own, spared=[each for each in self._own.spared if each.name not in bundles])
+            self._search_store()
+
+    def _add_near_copies(self, workers: int | None, write: bool) -> None:
+        """Add those that a release dropped in favour of what goes and, if they are asked for, all others."""
+        found = dropped_near_copies(self._inventory, self.holders)
+        if self.request.similar:
+            near = near_copies(self._project, self._inventory, self.holders, workers, write=write)
+            for bundle, copies in near.by_bundle.items():
+                found[bundle] |= copies
+            if unheard := sorted(set(self._own.uids) - near.compared - set(map(whole_of, near.compared))):
+                self.warnings.append(f"the store has no tokens of {abbreviate(unheard)} to find near copies by.")
+        if not found:
+            return
+
+        similar = {uid: copy for copies in found.values() for uid, copy in copies.items()}
+        self.search.include(similar.keys())
+        wanted = {each: Exclusions.of(found[each.name]) for each in self._scope.known if each.name in found}
+        marks = set(self._near.marks)
+        for _, row in rows_named(self._project.store, self.search.holders(self._inventory, wanted)):
+            times = [row.times if whole_of(row.uid) != row.uid else ALL_OF_IT]
+            marks.update(marks_of(row.uid, row.identity, times))
+        similar = dict(sorted((self._near.similar | similar).items()))
+        self._near = replace(self._near, marks=sorted(marks, key=repr), similar=similar)
+        self._search_store()
 
     def record(self) -> None:
-        """Store the exclusions. Copies come first, so that no build can publish one in its original's place."""
-        for bundles, copies in self._copies:
-            self._store(copies, bundles)
-        scope = None if self.bundle is None else self._scope
-        plain, awaited = self._uids, {kind: uids - self._uids for kind, uids in self._awaited.items()}
-        hashing = hashing_kind(self._asked.values())
+        """Store the exclusions. Near copies come first, so that no build can publish one in its original's place."""
+        self._store(self._near, None)
+        scope = None if self.request.bundle is None else self.subjects.bundles
+        own, awaited = (
+            self._own,
+            {kind: uids - set(self._own.uids) for kind, uids in self.subjects.named.awaited.items()},
+        )
+        hashing = hashing_kind(self._scope.asked.values())
         if not hashing:
-            plain = plain | awaited.pop(None, set())
-        self._store(Takedown(self.created, sorted(plain), None, {}), scope)
+            own = replace(own, uids=sorted({*own.uids, *awaited.pop(None, ())}))
+        self._store(own, scope)
         for kind, uids in awaited.items():
-            takedown = Takedown(self.created, sorted(uids), None, {}, kind)
+            takedown = Takedown(self.created, sorted(uids), None, {}, kind, spared=own.spared)
             if hashing and kind != hashing:
                 takedown = replace(takedown, uids=[], hashed=sorted(map(hash64, uids)))
             self._store(takedown, scope)
+        self._store_sightings()
 
     def _store(self, takedown: Takedown, bundles: list[BundleId] | None) -> None:
-        """Store a takedown for some bundles, or for all, less the uids that earlier ones exclude from them."""
-        if bundles is None:
-            general = (each for each in self._earlier.documents if each.bundle is None)
-            excluded = [{uid for each in general if each.kind in (None, takedown.kind) for uid in each.uids}]
-        else:
-            excluded = [{uid for each in self._earlier.covering(bundle) for uid in each.uids} for bundle in bundles]
-        fresh = [uid for uid in takedown.uids if not all(uid in each for each in excluded)]
-        if not (fresh or takedown.hashed):
+        """Store a takedown for some bundles, or for all, less what earlier ones exclude from them."""
+        takedown = self._earlier.without_known(takedown, bundles)
+        if not takedown.takes_anything:
             return
-        store, uids = self._project.store, set(fresh) & self.uids
-        met = self.search.holders(self._inventory, dict.fromkeys(bundles or self._known, uids)) if uids else Holders()
-        takedown = replace(takedown, uids=fresh, held_by={name: sorted(met.parts[name]) for name in sorted(met.parts)})
+        excluded, held_by = Exclusions.from_takedowns([takedown], [takedown]), {}
+        if takedown.marks or takedown.stretches or not self.subjects.named.uids.isdisjoint(takedown.uids):
+            by_content = Exclusions.from_takedowns([], [takedown])
+            wanted = {each: by_content for each in self._scope.known if each not in takedown.spared}
+            wanted |= dict.fromkeys(bundles or self._scope.known, excluded)
+            parts = self.search.holders(self._inventory, wanted).parts
+            held_by = {name: sorted(parts[name]) for name in sorted(parts)}
+        takedown = replace(takedown, held_by=held_by)
         if bundles is None:
-            store.add_takedown(takedown)
-            return
-        data = sorted({pair for version in met.versions for pair in contents_of(store, version, uids)})
-        takedown = replace(takedown, data=data, spared=sorted(set(self._known).difference(bundles)))
-        for each in bundles:
-            store.add_takedown(for_bundle(takedown, each))
+            self._project.store.add_takedown(takedown)
+        for each in bundles or ():
+            self._project.store.add_takedown(for_bundle(takedown, each))
             takedown = replace(takedown, held_by={})
+
+    def _store_sightings(self) -> None:
+        """Note where built parts have what goes by its content, so that manifests lose its words before any build."""
+        built = {version_of(record) for record in self._inventory.records.values() if record}
+        named, found = Exclusions.of(self._own.uids), defaultdict[tuple[str, str], dict[str, Sighting]](dict)
+        for version in built & self.holders.versions.keys():
+            own = found[version.bundle, version.part]
+            for row in (row for row in self.holders.versions[version] if row.uid not in named):
+                times = {
+                    *(own[row.uid].rows if row.uid in own else ()),
+                    ALL_OF_IT if self._is_whole(row) else row.times,
+                }
+                own[row.uid] = Sighting(row.uid, row.identity, tuple(sorted(times, key=repr)))
+        before = {bundle: load_sightings(self._project.store, bundle) for bundle in {bundle for bundle, _ in found}}
+        for (bundle, part), own in found.items():
+            if own:
+                save_sightings(self._project.store, bundle, part, [*before[bundle].get(part, ()), *own.values()])
+
+
+def _place(row: StoredRow) -> tuple[str, float]:
+    return row.uid, row.times[0]

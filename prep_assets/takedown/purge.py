@@ -1,12 +1,17 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
+from collections import defaultdict
+
 from prep_assets.annotate.results import Ledger
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.registry import Export, Version, known_exports
 from prep_assets.store import paths
-from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.encodings import load_encoding
+from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
+from prep_assets.store.format import File, Times
+from prep_assets.store.hashing import short_hash
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
@@ -71,7 +76,8 @@ class ResidualCopies:
             if cache and owner(path) in excluded and cache.exclusions == excluded[owner(path)].version:
                 keep.add(path)
         removal.sweep(keep)
-        _sweep_encodings(removal, excluded)
+        met = {paths.bundle(name).folder: uids for name, uids in self.holders.met.items()}
+        _sweep_encodings(removal, excluded, met)
         removal.exports = self.exports
         removal.carry_out(lease_handle, "takedown")
         return removal
@@ -93,12 +99,34 @@ class ResidualCopies:
         return [*(sources or ["the sources"]), *sorted(scores), *exports, *_NEVER_IN_REACH]
 
 
-def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions]) -> None:
-    """Keep the ledgers in these bundles' folders, less all that was made of any file of an excluded uid."""
-    stored = removal.inventory.load_all("ledger", Ledger)
+def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions], met: dict[str, set[str]]) -> None:
+    """Keep the ledgers in these bundles' folders, less all that was made of any file of which something went.
+
+    A result stays if just that has been erased from it already.
+    """
+    store, stored = removal.inventory.store, removal.inventory.load_all("ledger", Ledger)
     ledgers = {path: ledger for path, ledger in stored.items() if ledger and owner(path) in excluded}
-    sources = {file.hash for path, ledger in ledgers.items() for file in ledger.results_of(excluded[owner(path)])}
+    taken = defaultdict[str, set[Times]](set)
     for path, ledger in ledgers.items():
-        if gone := {file.path for file in ledger.files if file.hash in sources}:
+        for entry in ledger.entries.values():
+            source = entry.files[0].hash
+            times = [
+                each for uid in entry.all_uids for each in excluded[owner(path)].times(uid, (None, short_hash(source)))
+            ]
+            if times or not met.get(owner(path), set()).isdisjoint(entry.all_uids):
+                taken[source].update(times or [ALL_OF_IT])
+
+    def holds_any(file: File) -> bool:
+        result = load_encoding(store, file.path)
+        return not (result and result.encoding.taken_down >= taken[file.hash])
+
+    suspects = list(
+        {file.path: file for each in ledgers.values() for file in each.files if file.hash in taken}.values()
+    )
+    gone = {
+        file.path for file, holds in zip(suspects, removal.inventory.each(holds_any, suspects), strict=True) if holds
+    }
+    for path, ledger in ledgers.items():
+        if any(file.path in gone for file in ledger.files):
             ledgers[path] = removal.rewrites[path] = ledger.without(gone)
     removal.sweep_encodings(ledgers)

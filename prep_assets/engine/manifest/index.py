@@ -68,6 +68,8 @@ class ManifestIndex(Cache):
     archived: dict[str, str]
     """The error of each part whose listings are archived. Restoring changes no version, so they are tried each time."""
     lines: LineCounts = LineCounts()
+    redactions: dict[str, str] = {}
+    """For each part whose records have lost the words of some rows, a fingerprint of those rows."""
     change_ids: str = ""
     """A fingerprint of those of the listings."""
 
@@ -79,7 +81,7 @@ class ManifestIndex(Cache):
 def manifest_key(kind: Kind[Any], survey: Survey, excluded: Exclusions) -> str:
     manifests = [(path, entry.version) for path, entry in survey.manifests.items()]
     listings = {part.key: listing_versions(part) for part in survey.parts if part.listings}
-    return fingerprint([*_reading(kind), manifests, listings, excluded.version])
+    return fingerprint([*_reading(kind), manifests, listings, excluded.version, excluded.redactions])
 
 
 def _change_ids(survey: Survey) -> str:
@@ -114,13 +116,16 @@ def index_manifest(
     key, previous = manifest_key(kind, survey, excluded), stored_index(store, kind.name)
     if previous and (previous.key, previous.change_ids) == (key, _change_ids(survey)) and not previous.archived:
         return previous
-    indexer = _Indexer(_Folder(store, kind.name, write), kind, survey, excluded, workers, previous)
+    folder = _Folder(store, kind.name, write)
+    indexer = _Indexer(folder, kind, survey, excluded, workers, previous)
     try:
         index = indexer.run(key, indexer.reusable(previous))
     except _StaleError:
         index = indexer.run(key, _Reusable())
     if write:
         store.save(paths.bundle(kind.name).cache("manifest"), index)
+    if write and index.redactions.items() - (previous.redactions.items() if previous else ()):
+        folder.keep_only(index.files)  # The others may have the words, and a purge may have been run already.
     return index
 
 
@@ -141,6 +146,11 @@ class _Folder:
             (self._store.root / file.path).write(data)
         return file
 
+    def keep_only(self, files: list[File]) -> None:
+        for file in self.present.difference(files):
+            if paths.role_of(file.path) == "data":
+                (self._store.root / file.path).delete()
+
     def pack(self, value: object) -> File:
         return self.put(msgspec.msgpack.encode(value, order="deterministic"), ".msgpack")
 
@@ -160,6 +170,7 @@ class _Reusable:
     listed: _Listed = field(default_factory=dict)
     summaries: list[Summary] = field(default_factory=list)
     excluded: bytes = b""
+    redactions: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -281,12 +292,14 @@ class _Indexer:
         if not np.isin(unpack(excluded), self._excluded_hashes).all():  # The fields of some uids are needed again.
             return _Reusable()
         summaries = [msgspec.msgpack.decode(folder.get(file), type=Summary) for file in previous.summaries]
-        return _Reusable(previous.parts, self._known, summaries, excluded)
+        return _Reusable(previous.parts, self._known, summaries, excluded, previous.redactions)
 
     def run(self, key: str, before: _Reusable) -> ManifestIndex:
         now = {part: each.hashes for part, each in self._listed.items()}
         then = {part: each.hashes for part, each in before.listed.items()}
         changed = {part: now.get(part, b"") for part in {*now, *then} if now.get(part, b"") != then.get(part, b"")}
+        redactions = {part: fingerprint(rows) for part, rows in self._excluded.redactions.items()}
+        changed |= {part: now.get(part, b"") for part, _ in redactions.items() ^ before.redactions.items()}
         router = Router(now)
         with map_os_errors(LocalLocation(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
             parser = Parser(LineEncoder(self._schema, self._excluded, router), SpillBuffer(spill), self._workers)
@@ -309,6 +322,7 @@ class _Indexer:
             archived=self._archived,
             lines=LineCounts(seen, invalid.count, tuple(invalid.first)),
             change_ids=self._change_ids,
+            redactions=redactions,
             exclusions=self._excluded.version,
         )
 

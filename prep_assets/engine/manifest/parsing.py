@@ -22,8 +22,10 @@ from prep_assets.inputs.text import decompressed, line_batches, skip_bom
 from prep_assets.records.manifest import Manifest, ManifestFile
 from prep_assets.records.read import MOST_LEADING_FAULTS
 from prep_assets.records.record import MANIFEST, Record
+from prep_assets.records.redact import redacted
 from prep_assets.records.schema import Schema
-from prep_assets.store.exclusions import whole_of
+from prep_assets.store.exclusions import Exclusions, whole_of
+from prep_assets.store.format import Times
 
 _MOST_WARNINGS = 20
 _RECORDS_AT_ONCE = 512
@@ -128,7 +130,7 @@ class LineEncoder:
     """Encodes the records that `router` finds a part for. A worker is given this once."""
 
     schema: Schema
-    excluded: frozenset[str]
+    excluded: Exclusions
     router: Router
 
     def of_records(self, records: list[Record], spans: list[bytes] | None = None) -> _Parsed:
@@ -150,8 +152,13 @@ class LineEncoder:
             own.extend(packed[8 * number : 8 * number + 8])
             line = encode_line(self.schema, record, self.excluded) if parts else b""
             for part in parts if line else ():
-                by_part[part].append(line)
+                gone = self.excluded.redactions.get(part, {}).get(record.uid)
+                by_part[part].append(self._redacted_line(record, gone) if gone else line)
         return _Parsed(summary, by_part)
+
+    def _redacted_line(self, record: Record, gone: Sequence[Times]) -> bytes:
+        fields = redacted(record.fields, record.stretch[:2], gone, self.excluded.where)
+        return encode_line(self.schema, msgspec.structs.replace(record, fields=fields), self.excluded)
 
     def of_lines(self, manifest: ManifestFile, batch: _Batch) -> _Parsed:
         records, spans, complaints = [], [], list[str]()

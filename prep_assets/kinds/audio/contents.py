@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from prep_assets.annotate.results import hashed
 from prep_assets.audio.names import extension, is_audio, uid_of
 from prep_assets.backends import Location
 from prep_assets.errors import CorruptError, abbreviate
@@ -18,6 +19,7 @@ from prep_assets.records.record import MANIFEST, Record, Stretch
 from prep_assets.records.schema import Schema
 from prep_assets.records.sidecars import Sidecars, described_by, read_sidecars, sidecar_record, sidecars_by_uid
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
+from prep_assets.store.hashing import short_hash
 
 
 class PartContents:
@@ -78,7 +80,7 @@ class PartContents:
     def _drop(self, recording: AudioSource) -> Drop | None:
         uid = recording.uid
         if uid in self._job.excluded:
-            return Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, uid)
+            return Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, uid, file_hash=self._hash_if_unidentified(recording))
         if uid in self._files or self._named.get(uid, recording.name) != recording.name:
             used = self._files.get(uid) or self._named[uid]
             return Drop("duplicate", f"{recording.name} has the uid of {used}, which was used", uid)
@@ -90,6 +92,10 @@ class PartContents:
             cause = f"the records of {abbreviate(rivals)} may all mean {recording.name}; keep those of one"
             return Drop("unmatched", cause, uid)
         return None
+
+    def _hash_if_unidentified(self, recording: AudioSource) -> int | None:
+        is_needed = self._job.results and self._job.excluded.is_unidentified(recording.uid)
+        return short_hash(hashed(recording).content) if is_needed and recording.size else None
 
     def _is_named(self, name: str) -> bool:
         return any(extension(record.path) == extension(name) for record in self._listed.get(uid_of(name), ()))

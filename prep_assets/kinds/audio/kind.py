@@ -1,10 +1,8 @@
 """The `audio` kind."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
-
-from numpy.typing import NDArray
 
 from prep_assets.annotate.builtin import Encode, Measure
 from prep_assets.annotate.step import WHOLE, Results, Step
@@ -15,6 +13,7 @@ from prep_assets.kinds.audio.manifest import Finder, placed_records
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.audio.source import AudioSource, recordings
 from prep_assets.kinds.audio.survey import AudioSurvey, is_tar, survey_folder
+from prep_assets.kinds.audio.track import Track
 from prep_assets.kinds.base import ExportFolder, HasManifests, HasSteps, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.kinds.tokens.metadata import Describer
@@ -27,10 +26,9 @@ from prep_assets.records.read import RecordReader
 from prep_assets.records.record import Record, Stretch, finite_float
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS, Schema, first_text
 from prep_assets.records.sidecars import Sidecars, read_sidecars, sidecar_record
+from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
-from prep_assets.store.hashing import fingerprint
-
-Track = NDArray[Any]
+from prep_assets.store.hashing import fingerprint, short_hash
 
 _DURATION_SLACK_S = 0.5
 _STANDARD_FIELDS = (*DESCRIBING_FIELDS, "speaker")
@@ -48,7 +46,7 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
     reader = Tokens.reader
     code_version = "2"
     arrays_stored = ("tokens",)
-    extra_columns = {**Tokens.extra_columns, "speaker": "string"}
+    extra_columns = {**Tokens.extra_columns, "speaker": "string", FILE_HASH: "uint64"}
     training_split = Tokens.training_split
 
     @cached_property
@@ -135,19 +133,24 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         part = self._contents(job)
         wanted = [job.results.identified(recording) for recording in part.wanted((".json", ".txt"))]
         notes = part.match_sidecars()
-        wanted = list(map(part.with_stretches, wanted))
+        copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
+        wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
             uid = recording.uid
-            found = self._item(recording, results, part.records.get(uid, []), part.sidecars.get(uid, {}))
+            track = Track(results[Encode.name][WHOLE], recording, job.results.steps[0], job.results)
+            found = self._item(recording, track, results, part.records.get(uid, []), part.sidecars.get(uid, {}))
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
+        yield from (
+            Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, each.uid, file_hash=short_hash(each.content)) for each in copies
+        )
         yield from part.drops
 
     def _item(
-        self, recording: AudioSource, results: Results, records: list[Record], sidecars: Sidecars
+        self, recording: AudioSource, track: Track, results: Results, records: list[Record], sidecars: Sidecars
     ) -> Item[Track] | Drop:
-        uid, tokens, measured = recording.uid, results[Encode.name][WHOLE], results[Measure.name]
+        uid, tokens, measured = recording.uid, track.encoding, results[Measure.name]
         if drop := tokens.drop or measured[WHOLE].drop:
             return Drop(drop[0], f"{recording.name}: {drop[1]}", uid)
         notes: dict[str, str] = {}
@@ -163,7 +166,7 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         }
         facts = {"frames": len(tokens.array), "sources": [recording.name, *sidecars], **measured[WHOLE].fields}
         facts |= {key: value for key, value in for_cutting.items() if value}
-        return Item(uid, tokens.array, facts, tokens.array, notes, records)
+        return Item(uid, track, facts, track.content, notes, records, short_hash(recording.content))
 
     @cached_property
     def _cutter(self) -> Cutter:
@@ -189,7 +192,10 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         return self._cutter.cut(item, records, finish)
 
     def arrays(self, item: Item[Track], segments: list[Segment]) -> Iterable[Piece]:
-        return covering("tokens", item.data, segments)
+        return covering("tokens", item.data.tokens_for(segments), segments)
+
+    def forget(self, item: Item[Track], times: Sequence[Times], kept: Sequence[Segment]) -> None:
+        item.data.erase(times, kept, self.options.token_layout(self.spec).rate_hz)
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:

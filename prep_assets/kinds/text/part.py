@@ -28,7 +28,7 @@ def blocks(bundle: str, job: Job, read: Iterable[HashedChunk]) -> Iterator[Outpu
     source, stored = printable(job.part.key), 0
     for chunk, keys, valid in read:
         uids, items = uids_of(keys), np.arange(chunk.first, chunk.first + len(keys))
-        taken_down = _is_excluded(uids, job.excluded)
+        taken_down = _is_excluded(uids, job.excluded) | np.isin(keys, job.excluded.whole_contents)
         kept = np.flatnonzero(valid & ~taken_down)
         batch = OutputBatch(
             seen=len(keys), notes=[("lone_cr", f"{source}: a CR with no LF ended a line")] * chunk.lone_crs

@@ -35,6 +35,7 @@ from prep_assets.records.names import stem_of
 from prep_assets.records.record import Stretch
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import stretch_uid, whole_of
+from prep_assets.store.hashing import array_hash
 
 Embedded = Mapping[str, Mapping[Stretch, Encoding]]
 """What the speaker embedder made of each audio file's stretches, by the file's name."""
@@ -49,12 +50,15 @@ class Clip(NamedTuple):
     key: str
     """What the export lists it under: its file's name and, unless it is the whole file, its times."""
     notes: dict[str, str]
+    file_hash: int
+    """Of all the tokens of its files, whichever stretch it is."""
 
 
 class _Turn(NamedTuple):
     frames: NDArray[Any]
     sources: list[str]
     notes: dict[str, str]
+    hash: int
 
 
 class ClipReader:
@@ -67,9 +71,10 @@ class ClipReader:
     def read(self, record: Record, embedded: Embedded) -> Clip:
         """Read an entry's turns. Raises `UnusableError` if it must be dropped."""
         options, fields, beside = self._options, record.fields, posixpath.dirname(record.source)
-        turns, speakers, sources, notes, stretch = [], [], [], dict[str, str](), WHOLE
+        turns, speakers, sources, notes, stretch, file_hash = [], [], [], dict[str, str](), WHOLE, 0
         for (turn, audio), inline in zip(self._turns_of(record).items(), INLINE_CODES, strict=False):
-            frames, names, own_notes = self._turn(beside, turn, fields, inline)
+            frames, names, own_notes, turn_hash = self._turn(beside, turn, fields, inline)
+            file_hash = (3 * file_hash + turn_hash) % (1 << 64)
             notes |= own_notes
             covered, stretch = self._covered(record, len(frames))
             turns.append(frames[covered.start : covered.stop])
@@ -91,7 +96,14 @@ class ClipReader:
             seconds = seconds_of(given)
         file = whole_of(key_of(record))
         key = file if stretch == WHOLE else stretch_uid(file, record.start, record.end)
-        return Clip(join(turns, options.turn_markers), speakers, seconds, sources, key, notes)
+        return Clip(join(turns, options.turn_markers), speakers, seconds, sources, key, notes, file_hash)
+
+    def file_hash(self, record: Record) -> int | None:
+        """Identify the file of an entry that a takedown has left without fields, if its tokens can be read."""
+        try:
+            return self._turn(posixpath.dirname(record.source), stem_of(whole_of(key_of(record))), {}, "").hash
+        except UnusableError:
+            return None
 
     def audio_files(self) -> Iterator[SourceFile]:
         """Yield the audio of each turn that has tokens, with the stretches for the speaker embedder to hear."""
@@ -157,7 +169,8 @@ class ClipReader:
             frames = frames_of(semantic, acoustic, codebooks, axis, self._options)
             notes = {} if axis else {"transposed": f"{acoustic.name} is stored as (frames, codebooks), and was read so"}
             is_file = self._options.vocoder_type in ACOUSTIC_FOLDERS
-            self._last = (beside, turn) if is_file else None, _Turn(frames, [semantic.name, acoustic.name], notes)
+            read = _Turn(frames, [semantic.name, acoustic.name], notes, array_hash([frames]))
+            self._last = (beside, turn) if is_file else None, read
         return self._last[1]
 
     def _streams(self, beside: str, turn: str, fields: dict[str, Any], inline: str) -> tuple[NamedArray, NamedArray]:

@@ -22,7 +22,7 @@ from prep_assets.records.manifest import Manifest
 from prep_assets.records.read import RecordReader
 from prep_assets.records.record import Record
 from prep_assets.records.schema import SPEAKER_KEYS, filter_columns, first_text
-from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
+from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
     reader = TtsReader
     code_version = "3"
     arrays_stored = ("tokens", "speakers")
-    extra_columns = {"manifest": "string", "key": "string"}
+    extra_columns = {"manifest": "string", "key": "string", FILE_HASH: "uint64"}
     schema = SCHEMA
 
     @property
@@ -108,7 +108,8 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             embedded = dict(zip((file.name for file in files), vectors, strict=True))
         for record in joined_by_file(job.records):
             if record.uid in job.excluded:
-                yield Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, record.uid)
+                file_hash = clips.file_hash(record) if job.excluded.is_unidentified(record.uid) else None
+                yield Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, record.uid, file_hash=file_hash)
                 continue
             try:
                 clip = clips.read(record, embedded)
@@ -119,7 +120,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             facts |= {"seconds": clip.seconds, "key": clip.key}
             if record.id and record.id != record.path:
                 facts["names"] = [(record.id, None, None, ())]  # The uid has any times.
-            yield Item(record.uid, clip, facts, clip.tokens, clip.notes, [record])
+            yield Item(record.uid, clip, facts, clip.tokens, clip.notes, [record], clip.file_hash)
 
     def cut(self, item: Item[Clip]) -> Iterable[Segment]:
         frames, seconds, manifest = item.facts["frames"], item.facts["seconds"], item.facts["manifest"]

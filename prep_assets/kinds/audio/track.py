@@ -1,0 +1,62 @@
+"""A recording's cached tokens, and the erasing from them of what was taken down.
+
+The codec encodes a whole file, whichever of its stretches become rows. So the frames of a stretch that was taken down
+are overwritten with zeros in the cache, and the file need not be encoded again for the sake of its other rows.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep_assets.annotate.results import PartResults
+from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.errors import ChangedError
+from prep_assets.kinds.uidwise import Segment
+from prep_assets.store.encodings import Encoding
+from prep_assets.store.format import Times
+from prep_assets.store.hashing import array_hash
+
+
+@dataclass(frozen=True)
+class Track:
+    encoding: Encoding
+    source: SourceFile
+    step: Step
+    results: PartResults
+
+    @property
+    def content(self) -> int:
+        """The hash of the tokens as the codec gave them."""
+        return self.encoding.fields.get("content") or array_hash([self.encoding.array])
+
+    def tokens_for(self, segments: Sequence[Segment]) -> NDArray[Any]:
+        """Return the tokens, unless these rows need erased frames: after a corrected label, or in a spared bundle."""
+        erased = self.encoding.fields.get("erased", ())
+        if any(start < each.stop and each.start < stop for start, stop in erased for each in segments):
+            self.results.rewrite(self.source, self.step, None)
+            raise ChangedError(f"{self.source.name} must be encoded again, since a takedown erased some. Build again.")
+        return self.encoding.array
+
+    def erase(self, times: Sequence[Times], kept: Sequence[Segment], rate_hz: float) -> None:
+        """Erase these times, but for the frames of the `kept` rows."""
+        before, frames = self.encoding.fields, len(self.encoding.array)
+        spans = [(int(start * rate_hz), frames if end is None else round(end * rate_hz)) for start, end in times]
+        mask = _mask(spans, frames) & ~_mask(((each.start, each.stop) for each in kept), frames)
+        mask |= _mask(before.get("erased", ()), frames)
+        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+        taken_down = sorted(map(list, {*self.encoding.taken_down, *times}), key=repr)
+        fields = {"content": self.content, "erased": edges.reshape(-1, 2).tolist(), "taken_down": taken_down}
+        if fields != before:
+            tokens = self.encoding.array.copy()
+            tokens[mask] = 0
+            self.results.rewrite(self.source, self.step, Encoding(tokens, fields))
+
+
+def _mask(spans: Iterable[Sequence[int]], frames: int) -> NDArray[np.bool_]:
+    mask = np.zeros(frames, bool)
+    for start, stop in spans:
+        mask[start:stop] = True
+    return mask

@@ -1,0 +1,81 @@
+"""Removes from a record the words of rows that were taken down, so that no copy of it in the store has them. No I/O.
+
+The record keeps its shape, its times and its language. It is cut into the same rows, which are then left out again.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from prep_assets.inputs.keys import fold_key
+from prep_assets.records.record import finite_float
+from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS
+from prep_assets.records.sidecars import sidecar_record
+from prep_assets.store.exclusions import ALL_OF_IT
+from prep_assets.store.format import Times, Where
+
+REDACTED = "[taken down]"
+_SAME_TIME_S = 0.25
+"""A row starts at the frame nearest to its record's time. It lasts a second at least."""
+
+
+def redacted(
+    fields: Mapping[str, Any], times: Times, gone: Sequence[Times], where: Sequence[Where] = ()
+) -> dict[str, Any]:
+    """Return the fields of a record at `times`, less what they say of the rows at `gone`.
+
+    If all that the record is about has gone, so does every text in it, except in the fields by which a
+    takedown's `where` finds it. Otherwise only the text of those rows goes, since its other rows need the rest.
+    """
+    if ALL_OF_IT in gone or any(_is_same(times[0], start) and _is_same(times[1], end) for start, end in gone):
+        kept = _keys_read_by(where)
+        return {key: value if fold_key(key) in kept else _without_text(value) for key, value in fields.items()}
+
+    result = dict(fields)
+    if _first_row_is_gone(times, gone):
+        result |= {key: _without_text(fields[key]) for key in TEXT_KEYS if key in fields}
+    if isinstance(fields.get("text_segments"), list):
+        result["text_segments"] = [_redacted_segment(segment, gone) for segment in fields["text_segments"]]
+    return result
+
+
+def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str, Any]:
+    """Return what the store knows of a uid, less what its sidecar says of the rows at `gone`."""
+    if "sidecar" not in facts:
+        return dict(facts)
+    record = sidecar_record("", facts["sidecar"])
+    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone)}
+
+
+def _keys_read_by(where: Sequence[Where]) -> set[str]:
+    """Fold the keys of a record that cutting it and matching its rows depend on."""
+    keys = {key for each in where for name in each for key in (name, name.partition(".")[0])}
+    speaker = () if keys.isdisjoint(SPEAKER_KEYS) else SPEAKER_KEYS
+    return set(map(fold_key, (*keys, *speaker, *LANG_KEYS)))
+
+
+def _redacted_segment(segment: Any, gone: Sequence[Times]) -> Any:
+    start = finite_float(segment.get("start_s")) if isinstance(segment, dict) else None
+    if start is not None and _first_row_is_gone((max(start, 0), finite_float(segment.get("end_s"))), gone):
+        return _without_text(segment)
+    return segment
+
+
+def _first_row_is_gone(times: Times, gone: Sequence[Times]) -> bool:
+    """Say whether the row that would have a record's text has gone. A shorter record that starts with it is another."""
+    start, end = times
+    starting_with_it = (row_end for row_start, row_end in gone if _is_same(start, row_start))
+    return any(end is None or (row_end is not None and end > row_end - _SAME_TIME_S) for row_end in starting_with_it)
+
+
+def _is_same(first: float | None, second: float | None) -> bool:
+    return first is not None and second is not None and abs(first - second) <= _SAME_TIME_S
+
+
+def _without_text(value: Any) -> Any:
+    """Replace every text in a value, and any table of codes. Numbers stay, also those that are written as text."""
+    if isinstance(value, dict):
+        return {key: _without_text(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return REDACTED if any(isinstance(each, list) for each in value) else list(map(_without_text, value))
+    is_text = isinstance(value, str) and value.strip() and finite_float(value) is None
+    return REDACTED if is_text else value

@@ -1,0 +1,186 @@
+"""Works out what a request means: uids, times in recordings, rows with some values, and the content of them all."""
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import chain
+
+from prep_assets.config.project import Project
+from prep_assets.engine.sightings import load_sightings
+from prep_assets.engine.takedowns import Takedowns
+from prep_assets.errors import ConfigError, abbreviate
+from prep_assets.records.names import RowTimes, Target
+from prep_assets.records.record import Stretch
+from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, Exclusions, marks_of, overlap, whole_of
+from prep_assets.store.format import Mark, Times, Where
+from prep_assets.store.inventory import Inventory
+from prep_assets.store.taken_down import StoredRow
+from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
+from prep_assets.takedown.scope import Scope
+from prep_assets.takedown.search import Holders, Search, rows_named
+from prep_assets.takedown.where import describe_where, find_matches
+
+_SUGGESTED = 8
+"""How many of the names that match nothing are given their nearest uid."""
+
+
+@dataclass(frozen=True)
+class Request:
+    names: Sequence[str]
+    bundle: str | None = None
+    family: bool = False
+    similar: bool = False
+    where: Where = field(default_factory=dict)
+
+
+class Subjects:
+    def __init__(
+        self, project: Project, inventory: Inventory, earlier: Takedowns, scope: Scope, search: Search, request: Request
+    ) -> None:
+        self._project, self._inventory, self._earlier, self._scope = project, inventory, earlier, scope
+        self._search = search
+        self.warnings: list[str] = []
+        self.marks: set[Mark] = set()
+        self.stretches: set[tuple[str, Times]] = set()
+        """Each time that was named, with every uid that its recording has or may land under."""
+        self.not_found: dict[str, str] = {}
+        """What matches nothing, as it is shown, with the form in which it may be stored."""
+        self.hints: dict[str, str] = {}
+        """For some of `not_found`, a sentence that says what comes nearest."""
+
+        targets = [as_target(name, scope.asked) for name in request.names]
+        self._settle(targets)
+        unmet = [*self.named.unmet, *self._timed.unmet]
+        meanings = look_up(inventory, unmet, scope.kinds_of(self.bundles)) if unmet else {}
+        if meanings:
+            targets = [
+                Target(meant.uid, typed.stretch or meant.stretch)
+                for typed in targets
+                for meant in meanings.get(typed.uid, [typed])
+            ]
+            self._settle(targets)
+        timed = [target for target in targets if target.stretch]
+        if timed and (request.family or request.similar):
+            raise ConfigError(
+                f"--family and --similar are of whole recordings, and {str(timed[0])!r} is a stretch. Name "
+                f"{timed[0].uid!r}, or leave them out. Nothing was taken down."
+            )
+
+        self.not_found |= self.named.not_found
+        if request.where:
+            self._mark_matches(request.where)
+        if request.family:
+            self._add_family()
+        self._mark_recordings(timed)
+        self._suggest_uids()
+
+    def _settle(self, targets: Sequence[Target]) -> None:
+        """Find what the names mean as uids or their files, and the bundles that are in scope."""
+        scope = self._scope
+        alike = {each.name: each.kind for each in scope.known if each.kind in scope.asked.values()}
+        readings = Readings(self._inventory, (target.uid for target in targets), alike | scope.asked)
+        self.bundles = scope.bundles(readings.uids)
+        kinds, met = scope.kinds_of(self.bundles), self._holders(readings.uids).met if targets else {}
+        self.named: Named = readings.settle(dict.fromkeys(each.uid for each in targets if not each.stretch), kinds, met)
+        self._timed = readings.settle(dict.fromkeys(each.uid for each in targets if each.stretch), kinds, met)
+
+    def _holders(self, uids: Set[str]) -> Holders:
+        self._search.include(uids)
+        return self._search.holders(self._inventory, dict.fromkeys(self.bundles, Exclusions.of(uids)))
+
+    def _add_family(self) -> None:
+        named = self.named
+        if gone := sorted(named.uids & {uid for each in self._earlier.documents for uid in each.uids}):
+            self.warnings.append(f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family.")
+        start = named.uids | named.not_found.keys() | {mark.uid for mark in self.marks if mark.times == ALL_OF_IT}
+        relatives = with_family(self._project, self._inventory, start, {each.name for each in self.bundles})
+        named.uids = set[str]().union(*self._holders(relatives).met.values())
+        self.not_found = {name: stored for name, stored in self.not_found.items() if name not in named.uids}
+
+    def _mark_matches(self, where: Where) -> None:
+        matches = find_matches(self._inventory, {each.name for each in self.bundles}, where)
+        for row, times in matches.rows:
+            self.marks.update(marks_of(row.uid, row.identity, times))
+        self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)
+        if not self.marks:
+            shown = describe_where(where)
+            self.not_found[shown] = shown
+            self.hints[shown] = " ".join(_nearest_value(name, where, matches.values[name]) for name in where).strip()
+        for name in where:
+            lacking = sorted(bundle for bundle, fields in matches.fields.items() if name not in fields)
+            if lacking and matches.values[name]:
+                self.warnings.append(
+                    f"no row of {abbreviate(lacking)} has {name!r}. If a manifest there gives it, name it in the "
+                    "bundle's `keep_fields`, build, and run this again."
+                )
+
+    def _mark_recordings(self, timed: Sequence[Target]) -> None:
+        """Record by their content the uids that were named, and the times."""
+        uids, rows = self.named.uids | self._timed.uids, defaultdict[str, list[StoredRow]](list)
+        for _, row in rows_named(self._inventory.store, self._holders(uids)) if uids else ():
+            rows[whole_of(row.uid)].append(row)
+        on_record = self._on_record(set(map(whole_of, uids)))
+
+        for uid, own in rows.items():
+            for row in (row for row in own if row.uid in self.named.uids):
+                self.marks.update(marks_of(row.uid, row.identity, [ALL_OF_IT if uid in self.named.uids else row.times]))
+        for uid in self.named.uids & on_record.keys():
+            self.marks.update(Mark(uid, mark.content, ALL_OF_IT) for mark in on_record[uid])
+        for target in timed:
+            names = set(map(whole_of, self._timed.meanings[target.uid]))
+            own = [row for uid in names for row in rows.get(uid, ())]
+            self._mark_stretch(target, names, own, [mark for uid in names for mark in on_record.get(uid, ())])
+
+    def _mark_stretch(self, target: Target, names: Set[str], rows: list[StoredRow], earlier: list[Mark]) -> None:
+        times = _times_of(target, rows)
+        self.stretches.update((uid, times) for uid in names)
+        self.marks.update(Mark(mark.uid, mark.content, times) for mark in earlier)
+        self.marks.update(mark for row in rows for mark in marks_of(row.uid, row.identity, [times]))
+        if not any(overlap(times, each) for each in chain((r.times for r in rows), (m.times for m in earlier))):
+            self.not_found[str(target)] = str(target)
+            if rows:
+                nearest = min(rows, key=lambda row: abs(row.times[0] - times[0]))
+                self.hints[str(target)] = f"The nearest row is {nearest.name!r}."
+
+    def _on_record(self, uids: Set[str]) -> dict[str, set[Mark]]:
+        """Collect what earlier takedowns and builds know of these recordings, whose rows may have been purged."""
+        found = defaultdict[str, set[Mark]](set)
+        covering = {id(each): each for bundle in self.bundles for each in self._earlier.by_content(bundle)}
+        for mark in (mark for takedown in covering.values() for mark in takedown.marks if mark.uid in uids):
+            found[mark.uid].add(mark)
+        for bundle in {each.name for each in self.bundles} if covering else ():
+            for sighting in (each for own in load_sightings(self._project.store, bundle).values() for each in own):
+                if whole_of(sighting.uid) in uids:
+                    found[whole_of(sighting.uid)].update(marks_of(sighting.uid, sighting.identity, sighting.rows))
+        return found
+
+    def _suggest_uids(self) -> None:
+        names = [name for name in self.not_found if name not in self.hints][:_SUGGESTED]
+        wholes = {name: as_target(name, self._scope.asked).uid for name in names}
+        nearest = nearest_uids(self._inventory, wholes.values(), self._scope.kinds_of(self.bundles)) if names else {}
+        self.hints |= {name: f"The nearest uid is {nearest[uid]!r}." for name, uid in wholes.items() if uid in nearest}
+
+
+def _times_of(target: Target, rows: Sequence[StoredRow]) -> Times:
+    """Return the time that a stretch means. A start alone means the row that starts there, as it does elsewhere."""
+    assert target.stretch
+    if target.stretch.end is not None:
+        return target.stretch.start, target.stretch.end
+    named = RowTimes((Stretch(*row.times) for row in rows), 1 / ROUNDING_S).named_by(target.stretch)
+    if not named:
+        raise ConfigError(
+            f"No row of {target.uid!r} starts at {target.stretch.start:g} s. Give the end too, as in "
+            f"'{target.uid}#t={target.stretch.start:g},{target.stretch.start + 2:g}'. Nothing was taken down."
+        )
+    return rows[named[0]].times
+
+
+def _nearest_value(name: str, where: Where, values: Set[str]) -> str:
+    if not values:
+        return f"No row has the field {name!r}."
+    if not values.isdisjoint(where[name]):
+        return ""
+    by_lower_case = {value.lower(): value for value in sorted(values)}
+    nearest = get_close_matches(where[name][0].lower(), by_lower_case, n=1, cutoff=0)
+    return f"The nearest {name} is {by_lower_case[nearest[0]]!r}."

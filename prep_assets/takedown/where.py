@@ -1,0 +1,105 @@
+"""Finds the stored rows that `takedown --where` means: those with some values, in their metadata or their scores."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from prep_assets.config.fields import fields_of_rows, has_values, values_in
+from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.inputs.json import loads
+from prep_assets.store.exclusions import times_to_take
+from prep_assets.store.format import File, Times, Where
+from prep_assets.store.index import SCORES, read_pieces
+from prep_assets.store.inventory import Inventory
+from prep_assets.store.tables import among, open_parquet
+from prep_assets.store.taken_down import StoredRow, rows_at
+from prep_assets.takedown.search import PartVersion, versions_of
+
+_VALUES_KEPT = 10_000
+"""Of each field, to suggest one if no row matches."""
+
+_Scores = dict[File, dict[int, dict[str, Any]]]
+"""By a shard's table of rows, and then by the row."""
+
+
+def parse_where(conditions: Iterable[str]) -> Where:
+    """Read `FIELD=VALUE`s. A row must have each field, with any of the values that are given for it."""
+    where = defaultdict[str, set[str]](set)
+    for condition in conditions:
+        name, _, value = (each.strip() for each in condition.partition("="))
+        is_text = condition == condition.encode(errors="replace").decode()
+        if not (name and value and is_text) or name[-1] in "<>!" or value[0] == "=":
+            raise ConfigError(f"--where takes FIELD=VALUE, such as speaker=anna, and not {condition!r}.")
+        where[name].add(value)
+    return {name: sorted(values) for name, values in sorted(where.items())}
+
+
+def describe_where(where: Where) -> str:
+    return " and ".join(f"{name}={' or '.join(values)}" for name, values in where.items())
+
+
+@dataclass
+class Matches:
+    rows: list[tuple[StoredRow, list[Times]]] = field(default_factory=list)
+    """Each row that matches, with what goes of its recording."""
+    values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Some of the values that rows have in each field."""
+    fields: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each bundle that has rows, those of the fields that any of them has."""
+
+
+def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Matches:
+    """Search every version of the bundles' parts. A damaged one is for the search of its release to report."""
+    matches, scores = Matches(), _matching_scores(inventory, bundles, where)
+
+    def search(version: PartVersion) -> None:
+        with suppress(MissingError, CorruptError):
+            matches.rows += list(_search(inventory, version, where, scores, matches))
+
+    with_rows = {version.rows: version for version in versions_of(inventory, bundles) if version.rows}
+    inventory.each(search, with_rows.values())
+    return matches
+
+
+def _search(
+    inventory: Inventory, version: PartVersion, where: Where, scores: _Scores, matches: Matches
+) -> Iterator[tuple[StoredRow, list[Times]]]:
+    assert version.rows
+    file, scored = open_parquet(inventory.store.get(version.rows)), scores.get(version.rows, {})
+    numbers, row_counts = [], Counter[str]()
+    for number, own in enumerate(fields_of_rows(file)):
+        row_counts[own["uid"]] += 1
+        fields = own | scored.get(number, {})
+        if has_values(own, [where]) or (number in scored and has_values(fields, [where])):
+            numbers.append(number)
+        for name in where:
+            values = values_in(fields, name)
+            matches.fields[version.bundle].update([name] if values else ())
+            if len(matches.values[name]) < _VALUES_KEPT:
+                matches.values[name].update(values)
+
+    by_uid = defaultdict[str, list[StoredRow]](list)
+    for row in rows_at(file, numbers):
+        by_uid[row.uid].append(row)
+    for uid, rows in by_uid.items():
+        times = times_to_take([row.times for row in rows], row_counts[uid], any(row.is_stretch for row in rows))
+        yield from ((row, [row.times] if row.times in times else times) for row in rows)
+
+
+def _matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> _Scores:
+    """Collect the scores that have any of the values. Only a release's index has a row's scores."""
+    found: _Scores = defaultdict(dict)
+    each_alone = [{name: values} for name, values in where.items()]
+    for _, contents in inventory.kept_releases():
+        if not any(summary.scores for name, summary in contents.bundles.items() if name in bundles):
+            continue
+        pieces = [piece for split in contents.splits.values() for piece in split.pieces]
+        with suppress(MissingError, CorruptError):
+            for rows in read_pieces(inventory.store, pieces, ["shard", "row", SCORES]):
+                distinct = rows[SCORES].drop_null().unique().to_pylist()
+                matching = [text for text in distinct if has_values(loads(text), each_alone)]
+                for row in rows.filter(among(rows[SCORES], matching)).to_pylist():
+                    found[contents.shards[row["shard"]].rows][row["row"]] = loads(row[SCORES])
+    return found
