@@ -153,7 +153,8 @@ class _LastRelease:
         whole = {shards[number].part: lost for number, lost in gone.by_shard.items() if self._is_gone(shards[number])}
         if whole and gone.noun == "uids":
             return Loss(f"{description} All of part {describe(whole)} is gone.", is_large or max(whole.values()) > 1)
-        return Loss(description, is_large)
+        parts = describe({shards[number].part for number in gone.by_shard})
+        return Loss(f"{description} Look in part {parts}.", is_large)
 
     def _summary(self, noun: Noun, count: int, total: int | None) -> str:
         share = f"{count:,} of the" if total is None else f"{count:,} of the {total:,}"

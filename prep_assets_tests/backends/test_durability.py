@@ -50,7 +50,7 @@ def steps(site, monkeypatch):
         record(name, target_position)
     site.build()
     site.land(0, {"new": track("new")})
-    site.build()
+    site.build("--allow-removed")
     nothing = Call("nothing", site.folder.stat())
     return [pair for calls in threads.values() for pair in pairwise([nothing, *calls, nothing])]
 

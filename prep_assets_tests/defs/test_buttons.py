@@ -56,7 +56,7 @@ def test_that_honours_max_failed_parts(site, instance, allowed):
 
 @pytest.mark.parametrize("tags", [{"dagster/partition": "1"}, between(0, 1)], ids=["one", "range"])
 def test_partitions_with_their_index_and_export_publish(site, instance, tags):
-    site.tokens(parts=2)
+    site.tokens(parts=2, tracks=1)
     instance.settle()
     site.land(1, {"new": track("new")})
     assert instance.materialize([*PARTS, INDEX, EXPORT], tags).success

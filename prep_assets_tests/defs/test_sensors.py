@@ -20,7 +20,7 @@ def newest(site):
 
 
 def test_each_change_rebuilds_only_the_parts_that_it_affects(site, instance):
-    site.tokens(parts=3)
+    site.tokens(parts=3, tracks=1)
     results = instance.settle()
     assert (len(shards(results, reused=False)), times(results, "info_index"), times(results, "export")) == (3, 1, 1)
     assert instance.message == "Everything is up to date."
@@ -94,7 +94,7 @@ def test_a_part_that_is_still_landing_is_waited_for(site, instance):
 
 def test_a_blocked_release_is_not_tried_again_until_something_changes(site, instance):
     semantic, coarse = track("bad")
-    site.tokens(parts=1).land(1, {"bad": (semantic, coarse - 5000)})
+    site.tokens(parts=1).land(1, dict.fromkeys(["bad", "worse"], (semantic, coarse - 5000)))
     assert [result.success for result in instance.settle()] == [True, False]
     assert "max_invalid_fraction" in instance.message
     site.settings["datasets"]["music"]["max_invalid_fraction"] = 0.5

@@ -63,7 +63,7 @@ def test_only_the_split_that_changed_is_written(site):
     site.settings["datasets"]["music"] = {"splits": splits, "export": "out"}
     site.build()
     site.land(0, {"new": track("new")})
-    site.build()
+    site.build("--allow-removed")
     linked = {file.name for file in (site.folder / "out").iterdir() if file.stat().st_nlink == 2}
     assert linked == {"data_val.bin", "metas_val.jsonl", "info_val.json"}
     assert site.exported() == afresh(site)

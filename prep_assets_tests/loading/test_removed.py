@@ -15,7 +15,7 @@ def test_on_opening_and_in_mid_read(tmp_path, request, where, reason):
     rows = site.open()
     if reason == "gc":
         site.land(0, {"other": track("other", 300)})
-        site.build()
+        site.build("--allow-removed")
         site.run("gc", "--keep", 1, "--yes")
     else:
         site.run("takedown", "songs-0-1", "--purge", "--yes", "-j", 1)

@@ -61,7 +61,7 @@ def test_the_cuts_change_nothing(site, sizes):
     odd = "'); DROP TABLE own; -- é"
     site.land(1, {"songs-1-0": track("other"), "songs-1-1": track("songs-1-1", 700), odd: track("odd")})
     site.describe({"songs-3-3": {"tags": ["jazz"]}})
-    site.build()
+    site.build("--allow-removed")
 
     def outputs():
         site.run("report", "-o", site.folder / "card.html")

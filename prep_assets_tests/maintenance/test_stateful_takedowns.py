@@ -50,7 +50,7 @@ class Takedowns(RuleBasedStateMachine):
 
     def build_quietly(self):
         before = self.numbers()
-        self.site.build()
+        self.site.build("--allow-removed")
         assert self.numbers() == before
 
     @rule(part=st.integers(1, 2), sounds=st.dictionaries(NAMES, NAMES, min_size=1, max_size=3))
@@ -70,23 +70,23 @@ class Takedowns(RuleBasedStateMachine):
 
     @rule()
     def touch(self):
-        self.site.build()
+        self.site.build("--allow-removed")
         for file in self.site.folder.glob("bundles/**/*.*"):
             os.utime(file, (1e9 + next(self.fresh),) * 2)
-        self.site.build()
+        self.site.build("--allow-removed")
 
     @rule()
     def copy(self):
-        self.site.build()
+        self.site.build("--allow-removed")
         copy = Site(Path(self.scratch.name, f"copy-{next(self.fresh)}"))
         shutil.copytree(self.site.folder, copy.folder, copy_function=shutil.copy, dirs_exist_ok=True)
         copy.settings, copy.records, self.site = self.site.settings, self.site.records, copy
-        self.site.build()
+        self.site.build("--allow-removed")
 
     @rule(name=NAMES, only=st.sampled_from([None, *DATASETS]), purge=st.booleans(), settled=st.booleans())
     def take_down(self, name, only, purge, settled):
         if settled:
-            self.site.build()
+            self.site.build("--allow-removed")
         before = self.rows()
         scope = ["--bundle", self.bundle_of(only)] if only else []
         receipt = self.site.run("takedown", name, "--json", "-j", 1, *scope, *["--purge", "--yes"] * purge).json
@@ -109,7 +109,7 @@ class Takedowns(RuleBasedStateMachine):
                 later.__exit__(None, None, None)
 
         with once_before_file(*at, take_down):
-            self.site.run("build", "-j", 1, code=1)
+            self.site.run("build", "--allow-removed", "-j", 1, code=1)
         if stalls:
             later.__exit__(None, None, None)
 
@@ -119,7 +119,7 @@ class Takedowns(RuleBasedStateMachine):
 
     @rule(dataset=st.sampled_from(DATASETS), back=st.integers(1, 3))
     def roll_back(self, dataset, back):
-        self.site.build()
+        self.site.build("--allow-removed")
         number = max(1, self.numbers()[dataset] - back)
         if not Store(self.site.store).tombstone(dataset, number):
             self.site.run("rollback", dataset, number)
@@ -135,7 +135,7 @@ class Takedowns(RuleBasedStateMachine):
 
     @rule()
     def build(self):
-        self.site.build()
+        self.site.build("--allow-removed")
 
     @invariant()
     def the_newest_releases_hold_nothing_that_was_taken_down(self):
@@ -144,7 +144,7 @@ class Takedowns(RuleBasedStateMachine):
 
     def teardown(self):
         with self.scratch:
-            self.site.build()
+            self.site.build("--allow-removed")
             self.the_newest_releases_hold_nothing_that_was_taken_down()
             self.site.run("verify", "--deep")
 

@@ -38,7 +38,7 @@ def test_what_the_sources_no_longer_give_is_reported_and_never_reused(site):
     flip(site.store / arrays(site)[0])
     site.land(0, {"other": track("other")})
     assert "backup" in site.run("verify", "--deep", "--repair", code=1).err
-    site.build()
+    site.build("--allow-removed")
     site.run("gc", "--keep", 1, "--yes")
     site.run("verify", "--deep")
     assert [row[1] for row in rows_of(site)] == ["other"]
