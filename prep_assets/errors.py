@@ -47,6 +47,10 @@ class DeniedError(StorageError):
     """The bucket's policy forbids this. To one who may not list the bucket, an absent object looks the same."""
 
 
+class DiskFullError(StorageError):
+    """The disk, or the user's share of it, has no room."""
+
+
 class ArchivedError(StorageError):
     """An object must be restored before it can be read. That changes neither its version nor its time."""
 

@@ -14,6 +14,7 @@ from prep_assets.store.format import Contents, Release
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.holds import HeldError, Hold, hold_on, mark_hold
 from prep_assets.store.leases import BusyError, LeaseHandle
+from prep_assets.store.space import keep_reserve
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def publish(
     A gate raises `BlockedError`. In every case, a takedown that was cut off is completed.
     """
     project, name = selection.project, selection.name
+    keep_reserve(project.store)
     describe_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
     while True:
         if hold := hold_on(project.store, name):

@@ -19,7 +19,7 @@ from typing_extensions import Buffer
 
 from prep_assets.backends.base import CONTENT_MARK, Entry, Location, Sink, Staged
 from prep_assets.backends.retries import retrying
-from prep_assets.errors import ChangedError, MissingError, PrepError, StorageError, TransientError
+from prep_assets.errors import ChangedError, DiskFullError, MissingError, PrepError, StorageError, TransientError
 
 TEMPORARY_PREFIX = ".prep-assets-tmp-"
 _AHEAD_BYTES, _MAX_AHEAD_BYTES = 512 << 10, 1 << 30
@@ -239,8 +239,9 @@ def _storage_error(error: OSError, location: Location) -> PrepError:
         return MissingError(f"{location} does not exist. Check the path, or restore the file.")
     if error.errno in _TRANSIENT:
         return TransientError(f"{location}: {error.strerror}. Try again.")
-    remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its permissions"
-    return StorageError(f"{location}: {error.strerror}. {remedy}, then run this again.")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFullError(f"{location}: {error.strerror}. Free some space, then run this again.")
+    return StorageError(f"{location}: {error.strerror}. Check the path and its permissions, then run this again.")
 
 
 def make_folder(path: str) -> None:

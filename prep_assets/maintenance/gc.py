@@ -14,6 +14,7 @@ from prep_assets.store.format import STAGES
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
 from prep_assets.store.paths import owner
+from prep_assets.store.space import keep_reserve
 from prep_assets.takedown.removal import Removal
 
 
@@ -45,6 +46,7 @@ def collect(project: Project, keep: int, *, confirmed: bool, wait_s: float) -> C
                     removal.exports.append((export, version))
         if lease_handle:
             removal.carry_out(lease_handle, "gc")
+            keep_reserve(project.store)
     warnings = [
         f"all parts of {name!r} are kept, as it cannot be planned: {why}" for name, why in planner.errors.items()
     ]

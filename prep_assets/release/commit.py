@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from prep_assets.config.ranges import describe
 from prep_assets.engine.selection import Selection
 from prep_assets.store import Store, format, paths
+from prep_assets.store.fencing import announcing
 from prep_assets.store.format import Contents, File, Release
 from prep_assets.store.holds import HeldError, Hold, hold_on, mark_hold
 from prep_assets.store.leases import BusyError, LeaseHandle
@@ -49,21 +50,25 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
     """
     name = wanted.dataset
     while True:
+        free = store.next_release_number(name)  # First, so that any release that is missed below has this number.
         number = max(store.release_numbers(name), default=0)
         newest = store.load_or_none(paths.dataset(name).release(number), Release) if number else None
         hold, applied = hold_on(store, name), sorted(map(paths.stem, store.takedown_paths()))
-        lease_handle.confirm()
         if hold and wanted.action == "build":
             raise HeldError(f"{name}: {hold.reason}")
         begins_hold = wanted.action == "rollback" and not hold
         if newest and newest.contents == wanted.contents and not begins_hold and not store.tombstone(name, number):
+            lease_handle.confirm()
             if wanted.inputs:
                 store.note(newest, inputs=wanted.inputs)
             return newest, False
         if wanted.action == "takedown" and wanted.number != number:
             raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
-        release = replace(wanted, format=format.VERSION, number=number + 1, takedowns=applied)
-        if (store.root / paths.dataset(name).release(release.number)).create(format.encode(release)):
+        release = replace(wanted, format=format.VERSION, number=free, takedowns=applied)
+        with announcing(store, lease_handle.path, name, free):
+            lease_handle.confirm()
+            is_ours = (store.root / paths.dataset(name).release(free)).create(format.encode(release))
+        if is_ours:
             if release.rollback_to:
                 mark_hold(store, Hold(name, release.number, release.rollback_to))
             return release, True

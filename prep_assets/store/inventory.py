@@ -68,7 +68,8 @@ class Inventory:
     @cached_property
     def releases(self) -> list[ListedRelease]:
         """List the releases by dataset, oldest first."""
-        places = sorted((owner(path), int(paths.stem(path)), path) for path in self.paths["release"])
+        records = self.store.release_records([*self.paths["release"], *self.paths["void"]])
+        places = [(owner(path), int(paths.stem(path)), path) for path in records]
         newest = {folder: number for folder, number, _ in places}
 
         def describe(place: tuple[str, int, str]) -> ListedRelease:

@@ -2,6 +2,7 @@
 
 Builds share the store, and their leases cover all of it, reused shards included. Each side writes its lease and then
 looks for the other's, so at least one of them sees the other. A lease expires unless its holder keeps renewing it.
+Renewals go in a file of their own, so that a late one cannot bring back a lease that was removed.
 """
 
 import logging
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from prep_assets.errors import PrepError, StorageError, TransientError
 from prep_assets.store import Store, format, paths
+from prep_assets.store.fencing import void_announced_releases
 from prep_assets.store.format import Lease
 
 LIFETIME_S = 300.0
@@ -33,22 +35,26 @@ class LeaseHandle:
     def __init__(self, store: Store, purpose: str, exclusive: bool) -> None:
         self._store, self._purpose, self._exclusive = store, purpose, exclusive
         self.path = paths.lease(secrets.token_hex(8))
-        self._expires = 0.0
+        self._expires, self._is_renewed = 0.0, False
 
     def begin(self) -> None:
-        self._expires = self._write()
+        self._expires = self._write(self.path)
 
     def renew(self) -> None:
         """Extend the lease. One that has been lost stays lost."""
         self.confirm()
-        expires = self._write()
+        self._is_renewed = True
+        expires = self._write(paths.renewal(self.path))
         if time.time() < self._expires:
             self._expires = expires
 
-    def _write(self) -> float:
-        expires = time.time() + LIFETIME_S
-        self._store.save(self.path, self._until(expires))
-        return expires
+    def _write(self, path: str) -> float:
+        found = self._until(time.time() + LIFETIME_S)
+        if self._exclusive:  # This is the work that frees a full disk.
+            self._store.save_or_touch(path, found)
+        else:
+            self._store.save(path, found)
+        return found.expires
 
     def _until(self, expires: float) -> Lease:
         return Lease(self._purpose, self._exclusive, _host(), os.getpid(), expires)
@@ -78,6 +84,8 @@ class LeaseHandle:
     def release(self) -> None:
         with suppress(StorageError):  # It expires by itself.
             (self._store.root / self.path).delete()
+            if self._is_renewed:
+                (self._store.root / paths.renewal(self.path)).delete()
 
 
 def expect_lease(store: Store, path: str) -> None:
@@ -118,14 +126,17 @@ def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Leas
     try:
         while True:
             lease_handle.begin()
+            lease_handle.probe_server()
             others = (other for path, other in live_leases(store) if path != lease_handle.path)
             if not (rivals := [other for other in others if exclusive or other.exclusive]):
-                lease_handle.probe_server()
+                if exclusive:
+                    void_announced_releases(store)
                 return lease_handle
             if any(rival.exclusive for rival in rivals):
                 lease_handle.release()
             rival = rivals[0]
-            busy = f"{store.root} is in use by a {rival.purpose} (process {rival.process} on {rival.host.split()[0]})."
+            holder = f" (process {rival.process} on {rival.host.split()[0]})" if rival.host else ""
+            busy = f"{store.root} is in use by a {rival.purpose}{holder}."
             if time.monotonic() >= deadline:
                 raise BusyError(f"{busy} Try again when it has ended; a dead one's lease lapses in {LIFETIME_S:.0f} s.")
             if not has_warned:
@@ -139,13 +150,26 @@ def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Leas
 
 def live_leases(store: Store) -> Iterator[tuple[str, Lease]]:
     """List the leases in force. Those that have lapsed, or whose process on this machine is gone, are removed."""
-    for entry in (store.root / paths.LEASES).files():
-        path = f"{paths.LEASES}/{entry.name}"
-        found = store.load_or_none(path, Lease)
+    entries = {f"{paths.LEASES}/{entry.name}": entry for entry in (store.root / paths.LEASES).files()}
+    for path, entry in entries.items():
+        if paths.parse_intent(path) or path == paths.renewal(path):
+            continue
+        found = _load(store, path)
+        if found and found.expires <= time.time():
+            found = _load(store, paths.renewal(path)) or found
         if found and found.expires > time.time() and not _is_dead(found):
             yield path, found
         elif found or entry.modified + LIFETIME_S < time.time():
             (store.root / path).delete()
+            (store.root / paths.renewal(path)).delete()
+
+
+def _load(store: Store, path: str) -> Lease | None:
+    """Load a lease or its renewal. An empty one is exclusive, and was written on a full disk."""
+    if found := store.load_or_none(path, Lease):
+        return found
+    entry = (store.root / path).stat()
+    return Lease("gc or takedown", True, "", 0, entry.modified + LIFETIME_S) if entry and not entry.size else None
 
 
 def _host() -> str:

@@ -10,6 +10,8 @@ BUNDLES, DATASETS, TAKEDOWNS, LEASES = "bundles", "datasets", "takedowns", "leas
 ENCODED = "encoded"
 PULLED = "pulled.json"
 """Marks a store that `pull` made."""
+RESERVE = "reserve"
+"""Holds a little of the disk for a takedown."""
 FAILED = "failed"
 """The label of a part's failure. That of its record is a hash, or the name of the last stage that ran."""
 
@@ -32,6 +34,7 @@ ROLES = {
     "pin": r"datasets/[^/]+/releases/\d+\.pin",
     "hold": r"datasets/[^/]+/releases/\d+\.\d+\.rollback",
     "end_of_hold": r"datasets/[^/]+/releases/\d+\.ended",
+    "void": r"datasets/[^/]+/releases/\d+\.void",
     "settled": r"datasets/[^/]+/settled\.json",
     "export": rf"datasets/[^/]+/exports/{_HASH}\.json",
     "report": r"datasets/[^/]+/reports/\d+\.html",
@@ -110,6 +113,13 @@ class DatasetPaths(OwnerPaths):
     def end_of_hold(self, number: int) -> str:
         return f"{self.releases}/{number:06d}.ended"
 
+    def void(self, number: int) -> str:
+        return f"{self.releases}/{number:06d}.void"
+
+    def intent(self, lease: str, number: int) -> str:
+        """Return the path at which the holder of a lease announces a release."""
+        return f"{LEASES}/{stem(lease)}.{self.folder.rpartition('/')[2]}.{number:06d}.intent"
+
     def report(self, number: int) -> str:
         return f"{self.folder}/reports/{number:06d}.html"
 
@@ -150,6 +160,16 @@ def lease(key: str) -> str:
     return f"{LEASES}/{key}.json"
 
 
+def renewal(lease: str) -> str:
+    return f"{LEASES}/{stem(lease)}.renewal"
+
+
+def parse_intent(path: str) -> tuple[DatasetPaths, int] | None:
+    """Return the dataset and the number that an announcement names. Any other file gives None."""
+    found = re.fullmatch(rf"{LEASES}/\w+\.([^/.]+)\.(\d+)\.intent", path)
+    return (DatasetPaths(f"{DATASETS}/{found[1]}"), int(found[2])) if found else None
+
+
 def discovered(key: str) -> str:
     return f"discovered/{key}.json"
 
@@ -178,6 +198,11 @@ def parse_hold(path: str) -> tuple[int, int]:
     """Return the release that is held, and the one that was rolled back to."""
     number, rollback_to, _ = path.rpartition("/")[2].split(".")
     return int(number), int(rollback_to)
+
+
+def is_only_cached(path: str) -> bool:
+    """Say whether a data file lies in a folder whose files no part or release names."""
+    return parent(path).rpartition("/")[2] in ("cached", "manifest", "scores")
 
 
 def has_key(cache: str) -> bool:

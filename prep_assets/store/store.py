@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec.structs import replace
 
 from prep_assets.backends import Location, concurrently
-from prep_assets.errors import CorruptError, DeniedError, MissingError, suggest
+from prep_assets.errors import CorruptError, DeniedError, DiskFullError, MissingError, suggest
 from prep_assets.store import format, paths
 from prep_assets.store.format import Contents, D, Document, File, Release, Takedown, Tombstone, UpToDate
 from prep_assets.store.hashing import digest, file_digest, fingerprint
@@ -94,10 +94,35 @@ class Store:
     def save(self, path: str, document: Document) -> None:
         (self.root / path).write(format.encode(document))
 
+    def save_or_touch(self, path: str, document: Document) -> bool:
+        """Save a document whose mere presence says enough. On a full disk it is left empty, and this returns False."""
+        try:
+            self.save(path, document)
+        except DiskFullError:
+            (self.root / path).write(b"")
+            return False
+        return True
+
     def release_numbers(self, dataset: str) -> list[int]:
         """List every number ever published, in order, including those whose files have been removed."""
+        return [int(paths.stem(path)) for path in self.release_records(self.paths_in(paths.dataset(dataset).releases))]
+
+    def release_records(self, listed: Iterable[str]) -> list[str]:
+        """Choose the records of releases among some paths, by dataset and number. Void ones are left out."""
+        places: dict[str | None, dict[tuple[str, int], str]] = {"release": {}, "void": {}}
+        for path in listed:
+            if (role := paths.role_of(path)) in places:
+                places[role][paths.owner(path), int(paths.stem(path))] = path
+        records = places["release"]
+        for place in places["void"].keys() & records.keys():
+            release = self.load_or_none(records[place], Release)
+            if not release or release.number != place[1]:  # Otherwise its publisher was in time after all.
+                del records[place]
+        return [records[place] for place in sorted(records)]
+
+    def next_release_number(self, dataset: str) -> int:
         listed = self.paths_in(paths.dataset(dataset).releases)
-        return sorted(int(paths.stem(path)) for path in listed if paths.role_of(path) == "release")
+        return 1 + max((int(paths.stem(path)) for path in listed if paths.role_of(path) == "release"), default=0)
 
     def release(self, dataset: str, number: int | None = None) -> Release:
         """Load one release, by default the newest."""
@@ -108,10 +133,11 @@ class Store:
                 hint = suggest(dataset, others) if others and paths.slug(dataset) not in others else ""
                 raise MissingError(f"{self.root} has no release of {dataset!r}. {hint or 'Run `prep-assets build`.'}")
             number = numbers[-1]
-        try:
-            return self.load(paths.dataset(dataset).release(number), Release)
-        except MissingError as error:
-            raise MissingError(f"{dataset!r} has no release {number}. See `prep-assets releases`.") from error
+        with suppress(MissingError):
+            release = self.load(paths.dataset(dataset).release(number), Release)
+            if release.number == number:  # Otherwise the number is void.
+                return release
+        raise MissingError(f"{dataset!r} has no release {number}. See `prep-assets releases`.")
 
     def noted(self, newest: Release) -> UpToDate:
         """Load what has been noted of the newest release."""
@@ -123,10 +149,12 @@ class Store:
         self.save(paths.dataset(newest.dataset).up_to_date, replace(self.noted(newest), format=format.VERSION, **found))
 
     def tombstone(self, dataset: str, number: int) -> Tombstone | None:
+        location = self.root / paths.dataset(dataset).tombstone(number)
         try:
-            return self.load(paths.dataset(dataset).tombstone(number), Tombstone)
+            data = location.read()
         except MissingError:
             return None
+        return format.decode(data, Tombstone, location) if data else Tombstone("", "the disk was too full to say why")
 
     def contents(self, release: Release) -> Contents:
         self._expect_kept(release)
@@ -135,8 +163,9 @@ class Store:
     def _expect_kept(self, release: Release) -> None:
         if tombstone := self.tombstone(release.dataset, release.number):
             advice = _AFTER_REMOVAL.get(tombstone.reason, "")
+            when = f" on {tombstone.created[:10]}" if tombstone.created else ""
             raise MissingError(
-                f"Release {release.number} of {release.dataset!r} was removed on {tombstone.created[:10]} "
+                f"Release {release.number} of {release.dataset!r} was removed{when} "
                 f"({tombstone.reason}). Choose another from `prep-assets releases`. {advice}".rstrip()
             )
 
@@ -146,7 +175,7 @@ class Store:
     def releases(self) -> list[Release]:
         """Load the record of every release of every dataset, oldest first. Damaged ones are left out."""
         folders = (paths.DatasetPaths(f"{paths.DATASETS}/{name}") for name in (self.root / paths.DATASETS).folders())
-        listed = [path for each in folders for path in self.paths_in(each.releases) if paths.role_of(path) == "release"]
+        listed = self.release_records(path for each in folders for path in self.paths_in(each.releases))
         found = concurrently(lambda path: self.load_or_none(path, Release), listed, when=self.root.remote)
         return sorted(filter(None, found), key=lambda release: release.created)
 

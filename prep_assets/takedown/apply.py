@@ -13,18 +13,22 @@ from prep_assets.engine.build import build_parts
 from prep_assets.engine.screening import note_cleared, unscreened
 from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns
-from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
+from prep_assets.errors import ConfigError, CorruptError, DiskFullError, MissingError, PrepError
 from prep_assets.release.commit import commit, store_index
-from prep_assets.store import paths
-from prep_assets.store.format import Document, File, NearCopy, Shard, Where
+from prep_assets.store import Store, paths
+from prep_assets.store.format import Document, File, NearCopy, Release, Shard, Where
 from prep_assets.store.holds import hold_on
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.store.space import making_room
 from prep_assets.takedown.excise import Shortcuts
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.purge import ResidualCopies
+from prep_assets.takedown.removal import Removal
 from prep_assets.takedown.republish import cut_newest, refresh_export
 from prep_assets.takedown.subjects import Request
+
+_GC_NEEDS_NO_ROOM = "`prep-assets gc --yes` works on a full disk."
 
 
 class Receipt(Document):
@@ -71,28 +75,29 @@ def take_down(
     store = project.store
     with lease(store, "takedown", exclusive=True, wait_s=wait_s) as lease_handle:
         inventory, takedowns = Inventory(store), Takedowns(project)
-        plan = TakedownPlan(project, inventory, takedowns, request, workers, write=True)
+        try:
+            plan = TakedownPlan(project, inventory, takedowns, request, workers, write=True)
+        except DiskFullError:  # The keys for near copies need not be kept.
+            plan = TakedownPlan(project, inventory, takedowns, request, workers)
         editor = _Editor(project, takedowns, plan, lease_handle, workers)
         receipt, datasets = editor.receipt, _datasets_of(inventory, plan)
         editor.note_up_to_date(datasets)
         clear = _screened_records(project, inventory, takedowns)
-        plan.record()
+        _record(store, plan)
         takedowns.refresh()
-        _note_screened(project, takedowns, clear, plan)
-        for name in datasets:
-            try:
-                editor.publish_without(name)
-                refresh_export(project, name, workers)
-            except PrepError as error:
-                receipt.errors.append(f"{name}: {error}")
+        with suppress(DiskFullError):
+            _note_screened(project, takedowns, clear, plan)
+        failures = editor.publish_all(datasets)
+        if purge and any(isinstance(error, DiskFullError) for error in failures.values()):
+            with suppress(PrepError):  # The purge below says what stopped it.
+                _note_purged(receipt, ResidualCopies.search(project, plan).purge_older(lease_handle, takedowns))
+            failures = editor.publish_all(list(failures))
+        receipt.errors += [_describe_failure(name, error) for name, error in failures.items()]
 
         remains = ResidualCopies.search(project, plan)
         if purge:
             try:
-                removal = remains.purge(lease_handle, takedowns)
-                receipt.purged = remains.inventory.by_dataset(removal.releases)
-                receipt.purged_exports = [str(version.folder) for _, version in removal.exports]
-                receipt.purged_files = len(removal.sizes)
+                _note_purged(receipt, remains.purge(lease_handle, takedowns))
             except PrepError as error:
                 receipt.errors.append(f"The purge did not finish. {error}")
             remains = ResidualCopies.search(project, plan)
@@ -106,8 +111,35 @@ def take_down(
         path, stored = paths.receipt(receipt.created), plan.subjects.not_found
         uids = sorted(stored.get(uid, uid) for uid in receipt.uids)
         hints = {stored[name]: hint for name, hint in receipt.hints.items()}
-        store.save(path, replace(receipt, uids=uids, not_found=sorted(stored.values()), hints=hints))
+        document = replace(receipt, uids=uids, not_found=sorted(stored.values()), hints=hints)
+        try:
+            making_room(store, lambda: store.save(path, document))
+        except DiskFullError as error:
+            receipt.errors.append(f"The takedown is recorded, but its receipt is not stored. {error}")
     return receipt, str(store.root / path)
+
+
+def _record(store: Store, plan: TakedownPlan) -> None:
+    try:
+        making_room(store, plan.record)
+    except DiskFullError as error:
+        raise DiskFullError(f"The takedown is not recorded in full. {error} {_GC_NEEDS_NO_ROOM}") from error
+
+
+def _describe_failure(dataset: str, error: PrepError) -> str:
+    if not isinstance(error, DiskFullError):
+        return f"{dataset}: {error}"
+    return (
+        f"{dataset}: the takedown is recorded, so builds and readers leave the rows out. There was no room to publish "
+        f"or export the release without them. {error} {_GC_NEEDS_NO_ROOM}"
+    )
+
+
+def _note_purged(receipt: Receipt, removal: Removal) -> None:
+    for name, numbers in removal.inventory.by_dataset(removal.releases).items():
+        receipt.purged.setdefault(name, []).extend(numbers)
+    receipt.purged_exports += [str(version.folder) for _, version in removal.exports]
+    receipt.purged_files += len(removal.sizes)
 
 
 def _start_receipt(plan: TakedownPlan) -> Receipt:
@@ -175,10 +207,21 @@ class _Editor:
             if selection and selection.is_up_to_date(newest_release(self._store, name)):
                 self._answered[name] = selection.sources()
 
-    def publish_without(self, name: str) -> None:
+    def publish_all(self, datasets: list[str]) -> dict[str, PrepError]:
+        """Publish and export each dataset, and return what stopped those that failed."""
+        failures = {}
+        for name in datasets:
+            try:
+                self._publish_without(name)
+                refresh_export(self._project, name, self._workers)
+            except PrepError as error:
+                failures[name] = error
+        return failures
+
+    def _publish_without(self, name: str) -> None:
         newest, selection = self._store.release(name), self._rebuild(name)
         try:
-            shortcuts = Shortcuts(self._suspects, self._rebuilt)
+            shortcuts = Shortcuts(self._parts_to_cut(newest), self._rebuilt)
             release, is_new = cut_newest(self._store, self._takedowns, newest, self._lease_handle, shortcuts)
         except (MissingError, CorruptError):
             if not selection or hold_on(self._store, name):
@@ -191,6 +234,16 @@ class _Editor:
             self.receipt.warnings += [f"{name}: {each}" for each in release.warnings if each not in newest.warnings]
         if selection and selection.sources() == self._answered.get(name):
             self._store.note(release, inputs=selection.inputs())
+
+    def _parts_to_cut(self, newest: Release) -> dict[str, set[str]]:
+        """List the parts that met this takedown, or an earlier one that did not get to publish."""
+        since = [each for path, each in self._store.takedowns().items() if paths.stem(path) not in newest.takedowns]
+        parts = {}
+        for name, bundle in self._store.contents(newest).bundles.items():
+            parts[name] = set(self._suspects.get(name, ()))
+            for takedown in since:
+                parts[name].update(takedown.parts_to_search(name, bundle.parts))
+        return parts
 
     def _rebuild(self, name: str) -> Selection | None:
         """Build the parts that met the uids, if nothing else is due.

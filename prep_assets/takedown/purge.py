@@ -12,7 +12,7 @@ from prep_assets.store.encodings import load_encoding
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.format import File, Times
 from prep_assets.store.hashing import short_hash
-from prep_assets.store.inventory import Inventory
+from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
 from prep_assets.takedown.plan import TakedownPlan
@@ -65,10 +65,27 @@ class ResidualCopies:
 
         Every cache goes too, unless it says that it was made without them.
         """
-        inventory = self.inventory
         if stuck := [listed for listed in self.holders.releases if listed.newest]:
-            raise PrepError(f"{inventory.name_of(stuck[0])} is the newest, and holds the uids. Fix that, then retry.")
-        removal = Removal.of(inventory, self.holders.releases)
+            raise PrepError(
+                f"{self.inventory.name_of(stuck[0])} is the newest, and holds the uids. Fix that, then retry."
+            )
+        return self._remove(self.holders.releases, self.exports, lease_handle, takedowns)
+
+    def purge_older(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:
+        """Purge all but the newest releases and their exports. On a full disk, this makes room to replace those."""
+        releases = [listed for listed in self.holders.releases if not listed.newest]
+        exports = [(export, version) for export, version in self.exports if not (export.configured and version.current)]
+        return self._remove(releases, exports, lease_handle, takedowns)
+
+    def _remove(
+        self,
+        releases: list[ListedRelease],
+        exports: list[tuple[Export, Version]],
+        lease_handle: LeaseHandle,
+        takedowns: Takedowns,
+    ) -> Removal:
+        inventory = self.inventory
+        removal = Removal.of(inventory, releases)
         keep = {path for path, record in inventory.records.items() if record} - self.holders.records
         keep.update(inventory.paths["failure"], inventory.paths["keys"])
         excluded = {paths.bundle(name).folder: uids for name, uids in takedowns.excluded_today().items()}
@@ -78,7 +95,7 @@ class ResidualCopies:
         removal.sweep(keep)
         met = {paths.bundle(name).folder: uids for name, uids in self.holders.met.items()}
         _sweep_encodings(removal, excluded, met)
-        removal.exports = self.exports
+        removal.exports = exports
         removal.carry_out(lease_handle, "takedown")
         return removal
 

@@ -5,6 +5,7 @@ The order makes it safe to stop anywhere: tombstones, then the documents that na
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from prep_assets.annotate.results import Ledger
 from prep_assets.errors import CorruptError
@@ -14,6 +15,7 @@ from prep_assets.store.format import Document, Tombstone
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner, sources_of_keys, stem
+from prep_assets.store.space import making_room
 
 
 @dataclass
@@ -84,14 +86,18 @@ class Removal:
             lease_handle.confirm()
             (store.root / path).delete()
 
+        tombstone, left_empty = Tombstone(now(), reason), []
         for listed in self.releases:
             lease_handle.confirm()
-            store.save(listed.paths.tombstone(listed.number), Tombstone(now(), reason))
+            if not store.save_or_touch(listed.paths.tombstone(listed.number), tombstone):
+                left_empty.append(listed.paths.tombstone(listed.number))
         for path, document in self.rewrites.items():
             lease_handle.confirm()
-            store.save(path, document)
+            making_room(store, partial(store.save, path, document))
         self.inventory.each(delete, self.documents)
         self.inventory.each(delete, self.data)
         for export, version in self.exports:
             lease_handle.confirm()
             export.remove(version)
+        for path in left_empty:
+            store.save_or_touch(path, tombstone)

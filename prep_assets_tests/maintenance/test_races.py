@@ -39,11 +39,28 @@ def test_a_release_is_not_published(landed):
     assert Store(landed.store).release_numbers("music") == [1]
 
 
-def test_nor_if_the_lease_was_renewed_in_the_very_moment(landed, monkeypatch):
-    monkeypatch.setattr(leases, "expect_lease", lambda *_: None)
-    with once_before_file("write", ".contents.json", lambda: take_down_on_a_fast_clock(landed)):
-        assert "A takedown ran" in landed.run("build", "-j", 1, code=1).err
-    assert Store(landed.store).release_numbers("music") == [1]
+def test_a_renewal_that_is_on_its_way_does_not_bring_a_lost_lease_back(site):
+    store = Store(site.store)
+
+    def collect():
+        with skewed_clock(360), lease(store, "gc", exclusive=True, wait_s=0):
+            pass
+
+    with lease(store, "build") as held:
+        with once_before_file("write", "", collect):
+            held.renew()
+        with pytest.raises(BusyError):
+            held.confirm()
+
+
+def test_a_renewed_lease_outlives_its_first_term(site):
+    store = Store(site.store)
+    with lease(store, "build") as held:
+        with skewed_clock(200):
+            held.renew()
+        with skewed_clock(360), pytest.raises(BusyError, match="by a build"):
+            lease(store, "gc", exclusive=True, wait_s=0).__enter__()
+    assert (site.store / "leases").files() == []
 
 
 def test_renewing_does_not_bring_a_lost_lease_back(site):
