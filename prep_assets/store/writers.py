@@ -29,9 +29,7 @@ class ContentFile:
     That one is read back, and replaced if it is damaged.
     """
 
-    def __init__(
-        self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int, recheck: bool = True
-    ) -> None:
+    def __init__(self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int) -> None:
         self._store, self._folder, self._suffix, self._stack = store, folder, suffix, stack
         self._hold = hold
         self._size = NPY_HEADER_BYTES if suffix == ".npy" else 0

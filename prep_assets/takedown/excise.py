@@ -294,7 +294,7 @@ def cut_shard(
     with ExitStack() as stack:
 
         def new_file(suffix: str) -> ContentFile:
-            return ContentFile(store, paths.bundle(shard.bundle).shards, suffix, stack, 0, recheck=True)
+            return ContentFile(store, paths.bundle(shard.bundle).shards, suffix, stack, 0)
 
         for name, stored in shard.arrays.items():
             if name in arrays:
