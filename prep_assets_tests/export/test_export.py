@@ -26,7 +26,7 @@ def test_a_trainer_keeps_its_open_files_while_the_export_moves_on(site):
     before = mapped.copy()
     for part in (0, 1, 2):
         site.land(part, {f"new{part}": track("new")})
-        site.build()
+        site.build("--allow-removed")
     assert np.array_equal(mapped, before)
     assert (site.folder / "out").is_symlink()
     assert (site.folder / "out/data_tr.bin").stat().st_size == 3 * 300 * 4 * 2
@@ -49,7 +49,7 @@ def test_a_file_that_a_user_adds_to_an_export_survives(site):
     notes = (site.folder / "out/notes.txt").resolve()
     for part in (3, 4, 5):
         site.land(part, {f"new{part}": track("new")})
-        site.build()
+        site.build("--allow-removed")
     assert notes.read_text() == "mine"
 
 

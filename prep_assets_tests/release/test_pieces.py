@@ -31,14 +31,15 @@ def pieces(site):
 
 def test_a_new_part_writes_its_own_piece_and_reads_no_other_parts_rows(grouped, monkeypatch, tmp_path):
     before, read, get = pieces(grouped), set(), Store.get
-    grouped.land(1, {"new": track("new")}, "covers")  # It replaces one part, and
+    retaken = {f"covers-1-{n}": track(f"new{n}") for n in range(4)}
+    grouped.land(1, retaken, "covers")  # It replaces one part, and
     grouped.land(3, {"newer": track("newer")}, "covers")  # this moves every shard of the next bundle along.
     del grouped.settings["datasets"]["music"]["export"]
     with monkeypatch.context() as patch:
         patch.setattr(Store, "get", lambda store, file: read.add(file.path) or get(store, file))
         grouped.build()
     assert (len(pieces(grouped) - before), len(pieces(grouped) & before)) == (2, 5)
-    assert sum(path.endswith(".rows.parquet") for path in read) == 2
+    assert sum(path.endswith(".rows.parquet") for path in read) == 3  # With what the replaced part had.
     assert grouped.release_bytes() == clean_build(grouped, tmp_path / "clean").release_bytes()
 
 
