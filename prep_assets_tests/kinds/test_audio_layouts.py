@@ -110,9 +110,9 @@ def test_nemo_stretches_are_cut_from_the_whole_files_tokens(any_site):
     assert np.array_equal(rows[0]["tokens"], whole[10:35])
     assert np.array_equal(rows[1]["tokens"], whole[50:80])
     assert drop(site, "s1/a").startswith("bad_segment")
-    assert drop(site, "same").startswith("unmatched: the record of same.wav may mean s1/same")
+    assert drop(site, "same").startswith("bad_value: the record of same.wav may mean s1/same")
     assert drop(site, "s2/same").startswith("unlisted")
-    assert drop(site, "flat").startswith("unmatched")
+    assert drop(site, "flat").startswith("bad_value")
 
 
 def test_a_whole_path_in_the_bundle_means_no_other_file(site):

@@ -279,4 +279,4 @@ def test_a_record_with_no_id_is_matched_by_its_path(songs, name):
 
 
 def test_a_track_that_two_paths_may_mean_is_dropped(songs):
-    assert cut_by(songs, {"path": "a/x.wav"}, {"path": "b/x.wav"}) == ([], ["unmatched"])
+    assert cut_by(songs, {"path": "a/x.wav"}, {"path": "b/x.wav"}) == ([], ["bad_value"])

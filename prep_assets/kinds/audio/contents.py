@@ -90,7 +90,7 @@ class PartContents:
             return Drop("unlisted", f"the manifest has no record of {recording.name}", uid)
         if rivals := rival_paths(self._listed.get(uid, ())):
             cause = f"the records of {abbreviate(rivals)} may all mean {recording.name}; keep those of one"
-            return Drop("unmatched", cause, uid)
+            return Drop("bad_value", cause, uid)
         return None
 
     def _hash_if_unidentified(self, recording: AudioSource) -> int | None:
@@ -124,5 +124,5 @@ def _without_file(record: Record) -> Drop:
     written = record.path or record.uid
     if record.candidates:
         cause = f"the record of {written} may mean {abbreviate(record.candidates, 3)}; give its whole path"
-        return Drop("unmatched", cause, record.uid)
+        return Drop("bad_value", cause, record.uid)
     return Drop("missing_file", f"a record names {written}, and the bundle has no such audio file", record.uid)

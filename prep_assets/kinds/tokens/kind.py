@@ -105,7 +105,7 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
         if self.options.manifest and not lines:
             return Drop("unlisted", "the manifest has no record of it", uid)
         if rivals := rival_paths(lines):
-            return Drop("unmatched", f"the records of {abbreviate(rivals)} may all mean it; give each an `id`", uid)
+            return Drop("bad_value", f"the records of {abbreviate(rivals)} may all mean it; give each an `id`", uid)
         return None
 
     def cut(self, item: Item[Arrays]) -> Iterable[Segment | Drop]:
