@@ -90,7 +90,8 @@ class DatasetConfig(Settings):
     """The field whose value decides a row's split under `fractions`, in place of the row's family."""
     where: dict[str, Condition] = {}
     dedupe: Annotated[list[Literal["uid", "content", "similar"]], OneOrMore] = []
-    leakage: Literal["report", "drop", "fail"] = "report"
+    leakage: Literal["drop_copies", "report", "drop", "fail"] = "drop_copies"
+    """`drop_copies` drops what has the uid or content of a held-out row, and reports relatives."""
     leakage_by: Annotated[list[Literal["similar"]], OneOrMore] = []
     """What relates rows besides their uid, content and family."""
     family: Annotated[list[str], OneOrMore] = ["original_id", "parent_id"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from prep_assets.kinds.building import Survey
 from prep_assets.store.format import Check
@@ -27,6 +27,17 @@ class Arrangement:
     warnings: list[str] = field(default_factory=list)
 
 
+class OwnSplit(NamedTuple):
+    """How a kind fills one of its own splits."""
+
+    settings: object = None
+    """The JSON-like values of the options that choose its rows. A change of them frees what it has held out."""
+    is_drawn: bool = False
+    """Whether chance puts rows in it. Each then stays in the drawn split that it was first published in."""
+    holds_out_speakers: bool = False
+    """Whether nothing else of its rows' speakers may train. The kind must have a `speaker_column`."""
+
+
 def dropping(rows: pa.Table, reason: str, detail: str | pa.Array) -> pa.Table:
     """Mark `rows` as left out of a release."""
     import pyarrow as pa
@@ -43,6 +54,12 @@ class Arranger:
     """Whether the kind's own splits share uids by design, which is then no leak."""
     check_names: ClassVar[tuple[str, ...]] = ()
     """The names of what `checks` returns."""
+    speaker_column: ClassVar[str | None] = None
+
+    @classmethod
+    def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
+        """Describe a split of a bundle, from its options as a release records them. It may have no such split."""
+        return OwnSplit()
 
     def arrange(self, rows: pa.Table, survey: Survey) -> Arrangement:
         """Put every row of a bundle in a split or in the drops.

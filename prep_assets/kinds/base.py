@@ -4,7 +4,7 @@ A kind knows nothing of Dagster, commits, build keys or retries. Most subclass `
 """
 
 from prep_assets.inputs.settings import Settings
-from prep_assets.kinds.arranging import Arrangement, Arranger, dropping
+from prep_assets.kinds.arranging import Arrangement, Arranger, OwnSplit, dropping
 from prep_assets.kinds.building import (
     Builder,
     HasManifests,

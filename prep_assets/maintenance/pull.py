@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from prep_assets.backends import Location, concurrently
 from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
@@ -96,7 +98,7 @@ def pull(
         for takedown in latest.values():
             copy.add_takedown(takedown)
         lease_handle.confirm()
-        copy.save(paths.dataset(release.dataset).release(release.number), release)
+        copy.save(paths.dataset(release.dataset).release(release.number), replace(release, split_memory=None))
         _tidy(project, inventory, report, read, prune, lease_handle)
     return report
 

@@ -98,7 +98,8 @@ class Audit:
             name, contents = self.inventory.name_of(listed), self.inventory.contents(listed)
             self._note(listed.path, None if listed.release else "damaged", "release", [name])
             if listed.release:
-                for file in {listed.release.contents, *(contents.files if contents else ())}:
+                memory = listed.release.memory_files if listed.newest else []
+                for file in {listed.release.contents, *memory, *(contents.files if contents else ())}:
                     self._needs[file].append(name)
             if contents:
                 for shard in contents.shards:

@@ -11,6 +11,7 @@ from prep_assets.store.fencing import announcing
 from prep_assets.store.format import Contents, File, Release
 from prep_assets.store.holds import HeldError, Hold, hold_on, mark_hold
 from prep_assets.store.leases import BusyError, LeaseHandle
+from prep_assets.store.split_memory import adds_to, latest_memory, memory_for
 
 
 def store_index(
@@ -35,7 +36,8 @@ def store_index(
         for bundle, summary in contents.bundles.items()
         if not summary.uids.kept
     ]
-    return Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings), contents
+    release = Release(name, 0, now(), file, selection.inputs(), selection.settings(), warnings)
+    return replace(release, split_memory=draft.split_memory), contents
 
 
 def put_contents(store: Store, dataset: str, contents: Contents) -> File:
@@ -57,14 +59,16 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
         if hold and wanted.action == "build":
             raise HeldError(f"{name}: {hold.reason}")
         begins_hold = wanted.action == "rollback" and not hold
-        if newest and newest.contents == wanted.contents and not begins_hold and not store.tombstone(name, number):
+        is_same = newest and newest.contents == wanted.contents and not adds_to(wanted, newest)
+        if newest and is_same and not begins_hold and not store.tombstone(name, number):
             lease_handle.confirm()
             if wanted.inputs:
                 store.note(newest, inputs=wanted.inputs)
             return newest, False
         if wanted.action == "takedown" and wanted.number != number:
             raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
-        release = replace(wanted, format=format.VERSION, number=free, takedowns=applied)
+        memory = memory_for(wanted, newest.split_memory if newest else latest_memory(store, name))
+        release = replace(wanted, format=format.VERSION, number=free, takedowns=applied, split_memory=memory)
         with announcing(store, lease_handle.path, name, free):
             lease_handle.confirm()
             is_ours = (store.root / paths.dataset(name).release(free)).create(format.encode(release))

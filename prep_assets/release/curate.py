@@ -1,6 +1,6 @@
 """Curation, the same for every kind: compare a dataset's runs of rows, and give each one removed a step and a detail.
 
-DuckDB does the work, and spills to disk. Once families are united, `runs` never changes: each step adds to
+DuckDB does the work, and spills to disk. Once splits are settled, `runs` never changes: each step adds to
 `dropped`, and sees in `alive` what the earlier ones left.
 A run's `position` orders it within its split, and `copy` tells copies of a uid apart. A stretch is a run by itself,
 and `stretches` has its times.
@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from prep_assets.errors import ConfigError
-from prep_assets.release.families import unite_families
+from prep_assets.release.families import describe_moves, settle_splits
 from prep_assets.release.groups import PartGroup
+from prep_assets.release.held_out import HeldOut
 from prep_assets.release.leakage import EXAMPLES, failed_check, find_leaks
 from prep_assets.release.matches import Matches, later_copies, load_matches
 from prep_assets.release.row_runs import STRETCHES, runs_schema
-from prep_assets.release.rules import LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
+from prep_assets.release.rules import HELD_OUT, LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
 from prep_assets.store import sql
 from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Check, StepCounts
@@ -94,20 +95,25 @@ class Curation:
         sql.load_columns(
             self._db, "places", shard=pa.array(range(len(places)), pa.int32()), place=pa.array(places, pa.string())
         )
+        self._db.execute("CREATE TABLE reassigned (position BIGINT, split SMALLINT)")
         self._db.execute("CREATE TABLE dropped (position BIGINT, step SMALLINT, detail VARCHAR)")
         self._db.execute("CREATE VIEW alive AS SELECT * FROM runs ANTI JOIN dropped USING (position)")
 
-    def run(self) -> tuple[list[StepCounts], Check]:
+    def run(self, held_out: HeldOut) -> tuple[list[StepCounts], Check]:
         """Apply each step in turn. Returns what each did, and the leakage check.
 
         Filters come before matching across bundles, so that a copy which passes is not lost to one which does not.
         Leaks are looked for before it too, since the copy that goes may be the one that a cover names.
         """
         rules = self._rules
-        unite_families(self._db, rules)
+        if rules.remembers:
+            held_out.load([shard for group in self._groups for shard in group.shards], self._has_stretches)
+            settle_splits(self._db, rules)
         self._drop(TAKEDOWN, "SELECT position, ? FROM runs WHERE is_taken_down", TAKEN_DOWN_DETAIL)
         self._drop(REPEATS, _LATER_COPIES.format(match="uid", within="split, task, bundle", unless="false"))
         self._db.execute("INSERT INTO dropped SELECT position, failed, NULL FROM alive WHERE failed IS NOT NULL")
+        if rules.remembers:
+            self._drop(HELD_OUT, held_out.held_out_earlier())
         find_leaks(self._db, rules, splits_overlap=self._splits_overlap, has_stretches=self._has_stretches)
         for match in rules.dedupe:
             if match == "similar":
@@ -117,7 +123,8 @@ class Curation:
             else:
                 self._dedupe(match)
         if LEAKAGE in rules.steps:
-            self._drop(LEAKAGE, "SELECT position, leak FROM alive JOIN leaks USING (position)")
+            query = "SELECT position, leak FROM alive JOIN leaks USING (position) WHERE is_copy OR ?"
+            self._drop(LEAKAGE, query, rules.config.leakage == "drop")
         for setting, caps in rules.caps.items():
             for split, cap in caps.items():
                 if split in rules.splits:
@@ -131,6 +138,10 @@ class Curation:
         steps = self._steps()
         return steps, self._leakage_check(steps)
 
+    def moves(self) -> str | None:
+        """Describe the rows that an earlier release had in another split, if there are any."""
+        return describe_moves(self._db, self._rules) if self._rules.remembers else None
+
     def decision_digests(self) -> dict[int, str]:
         """Fingerprint the decisions of each group that has any."""
         decision = "concat(run, '|', step, '|', split, '|', detail)"
@@ -138,7 +149,7 @@ class Curation:
         return {number: f"{digest:x}" for number, digest in self._db.execute(query).fetchall()}
 
     def decisions(self, group_number: int) -> pa.Table:
-        """Return a group's runs that were dropped (`step`), leak (`detail` alone) or follow their family (`split`)."""
+        """Return a group's runs that were dropped (`step`), leak (`detail` alone) or left their draw (`split`)."""
         query = "SELECT run, step, detail, split FROM decisions WHERE group_number = ? ORDER BY run"
         return self._db.sql(query, params=[group_number]).to_arrow_table()
 
@@ -178,9 +189,11 @@ class Curation:
         counts = "SELECT step, sum(rows) FROM runs LEFT JOIN dropped USING (position) GROUP BY step"
         filtered = dict(self._db.execute(counts).fetchall())
         left, steps = sum(filtered.values()), []
+        # Steps that no setting asks for are listed only if they drop, or they would be in every release.
+        unasked = {TAKEDOWN, HELD_OUT} if self._rules.config.leakage == "drop" else {TAKEDOWN, HELD_OUT, LEAKAGE}
         for number, step in enumerate(self._rules.steps):
             count = filtered.get(number, 0)
-            if count or step != TAKEDOWN:  # Or any takedown would change the contents of every dataset.
+            if count or step not in unasked:
                 steps.append(StepCounts(step.name, left, left - count, count))
             left -= count
         return steps

@@ -5,47 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-import numpy as np
-import pyarrow as pa
-
-from prep_assets.config.fields import IS_STRETCH, TIMES, load_rows, times_of
 from prep_assets.config.models import DatasetConfig
 from prep_assets.config.ranges import describe
 from prep_assets.engine.manifest import LineCounts
 from prep_assets.engine.selection import Selection, common_kind
-from prep_assets.errors import BlockedError, CorruptError, MissingError, one_line
+from prep_assets.errors import BlockedError, one_line
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
 from prep_assets.release.loss import losses_since, lost_scores, nothing_vanished
-from prep_assets.store import Store, sql
-from prep_assets.store.exclusions import stretch_uid
 from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
-from prep_assets.store.index import read_files, read_pieces
-from prep_assets.store.tables import among, conform, to_numpy
+from prep_assets.store.index import read_files
+from prep_assets.store.tables import among
 
 _EXAMPLES = 5
 _WITH_EXAMPLES = ("failed_parts", "nothing_vanished", "invalid_fraction", "no_empty_split")
 """The checks whose details have several lines."""
-
-_PLACES = pa.schema(
-    {"bundle": pa.string(), "uid": pa.string(), "split": pa.string(), "is_new": pa.bool_()}
-    | {"is_stretch": pa.bool_(), **dict.fromkeys(TIMES, pa.float64())}
-)
-_MOVED = """
-    WITH changed AS (
-        SELECT * REPLACE (bool_or(is_new) AS is_new, bool_or(is_stretch) AS is_stretch) FROM places
-        GROUP BY ALL HAVING min(places.is_new) = max(places.is_new)
-    ),
-    moved AS (
-        SELECT bundle, uid, if(gone.is_stretch, [gone.start_s, gone.end_s], NULL) AS times,
-            min([gone.split, come.split]) AS way
-        FROM (FROM changed WHERE NOT is_new) AS gone JOIN (FROM changed WHERE is_new) AS come USING (bundle, uid)
-        WHERE gone.split <> come.split AND (gone.start_s < come.end_s AND come.start_s < gone.end_s) IS NOT FALSE
-        GROUP BY ALL
-    )
-    SELECT uid, times, way[1], way[2], count(*) OVER (), count(times) OVER ()
-    FROM moved ORDER BY bundle, uid, times LIMIT 3
-"""
 
 
 def pass_gates(
@@ -68,17 +42,17 @@ def pass_gates(
     draft = draft_index(selection, kind, afresh=afresh)
     invalid = invalid_fraction(selection, draft.contents)
     draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
-    tolerated = ("leakage",) if selection.config.leakage == "report" else ()
+    tolerated = () if selection.config.leakage == "fail" else ("leakage",)
     losses += lost_scores(selection, last, draft.contents)
     vanished = nothing_vanished(name, losses, allow_removed=allow_removed)
     problems = _problems(check for check in (vanished, *draft.checks) if check.name not in tolerated)
     if problems:
         raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
     draft.warnings += [loss.description for loss in losses]
-    moves = describe_moves(selection, last, draft.contents)
+    moves = draft.moves
     if moves:
         if selection.config.leakage == "fail":
-            failed = Check("leakage", False, f"{moves} To accept that, build once with `leakage: report`.")
+            failed = Check("leakage", False, f"{moves} To accept that, build once without `leakage: fail`.")
             checks = [failed if check.name == failed.name else check for check in draft.checks]
             raise BlockedError(f"{name!r} was not published. {_problems(checks)}", checks)
         draft.warnings.append(f"leakage: {moves}")
@@ -195,74 +169,3 @@ def _examples(selection: Selection, bundle: str, reasons: frozenset[str] | set[s
         drops = selection.project.store.table(record.tables["drops"]).to_pylist()
         found = [drop for drop in drops if drop["reason"] in reasons and drop["segment"] is None]
         yield from (f"{drop['uid']} (part {record.part}): {drop['detail']}" for drop in found[:3])
-
-
-def describe_moves(selection: Selection, last: Release | None, contents: Contents) -> str | None:
-    """Say which uids `fractions` puts in another split than the last release did, which is a leak between releases.
-
-    An index depends on its inputs alone, so when new data joins two families, one of them has to move. So does a row
-    whose `split_by` value is corrected. Nothing is said if the settings that divide rows have changed.
-    """
-    store, config = selection.project.store, selection.config
-    if not (last and config.fractions):
-        return None
-    recorded = last.settings["dataset"]
-    then = last.settings["seed"], recorded.get("fractions"), recorded.get("split_by")
-    if then != (selection.project.config.seed, config.fractions, config.split_by):
-        return None
-    same_families = (recorded.get("family"), recorded.get("leakage_by", [])) == (config.family, config.leakage_by)
-    if not (config.split_by or same_families):
-        return None
-    try:
-        before = store.contents(last)
-        with sql.database() as db:
-            places = chain(_places(selection, before, contents, False), _places(selection, contents, before, True))
-            sql.load(db, "places", _PLACES, places)
-            moved = db.execute(_MOVED).fetchall()
-    except (MissingError, CorruptError):  # There is nothing left to compare with, and this build is the repair.
-        return None
-    if not moved:
-        return None
-    examples = "; ".join(
-        f"{stretch_uid(uid, *times) if times else uid} from {source} to {target}"
-        for uid, times, source, target, *_ in moved
-    )
-    *_, count, stretches = moved[0]
-    counts = {"uids": count - stretches, "stretches": stretches}
-    what = " and ".join(f"{number:,} {noun}" for noun, number in counts.items() if number)
-    cause = f"with their {config.split_by}" if config.split_by else "to stay with their families"
-    return (
-        f"{what} of release {last.number} change splits {cause}: {examples}. "
-        "A model trained on one of these releases may have seen held-out rows of the other."
-    )
-
-
-def _places(selection: Selection, contents: Contents, other: Contents, is_new: bool) -> Iterator[pa.Table]:
-    """Yield the `_PLACES` of the rows in those pieces that `other` does not have in the same split.
-
-    Under `split_by` a uid may lie in several splits, so its rows are told apart by their times.
-    """
-    store, config = selection.project.store, selection.config
-    bundles = pa.array([shard.bundle for shard in contents.shards], pa.string())
-    for name in filter(contents.splits.__contains__, config.fractions or ()):
-        shared = {piece.file for piece in other.splits[name].pieces} if name in other.splits else set()
-        own = [piece for piece in contents.splits[name].pieces if piece.file not in shared]
-        for rows in read_pieces(store, own, ["shard", "row", "uid"]):
-            columns = [
-                bundles.take(rows["shard"]),
-                rows["uid"],
-                pa.repeat(name, len(rows)),
-                pa.repeat(is_new, len(rows)),
-            ]
-            if config.split_by:
-                columns += _times(store, contents, rows)
-            yield conform(dict(zip(_PLACES.names, columns, strict=False)), _PLACES)
-
-
-def _times(store: Store, contents: Contents, rows: pa.Table) -> list[pa.Array | pa.ChunkedArray]:
-    """Look up whether some rows of an index are stretches, and when they start and end in their recordings."""
-    numbers, places = np.unique(to_numpy(rows["shard"]), return_inverse=True)
-    stored = load_rows(store, [contents.shards[number] for number in numbers], TIMES)
-    firsts = to_numpy(stored["shard"]).searchsorted(places)
-    own = stored.take(firsts + to_numpy(rows["row"]))
-    return [own[IS_STRETCH] if IS_STRETCH in own.column_names else pa.repeat(False, len(own)), *times_of(own)]

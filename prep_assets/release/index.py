@@ -20,14 +20,17 @@ from prep_assets.kinds.base import Kind
 from prep_assets.release import accounts
 from prep_assets.release.curate import Curation
 from prep_assets.release.groups import PartGroup, add_routes, has_speakers, make_groups
+from prep_assets.release.held_out import HeldOut
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.matches import match_dataset
+from prep_assets.release.memory import Memory
 from prep_assets.release.pieces import CuratedGroup, GroupOutput
+from prep_assets.release.placements import SplitSettings
 from prep_assets.release.row_runs import GroupSummary, summarize
 from prep_assets.release.rules import LINEAGE, Rules
 from prep_assets.release.scores import JoinedScores, Scores, join_scores
 from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split
+from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split, SplitMemory
 from prep_assets.store.hashing import fingerprint
 
 _CURATION_SETTINGS = {
@@ -51,6 +54,10 @@ class Draft:
     store: Store
     contents: Contents
     warnings: list[str]
+    split_memory: SplitMemory | None
+    """What the dataset will remember, once these contents are published."""
+    moves: str | None
+    """Describes the rows that join a held-out split from another."""
 
     @property
     def checks(self) -> list[Check]:
@@ -77,15 +84,20 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
     shards = [shard for group in groups for shard in group.shards]
     _check_shapes(shards)
     routed_splits = add_routes(selection, groups)
+    memory = Memory(selection.project.store, selection.name, type(kind), afresh=afresh)
     try:
-        rules = Rules(selection.config, selection.project.config.seed, routed_splits)
+        rules = Rules(selection.config, selection.project.config.seed, routed_splits, kind.speaker_column)
+        parts = {name: selection.plans[name].parts for name in records}
+        split_settings = SplitSettings(rules, type(kind), selection.settings()["bundles"], parts)
         indexer = _GroupIndexer(selection, groups, rules, afresh)
         matches = match_dataset(selection, afresh=afresh) if selection.config.similar_setting else None
         with sql.database() as db:
             curation = Curation(db, rules, groups, kind.splits_overlap, matches)
             curation.load(indexer.runs())
             _check_fields(rules, indexer.summaries, indexer.scores)
-            steps, leakage = curation.run()
+            held_out = HeldOut(db, rules, split_settings, memory)
+            steps, leakage = curation.run(held_out)
+            split_memory, moves = held_out.remember(), curation.moves()
             outputs = indexer.outputs(curation)
     except ConfigError as error:
         raise selection.project.origin.error(("datasets", selection.name), str(error)) from error
@@ -117,7 +129,9 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
         leaks=[file for output in outputs for file in output.leaks],
     )
     warnings = [f"{g.bundle}: {warning}" for g in groups if g.arrangement for warning in g.arrangement.warnings]
-    return Draft(selection.project.store, contents, [*warnings, *indexer.scores.warnings])
+    return Draft(
+        selection.project.store, contents, [*warnings, *indexer.scores.warnings, *memory.warnings], split_memory, moves
+    )
 
 
 class IndexedGroup(Struct):
@@ -144,7 +158,7 @@ class _GroupIndexer:
         self._cache = None if afresh else self._store.load_or_none(self._paths.index_cache, IndexCache)
         self.scores = join_scores(selection, groups, self._cache.scores if self._cache else {}, afresh)
         settings = [
-            [INDEX_VERSION, rules.seed, rules.splits, rules.config.compares_rows],
+            [INDEX_VERSION, rules.seed, rules.splits, rules.config.compares_rows, rules.remembers],
             [rules.config.model_dump_json(include=_CURATION_SETTINGS), repr(rules.config.entry_conditions)],
             [selection.has_scores, has_speakers(selection)],
         ]

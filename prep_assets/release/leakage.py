@@ -2,7 +2,8 @@
 
 A uid and its family fields are one pool of names: a cover's `original_id` is the uid of the song it covers. Content is
 a pool of its own, in which each pair of near-duplicates also has a name. Of several things that a uid shares, the first
-is reported: by held-out split, field and row.
+is reported: by held-out split, field and row. A copy comes before all else: the same uid, the same content, or the same
+seconds of a recording.
 
 Two stretches of one recording are compared by time, in place of the names that the recording gives to both. Links are
 not followed into a recording of which some stretches are held out, or its other stretches would all leak through them.
@@ -42,12 +43,15 @@ _DIRECT = """
     CREATE TABLE hits AS
     WITH known AS (
         SELECT split AS held_out, CASE WHEN $overlap THEN bundle END AS their_bundle, by_family, is_content, name,
-            recording AS their_recording, arg_min(title, (field, position, place)) AS partner
+            recording AS their_recording, arg_min(title, (field, position, place)) AS partner,
+            min(field) AS their_field, bool_or(is_file) AS is_their_file
         FROM names JOIN splits USING (split) JOIN fields USING (field), (VALUES (false), (true)) AS passes(by_family)
         WHERE NOT is_training AND CASE WHEN by_family THEN true ELSE $overlap AND NOT is_family END
         GROUP BY held_out, their_bundle, by_family, is_content, name, recording {first_two}
     )
     SELECT position, names.split, copy, stretch, place, stretch < 0 OR is_followed AS is_followed,
+        field = $content OR (field = 0 AND (their_field = 0 OR is_their_file)) OR (is_file AND their_field = 0)
+            AS is_copy,
         struct_pack(held_out, their_bundle, by_family, field) AS precedence,
         concat(partner, ' in ', theirs.split_name) AS origin,
         concat('shares its ', label, ' with ', origin, remark) AS leak
@@ -59,7 +63,10 @@ _DIRECT = """
         ELSE NOT is_family AND NOT ($uids_overlap AND bundle = their_bundle AND title = partner)
     END
 """
-_FIRST_TWO = "QUALIFY row_number() OVER (PARTITION BY held_out, is_content, name ORDER BY partner, recording) <= 2"
+_IS_FILE = "is_own_uid IS TRUE AND (starts_with(title, name || '#t=') OR starts_with(title, name || '.'))"
+_FIRST_TWO = """
+    QUALIFY row_number() OVER (PARTITION BY held_out, is_content, name ORDER BY their_field, partner, recording) <= 2
+"""
 _OWN_SPANS = """
     SELECT position, split, copy, recording, start_s, end_s, NULL::VARCHAR AS remark
     FROM alive JOIN stretches USING (position)
@@ -86,7 +93,7 @@ _OVERLAPS = """
         SELECT parted.*, reach FROM parted ASOF JOIN held
         ON parted.recording = held.recording AND parted.end_s > held.start_s WHERE reach > parted.start_s
     )
-    SELECT position, split, copy, position, 0, true, (held_out, NULL, true, {field}), origin, printf(
+    SELECT position, split, copy, position, 0, true, remark IS NULL, (held_out, NULL, true, {field}), origin, printf(
         'shares %.10g to %.10g s with %s%s', round(greatest(ours.start_s, held.start_s), 2),
         round(least(ours.end_s, held.end_s), 2), origin, coalesce(remark, '')
     )
@@ -97,7 +104,9 @@ _OVERLAPS = """
 """
 _FROM_HITS = """
     CREATE TABLE found AS
-        SELECT split, copy, stretch, arg_min(leak, (precedence, position, place, leak)) AS leak FROM hits GROUP BY ALL;
+        SELECT split, copy, stretch, arg_min(leak, (NOT is_copy, precedence, position, place, leak)) AS leak,
+            bool_or(is_copy) AS is_copy
+        FROM hits GROUP BY ALL;
     CREATE TABLE frontier AS
         SELECT position, 0 AS turn, arg_min(origin, (precedence, place, origin)) AS origin
         FROM hits WHERE is_followed GROUP BY position;
@@ -120,7 +129,7 @@ _RELATIVES = """
     GROUP BY position, split, copy, stretch;
 
     INSERT INTO found
-        SELECT split, copy, stretch, arg_min(leak, (turn, position)) FROM frontier
+        SELECT split, copy, stretch, arg_min(leak, (turn, position)), false FROM frontier
         ANTI JOIN found USING (split, copy, stretch) GROUP BY ALL;
     INSERT INTO reached SELECT position FROM frontier;
 """
@@ -131,14 +140,14 @@ def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stre
 
     A stretch leaks by itself. Any other run takes the rest of its copy with it.
     """
-    db.execute(
-        "CREATE TABLE leaks (position BIGINT, title VARCHAR, leak VARCHAR); CREATE TABLE reached (position BIGINT)"
-    )
+    db.execute("CREATE TABLE leaks (position BIGINT, title VARCHAR, leak VARCHAR, is_copy BOOLEAN)")
+    db.execute("CREATE TABLE reached (position BIGINT)")
     if len(rules.training) in (0, len(rules.splits)):
         return
     db.execute(_PLACED.format(rows=_WITH_STRETCHES if has_stretches else _WITHOUT_STRETCHES))
     _define_names(db, rules)
-    parameters = {"overlap": splits_overlap, "uids_overlap": splits_overlap and not rules.config.splits}
+    uids_overlap = splits_overlap and not rules.config.splits
+    parameters = {"overlap": splits_overlap, "uids_overlap": uids_overlap, "content": len(rules.family) + 1}
     db.execute(_DIRECT.format(first_two=_FIRST_TWO if has_stretches else ""), parameters)
     if has_stretches:
         spans = [_OWN_SPANS, _SPANS_IN_NEAR_COPIES] if rules.config.leakage_by else [_OWN_SPANS]
@@ -147,13 +156,15 @@ def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stre
     db.execute(_FROM_HITS)
     while db.execute("FROM frontier LIMIT 1").fetchall():
         db.execute(_RELATIVES)
-    db.execute("INSERT INTO leaks SELECT position, title, leak FROM placed JOIN found USING (split, copy, stretch)")
+    db.execute(
+        "INSERT INTO leaks SELECT position, title, leak, is_copy FROM placed JOIN found USING (split, copy, stretch)"
+    )
 
 
 def leaking_rows(store: Store, contents: Contents) -> Iterator[pa.Table]:
     """Yield a release's training rows that leak, whether they were kept or dropped."""
     were_dropped = any(step.name == "leakage" and step.filtered for step in contents.steps)
-    for rows in read_files(store, contents.drops if were_dropped else contents.leaks):
+    for rows in read_files(store, [*contents.leaks, *(contents.drops if were_dropped else ())]):
         yield rows.filter(among(rows["reason"], ["leakage"])).drop_columns("reason")
 
 
@@ -167,7 +178,7 @@ def failed_check(rows: int, examples: Iterable[tuple[str, str]]) -> Check:
 def remaining_leaks(store: Store, contents: Contents) -> Check:
     """Make the check again, once a takedown has removed training rows that leaked."""
     count, examples, names = 0, dict[tuple[str, str], None](), StretchNames(store, contents)
-    for rows in leaking_rows(store, contents):
+    for rows in read_files(store, contents.leaks):
         count += len(rows)
         for leak in rows.to_pylist() if len(examples) < EXAMPLES else ():
             examples[names.added_to(leak).get("stretch", leak["uid"]), leak["detail"]] = None
@@ -181,7 +192,8 @@ def remaining_leaks(store: Store, contents: Contents) -> Check:
 def _define_names(db: sql.Database, rules: Rules) -> None:
     """Define `names`, with a row for each value that a run has in a field, and the small tables that describe it.
 
-    A name's `recording` is set where a stretch has the name from its recording.
+    A name's `recording` is set where a stretch has the name from its recording. It `is_file` where it names the
+    file that a stretch with a uid of its own is cut from, all of which is then a copy of that stretch.
     """
     sql.load_columns(
         db,
@@ -203,12 +215,14 @@ def _define_names(db: sql.Database, rules: Rules) -> None:
         "0 AS field, false AS is_content, 1 AS place, uid AS name, whole AS recording",
         f"{content}, true, 1, content::VARCHAR, whole",
     ]
+    lineage = "recording" if rules.parts_recordings else "whole"
     for number, field in enumerate(rules.family, 1):
-        recording = "recording" if field in LINEAGE else "NULL"
+        recording = lineage if field in LINEAGE else "NULL"
         values.append(f"{number}, false, generate_subscripts(family_{number}, 1), unnest(family_{number}), {recording}")
     sources = [f"{each}, NULL::VARCHAR AS remark FROM placed" for each in values]
     if rules.config.leakage_by:  # Near copies count as one recording, so each is given the same number.
         remark, paired = "concat(' (', likeness(frames, score), ')')", "placed JOIN similar_copies USING (copy)"
         sources.append(f"{content + 1}, true, other, pair, whole * 0, {remark} FROM {paired}")
-    selects = " UNION ALL ".join(f"SELECT position, split, bundle, copy, stretch, title, {each}" for each in sources)
-    db.execute(f"CREATE VIEW names AS FROM ({selects}) WHERE name <> ''")
+    shared = "position, split, bundle, copy, stretch, title, is_own_uid"
+    selects = " UNION ALL ".join(f"SELECT {shared}, {each}" for each in sources)
+    db.execute(f"CREATE VIEW names AS SELECT *, {_IS_FILE} AS is_file FROM ({selects}) WHERE name <> ''")

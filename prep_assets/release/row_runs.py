@@ -7,6 +7,7 @@ its place in the sample that a cap takes. What is left to `curate` is to compare
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,7 @@ from prep_assets.records.names import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.release.groups import PartGroup, RoutedRows
 from prep_assets.release.rules import Rules
-from prep_assets.store.exclusions import STRETCH_MARK
+from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK
 from prep_assets.store.hashing import hash64
 from prep_assets.store.tables import to_numpy, values_of
 
@@ -70,6 +71,12 @@ def runs_schema(rules: Rules) -> pa.Schema:
         "failed": pa.int16(),  # The step of the first condition that it fails.
     }
     columns |= {f"family_{number}": pa.list_(pa.string()) for number in range(1, len(rules.family) + 1)}
+    if rules.remembers:
+        columns |= {"uid_key": pa.uint64(), "file_key": pa.uint64()}
+        if rules.speaker_column:
+            columns["speaker_key"] = pa.uint64()
+        if rules.config.split_by:
+            columns |= {"value_key": pa.uint64(), "value_split": pa.int16()}
     if rules.caps:  # A cap samples rows, so each row is then a run.
         columns |= {"draw": pa.float64(), "duration_s": pa.float64()}
     return pa.schema(columns)
@@ -100,7 +107,7 @@ def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Ta
 
     families = [family_column(rows, field) for field in rules.family]
     distinguishing = [routed.routes, to_numpy(rows["shard"]), to_numpy(rows["item"]), failed, *map(_codes, families)]
-    stretches = _find_stretches(rows, by_uid=rules.parts_recordings) if rules.config.compares_rows else None
+    stretches = find_stretches(rows, rules)
     if stretches is not None:
         distinguishing.append(_number_stretches(stretches))
     if rules.config.split_field:
@@ -110,10 +117,12 @@ def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Ta
     columns = {name: firsts[name] for name in ("shard", "item", "uid", "content")}
     columns |= {
         "route": routed.routes[starts],
-        "split": _splits(group, firsts, routed.routes[starts], failed[starts] == 0, rules),
         "rows": np.diff(starts, append=len(rows)),
         "failed": pa.array(failed[starts], mask=failed[starts] == 0),
     }
+    columns |= _split_columns(group, firsts, routed.routes[starts], failed[starts] == 0, rules)
+    if rules.remembers:
+        columns |= key_columns(firsts, rules)
     columns |= {f"family_{number}": as_texts(column.take(starts)) for number, column in enumerate(families, 1)}
     if rules.caps:
         identities = zip(rows["uid"].to_pylist(), rows["segment"].to_pylist(), strict=True)
@@ -127,14 +136,23 @@ def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Ta
     return pa.table(columns).select(schema.names).cast(schema), summary
 
 
-def _splits(
+def key_columns(rows: pa.Table, rules: Rules) -> dict[str, Any]:
+    """Return the hashes by which a dataset remembers rows, besides their content. Only `audio` has its files'."""
+    files = rows[FILE_HASH] if FILE_HASH in rows.column_names else pa.nulls(len(rows), pa.uint64())
+    columns = {"uid_key": _hashes(rows["uid"].to_pylist()), "file_key": files}
+    if rules.speaker_column:
+        columns["speaker_key"] = _hashes(f"speaker {name}" for name in rows[rules.speaker_column].to_pylist())
+    return columns
+
+
+def _split_columns(
     group: PartGroup, rows: pa.Table, routes: NDArray[np.int16], passes: NDArray[np.bool_], rules: Rules
-) -> NDArray[np.int16]:
+) -> dict[str, NDArray[np.integer]]:
     """Number each row's split. Under `fractions` that is drawn for its `split_by`, or for a family that it founds."""
     numbers = [-1 if route.split == rules.divided else rules.splits.index(route.split) for route in group.routes]
     splits = np.array(numbers, np.int16)[routes]
     if not (rules.config.fractions and rules.divided):
-        return splits
+        return {"split": splits}
     if rules.config.split_field:
         keys = _split_keys(group.bundle, rows, rules.config.split_field, passes & (splits < 0))
     else:
@@ -143,7 +161,10 @@ def _splits(
     draws = _uniform(f"{rules.seed} {key}" for key in keys)
     places = np.cumsum([rules.config.fractions[name] for name in names])[:-1].searchsorted(draws, "right")
     drawn = np.array([rules.splits.index(name) for name in names], np.int16)[places]
-    return np.where(splits < 0, drawn, splits)
+    columns: dict[str, NDArray[np.integer]] = {"split": np.where(splits < 0, drawn, splits)}
+    if rules.config.split_field:
+        columns |= {"value_key": _hashes(f"value {key}" for key in keys), "value_split": drawn}
+    return columns
 
 
 def _split_keys(bundle: str, rows: pa.Table, field: str, is_needed: NDArray[np.bool_]) -> list[str]:
@@ -196,26 +217,30 @@ def _run_starts(columns: Iterable[NDArray[np.integer]]) -> NDArray[np.intp]:
     return np.flatnonzero(np.append(True, differs))
 
 
+def _hashes(names: Iterable[str]) -> NDArray[np.uint64]:
+    return np.fromiter(map(hash64, names), np.uint64)
+
+
 def _uniform(identities: Iterable[str]) -> NDArray[np.float64]:
-    return np.fromiter(map(hash64, identities), np.uint64) / 2.0**64
+    return _hashes(identities) / 2.0**64
 
 
-def _find_stretches(rows: pa.Table, *, by_uid: bool) -> pa.Table | None:
-    """Return the `STRETCHES` columns of some rows, or None if no row is a stretch.
+def find_stretches(rows: pa.Table, rules: Rules) -> pa.Table | None:
+    """Return the `STRETCHES` columns of some rows, or None if no row is a stretch or no rows are compared.
 
-    A row is one if its kind says so or, with `by_uid`, if its uid is like `talk.wav#t=8,10`.
+    A row is one if its kind says so, or if its uid is like `talk.wav#t=8,10`.
     """
-    if IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
+    if rules.config.compares_rows and IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
         starts, ends = times_of(rows)
         recordings = pc.if_else(pc.and_(rows[IS_STRETCH], starts.is_valid()), rows["content"], None)
         return pa.table([recordings, starts, ends, pa.repeat(False, len(rows))], schema=STRETCHES)
-    if not (by_uid and pc.any(pc.match_substring(rows["uid"], STRETCH_MARK)).as_py()):
+    if not (rules.remembers and pc.any(pc.match_substring(rows["uid"], STRETCH_MARK)).as_py()):
         return None
     parsed = pc.extract_regex(rows["uid"], _STRETCH_UID)
     files, starts, ends = (pc.struct_field(parsed, name) for name in ("file", "start", "end"))
     ends = pc.if_else(pc.equal(ends, ""), "inf", ends)
     distinct = pc.unique(files).drop_null()
-    hashes = pa.array([hash64(stem_of(file)) for file in distinct.to_pylist()], pa.uint64())
+    hashes = pa.array(_hashes(map(stem_of, distinct.to_pylist())))
     columns = [hashes.take(pc.index_in(files, distinct)), starts, ends, pa.repeat(True, len(rows))]
     return pa.table(columns, STRETCHES.names).cast(STRETCHES)
 

@@ -1,7 +1,7 @@
 """A dataset's curation settings, checked against its splits, and the steps that they make."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from prep_assets.config.models import DatasetConfig
 from prep_assets.errors import ConfigError, suggest
@@ -19,12 +19,12 @@ class StepName(NamedTuple):
 
 
 TAKEDOWN, REPEATS = StepName("takedown", TAKEN_DOWN), StepName("repeated uids", "duplicate")
-LEAKAGE = StepName("leakage", "leakage")
+HELD_OUT, LEAKAGE = StepName("held out earlier", "held_out"), StepName("leakage", "leakage")
 
 
 class Rules:
-    def __init__(self, config: DatasetConfig, seed: int, routed_splits: list[str]) -> None:
-        self.config, self.seed, self.splits = config, seed, routed_splits
+    def __init__(self, config: DatasetConfig, seed: int, routed_splits: list[str], speaker_column: str | None) -> None:
+        self.config, self.seed, self.splits, self.speaker_column = config, seed, routed_splits, speaker_column
         self.family = [field for field in dict.fromkeys(config.family) if field != "uid"]
         self.parts_recordings = bool(config.split_by or config.entry_conditions)
         """Whether the settings choose each row's split by a field. Then a file's stretches need not stay together."""
@@ -36,6 +36,11 @@ class Rules:
         if config.held_out is not None:
             self._require_splits("held_out", config.held_out)
             self.training = [name for name in self.splits if name not in config.held_out]
+        self.held_out = [name for name in self.splits if name not in self.training]
+        self.remembers = bool(self.held_out or self.divided)
+        """Whether the dataset has any use for a memory of its splits."""
+        self.remembers_times = bool(config.split_by or not config.fractions)
+        """Whether the stretches of one uid may be in different splits. If not, it is remembered whole."""
 
         self.caps: dict[str, Mapping[str, float]] = {}
         """For `max_hours` and `max_rows`, if they are set, the cap of each split that has one."""
@@ -49,12 +54,19 @@ class Rules:
         self.steps = [TAKEDOWN, REPEATS]
         self.first_condition = len(self.steps)
         self.steps += [StepName(f"where {name}", "filtered") for name, _ in config.conditions]
+        self.steps.append(HELD_OUT)
         self.dedupe = sorted(dict.fromkeys(config.dedupe), key=lambda match: match == "similar")
         """`similar` comes last, so that no other match removes the copy which it keeps."""
         self.steps += map(dedupe_step, self.dedupe)
-        if config.leakage == "drop":
+        if config.leakage in ("drop_copies", "drop"):
             self.steps.append(LEAKAGE)
         self.steps += [cap_step(setting) for setting in self.caps]
+
+    @classmethod
+    def of_release(cls, config: DatasetConfig, seed: int, splits: list[str], speaker_column: str | None) -> Self:
+        """Make the rules that gave a release these splits. A takedown may have emptied others."""
+        own = [name for name in splits if name not in (config.fractions or ())]
+        return cls(config, seed, list(config.splits or (["train", *own] if config.fractions else own)), speaker_column)
 
     def _divide(self, fractions: Mapping[str, float]) -> None:
         self.divided = next((name for name in self.splits if name in ("tr", "train")), None)

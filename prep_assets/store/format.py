@@ -5,7 +5,7 @@ JSON documents defined here, each of which carries the format version and its ow
 """
 
 from collections.abc import Collection
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -263,6 +263,21 @@ class Contents(Document):
         return [*self.index_files, *tables, *shards]
 
 
+class SplitMemory(Struct):
+    """What a dataset has held out or drawn, in any release so far. It is an input of the index, and no cache."""
+
+    SUFFIX: ClassVar[str] = ".splits.parquet"
+    COPY_SUFFIX: ClassVar[str] = ".splits.copy.parquet"
+
+    version: int
+    """Counts the releases that added to it."""
+    files: list[File]
+
+    @classmethod
+    def copies(cls, file: File) -> list[File]:
+        return [file, File(file.path.removesuffix(cls.SUFFIX) + cls.COPY_SUFFIX, file.size)]
+
+
 class Release(Document):
     dataset: str
     number: int
@@ -279,6 +294,13 @@ class Release(Document):
     """The release that a rollback went back to. A takedown keeps this while the rollback holds."""
     takedowns: list[str] = []
     """The names of the takedowns that it holds nothing of. Readers leave out the rows of any other."""
+    split_memory: SplitMemory | None = None
+    """None in formats 1 and 2, and in a dataset that has never held anything out."""
+
+    @property
+    def memory_files(self) -> list[File]:
+        files = self.split_memory.files if self.split_memory else []
+        return [copy for file in files for copy in SplitMemory.copies(file)]
 
     @property
     def cause(self) -> str:

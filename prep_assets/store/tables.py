@@ -58,7 +58,7 @@ ROWS = pa.schema(
 
 PARQUET_OPTIONS: dict[str, Any] = {
     "compression": "zstd",
-    "use_dictionary": ["dataset", "lang", "reason", "bundle", "part", "split"],
+    "use_dictionary": ["dataset", "lang", "reason", "bundle", "part", "split", "placement"],
     "write_statistics": False,
     "write_page_checksum": True,
 }

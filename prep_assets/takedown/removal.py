@@ -48,6 +48,8 @@ class Removal:
                     )
                 removal.kept_contents.add(listed.release.contents.hash)
                 removal.needed.update(file.path for file in (listed.release.contents, *contents.files))
+            if listed.release and not (listed.removed or listed.path in going):
+                removal.needed.update(file.path for file in listed.release.memory_files)
         return removal
 
     def sweep(self, keep: Collection[str]) -> None:

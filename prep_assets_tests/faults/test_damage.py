@@ -15,6 +15,7 @@ TYPES = [
     *(rf"store/bundles/songs/stages/\w+\.{name}\.parquet" for name in ("uids", "segments", "drops")),
     *(rf"store/bundles/songs/shards/\w+\.{name}" for name in ("npy", r"rows\.parquet")),
     *(rf"store/datasets/music/index/\w+\.{name}\.\w+" for name in ("contents", "index", "drops", "leaks")),
+    *(rf"store/datasets/music/index/\w+\.splits\.{copy}parquet" for copy in ("", r"copy\.")),
     *(rf"store/datasets/music/{name}" for name in (r"releases/\d+\.json", r"exports/.*", r"settled\.json")),
     *(rf"store/takedowns/{folder}\w+\.json" for folder in ("", "copies/")),
     *(

@@ -164,7 +164,7 @@ def test_the_card_shows_the_speakers_of_tokens_that_keep_them_and_only_the_first
 
 def test_a_stretch_that_leaks_is_named(show):
     splits = {name: {"bundle": "talks", "where": {"speaker": who}} for name, who in (("tr", "anna"), ("val", "ben"))}
-    show.settings["datasets"]["music"] = {"splits": splits}
+    show.settings["datasets"]["music"] = {"splits": splits, "leakage": "report"}
     describe(show, turn(0.4), turn(3.2), turn(4.4, "ben"))
     assert RAINING in names(show.explain("ep")["leaks"]) and names(show.explain(RAINING)["leaks"]) == [RAINING]
     assert RAINING in names(show.explain("ep#t=4.4,6.4")["leaks_into"])

@@ -60,6 +60,12 @@ def test_leakage_is_reported_dropped_or_fatal(site, music):
     site.describe({"d": {"original_id": "c"}, "b": {"parent_id": 7}, "e": {"original_id": "7"}})
     site.describe({"c": {"parent_id": ""}, "f": {"parent_id": ""}})
     music |= BY_PART
+    assert "warning: leakage: 2 training rows" in site.run("build").err
+    assert site.uids(split="tr") == list("defgg")
+    assert only_drop(site, "reupload") == ("leakage", "shares its content with b in val")
+    assert {leak["uid"] for leak in site.explain("b")["leaks_into"]} == {"e", "reupload"}
+
+    music["leakage"] = "report"
     result = site.run("build", "--json")
     assert not leakage(result.json)["passed"]
     assert "warning: leakage: 4 training rows" in site.run("build").err
@@ -72,6 +78,13 @@ def test_leakage_is_reported_dropped_or_fatal(site, music):
     assert (site.uids(split="tr"), site.uids(split="val")) == (list("fgg"), list("abc"))
     assert only_drop(site, "reupload") == ("leakage", "shares its content with b in val")
     assert only_drop(site, "a") == ("leakage", "shares its uid with a in val")
+
+
+def test_by_default_the_original_of_a_held_out_cover_is_only_reported(site, music):
+    site.describe({"a": {"original_id": "d"}})
+    music |= BY_PART
+    assert not leakage(site.build())["passed"]
+    assert "d" in site.uids(split="tr")
 
 
 def test_a_leak_that_is_only_reported_is_explained(site, music):

@@ -81,7 +81,7 @@ def test_a_second_copy_of_a_bundle_is_a_duplicate_or_a_leak(sample):
         assert {row["bundle"] for row in sample.explain(uid, "all")["rows"]} == {"one"}
         assert ("two", "duplicate") in sample.reasons(uid)
 
-    assert sample.curate(splits={"train": "two", "held": "one"})["leaks"]
+    assert sample.curate(splits={"train": "two", "held": "one"}, leakage="report")["leaks"]
     assert {leak["detail"] for leak in sample.explain(uid, "all")["leaks"]} == {f"shares its uid with {uid} in held"}
 
 
@@ -92,7 +92,7 @@ def test_what_speakers_splits_share_by_design_is_no_leak(sample):
     assert not sample.curate(family="spk_id")["leaks"]
     assert set(sample.held("enroll")) & set(sample.held("test"))
     assert not sample.curate(held_out="test")["leaks"]
-    assert sample.curate(splits={"train": "one", "val": "one"})["leaks"]
+    assert sample.curate(splits={"train": "one", "val": "one"}, leakage="report")["leaks"]
 
 
 @pytest.mark.parametrize("kind", ["speakers"])
@@ -100,7 +100,7 @@ def test_a_test_recording_filed_under_a_training_speaker_is_a_leak(sample):
     sample.bundle["split_ratio"] = 1
     wav = sample.folder / sample.bundle["path"]
     shutil.copy(wav / "id004/lecture/00001.wav", wav / "id001/lecture/00009.wav")
-    sample.curate(leakage="drop")
+    sample.curate()
     assert sample.reasons("id001/lecture/00009.wav") == {("one", "leakage")}
 
 
@@ -110,7 +110,7 @@ def test_a_training_song_under_another_name_in_validation_is_a_leak(sample):
     shutil.copytree(root / "harbour", root / "again")
     line = (root / "train.csv").read_text().splitlines()[1].replace("harbour", "again")
     (root / "validation.csv").write_text((root / "validation.csv").read_text() + line + "\n")
-    sample.curate(leakage="drop")
+    sample.curate()
     assert {uid.split("/")[0] for uid in sample.held()} == {"lantern", "paper"}
 
 

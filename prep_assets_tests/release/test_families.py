@@ -66,21 +66,23 @@ def test_a_parent_that_lands_after_its_child_joins_it(site, music):
 
 
 def join_two_families(site):
+    """Link a training song to a held-out one that comes after it, and return the first."""
     site.build()
-    held, trained = site.uids(split="val")[0], site.uids(split="tr")[0]
+    held, trained = site.uids(split="val")[-1], site.uids(split="tr")[0]
+    assert trained < held
     land(site, 1, {"mashup": {"original_id": held, "parent_id": trained}})
-    return sorted([held, trained], key=SONGS.index)
+    return trained
 
 
-def test_joining_two_families_moves_the_later_one_and_is_reported_as_leakage(site, music, tmp_path):
-    first, later = join_two_families(site)
+def test_two_families_that_are_joined_are_held_out_and_that_is_reported_as_leakage(site, music, tmp_path):
+    trained = join_two_families(site)
     before = placed(site)
     music["leakage"] = "fail"
-    assert f"{later} from {before[later]} to {before[first]}" in site.run("build", "-j", 1, code=1).err
-    music["leakage"] = "report"
+    assert f"{trained} from tr to val" in site.run("build", "-j", 1, code=1).err
+    del music["leakage"]
     [warning] = warnings(site)
-    assert warning.startswith(f"leakage: 1 uids of release 1 change splits to stay with their families: {later} from")
-    assert placed(site) == before | dict.fromkeys([later, "mashup"], before[first])
+    assert warning.startswith("leakage: 1 uids of earlier releases join a held-out split to stay with their families")
+    assert placed(site) == before | dict.fromkeys([trained, "mashup"], "val")
     assert site.release_bytes() == clean_build(site, tmp_path / "clean").release_bytes()
 
 

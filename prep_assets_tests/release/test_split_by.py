@@ -80,11 +80,9 @@ def test_a_corrected_speaker_that_moves_a_row_is_a_leak_between_releases(site):
     turns = conversation()
     build(cut(site, {"a": turns}), HALVES)
     splits = split_of_speakers(site)
-    turns[0] = (0, 1.8, next(who for who in splits if splits[who] != splits["s0"]))
-    cut(site, {"a": turns})
-    assert f"1 stretches of release 1 change splits with their speaker: a#t=0,2 from {splits['s0']}" in refusal(
-        site, HALVES, 1
-    )
+    trained, held = (min(who for who in splits if splits[who] == split) for split in ("tr", "val"))
+    cut(site, {"a": [(start, end, held if who == trained else who) for start, end, who in turns]})
+    assert "join a held-out split with their speaker: a from tr to val" in refusal(site, HALVES, 1)
     assert build(site, HALVES, split_by="start_s")["warnings"] == []
 
 

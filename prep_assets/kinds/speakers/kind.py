@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from prep_assets.audio.names import extension, is_audio, tidy
 from prep_assets.backends import Entry, concurrently
-from prep_assets.kinds.base import Arrangement, ExportFolder, Job, Part, Rows, Survey
+from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Rows, Survey
 from prep_assets.kinds.speakers.export import export
 from prep_assets.kinds.speakers.reader import SpeakersReader
 from prep_assets.kinds.speakers.source import SpeakersOptions, SpeakersSurvey, files_of, survey_corpus
@@ -50,6 +50,7 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
     }
     splits_overlap = True
     check_names = ("trial_speakers_held_out",)
+    speaker_column = "spk_id"
 
     def survey(self) -> Survey:
         return survey_corpus(self.options, self.locate)
@@ -117,6 +118,14 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
 
         assert isinstance(survey, SpeakersSurvey)
         return arrange(rows, survey.trials, self.options, self.seed)
+
+    @classmethod
+    def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
+        if name in ("enroll", "test"):
+            return OwnSplit(options.get("trials"), holds_out_speakers=True)
+        if name in ("train", "dev"):
+            return OwnSplit([options.get("split_ratio"), seed], is_drawn=True)
+        return OwnSplit()
 
     @classmethod
     def combine(cls, arranged: Mapping[str, Arrangement]) -> None:

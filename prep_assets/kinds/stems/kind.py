@@ -12,7 +12,7 @@ import numpy as np
 
 from prep_assets.errors import abbreviate
 from prep_assets.inputs.csv import write_table
-from prep_assets.kinds.base import Arrangement, ExportFolder, Job, Part, Rows, Survey
+from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Rows, Survey
 from prep_assets.kinds.reading import Picture
 from prep_assets.kinds.stems import packed
 from prep_assets.kinds.stems.chunks import Chunking
@@ -133,6 +133,10 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
             rounds = (to_numpy(own["segment"]) + 1) % Chunking(survey.settings, split).count
             splits[split] = own.take(np.lexsort((to_numpy(places), rounds)))
         return Arrangement(splits, extras={"root": self.options.path})
+
+    @classmethod
+    def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
+        return OwnSplit(options.get("validation_csv") if name == "validation" else None)
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:

@@ -9,7 +9,17 @@ import numpy as np
 
 from prep_assets.annotate.builtin import EmbedSpeaker
 from prep_assets.annotate.step import SourceFile, Step
-from prep_assets.kinds.base import Arrangement, ExportFolder, HasManifests, HasSteps, Job, Rows, Soundtrack, Survey
+from prep_assets.kinds.base import (
+    Arrangement,
+    ExportFolder,
+    HasManifests,
+    HasSteps,
+    Job,
+    OwnSplit,
+    Rows,
+    Soundtrack,
+    Survey,
+)
 from prep_assets.kinds.tts.clips import Clip, ClipReader, Embedded
 from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest, joined_by_file
 from prep_assets.kinds.tts.options import USUAL_MARKERS, WITHOUT_EFFECT, TtsOptions
@@ -154,6 +164,12 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
         from prep_assets.kinds.tts.order import arrange
 
         return arrange(rows, survey, self._source, self.options)
+
+    @classmethod
+    def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
+        if name == cls.training_split:
+            return OwnSplit()
+        return OwnSplit(TtsOptions.model_validate(options).splits.get(name))
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
