@@ -11,6 +11,7 @@ from prep_assets import similar
 from prep_assets.backends.processes import ordered_map
 from prep_assets.errors import CorruptError
 from prep_assets.kinds.reading import Soundtrack
+from prep_assets.similar.keys import laid_out
 from prep_assets.store import Store, paths
 from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
 from prep_assets.store.format import Array, File, Shard
@@ -18,8 +19,6 @@ from prep_assets.store.hashing import NPY_HEADER_BYTES, file_digest, fingerprint
 from prep_assets.store.tables import to_numpy
 
 _SHARDS_HELD = 256
-_GAP = -1
-"""No token. Like silence, a run of it makes no keys and counts for little in a score."""
 
 
 class TokenShard(NamedTuple):
@@ -112,19 +111,20 @@ def _spans_of(store: Store, shard: TokenShard) -> Spans:
 
 
 def _read(file: BinaryIO, shard: TokenShard, spans: Spans) -> similar.Tokens:
-    """Lay the first codebook of one item's rows out in time, with `_GAP` where no row was stored."""
+    """Lay the first codebook of one item's rows out in time."""
     assert shard.tokens
     dtype, codebooks = np.dtype(shard.tokens.dtype), int(np.prod(shard.tokens.shape[1:]))
-    places = spans.source_starts - spans.source_starts[0]
-    tokens = np.full((places + spans.stops - spans.starts).max(), _GAP, np.int64)
-    for place, start, stop in zip(places.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True):
+    rows = []
+    for place, start, stop in zip(
+        spans.source_starts.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True
+    ):
         file.seek(NPY_HEADER_BYTES + start * codebooks * dtype.itemsize)
         size = (stop - start) * codebooks * dtype.itemsize
         data = file.read(size)
         if len(data) < size:
             raise _damaged(shard.tokens.file)
-        tokens[place : place + stop - start] = np.frombuffer(data, dtype)[::codebooks]
-    return tokens[~np.isin(tokens, shard.soundtrack.markers)] if shard.soundtrack.markers else tokens
+        rows.append((place, np.frombuffer(data, dtype)[::codebooks].copy()))
+    return laid_out(rows, shard.soundtrack.markers)
 
 
 def _make_keys(store: Store, shard: TokenShard) -> similar.Keys:

@@ -9,7 +9,7 @@ from prep_assets.similar.keys import FEWEST_TOKENS, Tokens, first_codebook, is_s
 
 LOWEST_SCORE = 0.2
 _SECTIONS, _DEVIATIONS = 4, 11
-_CLEAR_SCORE, _FEWEST_STRETCHES = 0.35, 10
+CLEAR_SCORE, FEWEST_STRETCHES = 0.35, 10
 _UNRELATED_SHIFTS = np.linspace(0.1, 0.9, 9)[:, None]
 
 
@@ -72,6 +72,6 @@ def _align(one: NDArray[np.int64], two: NDArray[np.int64], offset: int) -> tuple
     if score < _DEVIATIONS * np.sqrt(chance / len(tokens)):
         return True, None
     # A faint copy agrees here and there throughout. One voice that says a few of the same words agrees only in those.
-    if score < _CLEAR_SCORE and np.count_nonzero(np.diff(frames[agrees]) > 1) + 1 < _FEWEST_STRETCHES:
+    if score < CLEAR_SCORE and np.count_nonzero(np.diff(frames[agrees]) > 1) + 1 < FEWEST_STRETCHES:
         return True, None
     return True, Alignment(int(offsets[np.argmax(equal @ weights)]), round(float(score), 3))

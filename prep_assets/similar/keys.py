@@ -1,6 +1,6 @@
 """A recording's keys: hashes of a few nearby tokens, of which a copy keeps some."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,17 @@ _MOST_OCCURRENCES = 6
 _PAIRS, _TRIPLES = 768, 384  # How many keys of each kind a recording keeps.
 _BLOCK_FRAMES = 4096
 _RUN_FRAMES, _RUN_MARGIN = 4, 5
+_GAP = -1
+"""No token. Like silence, a run of it makes no keys and counts for little in a score."""
+
+
+def laid_out(rows: Sequence[tuple[int, Tokens]], markers: Sequence[int] = ()) -> Tokens:
+    """Put a recording together from its rows, each with its first frame. Frames that are `markers` are left out."""
+    first = min(start for start, _ in rows)
+    tokens = np.full(max(start + len(row) for start, row in rows) - first, _GAP, np.int64)
+    for start, row in rows:
+        tokens[start - first : start - first + len(row)] = first_codebook(row)
+    return tokens[~np.isin(tokens, markers)] if markers else tokens
 
 
 def first_codebook(tokens: Tokens) -> NDArray[np.int64]:
