@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from prep_assets.audio.names import tidy
-from prep_assets.config.fields import SPEAKER
+from prep_assets.config.fields import SPEAKER, has_values
 from prep_assets.engine.scores import ScoreCopy, ScoreSource
 from prep_assets.errors import CorruptError, MissingError, abbreviate, printable
 from prep_assets.inputs.cells import NUMBER_IN_TEXT
@@ -18,9 +18,10 @@ from prep_assets.inputs.keys import fold_key
 from prep_assets.records.names import Target, comparable, leaf_of, split_stretch
 from prep_assets.records.read import RecordReader
 from prep_assets.records.record import MANIFEST, Record
+from prep_assets.records.redact import redacted
 from prep_assets.records.schema import SPEAKER_KEYS, Schema
 from prep_assets.store import paths, sql, tables
-from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
 from prep_assets.store.tables import table_of
@@ -41,7 +42,8 @@ LINES = pa.schema(
         ("place", pa.string()),
     ]
 )
-SCORES_VERSION = 4
+SCORES_SUFFIX = ".scores.parquet"
+SCORES_VERSION = 5
 """Raise this when the same table would be read or joined otherwise."""
 _LINES_AT_ONCE = 1 << 14
 _LOOK_AHEAD = 1000
@@ -57,7 +59,10 @@ def spelled(name: str) -> tuple[str, str, str]:
 
 
 class ScoreLines:
-    """One table of a bundle, less the lines that name a uid which was taken down."""
+    """One table of a bundle, less the lines that name a uid which was taken down.
+
+    A line that has the values of a `takedown --where` keeps those, for the index, and no other text.
+    """
 
     def __init__(self, source: ScoreSource, excluded: Exclusions, *, has_speakers: bool, afresh: bool) -> None:
         if source.entry is None:
@@ -65,7 +70,7 @@ class ScoreLines:
         self.name, self._source, self._excluded, self._has_speakers = source.written, source, excluded, has_speakers
         self._store, self._folder = source.store, paths.bundle(source.bundle).scores
         self._version, self._hash = source.entry.version, source.content_hash() or ""
-        self.key = fingerprint([SCORES_VERSION, self._hash, has_speakers, excluded.version])
+        self.key = fingerprint([SCORES_VERSION, self._hash, has_speakers, excluded.version, excluded.redactions])
 
         self.copy: ScoreCopy | None = None
         """What is known of the table as it is now. None until it is parsed, unless the store has a copy."""
@@ -99,7 +104,7 @@ class ScoreLines:
         files = []
         for batch in db.sql("FROM lines ORDER BY id").to_arrow_reader(BATCH_ROWS):
             data = tables.to_parquet(pa.Table.from_batches([batch]))
-            files.append(self._store.put(self._folder, ".scores.parquet", data))
+            files.append(self._store.put(self._folder, SCORES_SUFFIX, data))
         self.copy = replace(parsed, files=files)
         self._store.save(self._source.copy_path, self.copy)
 
@@ -111,6 +116,8 @@ class ScoreLines:
 
     def _line(self, record: Record) -> tuple[Any, ...]:
         id_, place = record.uid, record.where.removeprefix(f"{self.name}, ")
+        if (where := self._excluded.where) and has_values(record.fields, where):
+            record.fields = redacted(record.fields, ALL_OF_IT, [ALL_OF_IT], where)
         if record.start is None and leaf_of(id_) == id_:
             return id_, None, None, None, None, None, None, dumps(record.fields), place
         target = split_stretch(id_)

@@ -4,11 +4,11 @@ Each group's scores are kept in a file for each table, so a change costs only it
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -27,12 +27,12 @@ from prep_assets.records.join import by_row, merged
 from prep_assets.records.names import split_stretch
 from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
-from prep_assets.release.score_tables import LAYER, NAME_A_STRETCH, SCORES_VERSION, ScoreLines
+from prep_assets.release.score_tables import LAYER, NAME_A_STRETCH, SCORES_SUFFIX, SCORES_VERSION, ScoreLines
 from prep_assets.release.score_targets import KNOWN, known_ids, known_uids, prepare_known, route_lines, rows_table
 from prep_assets.release.stretches import CHANNEL, channels_in
-from prep_assets.store import paths, sql, tables
-from prep_assets.store.exclusions import STRETCH_MARK
-from prep_assets.store.format import File, PartRecord, ScoreTable
+from prep_assets.store import Store, paths, sql, tables
+from prep_assets.store.exclusions import STRETCH_MARK, TAKEN_DOWN, overlap, times_of_row
+from prep_assets.store.format import File, PartRecord, ScoreTable, Times
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import read_files
 
@@ -42,7 +42,7 @@ _RowTimes = dict[tuple[str, int | None], Stretch]
 """When each row of a file lies in it, by uid and segment. A uid that is a stretch itself has no segment."""
 _START_KEYS = frozenset(map(fold_key, ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time", "onset")))
 _TAKEN_DOWN = -1
-"""Stands for the group of the uids that were taken down."""
+"""Stands for the group of the uids that were taken down, or of which a build has left anything out for a takedown."""
 
 _ON_SEVERAL_STRETCHES = """
     SELECT id, count(*) FROM routed JOIN stretches USING (number, uid)
@@ -71,6 +71,8 @@ class JoinedScores(Struct):
     known: dict[str, File]
     """The `KNOWN` of each group of a bundle, by a key that covers its uids."""
     tables: dict[str, JoinedTable]
+    redactions: str = ""
+    """A fingerprint of what builds had left out of the bundle for a takedown, other than by name, if anything."""
 
 
 @dataclass
@@ -91,7 +93,8 @@ def join_scores(
     selection: Selection, groups: Sequence[PartGroup], cached: dict[str, JoinedScores], afresh: bool
 ) -> Scores:
     """Give each group its scores. `cached` is what the last indexing found."""
-    scores = Scores()
+    scores, store = Scores(), selection.project.store
+    has_redacted = False
     for bundle in (name for name in selection.parts if selection.plans[name].scores):
         plan, own = selection.plans[bundle], [group for group in groups if group.bundle == bundle]
         copies, joined = {}, {}
@@ -100,13 +103,27 @@ def join_scores(
             for source in plan.scores:
                 lines = ScoreLines(source, plan.excluded, has_speakers=names_speakers(plan.kind), afresh=afresh)
                 copies[lines.name], joined[lines.name] = join.run(lines)
-        scores.joined[bundle] = JoinedScores(join.known, joined)
+        redactions = fingerprint(plan.excluded.redactions) if plan.excluded.redactions else ""
+        scores.joined[bundle] = JoinedScores(join.known, joined, redactions)
+        if redactions and not (bundle in cached and cached[bundle].redactions == redactions):
+            _keep_only(store, paths.bundle(bundle).scores, (file for each in copies.values() for file in each.files))
+            has_redacted = True
         origins = _origins(selection, copies)
         for group, *files in zip(own, *(table.groups.values() for table in joined.values()), strict=True):
             group.scores = GroupScores(files, origins)
         scores.warnings += [f"{bundle}: {warning}" for copy in copies.values() for warning in copy.warnings]
         scores.warnings += [f"{bundle}: {table.warning}" for table in joined.values() if table.warning]
+    if has_redacted:
+        in_use = (file for group in groups if group.scores for file in group.scores.files)
+        _keep_only(store, paths.dataset(selection.name).index, in_use)
     return scores
+
+
+def _keep_only(store: Store, folder: str, files: Iterable[File]) -> None:
+    """Delete a folder's other files of scores. They may have the words, and a purge may have been run already."""
+    for file in store.files_in([folder]).difference(files):
+        if file.path.endswith(SCORES_SUFFIX) and paths.role_of(file.path) == "data":
+            (store.root / file.path).delete()
 
 
 def _origins(selection: Selection, copies: dict[str, ScoreCopy]) -> dict[str, str]:
@@ -163,7 +180,26 @@ class _BundleJoin:
             lines.save(db, parsed)
         assert lines.copy and files is not None
         self._refuse_start_as_score(lines.name, lines.copy.numeric)
-        return lines.copy, JoinedTable(key, files, *_count(db, lines.name, lines.copy))
+        return lines.copy, JoinedTable(key, files, *_count(db, lines.name, lines.copy, self._lines_of_gone_rows()))
+
+    def _lines_of_gone_rows(self) -> list[str]:
+        """List the ids of the lines that score nothing, and are about a time that was taken down."""
+        excluded, gone = self._plan.excluded, defaultdict[str, list[Times]](list)
+        if not excluded:
+            return []
+        for uid, times in chain(excluded.stretches.items(), *(each.items() for each in excluded.redactions.values())):
+            gone[uid] += times
+        query = """
+            SELECT id, uid, start_s, end_s FROM targets ANTI JOIN scored USING (id)
+            JOIN (SELECT uid, file FROM known WHERE number = ? OR uid IN (SELECT unnest(?::VARCHAR[]))) USING (file)
+            WHERE start_s IS NOT NULL
+        """
+        return [
+            id_
+            for id_, uid, start, end in self._db.execute(query, [_TAKEN_DOWN, list(excluded.stretches)]).fetchall()
+            for times in ([times_of_row(uid, {})] if uid in excluded or STRETCH_MARK in uid else gone[uid])
+            if overlap((start, end), times)
+        ]
 
     def _refuse_start_as_score(self, table: str, columns: list[str]) -> None:
         """Refuse a line with a column such as `start` for a uid of several stretches. It would score them all."""
@@ -200,7 +236,8 @@ class _BundleJoin:
                 self.known[key] = intact.get(key) or self._put_known(self._records[number])
                 for rows in read_files(self._store, [self.known[key]]):
                     yield rows.append_column("number", pa.repeat(number, len(rows)))
-            for rows in known_uids(pa.array(sorted(self._plan.excluded), pa.string()), is_stored=False):
+            gone = set(self._plan.excluded).union(*self._plan.excluded.redactions.values())
+            for rows in known_uids(pa.array(sorted(gone), pa.string()), is_stored=False):
                 yield rows.append_column("number", pa.repeat(_TAKEN_DOWN, len(rows)))
 
         sql.load(db, "known", KNOWN.append(pa.field("number", pa.int32())), numbered())
@@ -216,7 +253,9 @@ class _BundleJoin:
             assert record.shard
             found = list(known_uids(pc.unique(allowed(record.shard.rows)["uid"]), is_stored=True))
             if record.uids.dropped:
-                found += known_uids(pc.unique(allowed(record.tables["drops"])["uid"]), is_stored=False)
+                drops = allowed(record.tables["drops"], "reason")
+                drops = drops.filter(pc.not_equal(drops["reason"], TAKEN_DOWN))
+                found += known_uids(pc.unique(drops["uid"]), is_stored=False)
             return [*found, known_ids(allowed(record.tables["uids"], "facts"))]
 
         parts = concurrently(of_part, records, when=self._store.root.remote)
@@ -238,7 +277,7 @@ class _BundleJoin:
             query = "SELECT DISTINCT uid, NULL::INTEGER AS segment, scores, id FROM routed WHERE number = ? AND "
             wholes = db.sql(query + "start_s IS NULL ORDER BY uid, id", params=[number]).to_arrow_table()
             scored = pa.concat_tables([self._score_rows(table, number), wholes.cast(_SCORED)])
-            files[key] = self._store.put(self._paths.index, ".scores.parquet", tables.to_parquet(scored))
+            files[key] = self._store.put(self._paths.index, SCORES_SUFFIX, tables.to_parquet(scored))
         db.execute("DROP TABLE IF EXISTS scored")
         sql.load(
             db,
@@ -309,12 +348,15 @@ def _scores_by_row(
             yield *key, dumps(dict(sorted(merged([*wholes, *own]).items()))), line.id
 
 
-def _count(db: sql.Database, name: str, copy: ScoreCopy) -> tuple[ScoreTable, str]:
+def _count(db: sql.Database, name: str, copy: ScoreCopy, of_gone_rows: list[str]) -> tuple[ScoreTable, str]:
     """Count a table's ids that score nothing, and the stored uids that it lacks. Also returns a warning of those."""
-    gone = "SELECT id FROM targets ANTI JOIN (SELECT file FROM known WHERE number >= 0) USING (file)"
+    gone = """
+        SELECT id FROM targets ANTI JOIN (SELECT file FROM known WHERE number >= 0 AND uid IS NOT NULL) USING (file)
+        UNION ALL SELECT unnest(?::VARCHAR[])
+    """
     lacking = "SELECT DISTINCT uid FROM known ANTI JOIN scored USING (uid) WHERE is_stored"
     db.execute("CREATE OR REPLACE TABLE spare AS SELECT id FROM lines ANTI JOIN scored USING (id)")
-    taken_down = db.execute(f"DELETE FROM spare WHERE id IN ({gone})").fetchall()[0][0]
+    taken_down = db.execute(f"DELETE FROM spare WHERE id IN ({gone})", [of_gone_rows]).fetchall()[0][0]
     ids = db.execute("SELECT count(*) FROM lines").fetchall()[0][0] - taken_down
     ((unscored, uid),) = db.execute(f"SELECT count(*), min(uid) FROM ({lacking})").fetchall()
     ((unmatched, id_),) = db.execute("SELECT count(*), min(id) FROM spare").fetchall()
