@@ -63,6 +63,10 @@ class ChangedError(TransientError):
     """An input was replaced after it was listed. It can be retried only from a new listing."""
 
 
+class ErasedError(ChangedError):
+    """A part needed cached results that a takedown had erased. They are removed, so that its next build makes them."""
+
+
 class UnexpectedError(PrepError):
     """A bug, in our code or the user's, or a lack of memory. The data is not at fault."""
 

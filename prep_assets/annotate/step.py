@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 from prep_assets.backends import Location
 from prep_assets.backends.local import TEMPORARY_PREFIX, LocalLocation, map_os_errors
 from prep_assets.records.record import Stretch
-from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
-from prep_assets.store.hashing import fingerprint, short_hash
+from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.hashing import fingerprint
 
 if TYPE_CHECKING:
     from prep_assets.annotate.sound import Decoding
@@ -60,7 +60,8 @@ class SourceFile:
     """Of `location`, as it was listed."""
 
     def is_taken_down(self, excluded: Exclusions) -> bool:
-        return ALL_OF_IT in excluded.contents.get(short_hash(self.content), ())
+        """Say whether building drops this file for its `content`, and so needs no result of it."""
+        return False
 
     def detached(self) -> Self:
         """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""

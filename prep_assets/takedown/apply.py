@@ -146,7 +146,7 @@ def _start_receipt(plan: TakedownPlan) -> Receipt:
     subjects = plan.subjects
     return Receipt(
         plan.created,
-        sorted(plan.uids | subjects.named.not_found.keys()),
+        sorted(plan.uids | (subjects.named.not_found.keys() & subjects.not_found.keys())),
         plan.request.bundle,
         sorted(subjects.not_found),
         hints=subjects.hints,

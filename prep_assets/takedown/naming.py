@@ -74,8 +74,8 @@ class Named:
     """For each name, the uids that it was met as, or else may land as."""
     awaited: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By kind, its reading of each name that it has not met. Under None, the names that read as typed."""
-    unmet: list[str] = field(default_factory=list)
-    """The names that no part has met, as they were typed."""
+    unmet: dict[str, str] = field(default_factory=dict)
+    """The names that no part has met, as they were typed, each as it is shown."""
     not_found: dict[str, str] = field(default_factory=dict)
     """The same as they are shown, each with the form in which it may be stored."""
 
@@ -116,7 +116,7 @@ class Readings:
             named.meanings[name].update(*found.values())
             if not any(found.values()):
                 shown = _own_reading(name, *next(iter(by_kind.items()))) if len(by_kind) == 1 else name
-                named.unmet.append(name)
+                named.unmet[name] = shown
                 named.not_found[shown] = by_kind[self._hashing][0] if self._hashing else shown
         named.uids |= {uid for uids in met.values() for uid in uids if whole_of(uid) in named.uids}
         return named

@@ -109,7 +109,7 @@ class TakedownPlan:
             own, near = self._own, self._near
             self._excluded = Exclusions.from_takedowns([own], [own, near])
             self.wanted = dict.fromkeys(self._scope.known, Exclusions.from_takedowns([], [own, near]))
-            self.wanted |= dict.fromkeys(own.spared, Exclusions.from_takedowns([], [near]))
+            self.wanted |= {each: Exclusions.from_takedowns([], [self._gone_from(each), near]) for each in own.spared}
             self.wanted |= dict.fromkeys(self.subjects.bundles, self._excluded)
             self.search.look_for(self._excluded)
             self.holders = self.search.holders(self._inventory, self.wanted)
@@ -117,6 +117,11 @@ class TakedownPlan:
             if not revealed:
                 return
             self._own = replace(own, marks=sorted({*own.marks, *revealed}, key=repr))
+
+    def _gone_from(self, spared: BundleId) -> Takedown:
+        """Return what went from a spared bundle all the same, as when this takedown was run before."""
+        earlier = {mark for takedown in self._earlier.by_content(spared) for mark in takedown.marks}
+        return replace(self._own, marks=[mark for mark in self._own.marks if mark in earlier])
 
     def _revealed_marks(self) -> Iterator[Mark]:
         by_content = defaultdict[int, list[Mark]](list)

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import chain
 
+from prep_assets.annotate.results import Ledger
 from prep_assets.config.project import Project
 from prep_assets.engine.sightings import load_sightings
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, abbreviate
 from prep_assets.records.names import RowTimes, Target
 from prep_assets.records.record import Stretch
+from prep_assets.store import paths
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, Exclusions, marks_of, overlap, whole_of
 from prep_assets.store.format import Mark, Times, Where
+from prep_assets.store.hashing import short_hash
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
@@ -60,19 +63,13 @@ class Subjects:
                 for meant in meanings.get(typed.uid, [typed])
             ]
             self._settle(targets)
-        timed = [target for target in targets if target.stretch]
-        if timed and (request.family or request.similar):
-            raise ConfigError(
-                f"--family and --similar are of whole recordings, and {str(timed[0])!r} is a stretch. Name "
-                f"{timed[0].uid!r}, or leave them out. Nothing was taken down."
-            )
 
         self.not_found |= self.named.not_found
         if request.where:
             self._mark_matches(request.where)
         if request.family:
             self._add_family()
-        self._mark_recordings(timed)
+        self._mark_recordings([target for target in targets if target.stretch])
         self._suggest_uids()
 
     def _settle(self, targets: Sequence[Target]) -> None:
@@ -93,7 +90,7 @@ class Subjects:
         named = self.named
         if gone := sorted(named.uids & {uid for each in self._earlier.documents for uid in each.uids}):
             self.warnings.append(f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family.")
-        start = named.uids | named.not_found.keys() | {mark.uid for mark in self.marks if mark.times == ALL_OF_IT}
+        start = named.uids | named.not_found.keys() | self._timed.uids | {mark.uid for mark in self.marks}
         relatives = with_family(self._project, self._inventory, start, {each.name for each in self.bundles})
         named.uids = set[str]().union(*self._holders(relatives).met.values())
         self.not_found = {name: stored for name, stored in self.not_found.items() if name not in named.uids}
@@ -120,13 +117,22 @@ class Subjects:
         uids, rows = self.named.uids | self._timed.uids, defaultdict[str, list[StoredRow]](list)
         for _, row in rows_named(self._inventory.store, self._holders(uids)) if uids else ():
             rows[whole_of(row.uid)].append(row)
-        on_record = self._on_record(set(map(whole_of, uids)))
+        meant = uids.union(*self.named.meanings.values(), *self._timed.meanings.values())
+        on_record, files = self._on_record(set(map(whole_of, meant))), self._files_heard(meant)
 
         for uid, own in rows.items():
             for row in (row for row in own if row.uid in self.named.uids):
                 self.marks.update(marks_of(row.uid, row.identity, [ALL_OF_IT if uid in self.named.uids else row.times]))
-        for uid in self.named.uids & on_record.keys():
-            self.marks.update(Mark(uid, mark.content, ALL_OF_IT) for mark in on_record[uid])
+        for (
+            name,
+            shown,
+        ) in self.named.unmet.items():  # No part has it, yet an earlier takedown or an unfinished build may know it.
+            if known := self.named.meanings[name] & {*on_record, *files}:
+                self.named.uids |= known
+                self.not_found.pop(shown, None)
+        for uid in self.named.uids:
+            contents = {mark.content for mark in on_record.get(uid, ())} | files.get(uid, set())
+            self.marks.update(Mark(uid, content, ALL_OF_IT) for content in contents)
         for target in timed:
             names = set(map(whole_of, self._timed.meanings[target.uid]))
             own = [row for uid in names for row in rows.get(uid, ())]
@@ -153,6 +159,16 @@ class Subjects:
             for sighting in (each for own in load_sightings(self._project.store, bundle).values() for each in own):
                 if whole_of(sighting.uid) in uids:
                     found[whole_of(sighting.uid)].update(marks_of(sighting.uid, sighting.identity, sighting.rows))
+        return found
+
+    def _files_heard(self, uids: Set[str]) -> dict[str, set[int]]:
+        """Collect the hashes of these uids' files from the ledgers, which also list those that gave no row."""
+        found, folders = defaultdict[str, set[int]](set), {paths.bundle(each.name).folder for each in self.bundles}
+        for path in self._inventory.paths["ledger"] if uids else ():
+            ledger = self._inventory.store.load_or_none(path, Ledger) if paths.owner(path) in folders else None
+            for entry in ledger.entries.values() if ledger else ():
+                for uid in (uid for uid in entry.all_uids if uid in uids and whole_of(uid) == uid):
+                    found[uid].add(short_hash(entry.files[0].hash))
         return found
 
     def _suggest_uids(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from prep_assets.annotate.builtin import Encode, Measure
 from prep_assets.annotate.step import WHOLE, Results, Step
 from prep_assets.codecs import CodecSpec, describe_codec
-from prep_assets.errors import CorruptError
+from prep_assets.errors import CorruptError, ErasedError, abbreviate
 from prep_assets.kinds.audio.contents import PartContents
 from prep_assets.kinds.audio.manifest import Finder, placed_records
 from prep_assets.kinds.audio.options import AudioOptions
@@ -135,6 +135,7 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         notes = part.match_sidecars()
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
         wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
+        spoilt: list[str] = []
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
             uid = recording.uid
             track = Track(results[Encode.name][WHOLE], recording, job.results.steps[0], job.results)
@@ -142,6 +143,9 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
+            spoilt += [recording.name] * track.is_spoilt
+        if spoilt:
+            raise ErasedError(f"A takedown erased tokens of {abbreviate(spoilt)} that rows now need. Build again.")
         yield from (
             Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, each.uid, file_hash=short_hash(each.content)) for each in copies
         )

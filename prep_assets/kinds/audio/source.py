@@ -19,6 +19,8 @@ from prep_assets.inputs.text import decompressed
 from prep_assets.kinds.audio.survey import is_tar, tar_folder
 from prep_assets.kinds.base import Part
 from prep_assets.records.sidecars import MAX_SIDECAR_BYTES, Sidecars
+from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
+from prep_assets.store.hashing import short_hash
 
 _SPOOL_BYTES = 32 << 20
 
@@ -36,6 +38,9 @@ class AudioSource(SourceFile):
     @property
     def uid(self) -> str:
         return self.uids[0]
+
+    def is_taken_down(self, excluded: Exclusions) -> bool:
+        return ALL_OF_IT in excluded.contents.get(short_hash(self.content), ())
 
 
 def recordings(root: Location, part: Part, others: Sidecars, extensions: tuple[str, ...]) -> Iterator[AudioSource]:

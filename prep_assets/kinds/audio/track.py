@@ -13,19 +13,20 @@ from numpy.typing import NDArray
 
 from prep_assets.annotate.results import PartResults
 from prep_assets.annotate.step import SourceFile, Step
-from prep_assets.errors import ChangedError
 from prep_assets.kinds.uidwise import Segment
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.format import Times
 from prep_assets.store.hashing import array_hash
 
 
-@dataclass(frozen=True)
+@dataclass
 class Track:
     encoding: Encoding
     source: SourceFile
     step: Step
     results: PartResults
+    is_spoilt: bool = False
+    """Set if a row needed erased frames, as after a corrected label. The result is then removed, to be made again."""
 
     @property
     def content(self) -> int:
@@ -33,11 +34,10 @@ class Track:
         return self.encoding.fields.get("content") or array_hash([self.encoding.array])
 
     def tokens_for(self, segments: Sequence[Segment]) -> NDArray[Any]:
-        """Return the tokens, unless these rows need erased frames: after a corrected label, or in a spared bundle."""
         erased = self.encoding.fields.get("erased", ())
         if any(start < each.stop and each.start < stop for start, stop in erased for each in segments):
             self.results.rewrite(self.source, self.step, None)
-            raise ChangedError(f"{self.source.name} must be encoded again, since a takedown erased some. Build again.")
+            self.is_spoilt = True
         return self.encoding.array
 
     def erase(self, times: Sequence[Times], kept: Sequence[Segment], rate_hz: float) -> None:
