@@ -27,7 +27,7 @@ def test_a_uid_forges_no_line_of_any_report(site):
     site.build()
     for arguments in (("diff", 1, 2), ("explain", "music", kept), ("explain", "music", bad), ("drops", "songs")):
         expect_escaped(site.run(*arguments))
-    expect_escaped(site.run("takedown", kept, f"absent{FORGING}", "-j", 1))
+    expect_escaped(site.run("takedown", kept, f"absent{FORGING}", "-j", 1, code=1))
 
 
 def test_an_error_has_only_the_lines_that_it_was_given():

@@ -274,7 +274,7 @@ def test_records_that_name_their_part_are_appended_and_taken_down(site, parsed):
 
 def test_workers_drop_excluded_uids_that_no_task_carries(site, monkeypatch):
     site.tokens(parts=2).build()
-    site.run("takedown", "late", "-j", 1)
+    site.run("takedown", "late", "--future", "-j", 1)
     site.land(2, {"late": track("late"), "other": track("other")})
     sent, send = [], Connection.send
     monkeypatch.setattr(Connection, "send", lambda line, item: sent.append(item) or send(line, item))

@@ -71,7 +71,7 @@ class Edits(RuleBasedStateMachine):
 
     @rule(uid=UIDS, purge=st.booleans())
     def take_down(self, uid, purge):
-        self.site.run("takedown", uid, "-j", 1, *["--purge", "--yes"] * purge)
+        self.site.run("takedown", uid, "--future", "-j", 1, *["--purge", "--yes"] * purge)
 
     @rule()
     def collect(self):

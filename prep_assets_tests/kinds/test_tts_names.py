@@ -241,6 +241,6 @@ def test_a_takedown_keeps_out_later_records_that_omit_the_extension(site):
     with_clips(site, {"talk": 500, "a": 10}, records).build()
     site.run("takedown", "talk.wav#t=0,3", "-j", 1)
     assert site.uids() == ["talk.wav#t=8,10", "a"]
-    site.run("takedown", "a.wav", "later.wav", "-j", 1)
+    site.run("takedown", "a.wav", "later.wav", "--future", "-j", 1)
     with_clips(site, {"later": 500}, [*records, {"id": "later", "offset": 1}]).build()
     assert site.uids() == ["talk.wav#t=8,10"]

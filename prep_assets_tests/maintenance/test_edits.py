@@ -101,12 +101,12 @@ def test_exact_copies_that_were_dropped_go_with_their_original(site):
     assert sorted(site.uids()) == ["a", "a_again", "b"]
 
 
-def test_taking_down_a_dropped_copy_leaves_the_others(site):
-    site.tokens(parts=0).land(0, dict.fromkeys("abc", track("a")))
+def test_taking_down_a_dropped_copy_takes_the_recording(site):
+    site.tokens(parts=0).land(0, {**dict.fromkeys("abc", track("a")), "other": track("other")})
     site.settings["datasets"]["music"]["dedupe"] = "content"
     site.build()
-    assert take_down(site, "b")["uids"] == ["b"]
-    assert site.uids() == ["a"]
+    assert take_down(site, "b")["copies"] == {"a": "b", "c": "b"}
+    assert site.uids() == ["other"]
 
 
 def test_a_name_is_kept_out_in_each_kinds_reading_and_a_line_is_never_stored(site):
@@ -114,7 +114,7 @@ def test_a_name_is_kept_out_in_each_kinds_reading_and_a_line_is_never_stored(sit
     site.settings["bundles"]["mono"] = {"kind": "text", "path": "mono/*.txt"}
     site.settings["datasets"] = {"music": {"bundles": ["songs"]}, "mono": {"bundles": ["mono"]}}
     site.build()
-    assert take_down(site, SECRET, "future")["not_found"] == ["future", SECRET]
+    assert take_down(site, SECRET, "future", "--future")["not_found"] == ["future", SECRET]
     site.put("mono/b.txt", f"{SECRET}\nthree\n".encode())
     site.land(1, {"future": track("future"), "other": track("other")})
     site.describe({"future": {"text": SECRET}})

@@ -137,12 +137,14 @@ def test_nothing_is_stored_once_the_lease_is_lost(site):
     assert not results(site)
 
 
-def test_a_purge_leaves_a_twin_whole_and_it_is_encoded_again_when_needed(site):
-    talks(site, "ab", parts=64).put("talks/twin.wav", wav("a"))
+def test_a_purge_leaves_a_spared_twin_whole_and_it_is_encoded_again_when_needed(site):
+    talks(site, "ab").put("twins/twin.wav", wav("a"))
+    site.settings["bundles"]["twins"] = site.settings["bundles"]["talks"] | {"path": "twins"}
+    site.settings["datasets"]["music"]["bundles"] = ["*"]
     site.build()
-    site.run("takedown", "a", "--purge", "--yes", "-j", 1)
+    site.run("takedown", "a", "--bundle", "talks", "--purge", "--yes", "-j", 1)
     site.run("verify", "--deep")
     assert (sorted(site.uids()), len(tokens(site))) == (["b", "twin"], 1)
-    site.put("talks/twin.txt", b"Words.")
+    site.put("twins/twin.txt", b"Words.")
     assert site.build()["encoded"] == 1
     site.run("verify", "--deep")

@@ -124,7 +124,7 @@ def test_a_removed_release_says_why(grown):
         (("pin", "musik", 1), 2, "Did you mean 'music'"),
         (("releases", "musik"), 2, "Did you mean 'music'"),
         (("verify", "musik"), 2, "Did you mean 'music'"),
-        (("takedown",), 2, "Give a uid"),
+        (("takedown",), 2, "Give either"),
         (("takedown", " "), 2, "cannot be a uid"),
         (("takedown", "--file", "absent.txt"), 2, "does not exist"),
         (("takedown", "x", "--bundle", "song"), 2, "Did you mean 'songs'"),

@@ -89,9 +89,12 @@ class Takedowns(RuleBasedStateMachine):
             self.site.build("--allow-removed")
         before = self.rows()
         scope = ["--bundle", self.bundle_of(only)] if only else []
-        receipt = self.site.run("takedown", name, "--json", "-j", 1, *scope, *["--purge", "--yes"] * purge).json
-        self.note(name, receipt, only)
-        assert self.rows() == {key: [row for row in before[key] if row[1] not in self.gone[key]] for key in DATASETS}
+        flags = ["--future", "--json", "-j", 1, *scope, *["--purge", "--yes"] * purge]
+        receipt = self.site.run("takedown", name, *flags).json
+        self.note(name, only)
+        for dataset, rows in self.rows().items():
+            left = [row for row in before[dataset] if row[1] not in self.gone[dataset]]
+            assert [row for row in left if row in rows or row[1] not in receipt["copies"]] == rows
         if settled:
             self.build_quietly()
 
@@ -104,7 +107,8 @@ class Takedowns(RuleBasedStateMachine):
 
         def take_down():
             later.__enter__()
-            self.note(name, self.site.run("takedown", name, "--json", "-j", 1, "--wait", 0).json)
+            self.site.run("takedown", name, "--future", "-j", 1, "--wait", 0)
+            self.note(name)
             if not stalls:
                 later.__exit__(None, None, None)
 
@@ -113,9 +117,9 @@ class Takedowns(RuleBasedStateMachine):
         if stalls:
             later.__exit__(None, None, None)
 
-    def note(self, name, receipt, only=None):
+    def note(self, name, only=None):
         for dataset in [only] if only else DATASETS:
-            self.gone[dataset] |= readings(name) | receipt["copies"].keys()
+            self.gone[dataset] |= readings(name)
 
     @rule(dataset=st.sampled_from(DATASETS), back=st.integers(1, 3))
     def roll_back(self, dataset, back):

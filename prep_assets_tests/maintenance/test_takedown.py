@@ -61,7 +61,7 @@ def test_a_purge_finds_what_no_release_names(songs):
     songs.build(code=1)
     songs.put(f"store/bundles/songs/shards/{'0' * 32}.npy", SECRET.encode())
     songs.put("store/bundles/songs/shards/notes.txt", b"mine")
-    take_down(songs, UID, "unbuilt", "--purge", "--yes")
+    take_down(songs, UID, "unbuilt", "--future", "--purge", "--yes")
     assert holding(songs, TRACES) == []
     assert (songs.store / "bundles/songs/shards/notes.txt").read() == b"mine"
 
@@ -102,7 +102,7 @@ def test_no_gate_stops_a_takedown(site):
 
 
 def test_a_uid_stays_out_wherever_it_lands_later(songs):
-    assert take_down(songs, UID, "future")["not_found"] == ["future"]
+    assert take_down(songs, UID, "future", "--future")["not_found"] == ["future"]
     songs.tokens(parts=1, bundle="covers").land(1, {UID: track("a"), "future": track("b")}, "covers")
     songs.build()
     assert not {UID, "future"} & set(songs.uids())
@@ -180,7 +180,7 @@ def test_no_name_leads_any_command_outside_the_store(site, tmp_path):
     before = outside()
     for command in (("pin", 1), ("report",), ("takedown", uid), ("rollback", 1), ("gc", "--keep", 1, "--yes")):
         site.run(*command)
-    site.run("takedown", uid, "/../..", "--purge", "--yes")
+    site.run("takedown", uid, "/../..", "--future", "--purge", "--yes")
     site.run("pin", "../..", 1, code=2)
     assert outside() == before
     assert site.uids("..~") == ["/etc/other"]

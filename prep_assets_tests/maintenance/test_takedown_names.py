@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from prep_assets_tests.support.maintenance import files_of
-from prep_assets_tests.support.recordings import talks
+from prep_assets_tests.support.recordings import metas, talks
 from prep_assets_tests.support.site import jsonl, track
 from prep_assets_tests.support.tts import codes, corpus, put_clip
 
@@ -66,24 +66,64 @@ def test_a_uid_means_itself_though_it_is_also_the_end_of_another(site):
 
 
 def test_a_file_that_lands_later_is_kept_out(recordings):
-    assert take_down(recordings, "ben/outro.wav")["not_found"]
+    assert take_down(recordings, "ben/outro.wav", "--future")["not_found"]
     talks(recordings, {"ben/outro.wav": 1.2}).build()
     assert sorted(recordings.uids()) == UIDS
 
 
-@pytest.mark.parametrize("name", ["ep#t=0,1.2", "rec/ep.wav#t=0,1.2", "songs-0-0#t=0,1", "unknown#t=0,1"])
-def test_a_stretch_is_refused(site, name):
-    lines = [{"audio_filepath": "ep.wav", "offset": start, "duration": 1.2} for start in (0, 1.2)]
-    talks(site, {"ep.wav": 2.4, "manifest.jsonl": jsonl(lines)}).tokens(parts=1)
-    site.settings["datasets"]["songs"] = {"bundles": ["songs"]}
-    site.build()
-    assert "a takedown removes whole recordings. Nothing was taken down." in refusal(site, name)
+@pytest.mark.parametrize(("name", "nearest"), [("anna/tlak", "anna/talk"), ("/other/place/Cafe.wav", CAFE)])
+def test_a_name_that_matches_nothing_fails_and_is_recorded_all_the_same(recordings, name, nearest):
+    told = recordings.run("takedown", name, code=1)
+    assert told.out.startswith(f"Nothing was removed for {name}")
+    assert f"The nearest uid is {nearest!r}" in told.out and "--future" in told.err
+    assert "Taken down" not in told.out and "No release" not in told.out
+    talks(recordings, {"anna/tlak.wav": 1.2}).build()
+    assert ("anna/tlak" in recordings.uids()) == (name != "anna/tlak")
 
 
-def test_a_stretch_of_speech_tokens_is_named_to_within_a_frame_and_one_that_is_no_row_is_refused(site):
-    put_clip(corpus(site, ""), "talk", codes("talk", 500))
-    site.put("g/train.json", jsonl({"audio": "talk.wav", "offset": at, "duration": 2} for at in (0, 3)))
-    site.build()
-    assert "'talk#t=3.5,5' is no row of its file" in refusal(site, "talk#t=3.5,5")
-    assert take_down(site, "talk#t=3.015,5")["uids"] == ["talk.wav#t=3,5"]
-    assert site.uids() == ["talk.wav#t=0,2"]
+def test_a_name_that_was_taken_down_and_has_left_the_store_is_no_mistake(recordings):
+    take_down(recordings, "anna/talk", "--purge", "--yes")
+    (recordings.root / "rec/anna/talk.wav").delete()
+    recordings.build()
+    recordings.run("gc", "--keep", 1, "--yes")
+    assert take_down(recordings, "anna/talk")["not_found"] == []
+
+
+@pytest.mark.parametrize("name", ["ep#t=0,1.2", "rec/ep.wav#t=0,1.2", "ep#t=0", "ep#t=0.5,0.51", "first"])
+def test_a_stretch_has_the_names_of_its_recording_and_its_id(site, name):
+    lines = [
+        {"audio_filepath": "ep.wav", "offset": start, "duration": 1.2, "id": id_}
+        for start, id_ in ((0, "first"), (1.2, "second"))
+    ]
+    talks(site, {"ep.wav": 2.4, "manifest.jsonl": jsonl(lines)}).build()
+    assert take_down(site, name)["stretches"] == ["ep#t=0,1.2"]
+    assert [meta["start_s"] for meta in metas(site)] == [1.2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["anna/talk#t=0.5"], "Give the end too"),
+        (["anna/talk#t=1,0.5"], "does not end after it starts"),
+        (["--where", "speaker"], "takes FIELD=VALUE"),
+        (["--where", "duration>=3"], "takes FIELD=VALUE"),
+        (["anna/talk", "--where", "speaker=anna"], "Give either"),
+    ],
+)
+def test_an_unclear_request_takes_nothing_down(recordings, arguments, cause):
+    assert cause in refusal(recordings, *arguments)
+
+
+def test_a_stretch_of_speech_tokens_takes_the_rows_that_overlap_it_however_they_are_cut_and_named(site):
+    def cut(name, *starts):
+        put_clip(site, name, codes("talk", 500))
+        site.put("g/train.json", jsonl({"audio": f"{name}.wav", "offset": at, "duration": 2} for at in starts))
+        site.build("--allow-removed")
+
+    corpus(site, "")
+    cut("talk", 0, 3, 5)
+    assert "The nearest row is 'talk.wav#t=3,5'" in site.run("takedown", "talk#t=2.1,2.9", code=1).out
+    assert take_down(site, "talk#t=3.5,5")["uids"] == ["talk.wav#t=3,5"]
+    assert site.uids() == ["talk.wav#t=0,2", "talk.wav#t=5,7"]
+    cut("renamed", 0, 4.5, 7)
+    assert site.uids() == ["renamed.wav#t=0,2", "renamed.wav#t=7,9"]

@@ -429,9 +429,8 @@ def test_an_edit_that_waits_when_a_takedown_runs_is_still_published(site):
     assert len(site.open().filter(artist="them")) == 1 and "songs-0-0" not in site.uids()
 
 
-def test_a_takedown_takes_a_manifests_id_of_a_recording_and_refuses_that_of_a_stretch(site):
+def test_a_takedown_takes_a_manifests_id_of_a_recording_or_of_a_stretch(site):
     episode(site, records=[*lines(), {"path": "other.wav", "id": "bonus"}]).put("rec/other.wav", clip("other"))
     site.build()
-    assert "names a stretch" in site.run("takedown", "utt1", code=2).err
-    site.run("takedown", "bonus", "-j", 1)
-    assert site.uids() == ["ep"] * 3
+    site.run("takedown", "utt1", "bonus", "-j", 1)
+    assert site.uids() == ["ep"] * 2

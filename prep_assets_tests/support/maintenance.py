@@ -175,7 +175,7 @@ def once_before_file(operation, suffix, act):
 def take_down_elsewhere(site, uid):
     """Record a takedown that names no part, as one does that a build overtakes."""
     site.settings["store"] = "other"
-    assert site.run("takedown", uid, "--json").json["not_found"] == [uid]
+    assert site.run("takedown", uid, "--future", "--json").json["not_found"] == [uid]
     shutil.copytree(site.folder / "other/takedowns", site.folder / "store/takedowns")
     site.settings["store"] = "store"
 

@@ -1,0 +1,250 @@
+"""A takedown is of the recording, a time in it or a field's value, and after a purge no build brings any of it back."""
+
+import numpy as np
+import pytest
+
+from prep_assets_tests.support.maintenance import SECRET, furnish, holding, rows_of, traces_of
+from prep_assets_tests.support.recordings import clip, metas, talks, texts, tokens_of
+from prep_assets_tests.support.site import jsonl, track
+from prep_assets_tests.support.tts import codes, corpus, put_clip, put_manifest
+
+TURNS = [(0, 2, "anna", SECRET), (2, 2, "ben", "Is it raining?"), (4, 2, "cleo", "Not since noon.")]
+WORDS = SECRET.encode()
+
+
+def take_down(site, *arguments):
+    return site.run("takedown", *arguments, "--json", "-j", 1).json
+
+
+def purge(site, *arguments):
+    return take_down(site, *arguments, "--purge", "--yes")
+
+
+def frames_of(sound, start=0, end=2, seconds=2):
+    """Some tokens from the middle of a time, as shards and cached results hold them."""
+    tokens = tokens_of(sound, seconds)
+    middle = round((start + end) / 2 * len(tokens) / seconds)
+    return tokens[middle - 8 : middle + 8].astype("<u2").tobytes()
+
+
+def move(site, old, new):
+    site.put(new, (site.root / old).read())
+    (site.root / old).delete()
+
+
+def episodes(site, sounds, turns=TURNS, **options):
+    """`sounds` gives each file's name its sound, of 6 s."""
+    lines = [
+        {"path": f"{name}.wav", "offset": start, "duration": length, "speaker": who, "text": text}
+        for name in sounds
+        for start, length, who, text in turns
+    ]
+    files = {f"{name}.wav": clip(sound, 6) for name, sound in sounds.items()}
+    for file in site.folder.glob("rec/*.wav"):
+        if files.pop(file.name, None) is None:
+            file.unlink()
+    return talks(site, files | {"manifest.jsonl": jsonl(lines)}, task="speech", **options)
+
+
+def spoken(site):
+    return [(meta["id"], meta["speaker"]) for meta in metas(site)]
+
+
+def listed(site, sounds):
+    """Whole recordings, whose words are in a manifest. `sounds` gives each name its sound."""
+    lines = [{"path": f"{name}.wav", "text": SECRET if sound == "gone" else sound} for name, sound in sounds.items()]
+    for file in site.folder.glob("rec/**/*.wav"):
+        file.unlink()
+    files = {f"{name}.wav": clip(sound) for name, sound in sounds.items()}
+    return talks(site, files | {"manifest.jsonl": jsonl(lines)})
+
+
+def test_a_renamed_recording_is_not_encoded_again_and_its_words_do_not_come_back(site):
+    listed(site, {"raw/a": "a", "raw/gone": "gone"}).build()
+    traces = [WORDS, frames_of("gone")]
+    assert all(holding(site, [each]) for each in traces)
+    purge(site, "raw/gone")
+    assert listed(site, {"sorted/a": "a", "sorted/b": "gone"}).build()["encoded"] == 0
+    assert (site.uids(), holding(site, traces)) == (["sorted/a"], [])
+    assert site.explain("sorted/b")["drops"][0]["reason"] == "taken_down"
+    assert site.build()["built"] == 0
+    site.run("verify", "--deep")
+
+
+def test_a_name_that_a_copy_once_had_may_hold_another_recording(site):
+    listed(site, {"a": "a", "gone": "gone"}).build()
+    take_down(site, "gone")
+    listed(site, {"a": "a", "002": "gone"}).build()
+    listed(site, {"a": "a", "001": "gone", "002": "b"}).build()
+    assert texts(site) == [("002", "b"), ("a", "a")]
+
+
+@pytest.mark.parametrize("order", ["old name first", "new name only"])
+def test_a_purge_after_a_rename_reaches_the_releases_from_before_it(site, order):
+    listed(site, {"a": "a", "raw/gone": "gone"}).build()
+    if order == "old name first":
+        take_down(site, "raw/gone")
+    listed(site, {"a": "a", "sorted/other": "gone"}).build()
+    assert 1 in take_down(site, "sorted/other")["still_held_by"]["music"]
+    assert purge(site, "sorted/other")["copies"] == {"raw/gone": "sorted/other"}
+    assert holding(site, [WORDS, frames_of("gone")]) == []
+
+
+def test_a_recording_stays_out_when_its_name_and_the_codec_both_change(site):
+    listed(site, {"a": "a", "gone": "gone"}).build()
+    take_down(site, "gone")
+    listed(site, {"a": "a", "b": "gone"}).settings["bundles"]["talks"]["codec"]["codebooks"] = 2
+    site.build()
+    assert site.uids() == ["a"]
+
+
+def test_the_same_sound_in_other_bytes_stays_out_and_leaves_no_tokens_in_the_cache(site):
+    listed(site, {"a": "a", "gone": "gone"}).build()
+    purge(site, "gone")
+    site.put("rec/manifest.jsonl", jsonl({"path": name} for name in ("a.wav", "again.flac")))
+    site.put("rec/again.flac", clip("gone", format="FLAC"))
+    assert site.build()["encoded"] == 1
+    assert (site.uids(), holding(site, [frames_of("gone")])) == (["a"], [])
+    site.run("verify", "--deep")
+
+
+def test_a_name_that_lands_later_is_then_known_by_its_content(site):
+    listed(site, {"a": "a", "early": "gone"}).build()
+    take_down(site, "late", "--future")
+    listed(site, {"a": "a", "early": "gone", "late": "gone"}).build()
+    assert site.uids() == ["a"]
+    assert len(site.open(release=1)) == 1
+    listed(site, {"a": "a", "renamed": "gone"}).build()
+    assert site.uids() == ["a"]
+
+
+def test_copies_of_tokens_go_from_every_bundle_without_a_rebuild(site):
+    site.tokens(parts=0).land(0, {"a": track("a"), "gone": track("gone")})
+    site.tokens(parts=0, bundle="uploads").land(0, {"b": track("b"), "again": track("gone")}, "uploads")
+    site.describe({"again": {"text": SECRET}}, "uploads")
+    site.build()
+    site.land(1, {"c": track("c")}, "uploads")
+    receipt = purge(site, "gone")
+    assert (receipt["copies"], receipt["rebuilt"]) == ({"again": "gone"}, [])
+    assert (site.uids(), holding(site, [WORDS, *traces_of("gone")])) == (["a", "b"], [])
+    site.land(2, {"third": track("gone")})
+    site.describe({"third": {"text": SECRET}})
+    site.build()
+    assert (site.uids(), holding(site, [WORDS, *traces_of("gone")])) == (["a", "b", "c"], [])
+
+
+def test_a_renamed_clip_of_speech_tokens_stays_out(site):
+    corpus(site, "ab").build()
+    purge(site, "b")
+    put_clip(site, "c", codes("b"))
+    put_manifest(site, {"a.wav": {}, "c.wav": {"text": SECRET}})
+    site.build()
+    assert (site.uids(), holding(site, [WORDS])) == (["a.wav"], [])
+
+
+@pytest.mark.parametrize(("kind", "pattern"), [("speakers", "id002/interview"), ("stems", "lantern")])
+def test_a_renamed_folder_of_sound_stays_out(site, kind, pattern, tmp_path_factory):
+    subject = furnish(site, kind, tmp_path_factory.getbasetemp())
+    site.build()
+    before = len(rows_of(site))
+    take_down(site, subject.name)
+    after = len(rows_of(site))
+    for folder in list(site.folder.glob(f"bundles/**/{pattern}")):
+        folder.rename(folder.with_name("renamed"))
+    for file in [*site.folder.glob("bundles/**/*.csv"), *site.folder.glob("bundles/**/*.txt")]:
+        file.write_text(file.read_text().replace(pattern, "/".join([*pattern.split("/")[:-1], "renamed"])))
+    site.build()
+    assert len(rows_of(site)) == after < before
+
+
+def test_a_stretch_goes_alone_and_stays_out_however_the_recording_is_cut_and_named(site):
+    episodes(site, {"ep": "ep"}).build()
+    expected, traces = rows_of(site)[1:], [WORDS, frames_of("ep", 0, 2, 6)]
+    assert all(holding(site, [each]) for each in traces)
+    assert purge(site, "ep#t=0,2")["stretches"] == ["ep#t=0,2"]
+    assert (rows_of(site), holding(site, traces)) == (expected, [])
+    assert site.build()["built"] == 0
+
+    recut = [(0.5, 2.5, "anna", SECRET), (3, 3, "ben", "Not since noon.")]
+    assert episodes(site, {"renamed": "ep"}, recut).build()["encoded"] == 0
+    assert (spoken(site), holding(site, traces)) == ([("renamed", "ben")], [])
+    assert np.array_equal(site.open()[0]["tokens"], tokens_of("ep", 6)[len(tokens_of("ep", 6)) // 2 :])
+    site.run("verify", "--deep")
+
+
+def test_a_stretch_needs_no_sources_and_its_words_leave_the_sidecar_too(site):
+    segments = [{"start_s": start, "end_s": start + length, "text": text} for start, length, _, text in TURNS]
+    talks(site, {"ep.wav": 6, "ep.json": jsonl([{"text_segments": segments}])}).build()
+    move(site, "rec/ep.wav", "elsewhere/ep.wav")
+    purge(site, "ep#t=1,1.5")
+    assert holding(site, [WORDS]) == []
+    assert [text for _, text in texts(site)] == ["Is it raining?", "Not since noon."]
+    site.run("verify", "--deep")
+    move(site, "elsewhere/ep.wav", "rec/ep.wav")
+    site.build()
+    assert (len(site.uids()), holding(site, [WORDS, frames_of("ep.wav", 0, 2, 6)])) == (2, [])
+
+
+def test_one_window_of_a_song_goes_and_the_others_keep_their_fields(site):
+    site.tokens(parts=0).land(0, {"song": track("song", 900)})
+    site.describe({"song": {"text": SECRET, "artist": "The Larks"}})
+    site.build()
+    expected = rows_of(site)[1:]
+    purge(site, "song#t=3,4")
+    site.build("--force")
+    assert (rows_of(site), holding(site, [WORDS])) == (expected, [])
+
+
+def test_a_speaker_withdraws_now_and_as_she_lands(site):
+    episodes(site, {"ep1": "one"}).build()
+    receipt = purge(site, "--where", "speaker=anna")
+    assert (receipt["uids"], receipt["stretches"]) == ([], ["ep1#t=0,2"])
+    assert episodes(site, {"ep1": "one", "ep2": "two"}).build()["encoded"] == 1
+    assert spoken(site) == [(uid, who) for uid in ("ep1", "ep2") for who in ("ben", "cleo")]
+    assert holding(site, [WORDS, frames_of("one", 0, 2, 6), frames_of("two", 0, 2, 6)]) == []
+    assert site.build()["built"] == 0
+    assert purge(site, "--where", "speaker=anna")["not_found"] == []
+
+
+def test_a_new_label_frees_a_row_that_landed_later_but_none_that_matched_at_the_time(site):
+    episodes(site, {"ep1": "one"}).build()
+    take_down(site, "--where", "spk=anna")
+    episodes(site, {"ep1": "one", "ep2": "two"}).build()
+    episodes(site, {"ep1": "one", "ep2": "two"}, [(0, 2, "dora", SECRET), *TURNS[1:]]).build()
+    (meta,) = (meta for meta in metas(site) if meta["speaker"] == "dora")
+    assert (meta["id"], meta["text"]) == ("ep2", SECRET)
+    tokens = site.open().filter(speaker="dora")[0]["tokens"]
+    assert np.array_equal(tokens, tokens_of("two", 6)[: len(tokens)])
+
+
+def test_a_row_that_is_given_the_value_later_goes(site):
+    episodes(site, {"ep": "one"}).build()
+    take_down(site, "--where", "speaker=dora", "--future")
+    episodes(site, {"ep": "one"}, [(0, 2, "dora", SECRET), *TURNS[1:]]).build()
+    assert spoken(site) == [("ep", "ben"), ("ep", "cleo")]
+
+
+def test_where_takes_any_value_of_a_field_and_every_field(site):
+    site.tokens(parts=0).land(0, {uid: track(uid) for uid in "abcd"})
+    artists = {"a": ("Larks", "en"), "b": ("Owls", "English"), "c": ("Larks", "de"), "d": ("Wrens", "en")}
+    site.describe({uid: {"artist": artist, "lang": lang} for uid, (artist, lang) in artists.items()})
+    site.build()
+    assert "The nearest artist is 'Larks'" in site.run("takedown", "--where", "artist=larks", code=1).out
+    assert "No row has the field 'speaker'" in site.run("takedown", "--where", "speaker=x", code=1).out
+    receipt = take_down(site, "--where", "artist=Larks", "--where", "artist=Owls", "--where", "language=en")
+    assert (receipt["uids"], site.uids()) == (["a", "b"], ["c", "d"])
+
+
+def test_where_finds_a_speaker_whom_only_a_score_table_names(site):
+    talks(site, {"a.wav": 2, "b.wav": 2}, scores=["scores.csv"]).put("scores.csv", b"id,speaker\na,anna\nb,ben\n")
+    site.build()
+    assert take_down(site, "--where", "speaker=anna")["uids"] == ["a"]
+    assert site.uids() == ["b"]
+
+
+def test_where_finds_the_speaker_of_the_speakers_kind(site, tmp_path_factory):
+    furnish(site, "speakers", tmp_path_factory.getbasetemp())
+    site.build()
+    gone = take_down(site, "--where", "speaker=id002")["uids"]
+    assert gone and all("id002" in uid for uid in gone)
+    assert not [row for row in rows_of(site) if "id002" in row[1]]
