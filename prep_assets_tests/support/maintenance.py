@@ -13,12 +13,14 @@ from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from prep_assets.backends import LocalLocation
 from prep_assets.inputs.text import zstd
 from prep_assets.kinds import kind_named
 from prep_assets.loading.stored import StoredSplit
-from prep_assets.store import Store
+from prep_assets.store import Store, paths
+from prep_assets.store.format import File
 from prep_assets_tests.support.site import Site, track
 
 SECRET = "the kestrel sings of marmalade"
@@ -108,8 +110,8 @@ def holding(site, needles):
     return found
 
 
-def clean_build(site, folder):
-    """The same sources and takedowns, built into an empty store on disk."""
+def clean_build(site, folder, remembers=True):
+    """The same sources, takedowns and memory of splits, built into an empty store on disk."""
     shutil.rmtree(folder, ignore_errors=True)
     clean = Site(folder)
     for name in ("bundles", "manifests") if not site.root.remote else ():
@@ -119,6 +121,12 @@ def clean_build(site, folder):
     clean.settings = {**site.settings, "store": "store", "datasets": datasets}
     for entry in (site.store / "takedowns").files():
         clean.put(f"store/takedowns/{entry.name}", (site.store / "takedowns" / entry.name).read())
+    for release in Store(site.store).releases() if remembers else ():
+        if release.split_memory and release.number == Store(site.store).release_numbers(release.dataset)[-1]:
+            for file in release.memory_files:
+                clean.put(f"store/{file.path}", (site.store / file.path).read())
+            bare = replace(release, contents=File("absent", 0), inputs="", action="build", rollback_to=None)
+            Store(clean.store).save(paths.dataset(release.dataset).release(release.number), bare)
     clean.build()
     return clean
 
