@@ -193,12 +193,16 @@ class _GroupIndexer:
         self.summaries.append(summary)
         return runs
 
+    def _are_sound(self, files: list[File], present: set[File]) -> bool:
+        """Check pieces before a release shares them. S3 guards its own bytes, and a request for each would be slow."""
+        return present.issuperset(files) and (self._store.root.remote or all(map(self._store.is_intact, files)))
+
     def outputs(self, curation: Curation) -> list[GroupOutput]:
         digests, present = curation.decision_digests(), self._store.files_in([self._paths.index])
         outputs, cache = [], IndexCache({}, self.scores.joined)
         for number, runs in enumerate(self._runs):
             cached, digest = self._cached(number), digests.get(number, "")
-            if cached and cached.decisions == digest and present.issuperset(cached.output.files):
+            if cached and cached.decisions == digest and self._are_sound(cached.output.files, present):
                 outputs.append(cached.output)
             else:
                 outputs.append(self._apply(number, curation.decisions(number)))

@@ -5,7 +5,7 @@ import pytest
 from prep_assets.store import Store
 from prep_assets_tests.support.encoding import talks
 from prep_assets_tests.support.maintenance import flip
-from prep_assets_tests.support.site import jsonl
+from prep_assets_tests.support.site import jsonl, track
 
 
 def damage(site, table=None):
@@ -25,6 +25,16 @@ def test_an_edited_part_is_mended_from_its_sources(any_site, edit, table):
     site.describe({"songs-0-0": edit})
     assert site.build()["datasets"]["music"]["release"] == 2
     site.run("verify", "--deep")
+
+
+def test_a_piece_of_the_index_is_mended_before_a_new_release_shares_it(site):
+    site.tokens(parts=1).tokens(parts=1, bundle="others").build()
+    store = Store(site.store)
+    for piece in store.contents(store.release("music")).splits["tr"].pieces:
+        flip(site.store / piece.file.path)
+    site.land(1, {"new": track("new")})
+    site.build()
+    assert len(site.uids()) > 8
 
 
 def test_a_part_that_cannot_be_mended_stops_the_release(site, monkeypatch):
