@@ -134,9 +134,11 @@ def _keys(rules: Rules, has_stretches: bool) -> str:
     """Return a query for the keys of every run, each with a label and the time that it covers."""
     times, runs = (_WITHIN, _OF_RECORDING) if has_stretches and rules.remembers_times else (_ALWAYS, "runs")
     sources = [f"'uid' AS label, uid_key AS key, {times} FROM {runs}", f"'content', content, {times} FROM {runs}"]
-    sources.append(f"'file', file_key, {times} FROM {runs} WHERE file_key IS NOT NULL")
     if has_stretches:
         sources.append(f"'recording', recording, {_WITHIN} FROM runs JOIN stretches USING (position) WHERE is_own_uid")
+        timed = "stretches" if rules.remembers_times else "(FROM stretches WHERE is_own_uid)"
+        times, runs = _WITHIN, f"runs LEFT JOIN {timed} USING (position)"
+    sources.append(f"'file', file_key, {times} FROM {runs} WHERE file_key IS NOT NULL")
     if rules.config.split_by:
         sources.append(f"'value', value_key, {_ALWAYS} FROM runs WHERE split < {len(rules.config.fractions or ())}")
     if rules.speaker_column:

@@ -148,16 +148,17 @@ def _records_of_rows(rows: pa.Table, placement: Placement, rules: Rules) -> Iter
     """Give rows the keys that the view `keys` of `release.held_out` gives to runs."""
     keys = key_columns(rows, rules)
     whole = (np.full(len(rows), -np.inf), np.full(len(rows), np.inf))
-    found, times = [], whole
+    found, in_uid, in_file = [], whole, whole
     stretches = find_stretches(rows, rules)
     if stretches is not None:
-        own = (stretches["start_s"].fill_null(-np.inf), stretches["end_s"].fill_null(np.inf))
         is_stretch = to_numpy(stretches["recording"].is_valid())
+        times = (np.where(is_stretch, stretches["start_s"], -np.inf), np.where(is_stretch, stretches["end_s"], np.inf))
         if pc.any(stretches["is_own_uid"]).as_py():
-            found.append((stretches["recording"], *own))
+            found.append((stretches["recording"], *times))
+            in_file = times
         elif rules.remembers_times:
-            times = (np.where(is_stretch, own[0], -np.inf), np.where(is_stretch, own[1], np.inf))
-    found += [(keys["uid_key"], *times), (rows["content"], *times), (keys["file_key"], *times)]
+            in_uid = in_file = times
+    found += [(keys["uid_key"], *in_uid), (rows["content"], *in_uid), (keys["file_key"], *in_file)]
     if placement.holds_out_speakers:
         found.append((keys["speaker_key"], *whole))
     for columns in found:

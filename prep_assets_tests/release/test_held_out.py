@@ -264,7 +264,8 @@ def test_a_tts_clip_that_moves_to_the_training_manifest_is_dropped_until_its_man
     assert "dev003.wav" in sample.held()
 
 
-def test_tts_drops_the_seconds_that_are_or_were_held_out_and_reports_the_rest_of_their_file(site):
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_tts_drops_the_seconds_that_are_or_were_held_out_and_reports_the_rest_of_their_file(site, is_upgraded):
     def stretch(start):
         return {"id": "talk.wav", "offset": start, "duration": 2}
 
@@ -277,8 +278,10 @@ def test_tts_drops_the_seconds_that_are_or_were_held_out_and_reports_the_rest_of
     site.put("g/dev.json", jsonl([stretch(0)]))
     assert train(stretch(1), stretch(4), {"id": "talk"}) == ["talk.wav#t=4,6"]
     assert site.explain("talk.wav#t=4,6")["leaks"]
+    if is_upgraded:
+        forget(site)
     site.put("g/dev.json", jsonl([{"id": "a"}]))
-    assert train(stretch(1), stretch(4)) == ["talk.wav#t=4,6"]
+    assert train(stretch(1), stretch(4), {"id": "talk"}) == ["talk.wav#t=4,6"]
 
 
 def test_a_song_that_moves_to_the_training_list_is_dropped(tmp_path):
