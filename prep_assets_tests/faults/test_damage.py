@@ -36,7 +36,7 @@ def furnished(any_site):
         "where": {"duration": {"min": 4.2}},
         "export": site.path("out"),
     }
-    site.run("takedown", "never-seen")
+    site.run("takedown", "never-seen", "--future")
     site.build()
     site.settings["datasets"]["music"]["max_failed_parts"] = 1
     site.build()
