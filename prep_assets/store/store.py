@@ -192,6 +192,13 @@ class Store:
     def add_takedown(self, takedown: Takedown) -> None:
         """Store a takedown twice, since it is the one thing that no build can make again."""
         identity = [takedown.subject, takedown.bundle, takedown.kind, takedown.source]
-        for path in paths.takedown_copies(fingerprint(identity)):
-            if not (self.root / path).stat():
-                self.save(path, takedown)
+        first, second = (self.root / path for path in paths.takedown_copies(fingerprint(identity)))
+        if not first.stat():
+            first.write(format.encode(takedown))
+        if not second.stat():
+            try:
+                second.write(format.encode(takedown))
+            except DiskFullError:
+                if not (entry := first.stat()):
+                    raise
+                second.copy_from(first, entry.version)  # A hard link takes no room.
