@@ -4,7 +4,7 @@ Only the comparison of runs of rows with each other takes in the whole dataset. 
 kept for each group, so a new part costs its own group, and any other whose decisions it changes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -29,8 +29,9 @@ from prep_assets.release.placements import SplitSettings
 from prep_assets.release.row_runs import GroupSummary, summarize
 from prep_assets.release.rules import LINEAGE, Rules
 from prep_assets.release.scores import JoinedScores, Scores, join_scores
+from prep_assets.release.taken_down import mark_runs, rows_with_values
 from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split, SplitMemory
+from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split, SplitMemory, Where
 from prep_assets.store.hashing import fingerprint
 
 _CURATION_SETTINGS = {
@@ -162,7 +163,9 @@ class _GroupIndexer:
             [rules.config.model_dump_json(include=_CURATION_SETTINGS), repr(rules.config.entry_conditions)],
             [selection.has_scores, has_speakers(selection)],
         ]
-        self._keys = [_group_key(fingerprint(settings), group) for group in groups]
+        self._keys = [
+            _group_key(fingerprint(settings), group, selection.plans[group.bundle].excluded.where) for group in groups
+        ]
         self._runs: list[File | pa.Table] = []
         self.summaries: list[GroupSummary] = []
         self.checks: list[Check] = []
@@ -171,11 +174,10 @@ class _GroupIndexer:
         return self._cache.groups.get(self._keys[number]) if self._cache else None
 
     def runs(self) -> Iterator[pa.Table]:
-        """Yield each group's runs, with the second lock on takedowns: builds leave those uids out already."""
+        """Yield each group's runs, with those marked that were taken down."""
         for number, group in enumerate(self._groups):
             runs = self._summarize(number, group)
-            excluded = self._selection.plans[group.bundle].excluded
-            yield runs.append_column("is_taken_down", pa.array(tables.among(runs["uid"], excluded)))
+            yield mark_runs(runs, self._selection.plans[group.bundle].excluded)
 
     def _summarize(self, number: int, group: PartGroup) -> pa.Table:
         cached = self._cached(number)
@@ -185,7 +187,9 @@ class _GroupIndexer:
                 self._runs.append(cached.runs)
                 self.summaries.append(cached.summary)
                 return runs
-        runs, summary = summarize(group, group.routed_rows(self._selection), self._rules)
+        routed = group.routed_rows(self._selection)
+        taken_down = rows_with_values(self._selection.plans[group.bundle], group, routed.rows)
+        runs, summary = summarize(group, routed, self._rules, taken_down)
         if group.arrangement:  # It depends on more than its rows, so it is never cached.
             self._runs.append(runs.select(["rows", "split"]))
         else:
@@ -223,13 +227,13 @@ class _GroupIndexer:
         return curated.store(self._store, self._paths.index)
 
 
-def _group_key(settings: str, group: PartGroup) -> str:
+def _group_key(settings: str, group: PartGroup, taken_down: Sequence[Where]) -> str:
     routes: list[object] = [(route.split, route.own_split, route.shards) for route in group.routes]
     if any(route.task or route.conditions for route in group.routes):
         routes += [(route.task, repr(route.conditions)) for route in group.routes]
     shards = [(shard.part, shard.rows.path) for shard in group.shards]
     scores = [group.scores] if group.scores else []
-    return fingerprint([settings, group.bundle, routes, shards, group.arrangement is None, *scores])
+    return fingerprint([settings, group.bundle, routes, shards, group.arrangement is None, *scores, *taken_down])
 
 
 def _join_pieces(split: str, groups: list[PartGroup], outputs: list[GroupOutput]) -> Split:

@@ -31,6 +31,7 @@ from prep_assets.records.names import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.release.groups import PartGroup, RoutedRows
 from prep_assets.release.rules import Rules
+from prep_assets.release.taken_down import IS_TAKEN_DOWN
 from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK
 from prep_assets.store.hashing import hash64
 from prep_assets.store.tables import to_numpy, values_of
@@ -82,8 +83,13 @@ def runs_schema(rules: Rules) -> pa.Schema:
     return pa.schema(columns)
 
 
-def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Table, GroupSummary]:
-    """Return a group's runs, and what else curation must know of it. If it has stretches, `STRETCHES` are added."""
+def summarize(
+    group: PartGroup, routed: RoutedRows, rules: Rules, taken_down: NDArray[np.bool_] | None
+) -> tuple[pa.Table, GroupSummary]:
+    """Return a group's runs, and what else curation must know of it. If it has stretches, `STRETCHES` are added.
+
+    If some rows may be `taken_down`, so is the column `IS_TAKEN_DOWN`.
+    """
     rows, unplaced = routed.rows, Counter[str]()
     for marked in routed.unplaced:
         unplaced.update({entry["values"]: entry["counts"] for entry in marked["reason"].value_counts().to_pylist()})
@@ -112,6 +118,8 @@ def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Ta
         distinguishing.append(_number_stretches(stretches))
     if rules.config.split_field:
         distinguishing.append(_codes(column_for(rows, rules.config.split_field)))
+    if taken_down is not None:
+        distinguishing.append(taken_down)
     starts = np.arange(len(rows)) if rules.caps else _run_starts(distinguishing)
     firsts = rows.take(starts)
     columns = {name: firsts[name] for name in ("shard", "item", "uid", "content")}
@@ -133,6 +141,9 @@ def summarize(group: PartGroup, routed: RoutedRows, rules: Rules) -> tuple[pa.Ta
     if stretches is not None:
         columns |= {name: stretches[name].take(starts) for name in STRETCHES.names}
         schema = pa.schema([*schema, *STRETCHES])
+    if taken_down is not None:
+        columns[IS_TAKEN_DOWN] = taken_down[starts]
+        schema = schema.append(pa.field(IS_TAKEN_DOWN, pa.bool_()))
     return pa.table(columns).select(schema.names).cast(schema), summary
 
 

@@ -96,7 +96,8 @@ class Subjects:
         self.not_found = {name: stored for name, stored in self.not_found.items() if name not in named.uids}
 
     def _mark_matches(self, where: Where) -> None:
-        matches = find_matches(self._inventory, {each.name for each in self.bundles}, where)
+        is_repeated = any(each.where == where for each in self._earlier.documents)
+        matches = find_matches(self._inventory, {each.name for each in self.bundles}, where, is_repeated=is_repeated)
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
         self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)

@@ -9,9 +9,9 @@ from typing import Any
 from prep_assets.config.fields import fields_of_rows, has_values, values_in
 from prep_assets.errors import ConfigError, CorruptError, MissingError
 from prep_assets.inputs.json import loads
-from prep_assets.store.exclusions import times_to_take
+from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take
 from prep_assets.store.format import File, Times, Where
-from prep_assets.store.index import SCORES, read_pieces
+from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among, open_parquet
 from prep_assets.store.taken_down import StoredRow, rows_at
@@ -50,9 +50,14 @@ class Matches:
     """For each bundle that has rows, those of the fields that any of them has."""
 
 
-def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Matches:
-    """Search every version of the bundles' parts. A damaged one is for the search of its release to report."""
+def find_matches(inventory: Inventory, bundles: Set[str], where: Where, *, is_repeated: bool) -> Matches:
+    """Search every version of the bundles' parts. A damaged one is for the search of its release to report.
+
+    If `where` was taken down before, rows may have landed since that only an index could keep out. Those match too.
+    """
     matches, scores = Matches(), _matching_scores(inventory, bundles, where)
+    for file, numbers in _left_out_of_indexes(inventory) if is_repeated else ():
+        scores[file] |= dict.fromkeys(numbers, where)
 
     def search(version: PartVersion) -> None:
         with suppress(MissingError, CorruptError):
@@ -86,6 +91,20 @@ def _search(
     for uid, rows in by_uid.items():
         times = times_to_take([row.times for row in rows], row_counts[uid], any(row.is_stretch for row in rows))
         yield from ((row, [row.times] if row.times in times else times) for row in rows)
+
+
+def _left_out_of_indexes(inventory: Inventory) -> Iterator[tuple[File, list[int]]]:
+    """Yield the rows that shards hold and releases dropped as taken down, by the shard's table of rows."""
+    for _, contents in inventory.kept_releases():
+        dropped = defaultdict[tuple[str, str], set[tuple[str, int]]](set)
+        with suppress(MissingError, CorruptError):
+            for drops in read_files(inventory.store, contents.drops, ["bundle", "part", "uid", "segment", "reason"]):
+                for row in drops.filter(among(drops["reason"], [TAKEN_DOWN])).to_pylist():
+                    dropped[row["bundle"], row["part"]].add((row["uid"], row["segment"]))
+            for shard in contents.shards:
+                if own := dropped.get((shard.bundle, shard.part)):
+                    rows = inventory.store.table(shard.rows, ["uid", "segment"]).to_pylist()
+                    yield shard.rows, [n for n, row in enumerate(rows) if (row["uid"], row["segment"]) in own]
 
 
 def _matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> _Scores:

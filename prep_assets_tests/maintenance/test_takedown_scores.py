@@ -2,8 +2,9 @@
 
 from prep_assets_tests.release.test_scores import score, values
 from prep_assets_tests.support.encoding import talks, wav
-from prep_assets_tests.support.maintenance import holding
+from prep_assets_tests.support.maintenance import furnish, holding, traces_of
 from prep_assets_tests.support.site import jsonl, track
+from prep_assets_tests.support.text import packed
 
 SECRET = [b"zebra-secret"]
 
@@ -36,3 +37,47 @@ def test_the_line_of_a_stretch_goes_and_is_no_unmatched_id(site):
     assert warnings_of(site) == []
     assert len(site.open()) == 2
     assert not holding(site, SECRET)
+
+
+def test_a_row_whose_value_is_only_in_a_score_table_reaches_no_split_and_a_purge_finds_it(site):
+    site.tokens(parts=0).land(0, {"own": track("own"), "late": track("late")})
+    score(site, "id,speaker,asr_text\nown,bob,plain\n")
+    site.build()
+    site.run("takedown", "--where", "speaker=anna", "--future")
+    site.put("mos.csv", b"id,speaker,asr_text\nown,bob,plain\nlate,anna,zebra-secret\n")
+    assert warnings_of(site) == []
+    assert set(site.uids()) == {"own"}
+    assert not holding(site, SECRET)
+    site.run("takedown", "--where", "speaker=anna", "--purge", "--yes")
+    assert not holding(site, traces_of("late"))
+
+
+def test_the_index_keeps_a_value_out_of_a_kind_whose_builds_know_only_names(site, tmp_path_factory):
+    furnish(site, "text", tmp_path_factory.getbasetemp())
+    site.build()
+    before = set(site.uids())
+    site.run("takedown", "--where", "source=blog.en.zst", "--future")
+    site.put("bundles/sentences/mono/blog.en.zst", packed("blog.en.zst", ["a sentence that came later"]))
+    assert site.build()["built"] == 1
+    assert set(site.uids()) == before
+
+
+NAMES_ONLY = b"""
+from dataclasses import replace
+from prep_assets.kinds.tokens.kind import Tokens
+from prep_assets.store.exclusions import Exclusions
+
+class NamesOnly(Tokens):
+    def blocks(self, job):
+        return super().blocks(replace(job, excluded=Exclusions.of(job.excluded)))
+"""
+
+
+def test_the_index_keeps_a_renamed_recording_out_of_a_kind_whose_builds_know_only_names(site):
+    site.put("names_only.py", NAMES_ONLY)
+    site.tokens(parts=0, kind="names_only:NamesOnly").land(0, {"tune": track("tune"), "own": track("own")})
+    site.build()
+    site.run("takedown", "tune")
+    site.land(1, {"renamed": track("tune")})
+    site.build()
+    assert set(site.uids()) == {"own"}
