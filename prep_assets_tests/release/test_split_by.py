@@ -269,11 +269,11 @@ def test_a_purge_takes_the_exact_copy_of_a_recording_that_lost_one_stretch_as_a_
     assert listed(site, "tr") + listed(site, "val") == [("other", 6), ("other", 2.2)]
 
 
-def test_a_takedown_warns_of_the_near_copy_of_a_recording_that_lost_one_stretch_as_a_leak(site):
+def test_a_takedown_takes_the_near_copy_of_a_recording_that_lost_one_stretch_as_a_leak(site):
     turns = [(0, 3, "tom"), (2.2, 4, "vera"), (4, 16, "tom")]
     cut(site, dict.fromkeys(["a", "copy", "other"], turns), tracks={"copy": reupload(song("a"))})
     build(site, BY_NAME, dedupe="similar")
-    assert "publish them in its place: copy." in " ".join(site.run("takedown", "a").err.split())
+    assert list(site.run("takedown", "a", "--json").json["similar"]) == ["copy"]
 
 
 def test_any_spelling_of_speaker_will_do_and_no_internal_column_is_suggested(site):
