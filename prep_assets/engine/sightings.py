@@ -8,10 +8,12 @@ Every build of a part sights afresh, so a name that comes to hold another record
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from prep_assets.backends import concurrently
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT
-from prep_assets.store.format import Identity, Sighting, Sightings, Times
+from prep_assets.store.format import Sighting, Sightings, Times
 from prep_assets.store.hashing import fingerprint
 
 
@@ -37,11 +39,11 @@ def digest_of(sightings: Iterable[Sighting]) -> str:
 
 def _merged(sightings: Iterable[Sighting]) -> list[Sighting]:
     """Return one for each uid, in an order that does not depend on how they were found."""
-    identities, rows = dict[str, Identity](), defaultdict[str, set[Times]](set)
+    last, rows = dict[str, Sighting](), defaultdict[str, set[Times]](set)
     for each in sightings:
-        identities[each.uid] = each.identity
+        last[each.uid] = each
         rows[each.uid].update(each.rows)
     return [
-        Sighting(uid, identities[uid], (ALL_OF_IT,) if ALL_OF_IT in rows[uid] else tuple(sorted(rows[uid], key=repr)))
-        for uid in sorted(identities)
+        replace(last[uid], rows=(ALL_OF_IT,) if ALL_OF_IT in rows[uid] else tuple(sorted(rows[uid], key=repr)))
+        for uid in sorted(last)
     ]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from prep_assets.config.project import Project
 from prep_assets.kinds import kind_named
 from prep_assets.store.exclusions import Exclusions, marks_of, times_of_row, whole_of
-from prep_assets.store.format import VERSION, BundleId, Release, Sighting, Takedown, Times
+from prep_assets.store.format import VERSION, BundleId, Mark, NearCopy, Release, Sighting, Takedown, Times
 
 T = TypeVar("T")
 
@@ -140,9 +140,10 @@ class Takedowns:
         )
 
     def identify(self, bundle: BundleId, sightings: Iterable[Sighting]) -> None:
-        """Record the content of names that were taken down before the store held them, as builds have sighted it."""
-        excluded = self.excluded(bundle)
-        found = [each for each in sightings if excluded.is_unidentified(each.uid)]
+        """Record the content of what builds have sighted: near copies, and names taken down before they landed."""
+        excluded, sighted = self.excluded(bundle), list(sightings)
+        self._record_near_copies(sighted, excluded)
+        found = [each for each in sighted if excluded.is_unidentified(each.uid)]
         for takedown in self.by_name(bundle) if found else ():
             names = Exclusions.from_takedowns([takedown], [])
             marks = [
@@ -153,6 +154,22 @@ class Takedowns:
                 learnt = replace(learnt, marks=sorted(set(marks), key=repr))
                 self._project.store.add_takedown(learnt if takedown.bundle is None else for_bundle(learnt, bundle))
         if found:
+            self.refresh()
+
+    def _record_near_copies(self, sightings: Iterable[Sighting], excluded: Exclusions) -> None:
+        """From now on these are known by content, since their cached tokens have been erased."""
+        similar, marks = dict[str, NearCopy](), set[Mark]()
+        for each in sightings if excluded.sketches else ():
+            own = list(marks_of(each.uid, each.identity, [times_of_row(each.uid, {})])) if each.near else []
+            if each.near and any(mark.times not in excluded.contents.get(mark.content, ()) for mark in own):
+                similar[each.uid] = each.near
+                marks.update(own)
+        if similar:
+            created = max(each.created for each in self.documents if each.sketches)
+            learnt = Takedown(
+                created, [], None, {}, marks=sorted(marks, key=repr), similar=dict(sorted(similar.items()))
+            )
+            self._project.store.add_takedown(learnt)
             self.refresh()
 
     def record_renamings(self) -> None:

@@ -39,7 +39,7 @@ class Gatherer:
         has_stretches = "is_stretch" in kind.extra_columns
         self._drop_schema = tables.DROPS.append(pa.field("stretch", pa.string())) if has_stretches else tables.DROPS
         self._lengths = dict.fromkeys(kind.arrays_stored, 0)
-        self._filter = TakedownFilter(job) if job.excluded else None
+        self._filter = TakedownFilter(kind, job) if job.excluded else None
         self._start_batch()
 
     def _start_batch(self) -> None:

@@ -1,4 +1,4 @@
-"""What takedowns keep out of one bundle: by name, by content, by time and by the value of a field. No I/O."""
+"""What takedowns keep out of one bundle: by name, by content, by time, by sound and by a field. No I/O."""
 
 import math
 import re
@@ -97,6 +97,8 @@ class Exclusions(frozenset[str]):
     contents: Mapping[int, Sequence[Times]] = {}
     """By a row's `content` or `FILE_HASH`."""
     where: Sequence[Where] = ()
+    sketches: tuple[str, ...] = ()
+    """The names of the sketches whose near copies a build leaves out."""
     identified: frozenset[str] = frozenset()
     """The names whose content is on record. A build that meets any other name reports what it holds."""
     sightings: Mapping[str, Sequence[Sighting]] = {}
@@ -122,6 +124,7 @@ class Exclusions(frozenset[str]):
         exclusions.stretches = {uid: sorted(times, key=repr) for uid, times in stretches.items()}
         exclusions.contents = {content: sorted(times, key=repr) for content, times in contents.items()}
         exclusions.where = sorted({fingerprint(t.where): t.where for t in by_name if t.where}.values(), key=repr)
+        exclusions.sketches = tuple(sorted({takedown.sketches for takedown in by_content if takedown.sketches}))
         exclusions.identified = frozenset(mark.uid for takedown in by_content for mark in takedown.marks)
         return exclusions
 
@@ -132,7 +135,7 @@ class Exclusions(frozenset[str]):
         return super().__contains__(uid) or (bool(self.hashes) and hash64(uid) in self.hashes)
 
     def __bool__(self) -> bool:
-        return bool(len(self) or self.hashes or self.stretches or self.contents or self.where)
+        return bool(len(self) or self.hashes or self.stretches or self.contents or self.where or self.sketches)
 
     def times(self, uid: str, identity: Identity = (None, None)) -> list[Times]:
         """List the times that were taken down of a recording, given its name and its identity."""
@@ -162,7 +165,7 @@ class Exclusions(frozenset[str]):
     @cached_property
     def redactions(self) -> dict[str, dict[str, Sequence[Times]]]:
         """By part and uid, the rows whose words its manifest records must lose. A name loses all by itself."""
-        by_part = {
+        by_part: dict[str, dict[str, Sequence[Times]]] = {
             part: {each.uid: each.rows for each in found if each.rows and each.uid not in self}
             for part, found in self.sightings.items()
         }
@@ -178,7 +181,7 @@ class Exclusions(frozenset[str]):
         if not self:
             return ""
         by_time = sorted(self.stretches.items()), sorted(self.contents.items())
-        return fingerprint([sorted(self), sorted(self.hashes), *by_time, self.where])
+        return fingerprint([sorted(self), sorted(self.hashes), *by_time, self.where, *self.sketches])
 
 
 def _sorted_hashes(hashes: Iterable[int]) -> "NDArray[np.uint64]":

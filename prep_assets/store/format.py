@@ -377,17 +377,21 @@ class Takedown(Document):
     where: Where = {}
     similar: dict[str, NearCopy] = {}
     """The uids whose `marks` are here because they are near copies."""
+    sketches: str = ""
+    """The name of the `store.sketches` whose near copies stay out of every bundle."""
     is_searched: bool = True
     """False if a build found the `marks` of an earlier takedown's names. Then any older part may hold them."""
 
     @property
     def takes_anything(self) -> bool:
-        return bool(self.uids or self.hashed or self.stretches or self.marks or self.where)
+        return bool(self.uids or self.hashed or self.stretches or self.marks or self.where or self.sketches)
 
     @property
     def subject(self) -> str:
         """Fingerprint what it takes down."""
-        return fingerprint([self.uids, self.hashed, self.stretches, self.marks, self.where])
+        return fingerprint(
+            [self.uids, self.hashed, self.stretches, self.marks, self.where, *filter(None, [self.sketches])]
+        )
 
     def parts_to_search(self, bundle: str, parts: Collection[str]) -> list[str]:
         """List those of a bundle's parts that may hold any of it, in a release that is older than it."""
@@ -396,12 +400,14 @@ class Takedown(Document):
         return [] if any(each.name == bundle for each in self.spared) else list(parts)
 
 
-class Sighting(Struct, frozen=True, array_like=True):
+class Sighting(Struct, frozen=True, array_like=True, omit_defaults=True):
     """What a build left out of one uid for a takedown."""
 
     uid: str
     identity: Identity
     rows: tuple[Times, ...]
+    near: NearCopy | None = None
+    """What it sounds like, if that is why it was left out."""
 
 
 class Sightings(Document):
