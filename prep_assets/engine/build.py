@@ -5,11 +5,11 @@ from itertools import chain
 
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.engine.sightings import digest_of
-from prep_assets.errors import ConfigError, CorruptError, PrepError
+from prep_assets.errors import ConfigError, CorruptError, ErasedError, PrepError
 from prep_assets.store.format import PartRecord
 from prep_assets.store.leases import BusyError, LeaseHandle
 
-_PASSES = 3
+_PASSES = 4
 _UNSETTLED = "What takedowns keep out of it changed each time that it was built. Build again."
 
 
@@ -33,17 +33,19 @@ def build_parts(
     due, lease = list(parts), lease_handle.path if lease_handle else None
     waiting = set(map(id, due))
     for _ in range(_PASSES):
-        sighted = []
+        sighted, erased = [], []
         for part, outcome in _build_once(bundles, due, workers, lease, force, through, on_encoding):
             before = bundles[part.bundle].excluded.sightings.get(part.part.key, ())
             if isinstance(outcome, PartRecord) and outcome.shard and outcome.sightings != digest_of(before):
                 sighted.append(part)
+            elif isinstance(outcome, ErasedError):
+                erased.append(part)
             elif id(part) in waiting:
                 waiting.remove(id(part))
                 yield part, outcome
-        if not sighted:
+        if not (sighted or erased):
             return
-        due, force = _follow_takedowns(bundles, sighted), False
+        due, force = [*_follow_takedowns(bundles, sighted), *erased], False
         for part in sighted:
             if part.record and id(part) in waiting:
                 waiting.remove(id(part))
