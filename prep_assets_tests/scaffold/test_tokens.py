@@ -48,6 +48,13 @@ def test_durations_give_the_rate(project, name, content):
     assert project.build(lambda dataset, row: dataset.meta(row)["original_duration_s"]) == {"songs/tr": {8, 12, 20}}
 
 
+def test_the_shape_that_only_dac_has_gives_its_rate(project):
+    stream(project, "songs/codes", lambda seconds: (1, 9, seconds * 86))
+    assert project.init().bundles["songs"]["layout"]["rate_hz"] == 44100 / 512
+    assert "DAC" in project.text
+    assert project.build() == {"songs/tr": {"a", "b", "c"}}
+
+
 def test_durations_that_disagree_give_no_rate(project):
     stream(project, "songs/codes", lambda seconds: (750, 8))
     project.put("songs.jsonl", durations())

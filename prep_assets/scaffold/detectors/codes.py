@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from prep_assets.inputs.keys import value_at
 
 _DURATION_KEYS = ("duration", "duration_s", "original_duration_s", "duration_sec", "duration_seconds")
-_USUAL_RATES = (12.5, 44100 / 2048, 25, 40, 24000 / 512, 50, 75, 80, 44100 / 512, 100, 150)
+DAC_SHAPE, DAC_RATE_HZ = (9, 1024), 44100 / 512
+"""The codebooks and size of DAC at 44.1 kHz, which no other usual codec has. 8 of 1,024 would fit several."""
+_USUAL_RATES = (12.5, 44100 / 2048, 25, 40, 24000 / 512, 50, 75, 80, DAC_RATE_HZ, 100, 150)
 
 
 def duration_of(record: Mapping[str, Any]) -> float | None:

@@ -261,7 +261,10 @@ def _layout(samples: list[_Sample], seconds: dict[str, float], guesses: list[Gue
     rates = [codes.frame_rate(each, seconds) for each in frames]
     known = [rate for rate in rates if rate]
     if len(known) < len(rates):
-        if not all(sample.name in _USUAL_STREAMS for sample in samples):
+        if [(stream["codebooks"], stream["size"]) for stream in streams] == [codes.DAC_SHAPE]:
+            layout["rate_hz"] = codes.DAC_RATE_HZ
+            guesses.append(Guess("layout.rate_hz", "Nine codebooks of 1,024 are DAC's at 44.1 kHz. This is its rate."))
+        elif not all(sample.name in _USUAL_STREAMS for sample in samples):
             guesses.append(_unknown_rate(samples, frames))
     elif not (is_usual and set(known) == {Layout().rate_hz}):
         layout["rate_hz"] = fastest = max(known)
