@@ -287,6 +287,8 @@ def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *,
     sightings = load_sightings(store, bundle.name) if takedowns.documents else {}
     if write:
         takedowns.record_renamings()
+    if write and takedowns.documents:
+        store.save_takedown_list()
     if write and sightings:
         takedowns.identify(bundle, chain.from_iterable(sightings.values()))
     excluded = takedowns.excluded(bundle)

@@ -32,6 +32,9 @@ class RowAccess(Protocol):
 class Rows(RowAccess, Protocol):
     """One split of a release, as it is stored."""
 
+    taken_down: NDArray[np.int64]
+    """The ascending numbers of the rows that were taken down. No reader is asked for one, or may add one to another."""
+
     def __len__(self) -> int: ...
 
     def raw(self, rows: Sequence[int]) -> list[memoryview]:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from prep_assets.backends import Locator, Retry
 from prep_assets.codecs.lookup import Playback
 from prep_assets.config.models import S3Config
-from prep_assets.errors import ConfigError, DeniedError, suggest
+from prep_assets.errors import ConfigError, DeniedError, MissingError, suggest
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Reader, Sound
@@ -28,10 +28,16 @@ from prep_assets.loading.stored import StoredSplit
 from prep_assets.loading.view import BudgetedIndex, View, ViewStep
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Release, Tombstone
+from prep_assets.store.store import TakedownList
+from prep_assets.store.taken_down import taken_down_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Places = Mapping[int, NDArray[np.int64]]
+"""By shard, some of its rows."""
+
+_OWN_OPTIONS = ("provenance", "allow_taken_down")
 _RETRY_S = 600
 """How long a reader waits out an outage. It has a training run to lose if it gives up."""
 
@@ -46,6 +52,7 @@ def open_dataset(
     cache_size: float = DEFAULT_SIZE,
     s3: Mapping[str, Any] | None = None,
     provenance: bool = False,
+    allow_taken_down: bool = False,
     **options: Any,
 ) -> "Dataset":
     """Open one split of a dataset for reading.
@@ -59,6 +66,8 @@ def open_dataset(
         cache_size: The most bytes that `cache_dir` may hold.
         s3: The keys that `s3` takes for a store in `prep.yaml`, such as `{"anonymous": True}`.
         provenance: Whether each batch also gets `rows`, `uids` and `datasets`.
+        allow_taken_down: Give the release as it is stored. By default, rows that have been taken down since it was
+            published are left out, with a warning.
         **options: The kind's read options. `TokensReader` lists those of `tokens` and `audio`.
 
     Example:
@@ -66,13 +75,25 @@ def open_dataset(
         batch = ds.batch([3, 1, 4])
     """
     opened, chosen = _open_release(store, name, release, s3)
-    return Dataset(opened, chosen, split, ReaderCache(cache_dir, cache_size), {**options, "provenance": provenance})
+    options |= {"provenance": provenance, "allow_taken_down": allow_taken_down}
+    dataset = Dataset(opened, chosen, split, ReaderCache(cache_dir, cache_size), options)
+    if dataset.taken_down:
+        warnings.warn(
+            f"Release {chosen.number} of {name!r}, split {dataset.split!r}: {dataset.taken_down:,} of its "
+            f"{dataset.view.published.count:,} rows were taken down, and are left out. `allow_taken_down=True` gives "
+            "the release as stored.",
+            stacklevel=2,
+        )
+    return dataset
 
 
 class Dataset:
     """The rows of one split of one release, or a filtered view of them. Made by `open_dataset`.
 
     It pickles as a reference to that release, and may be shared with threads and with forked processes.
+
+    Rows that had been taken down when it was opened are not in it, and the others are numbered from 0. Those numbers
+    hold for as long as it lives, and in its pickles.
 
     Attributes:
         name, release, split: What was opened. `splits` names all the splits of the release.
@@ -83,7 +104,14 @@ class Dataset:
     """
 
     def __init__(
-        self, store: Store, release: Release, split: str | None, cache: ReaderCache, options: dict[str, Any]
+        self,
+        store: Store,
+        release: Release,
+        split: str | None,
+        cache: ReaderCache,
+        options: dict[str, Any],
+        taken_down: Places | None = None,
+        left_out: NDArray[np.int64] | None = None,
     ) -> None:
         contents = store.contents(release)
         kind = kind_named(contents.kind)
@@ -97,22 +125,36 @@ class Dataset:
         self.contents_hash, self.read_options = release.contents.hash, options
         self._store, self._release, self._cache_settings = store, release, (cache.folder, cache.size)
         self.reader = _open_reader(kind.reader, contents.layout, options)
-        self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache)
+        if taken_down is None:
+            taken_down = {} if options["allow_taken_down"] else taken_down_rows(store, release, contents)
+        self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache, taken_down=taken_down)
+        self._taken_down = taken_down
+        self._left_out = self._stored.taken_down if left_out is None else left_out
+        self._refused = frozenset(np.setdiff1d(self._stored.taken_down, self._left_out).tolist())
+        """The rows that were taken down after this was pickled. Leaving them out would renumber the others."""
         self.reader.prepare(self._stored)
-        self.view = View(self._stored)
+        self.view = View(self._stored).without(self._left_out)
         self._playbacks: dict[str | None, Playback] = {}
 
     def __len__(self) -> int:
         return self.view.count
+
+    @property
+    def taken_down(self) -> int:
+        """How many more rows this would have with `allow_taken_down`."""
+        return self.view.published.count - len(self)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: SupportsIndex | slice) -> dict[str, Any] | Self:
-        """Return one example, unpadded, whose arrays may be read-only views of the shard. A slice gives a view."""
+        """Return one example, unpadded, whose arrays may be read-only views of the shard.
+
+        A slice gives a view. Its bounds count the rows as published, so it keeps its rows less any taken down.
+        """
         if isinstance(index, slice):
-            return self._with(self.view.sliced(index))
+            return self.with_view(self.view.sliced(index))
         return self.reader.item(self._stored, self._row(index), getattr(index, "epoch", 0))
 
     def meta(self, index: SupportsIndex) -> dict[str, Any]:
@@ -140,7 +182,7 @@ class Dataset:
         if not given:
             raise ConfigError("A batch needs at least one row.")
         rows = list(map(operator.index, given))
-        if self.view.selected is not None or min(rows) < 0 or max(rows) >= len(self):
+        if self.view.selected is not None or self._refused or min(rows) < 0 or max(rows) >= len(self):
             rows = list(map(self._row, rows))
         epochs = [getattr(index, "epoch", 0) for index in given]
         reader = self.reader.padding_to_longest() if isinstance(given[0], BudgetedIndex) else self.reader
@@ -181,7 +223,7 @@ class Dataset:
         view, doubts = self.view.where(conditions_of(conditions, self._stored.index.schema))
         for doubt in doubts:
             warnings.warn(f"{self.name!r}, split {self.split!r}: {doubt}", stacklevel=2)
-        return self._with(view)
+        return self.with_view(view)
 
     @property
     def without_context(self) -> int:
@@ -192,6 +234,12 @@ class Dataset:
         """Mark the rows that `without_context` counts."""
         contexts = self.reader.contexts if isinstance(self.reader, TokensReader) else None
         return self.view.select(contexts.lacking()) if contexts else np.zeros(len(self), bool)
+
+    def with_view(self, view: View) -> Self:
+        """For samplers: return a dataset like this one that has other rows of its split."""
+        other = copy.copy(self)
+        other.view = view
+        return other
 
     def packing_reader(self) -> TokensReader:
         """Return the reader, if it is of a kind whose rows can be packed."""
@@ -226,7 +274,11 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         check_sendable(self.read_options)
         kind, cache = kind_named(self.kind), self._cache_settings
-        return _reopen, (kind, self._store, self._release, self.split, cache, self.read_options, self.view.steps)
+        # A worker that is being started serves what its parent does, as a forked one would. Any other pickle may be
+        # loaded much later, and looks for takedowns again.
+        taken_down = self._taken_down if get_spawning_popen() else None
+        opened = (kind, self._store, self._release, self.split, cache, self.read_options)
+        return _reopen, (*opened, self.view.steps, taken_down, self._left_out)
 
     def __copy__(self) -> Self:
         duplicate = object.__new__(type(self))
@@ -237,7 +289,13 @@ class Dataset:
         row, count = operator.index(index), self.view.count
         if not -count <= row < count:
             raise IndexError(f"There is no row {row} in {self!r}.")
-        return row % count if self.view.selected is None else int(self.view.selected[row])
+        found = row % count if self.view.selected is None else int(self.view.selected[row])
+        if found in self._refused:
+            raise MissingError(
+                f"Row {row} of {self!r} was taken down after the dataset was pickled. Call `open_dataset` again, "
+                "which leaves it out."
+            )
+        return found
 
     def _provenance(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
         """Return the rows' numbers in this view, and their uids and dataset names, if those were asked for."""
@@ -248,11 +306,6 @@ class Dataset:
         uids, datasets = ([self._stored.cell(name, row) for row in rows] for name in ("uid", "dataset"))
         return {"rows": np.array(numbers, np.int64), "uids": uids, "datasets": datasets}
 
-    def _with(self, view: View) -> Self:
-        narrower = copy.copy(self)
-        narrower.view = view
-        return narrower
-
 
 def _reopen(
     _kind: type,  # Unpickling it imports the kind's module, which a name in the store never does.
@@ -262,14 +315,26 @@ def _reopen(
     cache: tuple[str, int],
     options: dict[str, Any],
     steps: Sequence[ViewStep],
+    taken_down: Places | None,
+    left_out: NDArray[np.int64],
 ) -> Dataset:
-    dataset = Dataset(store, release, split, ReaderCache(*cache), options)
+    dataset = Dataset(store, release, split, ReaderCache(*cache), options, taken_down, left_out)
     dataset.view = dataset.view.after(steps)
     return dataset
 
 
 class _ReaderStore(Store):
     """A store that may be read with s3:GetObject alone. Everywhere else, a denial is never taken for absence."""
+
+    def takedown_paths(self) -> list[str]:
+        """List the takedowns or, if that is denied, load the list that a store has once anything was taken down."""
+        try:
+            return super().takedown_paths()
+        except DeniedError:
+            try:
+                return self.load(paths.TAKEDOWN_LIST, TakedownList).paths
+            except (DeniedError, MissingError):
+                return []
 
     def tombstone(self, dataset: str, number: int) -> Tombstone | None:
         """Load a release's tombstone. If that is denied, it is absent unless a listing shows it.
@@ -306,12 +371,12 @@ def _open_release(
 
 def _open_reader(reader: type[Reader], layout: dict[str, Any], options: dict[str, Any]) -> Reader:
     """Make a kind's reader with the read options, refusing any that it does not know."""
-    options = {name: value for name, value in options.items() if name != "provenance"}
+    options = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
     parameters = inspect.signature(reader).parameters.values()
     known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     unknown = options.keys() - known
     if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
-        choices = [*known, "split", "release", "cache_dir", "cache_size", "s3", "provenance"]
+        choices = [*known, "split", "release", "cache_dir", "cache_size", "s3", *_OWN_OPTIONS]
         raise ConfigError(f"There is no read option {min(unknown)!r}. {suggest(min(unknown), choices)}")
     return reader(layout, **options)
 

@@ -32,6 +32,7 @@ from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.files import OpenFiles
 from prep_assets.store import tables
 from prep_assets.store.format import Shard
+from prep_assets.store.hashing import digest
 from prep_assets.store.index import CONTENT, SCORES
 from prep_assets.store.tables import ROWS, table_of, values_of
 
@@ -156,6 +157,8 @@ def passing(stored: "StoredSplit", conditions: Conditions) -> tuple[NDArray[np.i
     """Return the split's rows that meet every condition, and for each condition a warning of what it names in vain."""
     is_costly = any(field not in (*stored.column_names, *_SHARD_FIELDS) for field, _ in conditions)
     key = f"passing {MATCHING_VERSION} {conditions!r}"
+    if len(stored.taken_down):  # The warnings quote other rows.
+        key += f" without {digest(stored.taken_down.data)}"
     data = stored.derived(key, lambda: _scan(stored, conditions), is_costly=is_costly)
     count = int.from_bytes(data[-8:], "little")
     return np.frombuffer(data, np.int64, count), loads(bytes(data[8 * count : -8]))
@@ -200,8 +203,11 @@ def _absent_field(stored: "StoredSplit", field: str, condition: Condition) -> st
 def _absent_values(stored: "StoredSplit", field: str, unmatched: list[Scalar]) -> str:
     """Say which values no row has, and offer the nearest among the first that rows do have."""
     known: dict[str, str] = {}
+    first = 0
     for rows in stored.fields([field]):
-        distinct = values_of(rows[field].combine_chunks())[0].unique()[:_COMPARED].to_pylist()
+        served = np.isin(np.arange(first, first + len(rows)), stored.taken_down, invert=True)
+        first += len(rows)
+        distinct = values_of(rows[field].filter(served).combine_chunks())[0].unique()[:_COMPARED].to_pylist()
         known.update((str(value).casefold(), str(value)) for value in distinct)
         if len(known) >= _COMPARED:
             break

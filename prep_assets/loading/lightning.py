@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from prep_assets.errors import ConfigError, needs_extra
+from prep_assets.errors import ConfigError, PrepError, needs_extra
 from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset
 from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import SIZES, BatchSampler, DividingSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
 from prep_assets.loading.torch import Loader
+from prep_assets.loading.view import View
 
 with needs_extra("torch"):
     import torch
@@ -20,6 +21,7 @@ with needs_extra("torch"):
 __all__ = ["DataModule"]
 
 _DEFAULTS = {"val_splits": ("val*", "dev*"), "val_batch_size": 32, "num_workers": 0}
+_OPENINGS = 3
 
 
 class DataModule(LightningDataModule):
@@ -40,6 +42,7 @@ class DataModule(LightningDataModule):
         loader_options: For torch's `DataLoader`.
         divide_validation: Give each validation row to one rank, in place of all.
         reweight: Resume a checkpoint under other weights.
+        allow_taken_down: As for `open_dataset`.
         **sampling: For `BatchSampler`, less the rank and the world size, which are the trainer's. With `block_size`
             they are for `BlockSampler`, and validation is packed too.
 
@@ -62,6 +65,7 @@ class DataModule(LightningDataModule):
         loader_options: Mapping[str, Any] | None = None,
         divide_validation: bool = False,
         reweight: bool = False,
+        allow_taken_down: bool = False,
         **sampling: Any,
     ) -> None:
         super().__init__()
@@ -69,6 +73,7 @@ class DataModule(LightningDataModule):
         self._train_split, self._val_splits = train_split, [val_splits] if isinstance(val_splits, str) else val_splits
         self._given = {"val_batch_size": val_batch_size, "num_workers": num_workers}
         self._where, self._read_options, self._loader_options = where or {}, read_options or {}, loader_options or {}
+        self._read_options = {"allow_taken_down": allow_taken_down, **self._read_options}
         self._sampling, self._divide_validation, self._reweight = sampling, divide_validation, reweight
         self._release_is_given = release is not None
         self._samplers: dict[Trainer | None, Sampler[Any, Any, Any]] = {}
@@ -83,11 +88,11 @@ class DataModule(LightningDataModule):
         if self.release is None:  # A release may be published while the ranks start. They all take rank 0's.
             newest = self._open(self._train_split).release
             self.release = self.trainer.strategy.broadcast(newest) if self.trainer else newest
-        self.train_data = self._open(self._train_split).filter(**self._where)
+        self.train_data = self._open_alike(self._train_split).filter(**self._where)
         others = [name for name in self.train_data.splits if name != self.train_data.split]
         defaults = [name for name in others if any(fnmatchcase(name, each) for each in self._setting("val_splits"))]
         self.val_data_keys = defaults if self._val_splits is None else list(self._val_splits)
-        self.val_data = [self._open(split) for split in self.val_data_keys]
+        self.val_data = [self._open_alike(split) for split in self.val_data_keys]
         if stage in ("validate", "valid") and not self.val_data:
             remedy = f"Name one in `val_splits`: {', '.join(others)}" if others else "Add one in prep.yaml, and build"
             raise ConfigError(f"{self._name!r} has no validation split. {remedy}.")
@@ -100,7 +105,7 @@ class DataModule(LightningDataModule):
         if state is not None:
             sampler.load_state_dict(state, reweight=self._reweight)
         self._samplers, self._restored = {self.trainer: sampler}, None
-        return (_ReweightingLoader if self._reweight else Loader)(sampler, **self._loader_arguments())
+        return _TrainingLoader(sampler, self.trainer, self._reweight, **self._loader_arguments())
 
     def val_dataloader(self) -> list["WholeSplit"]:
         rank, ranks = self._ranks() if self._divide_validation else (0, 1)
@@ -155,6 +160,20 @@ class DataModule(LightningDataModule):
     def _open(self, split: str | None) -> Dataset:
         return open_dataset(self.store, self._name, split, release=self.release, **self._read_options)
 
+    def _open_alike(self, split: str | None) -> Dataset:
+        """Open a split with the same rows on every rank. A takedown may land while they open it."""
+        for _ in range(_OPENINGS):
+            dataset = self._open(split)
+            if not self.trainer:
+                return dataset
+            strategy = self.trainer.strategy
+            if strategy.reduce_boolean_decision(len(dataset) == strategy.broadcast(len(dataset)), all=True):
+                return dataset
+        raise PrepError(
+            f"The ranks disagree on which rows of {self._name!r} were taken down. If {self.store} is a copy on each "
+            "node, run `prep-assets pull` on them all."
+        )
+
     def _setting(self, name: str) -> Any:
         given = self._given.get(name)
         return self.train_data.layout["loader"].get(name, _DEFAULTS[name]) if given is None else given
@@ -169,11 +188,29 @@ def _weighting(settings: Mapping[str, Any]) -> tuple[Any, ...]:
     return weights, settings.get("weight_by", "rows"), settings.get("temperature")
 
 
-class _ReweightingLoader(Loader):
-    """Lightning restores a loader with no keywords."""
+class _TrainingLoader(Loader):
+    """Lightning restores a loader with no keywords, and validates only once it has been given `len` batches.
 
-    def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = True) -> None:
-        super().load_state_dict(state, reweight=reweight)
+    So where a takedown has joined steps into one, a trainer gets None for the others, which it passes over.
+    """
+
+    def __init__(
+        self, sampler: Sampler[Any, Any, Any], trainer: Trainer | None, reweight: bool, **options: Any
+    ) -> None:
+        super().__init__(sampler, **options)
+        self._trainer, self._reweight = trainer, reweight
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.sampler.each_step(self._load):
+            if batch is not None:
+                yield batch
+            elif self._trainer:
+                # Lightning counts None as processed and not as started, and would then misread its own checkpoints.
+                self._trainer.fit_loop.epoch_loop.batch_progress.increment_started()
+                yield None
+
+    def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
+        super().load_state_dict(state, reweight=reweight or self._reweight)
 
 
 class WholeSplit:
@@ -188,7 +225,12 @@ class WholeSplit:
         ranks: int = 1,
         block_size: int | None = None,
     ) -> None:
-        self.name = dataset.split
+        self.name, self._loader = dataset.split, None
+        if dataset.taken_down:
+            if not len(dataset):
+                return
+            # No state refers to these batches, so they are planned from the rows that are left.
+            dataset = dataset.with_view(View(dataset.view.stored, dataset.view.selected, dataset.view.steps))
         in_order: dict[str, Any] = {"rank": rank, "world_size": ranks, "shuffle": False, "drop_last": False}
         sampler = (
             BlockSampler(dataset, block_size, batch_size * ranks, **in_order)
@@ -198,8 +240,10 @@ class WholeSplit:
         self._loader = Loader(sampler, **options)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader or ())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._loader is None:
+            return iter(())
         self._loader.sampler.seek(0)
         return iter(self._loader)

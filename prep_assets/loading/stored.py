@@ -4,7 +4,7 @@ import os
 import struct
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -45,6 +45,7 @@ class StoredSplit:
     """Reads a split's rows. A `cache` suits random access to all of them. Without one, nothing is written to disk.
 
     `sequential` suits one pass over the split: few shards stay open, each is checked, and the next is read ahead.
+    `taken_down` is what `taken_down_rows` gave. Those rows keep their numbers here, and a `View` leaves them out.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class StoredSplit:
         *,
         sequential: bool = False,
         cache: ReaderCache | None = None,
+        taken_down: Mapping[int, NDArray[np.int64]] = {},
     ) -> None:
         self.shards, self._main = contents.shards, kind_named(contents.kind).arrays_stored[0]
         self.files, self._cache = OpenFiles(store, cache, sequential), cache
@@ -72,6 +74,16 @@ class StoredSplit:
         self._frame_bytes: dict[int, int] = {}
         """The bytes in a frame, for each other shard that has been opened."""
         self._next_shard = self.index.next_shard if sequential else {}
+        self.taken_down = self.rows_at(taken_down)
+
+    def rows_at(self, places: Mapping[int, NDArray[np.int64]]) -> NDArray[np.int64]:
+        """Return the ascending numbers of the split's rows that are, by shard, these rows of that shard."""
+        if not places:
+            return np.empty(0, np.int64)
+        shards = self.numbers("shard")
+        near = np.flatnonzero(np.isin(shards, list(places)))
+        wanted = np.concatenate([(shard << 32) + rows for shard, rows in places.items()])
+        return near[np.isin((shards[near].astype(np.int64) << 32) + self.numbers("row")[near], wanted)]
 
     def __len__(self) -> int:
         return len(self.index)

@@ -34,7 +34,7 @@ class BudgetedIndex(Index):
 
 
 class View:
-    """All rows of a split, or those that some filters and slices leave, numbered from 0."""
+    """All rows of a split as it was published, or those that some filters and slices leave, numbered from 0."""
 
     def __init__(
         self, stored: StoredSplit, selected: NDArray[np.int64] | None = None, steps: Sequence[ViewStep] = ()
@@ -45,6 +45,23 @@ class View:
         self.steps = steps
         """The conditions and slices that made this view, in order."""
         self.count = len(stored if selected is None else selected)
+
+    @property
+    def published(self) -> "View":
+        """The same view with the rows that were taken down. Samplers plan by it."""
+        return self
+
+    def renumbered(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Turn numbers in `published` into numbers in this view. A row that was taken down gets -1."""
+        return rows
+
+    def without(self, taken_down: NDArray[np.int64]) -> "View":
+        """Leave out these rows of the split, from this view and from all that are made of it."""
+        if self.selected is None:
+            places = taken_down
+        else:
+            places = np.flatnonzero(np.isin(self.selected, taken_down)) if len(taken_down) else taken_down
+        return _ThinnedView(self, taken_down, places) if len(places) else self
 
     def where(self, conditions: Sequence[tuple[str, Condition]]) -> tuple["View", list[str]]:
         """Return a narrower view, and warnings of what the conditions name that no row has."""
@@ -114,3 +131,37 @@ class View:
             numbers = self.stored.numbers("shard")[self.in_split(np.fromiter(rows, np.int64))]
             shards = (self.stored.shards[number] for number in dict.fromkeys(numbers.tolist()))
             self.stored.files.prefetch(file for shard in shards for file in (shard.files if arrays else [shard.rows]))
+
+
+class _ThinnedView(View):
+    """A view less the rows that were taken down. The others are numbered from 0, in their order.
+
+    Filters and slices apply to the rows as published. So a takedown moves no row from one slice into another, and a
+    sampler's state of a slice still fits it.
+    """
+
+    def __init__(self, published: View, taken_down: NDArray[np.int64], places: NDArray[np.int64]) -> None:
+        def remaining() -> list[bytes]:
+            return [np.delete(published.in_split(np.arange(published.count)), places).tobytes()]
+
+        key = f"remaining {published.digest()} {digest(places.data)}"
+        selected = np.frombuffer(published.stored.derived(key, remaining, is_costly=False), np.int64)
+        super().__init__(published.stored, selected, published.steps)
+        self._published, self._taken_down = published, taken_down
+        self._places = places
+        """The ascending numbers in `published` of the rows that are left out."""
+
+    @property
+    def published(self) -> View:
+        return self._published
+
+    def renumbered(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        before = self._places.searchsorted(rows)
+        return np.where(self._places.take(before, mode="clip") == rows, -1, rows - before)
+
+    def where(self, conditions: Sequence[tuple[str, Condition]]) -> tuple[View, list[str]]:
+        view, doubts = self._published.where(conditions)
+        return view.without(self._taken_down), doubts
+
+    def sliced(self, rows: slice) -> View:
+        return self._published.sliced(rows).without(self._taken_down)

@@ -8,6 +8,8 @@ from prep_assets.store.hashing import digest
 
 BUNDLES, DATASETS, TAKEDOWNS, LEASES = "bundles", "datasets", "takedowns", "leases"
 ENCODED = "encoded"
+PURGES = f"{TAKEDOWNS}/purges"
+TAKEDOWN_LIST = f"{TAKEDOWNS}/list/takedowns.json"
 PULLED = "pulled.json"
 """Marks a store that `pull` made."""
 RESERVE = "reserve"
@@ -39,6 +41,7 @@ ROLES = {
     "export": rf"datasets/[^/]+/exports/{_HASH}\.json",
     "report": r"datasets/[^/]+/reports/\d+\.html",
     "takedown": rf"takedowns/(copies/)?{_HASH}\.json",
+    "takedown_list": re.escape(TAKEDOWN_LIST),
     "leftover": rf".*/{re.escape(TEMPORARY_PREFIX)}\w+|{_OLD_CACHES}",
 }
 _ROLE = re.compile("|".join(f"(?P<{role}>{pattern})" for role, pattern in ROLES.items()))
@@ -150,6 +153,14 @@ def is_of_rows(encoding: str) -> bool:
 
 def takedown_copies(key: str) -> tuple[str, str]:
     return f"{TAKEDOWNS}/{key}.json", f"{TAKEDOWNS}/copies/{key}.json"
+
+
+def purge(key: str) -> str:
+    return f"{PURGES}/{key}.json"
+
+
+def is_purge(path: str) -> bool:
+    return re.fullmatch(rf"{PURGES}/{_HASH}\.json", path) is not None
 
 
 def receipt(created: str) -> str:

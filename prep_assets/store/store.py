@@ -22,6 +22,12 @@ _AFTER_REMOVAL = {
 }
 
 
+class TakedownList(Document):
+    """Names every takedown, for readers that may not list the store."""
+
+    paths: list[str]
+
+
 @dataclass(frozen=True)
 class Store:
     root: Location
@@ -202,3 +208,13 @@ class Store:
                 if not (entry := first.stat()):
                     raise
                 second.copy_from(first, entry.version)  # A hard link takes no room.
+        with suppress(DiskFullError):  # The next build saves it.
+            self.save_takedown_list()
+
+    def save_takedown_list(self) -> None:
+        """Bring the `TakedownList` up to date. It is read back, since another writer may have saved an older one."""
+        while listed := sorted(self.takedown_paths()):
+            saved = self.load_or_none(paths.TAKEDOWN_LIST, TakedownList)
+            if saved and saved.paths == listed:
+                return
+            self.save(paths.TAKEDOWN_LIST, TakedownList(listed))

@@ -36,6 +36,18 @@ def test_a_numbered_release_needs_only_get_object(site, bucket, tmp_path):
         site.open(release=2)
 
 
+def test_a_reader_that_may_not_list_still_leaves_out_what_was_taken_down(site, bucket):
+    site.run("takedown", "songs-0-0")
+    del bucket.objects[f"store/{paths.TAKEDOWN_LIST}"]  # As an earlier version left the store.
+    site.build()
+    assert f"store/{paths.TAKEDOWN_LIST}" in bucket.objects
+    site.run("takedown", "songs-0-1")
+    bucket.allows = only_get
+    with pytest.warns(UserWarning, match="2 of its .* rows were taken down"):
+        rows = site.open(release=1)
+    assert {rows.meta(row)["id"] for row in range(len(rows))} == {"songs-0-2", "songs-0-3"}
+
+
 def test_a_purged_release_does_not_open_from_the_cache(site, bucket):
     site.open(release=1).batch([0])
     site.run("takedown", "songs-0-0", "--purge", "--yes")

@@ -185,3 +185,52 @@ def test_workers_that_start_by_forkserver_give_the_same_batches(mixed):
     )
     for ours, theirs in zip(here, there, strict=True):
         assert all(torch.equal(ours[key], theirs[key]) for key in ("tokens", "text", "rows"))
+
+
+class Validating(Recorder):
+    def training_step(self, batch):
+        self.seen.append(batch["uids"])
+        return self.weight.sum()
+
+    def validation_step(self, batch):
+        self.seen.append("validation")
+
+
+@pytest.mark.filterwarnings("ignore:.*were taken down")
+def test_a_pinned_run_resumes_without_what_was_taken_down_and_still_validates(site):
+    site.tokens(2, 3).build()
+
+    def run(name, resume=None, **options):
+        model = Validating(False)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        saving = ModelCheckpoint(site.folder / name, "{step}", every_n_train_steps=1, save_top_k=-1)
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, num_sanity_val_steps=0, callbacks=saving, **quiet)
+        options |= {"global_batch_size": 1, "val_splits": ["tr"], "read_options": {"provenance": True}}
+        data = DataModule(str(site.store), "music", **options)
+        trainer.fit(model, data, ckpt_path=resume and site.folder / f"{resume}.ckpt")
+        return model.seen
+
+    whole = run("whole")
+    site.run("takedown", *whole[3], "-j", 1)
+    resumed = run("resumed", "whole/step=2")
+    assert resumed == [each for each in whole[2:] if each != whole[3]]
+    assert run("again", "resumed/step=4") == resumed[2:]
+    assert run("stored", "whole/step=2", allow_taken_down=True) == whole[2:]
+
+
+@pytest.mark.filterwarnings("ignore:.*were taken down")
+def test_a_rank_that_opened_before_a_takedown_opens_again(site):
+    site.tokens(2, 3).build()
+
+    def rank_0_says(rows):
+        site.run("takedown", "songs-0-0", "-j", 1)
+        return 5
+
+    data = DataModule(str(site.store), "music", release=1, global_batch_size=2)
+    data.trainer = lightning.Trainer(accelerator="cpu", logger=False)
+    data.trainer.strategy.broadcast = rank_0_says
+    data.setup("fit")
+    assert len(data.train_data) == 5
+    data.trainer.strategy.broadcast = lambda rows: 4
+    with pytest.raises(PrepError, match="ranks disagree"):
+        data.setup("fit")

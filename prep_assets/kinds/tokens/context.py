@@ -42,11 +42,37 @@ class Draws(NamedTuple):
     frames: NDArray[np.int64]
 
 
+class _Remaining:
+    """Counts the places of an order, and their frames, without the `places` of rows that were taken down."""
+
+    def __init__(self, frames_before: NDArray[np.int64], places: _Places) -> None:
+        self._frames_before, self._places = frames_before, places
+        self._lost = np.append(0, np.cumsum(frames_before[places + 1] - frames_before[places]))
+        """The frames of the first so many of `places`."""
+
+    def places_before(self, places: NDArray[Any]) -> NDArray[np.int64]:
+        counts: NDArray[np.int64] = places - self._places.searchsorted(places)
+        return counts
+
+    def frames_before(self, places: NDArray[Any]) -> NDArray[np.int64]:
+        frames: NDArray[np.int64] = self._frames_before[places] - self._lost[self._places.searchsorted(places)]
+        return frames
+
+    def place_of(self, frames: NDArray[np.int64]) -> _Places:
+        """Find the place that holds each of these frames."""
+        passed = self.frames_before(self._places).searchsorted(frames, "right")
+        places: _Places = self._frames_before.searchsorted(frames + self._lost[passed], "right") - 1
+        return places
+
+
 class Contexts:
     """A draw is a pure function of the split, the seed, the epoch and the row's uid and segment.
 
     The split's rows are sorted so that each row's candidates are one run of them, less a gap within that run, such as
     the row's own track. One candidate is drawn, in proportion to its frames, and then a window of it.
+
+    If that row was taken down, one of the others is drawn in its place, for no more frames. So a takedown changes no
+    other context, and every packed block still holds its rows.
     """
 
     def __init__(self, wanted: Relation | Mapping[str, Relation], frames: int, seed: int) -> None:
@@ -74,6 +100,10 @@ class Contexts:
         self._order, self._runs = order.view(np.uint32), runs.view(np.uint32).reshape(4, count)
         self._asked = asked.view(np.int16)
         """For each row, its place in the relations, or -1."""
+        self._taken_down = rows.taken_down
+        self._all = self._remaining = _Remaining(self._frames_before, np.empty(0, np.intp))
+        if len(rows.taken_down):
+            self._remaining = _Remaining(self._frames_before, np.flatnonzero(np.isin(self._order, rows.taken_down)))
         served = self._asked[~self.lacking()]
         for number, (task, relation) in enumerate(self._relations):
             if not (served == number).any():
@@ -85,21 +115,41 @@ class Contexts:
 
     def lacking(self) -> NDArray[np.bool_]:
         """Mark the rows that should get a context and have no candidate. They are the same in every epoch."""
-        low, high, gap_low, gap_high = self._runs
-        marked: NDArray[np.bool_] = (high - low == gap_high - gap_low) & (self._asked >= 0)
+        marked: NDArray[np.bool_] = self._asked >= 0
+        for part in _parts(len(marked)):
+            runs = self._runs[:, part]
+            low, high, gap_low, gap_high = self._remaining.places_before(runs) if len(self._taken_down) else runs
+            marked[part] &= high - low == gap_high - gap_low
         return marked
 
+    def most_frames(self, numbers: NDArray[np.int64], epoch: int | NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the frames that each row's context has as the split was published. A takedown can only lower them."""
+        return self._draw_from(self._all, numbers, epoch, self.frames).frames
+
     def draw(self, numbers: NDArray[np.int64], epoch: int | NDArray[np.int64]) -> Draws:
+        first = self._draw_from(self._all, numbers, epoch, self.frames)
+        if not len(self._taken_down):
+            return first
+        second = self._draw_from(self._remaining, numbers, epoch, first.frames)
+        return Draws(*np.where(np.isin(first.rows, self._taken_down), second, first))
+
+    def _draw_from(
+        self,
+        pool: _Remaining,
+        numbers: NDArray[np.int64],
+        epoch: int | NDArray[np.int64],
+        most: int | NDArray[np.int64],
+    ) -> Draws:
         before = self._frames_before
-        low, high, gap_low, gap_high = before[self._runs[:, numbers]]
+        low, high, gap_low, gap_high = pool.frames_before(self._runs[:, numbers])
         total = high - low - (gap_high - gap_low)
         epochs = splitmix64(np.array(epoch, np.uint64, ndmin=1) + self._seed)
         bits = splitmix64(self._identities[numbers] ^ epochs)
         frame = low + _below(bits, total)
         frame += np.where(frame >= gap_low, gap_high - gap_low, 0)
-        place = before.searchsorted(np.where(total > 0, frame, 0), "right") - 1
+        place = np.where(total > 0, pool.place_of(frame), 0)
         length = before[place + 1] - before[place]
-        frames = np.where(total > 0, np.minimum(length, self.frames), 0)
+        frames = np.where(total > 0, np.minimum(length, most), 0)
         return Draws(self._order[place].astype(np.int64), _below(splitmix64(bits), length - frames + 1), frames)
 
     def tokens(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> list[NDArray[Any]]:

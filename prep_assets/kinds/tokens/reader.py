@@ -92,8 +92,8 @@ class TokensReader(Reader):
             self.contexts.prepare(rows)
 
     def context_lengths(self, numbers: NDArray[np.int64], epoch: int | NDArray[np.int64]) -> NDArray[np.int64]:
-        """Return the frames in the context of each of the split's rows `numbers`, without reading any tokens."""
-        return self.contexts.draw(numbers, epoch).frames if self.contexts else np.zeros(len(numbers), np.int64)
+        """Return the most frames in the context of each of the split's rows `numbers`, without reading any tokens."""
+        return self.contexts.most_frames(numbers, epoch) if self.contexts else np.zeros(len(numbers), np.int64)
 
     def prompt(self, rows: Rows, row: int) -> NDArray[np.int64]:
         """Return a row's prompt, uncut. It is empty if the row has none."""

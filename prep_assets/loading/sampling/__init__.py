@@ -2,5 +2,5 @@
 
 From the top: a sampler (`batch_sampler`, `block_sampler`, and their common `base`) picks its rank's share of a step. A
 plan (`batch_plans`, `block_plan`) makes an epoch's steps for all ranks. A `mixture` interleaves the sources, and
-`orders` gives each source's rows on each pass over it.
+`orders` gives each source's rows on each pass over it. `gaps` then takes out what was taken down.
 """

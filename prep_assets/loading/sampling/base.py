@@ -6,14 +6,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.dataset import Dataset
+from prep_assets.loading.sampling import gaps
+from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import DrawnGroup, EpochPlan, SourceCursor, Sources
 from prep_assets.loading.sampling.orders import Numbers
 from prep_assets.loading.sampling.sources import SourceSettings
@@ -50,18 +53,23 @@ class EpochReport:
 
 
 class EpochCounts:
-    """Counts the rows of an epoch for its report."""
+    """Counts the rows of an epoch for its report, but for those that were taken down."""
 
     def __init__(self, dataset: Dataset, mix_by: str) -> None:
+        self._view = dataset.view
         self._names, self._codes = dataset.view.codes(mix_by)
         self._lacks_context = dataset.lacks_context()
         self._by_source = np.zeros(len(self._names), np.int64)
         self.count = self.without_context = 0
 
-    def add(self, rows: Numbers) -> None:
+    def add(self, planned: Numbers) -> NDArray[np.bool_]:
+        """Count some rows of the plan, and mark those of them that are served."""
+        rows = self._view.renumbered(planned)
+        served, rows = rows >= 0, rows[rows >= 0]
         self._by_source += np.bincount(self._codes[rows], minlength=len(self._names))
         self.count += len(rows)
         self.without_context += int(self._lacks_context[rows].sum())
+        return served
 
     def repeats(self) -> dict[str, float]:
         sources = zip(self._names, self._by_source.tolist(), np.bincount(self._codes).tolist(), strict=False)
@@ -72,6 +80,8 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
     """A subclass makes a plan from its sources, picks its rank's share of a step, and says how that is read.
 
     After a change of weights the plan starts anew from each source's cursor, while the sampler's steps count on.
+
+    Plans, cursors and states are of the rows as published, so a takedown changes none of them. See `gaps`.
     """
 
     def __init__(self, dataset: Dataset, settings: type[SettingsT], given: Mapping[str, Any], rank: int) -> None:
@@ -84,18 +94,42 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             ranks = self._settings.world_size
             if not 0 <= operator.index(rank) < ranks:
                 raise ConfigError(f"`rank` is from 0 to {ranks - 1}, counted over all nodes, not {rank}.")
-            self._plan = self._make_plan(self._settings.sources(dataset, {}))
-        self._view_digest = dataset.view.digest()
+            sources = self._settings.sources(self._published, {})
+            self._expect_a_row_for_each_rank(sources)
+            self._plan = self._make_plan(sources)
+        self._view_digest = dataset.view.published.digest()
         self._stop: int | None = None
         self.seek(0)
+
+    @property
+    def _published(self) -> Dataset:
+        """The dataset that plans are made of. No row is ever served from it."""
+        return self.dataset.with_view(self.dataset.view.published)
+
+    def _expect_a_row_for_each_rank(self, sources: Sources) -> None:
+        if self.dataset.taken_down:
+            left = sum(np.count_nonzero(self.dataset.view.renumbered(each.rows) >= 0) for each in sources.rows.values())
+            if left < self._settings.world_size:
+                raise ConfigError(
+                    f"Takedowns have left {left} rows to sample in {self.dataset!r}, which is too few for "
+                    f"{self._settings.world_size} ranks. Use fewer ranks, or another release."
+                )
 
     @abstractmethod
     def _make_plan(self, sources: Sources) -> PlanT:
         """Return a plan. It must take the weights from `sources`, since they may be those of a saved state."""
 
     @abstractmethod
-    def _indices(self, epoch: int, step: int) -> StepT:
-        """Return this rank's share of a step of `_plan`, which `load_state_dict` may replace."""
+    def _share(self, epoch: int, step: int, rank: int) -> Share:
+        """Return a rank's share of a step of `_plan`, which `load_state_dict` may replace."""
+
+    @abstractmethod
+    def _dealt(self, blocks: Share) -> list[Share]:
+        """Divide among the ranks what is left of several steps. None of `blocks` is empty."""
+
+    @abstractmethod
+    def _indices(self, share: Share) -> StepT:
+        """Return a share as it is yielded."""
 
     @abstractmethod
     def _rows_of(self, indices: StepT) -> Iterable[int]: ...
@@ -105,7 +139,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         """Return a picklable function that makes a step's batch, for a loader's workers."""
 
     def __len__(self) -> int:
-        """Count the steps in a whole epoch."""
+        """Count the steps in a whole epoch. Steps that a takedown leaves too short are yielded together, as one."""
         return self._plan.steps
 
     @property
@@ -124,10 +158,31 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         return bool(self._cursors)
 
     def indices(self, step: int) -> StepT:
-        """Return this rank's share of any step, without moving the sampler."""
-        if non_negative(step) < self._origin:
-            raise SamplerError(f"The weights changed at step {self._origin}. For step {step}, load an earlier state.")
-        return self._indices(*divmod(step - self._origin, len(self)))
+        """Return what this rank would be given first after `seek(step)`, without moving the sampler."""
+        rest = range(non_negative(step), (step // len(self) + 1) * len(self))
+        return self._indices(next((share for _, share in self._shares(rest)), []))
+
+    def _shares(self, steps: range) -> Iterator[tuple[int, Share]]:
+        """Yield this rank's shares, each after the number of steps that it stands for."""
+        if steps and steps[0] < self._origin:
+            raise SamplerError(
+                f"The weights changed at step {self._origin}. For step {steps[0]}, load an earlier state."
+            )
+        places = (divmod(step - self._origin, len(self)) for step in steps)
+        if not self.dataset.taken_down:
+            yield from ((1, self._share(*place, self._rank)) for place in places)
+            return
+        ranks = range(self._settings.world_size)
+        planned = ([self._share(*place, rank) for rank in ranks] for place in places)
+        for run in gaps.runs(gaps.thinned(shares, self.dataset.view) for shares in planned):
+            filled = [step.shares for step in run if step.rows] or [run[-1].shares]
+            if len(filled) == 1:
+                (shares,) = filled
+            else:
+                shares = self._dealt([block for step in filled for share in step for block in share if block])
+            if any(step.has_gaps for step in run):
+                gaps.fill_empty_shares(shares)
+            yield len(run), shares[self._rank]
 
     def __iter__(self) -> Iterator[StepT]:
         return self.through(iter)
@@ -137,11 +192,27 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
         The sampler's step counts the batches that have come out, and not those that `load` has asked for.
         """
+        return (batch for batch in self.each_step(load) if batch is not None)
+
+    def each_step(self, load: Callable[[Iterator[StepT]], Iterable[T]]) -> Iterator[T | None]:
+        """Iterate as `through` does, with None before a batch for each further step that the batch stands for."""
         steps = range(self._step, self._stop or (self.epoch + 1) * len(self))
         self._stop, self._restored = None, False
-        for batch in load(self._prefetching(map(self.indices, steps))):
-            self._step += 1
+        counts = deque[int]()
+
+        def lists() -> Iterator[StepT]:
+            for count, share in self._shares(steps):
+                counts.append(count)
+                yield self._indices(share)
+
+        for batch in load(self._prefetching(lists())):
+            count = counts.popleft()
+            yield from repeat(None, count - 1)
+            self._step += count
             yield batch
+        if self._step == steps.start and not counts:  # The rest of the epoch has no row for some rank.
+            yield from repeat(None, len(steps))
+            self._step += len(steps)
 
     def _prefetching(self, batches: Iterator[StepT]) -> Iterator[StepT]:
         view = self.dataset.view
@@ -181,12 +252,12 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             weighting = _check_state(state, self._identity(), type(self).__name__, reweight=reweight)
             epoch, step, cursors = _load_position(state)
             if weighting:
-                earlier = self._make_plan(self._settings.model_copy(update=weighting).sources(self.dataset, cursors))
+                earlier = self._make_plan(self._settings.model_copy(update=weighting).sources(self._published, cursors))
                 self._restore(earlier, state)
                 epoch, step = divmod(epoch * earlier.steps + min(step, earlier.steps), earlier.steps)
                 epoch, step, cursors = 0, 0, earlier.cursors(epoch, step)
             is_new = cursors or self._cursors
-            plan = self._make_plan(self._settings.sources(self.dataset, cursors)) if is_new else self._plan
+            plan = self._make_plan(self._settings.sources(self._published, cursors)) if is_new else self._plan
             if not weighting:
                 self._restore(plan, state)
             self._plan, self._cursors = plan, cursors

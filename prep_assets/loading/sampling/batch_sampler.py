@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +14,9 @@ from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset
 from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
 from prep_assets.loading.sampling.batch_plans import BatchPlan, BucketedPlan, EvenPlan, FixedPlan, StepRange
+from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import Sources
+from prep_assets.loading.sampling.orders import smallest_cuts
 from prep_assets.loading.sampling.sources import SourceSettings, seconds_of
 from prep_assets.loading.view import BudgetedIndex, Index
 
@@ -136,18 +140,34 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
         self._last_range: tuple[tuple[BatchPlan, int, int], StepRange] | None = None
 
     def _make_plan(self, sources: Sources) -> BatchPlan:
-        return self._settings.plan(self.dataset, sources)
+        return self._settings.plan(self._published, sources)
 
-    def _indices(self, epoch: int, step: int) -> list[Index]:
+    def _share(self, epoch: int, step: int, rank: int) -> Share:
         offset = step % self._plan.range_steps
         if self._last_range is None or self._last_range[0] != (self._plan, epoch, step - offset):
             self._last_range = None  # Under a budget a range is a whole epoch, and two would double the peak.
             self._last_range = (self._plan, epoch, step - offset), self._plan.step_range(epoch, step - offset)
         rows, passes, bounds, _ = self._last_range[1]
-        batch = offset * self._settings.world_size + self._rank
+        batch = offset * self._settings.world_size + rank
         own = slice(bounds[batch], bounds[batch + 1])
         index = Index if self._settings.global_batch_size else BudgetedIndex
-        return list(map(index, rows[own].tolist(), passes[own].tolist()))
+        return [list(map(index, rows[own].tolist(), passes[own].tolist()))]
+
+    def _dealt(self, blocks: Share) -> list[Share]:
+        rows, ranks = [index for block in blocks for index in block], self._settings.world_size
+        if self._settings.global_batch_size:
+            cuts = [len(rows) * rank // ranks for rank in range(ranks + 1)]
+        else:
+            rows.sort(key=self._lengths.item)
+            cuts = smallest_cuts(self._lengths[rows], ranks)
+        return [[rows[start:stop]] for start, stop in pairwise(cuts)]
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.float64]:
+        return self._settings.lengths(self.dataset)
+
+    def _indices(self, share: Share) -> list[Index]:
+        return share[0] if share else []
 
     def _rows_of(self, indices: list[Index]) -> Iterable[int]:
         return indices
@@ -157,15 +177,16 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
 
     def report(self, epoch: int = 0) -> EpochReport:
         """Describe an epoch, from the index alone."""
-        lengths, drawn = self._settings.lengths(self.dataset), EpochCounts(self.dataset, self._settings.mix_by)
+        lengths, drawn = self._settings.lengths(self._published), EpochCounts(self.dataset, self._settings.mix_by)
         left_out, data, padded = 0, 0.0, 0.0
         fixed = self.dataset.reader.padded_frames if self._settings.global_batch_size else None
         for first_step in range(0, len(self), self._plan.range_steps):
             rows, _, bounds, left = self._plan.step_range(non_negative(epoch), first_step)
-            drawn.add(rows)
+            served = drawn.add(rows)
+            own, sizes = lengths[rows] * served, np.add.reduceat(served, bounds[:-1], dtype=np.int64)
             left_out += left
-            data += lengths[rows].sum()
-            padded += fixed * len(rows) if fixed else np.maximum.reduceat(lengths[rows], bounds[:-1]) @ np.diff(bounds)
+            data += own.sum()
+            padded += fixed * sizes.sum() if fixed else np.maximum.reduceat(own, bounds[:-1]) @ sizes
         padding = float(1 - data / padded) if padded else 0.0
         return EpochReport(
             len(self), drawn.count, left_out, padding, drawn.repeats(), without_context=drawn.without_context
@@ -176,7 +197,7 @@ class DividingSampler(BatchSampler):
     """Divides a split among ranks for validation. It evens out its batches, so that no row is left out or repeated."""
 
     def _make_plan(self, sources: Sources) -> BatchPlan:
-        rows, ranks = len(self.dataset), self._settings.world_size
+        rows, ranks = len(self._published), self._settings.world_size
         if rows < ranks:
             raise ConfigError(f"{self.dataset!r} cannot be divided among {ranks} ranks. Leave out `divide_validation`.")
         return EvenPlan(rows, ranks, self._settings.global_batch_size or rows)

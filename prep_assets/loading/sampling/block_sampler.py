@@ -14,6 +14,7 @@ from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset
 from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
 from prep_assets.loading.sampling.block_plan import BlockPlan, RowLengths
+from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import RowMixture, Sources
 from prep_assets.loading.sampling.sources import SourceSettings
 from prep_assets.loading.view import Index
@@ -104,7 +105,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
                 f"frames. `block_size={int(frames.max()) + block_size - room}` holds the frames of every row.",
                 stacklevel=6,
             )
-        return RowLengths(self.dataset.view, reader)
+        return RowLengths(self.dataset.view.published, reader)
 
     def _make_plan(self, sources: Sources) -> BlockPlan:
         settings, mixture = self._settings, RowMixture(sources)
@@ -118,10 +119,21 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
             mixture, self._lengths, settings.block_size, settings.global_batch_size, key, settings.drop_last
         )
 
-    def _indices(self, epoch: int, step: int) -> Blocks:
-        size, ranks = self._settings.global_batch_size, self._settings.world_size
-        own = range(size * self._rank // ranks, size * (self._rank + 1) // ranks)
-        return [self._plan.block(epoch, step * size + number) for number in own]
+    def _share(self, epoch: int, step: int, rank: int) -> Share:
+        size = self._settings.global_batch_size
+        return [self._plan.block(epoch, step * size + number) for number in self._own(size, rank)]
+
+    def _dealt(self, blocks: Share) -> list[Share]:
+        blocks = blocks + [[] for _ in range(len(blocks), self._settings.global_batch_size)]
+        ranks = range(self._settings.world_size)
+        return [[blocks[number] for number in self._own(len(blocks), rank)] for rank in ranks]
+
+    def _own(self, blocks: int, rank: int) -> range:
+        ranks = self._settings.world_size
+        return range(blocks * rank // ranks, blocks * (rank + 1) // ranks)
+
+    def _indices(self, share: Share) -> Blocks:
+        return share
 
     def _rows_of(self, indices: Blocks) -> Iterable[int]:
         return chain.from_iterable(indices)
@@ -138,13 +150,14 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
     def report(self, epoch: int = 0) -> BlockReport:
         """Describe an epoch. It reads no tokens, but makes every prompt."""
         block_size, drawn = self._settings.block_size, EpochCounts(self.dataset, self._settings.mix_by)
-        used = truncated = 0
+        planned = used = truncated = 0
         for rows, lengths in self._plan.served(non_negative(epoch)):
-            drawn.add(rows)
+            planned += len(rows)
+            lengths = lengths[drawn.add(rows)]
             used += int(np.minimum(lengths, block_size).sum())
             truncated += int((lengths > block_size).sum())
         padding = 1 - used / (len(self) * self._settings.global_batch_size * block_size)
-        left_out = self._plan.rows - drawn.count
+        left_out = self._plan.rows - planned
         return BlockReport(
             len(self), drawn.count, left_out, padding, drawn.repeats(), truncated, without_context=drawn.without_context
         )

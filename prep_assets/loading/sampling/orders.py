@@ -108,6 +108,14 @@ def budget_cuts(ascending: NDArray[np.float64], budget: float, jitter: float) ->
     return cuts[::-1]
 
 
+def smallest_cuts(ascending: NDArray[np.float64], count: int) -> list[int]:
+    """Return the bounds of `count` batches, under about the smallest budget that allows so few. Some may be empty."""
+    budget = max(ascending.max(), ascending.sum() / count)
+    while len(cuts := budget_cuts(ascending, budget, 0)) > count + 1:
+        budget *= 1 + JITTER
+    return cuts + cuts[-1:] * (count + 1 - len(cuts))
+
+
 def bounds_of(sizes: Numbers | list[int]) -> Numbers:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
