@@ -21,16 +21,19 @@ from prep_assets.records.record import Stretch
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
-from prep_assets.store.exclusions import Exclusions, whole_of
+from prep_assets.store.exclusions import TAKEN_DOWN, Exclusions, whole_of
 from prep_assets.store.format import File, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.tables import among
+from prep_assets.store.taken_down import taken_down_rows
 
 Entry = dict[str, Any]
 """A row, a drop or a leak. If it is of a stretch, `stretch` has that one's name."""
 
 _BUILD_FACTS = ("names", "stretches", "sidecar")
 """The facts of a uid that are kept for programs, and are not shown."""
+TAKEN_DOWN_SINCE = "taken down since this release was published"
+"""The detail of a row that the release still stores, and that is shown as a drop."""
 _FINEST_RATE_HZ = 100
 _MOST_LISTED = 20
 
@@ -64,12 +67,16 @@ class Explanation:
         return str(entry.get("stretch") or entry.get("uid") or self.uid)
 
 
-def explain(store: Store, release: Release, name: str, bundle: str | None = None) -> Explanation:
+def explain(
+    store: Store, release: Release, name: str, bundle: str | None = None, *, allow_taken_down: bool = False
+) -> Explanation:
     """Explain what `name` means by the rule of `records.names`. If it means nothing, nothing `is_found`."""
     search = _Search(store, release, bundle)
     found, stretch = search.find(printable(name))
     if stretch and found.is_found:
         search.narrow(found, stretch)
+    if not allow_taken_down:
+        search.drop_taken_down(found)
     search.add_leaks_into(found)
     search.add_scores(found)
     search.add_sources(found)
@@ -84,6 +91,8 @@ class _Search:
         self._contents = store.contents(release)
         self._kind = kind_named(self._contents.kind)
         self._stretches = StretchNames(store, self._contents)
+        self._places: dict[tuple[str, int], tuple[int, int]] = {}
+        """By split and number, the shard of each row that was found, and which of that shard's rows it is."""
         self._parts = {
             (name, part): tables
             for name, summary in self._contents.bundles.items()
@@ -128,6 +137,19 @@ class _Search:
         for entries in (found.rows, found.drops, found.leaks):
             entries[:] = [entry for entry in entries if _place_of(found, entry) in places]
 
+    def drop_taken_down(self, found: Explanation) -> None:
+        """Turn the rows that have been taken down into drops, which have no metadata."""
+        taken_down = taken_down_rows(self._store, self._release, self._contents) if found.rows else {}
+        rows, found.rows = found.rows, []
+        for row in rows:
+            shard, place = self._places[row["split"], row["row"]]
+            if place in taken_down.get(shard, ()):
+                named = {key: row[key] for key in ("bundle", "part", "split", "stretch", "segment") if key in row}
+                drop = {"uid": row.get("uid", found.uid), "reason": TAKEN_DOWN, "detail": TAKEN_DOWN_SINCE}
+                found.drops.append(named | drop)
+            else:
+                found.rows.append(row)
+
     def add_leaks_into(self, found: Explanation) -> None:
         for origin in dict.fromkeys(f" {found.name_of(row)} in {row['split']}" for row in found.rows):
             for leaks in leaking_rows(self._store, self._contents):
@@ -143,6 +165,8 @@ class _Search:
     def add_sources(self, found: Explanation) -> None:
         # Every uid of a part was either kept or dropped, so no other part has it.
         holders = {(entry["bundle"], entry["part"]) for entry in (*found.rows, *found.drops)}
+        # What a part found out about a uid may quote any of its rows.
+        holders -= {(drop["bundle"], drop["part"]) for drop in found.drops if drop["detail"] == TAKEN_DOWN_SINCE}
         for (bundle, part), tables in self._parts.items():
             for row in self._rows_in(tables["uids"], found.uid) if (bundle, part) in holders else ():
                 facts = {key: value for key, value in loads(row["facts"] or "{}").items() if key not in _BUILD_FACTS}
@@ -174,9 +198,10 @@ class _Search:
 
     def _rows_of(self, split: str, uid: str) -> Iterator[Entry]:
         pieces = self._contents.splits[split].pieces
-        found = dict(_matches(read_pieces(self._store, pieces, ["uid", "shard", "segment"]), uid))
+        found = dict(_matches(read_pieces(self._store, pieces, ["uid", "shard", "row", "segment"]), uid))
         for row, piece, place in open_rows(self._store, self._contents, split, found):
             shard = self._contents.shards[found[row]["shard"]]
+            self._places[split, row] = found[row]["shard"], found[row]["row"]
             entry: Entry = {"bundle": shard.bundle, "part": shard.part, "split": split, "row": row}
             if found[row]["uid"] != uid:
                 entry["uid"] = found[row]["uid"]

@@ -15,7 +15,7 @@ from prep_assets.codecs.lookup import Playback
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate
 from prep_assets.kinds import kind_named
-from prep_assets.maintenance.explain import Explanation
+from prep_assets.maintenance.explain import TAKEN_DOWN_SINCE, Explanation
 from prep_assets.maintenance.lookup import open_rows
 from prep_assets.store import Store
 from prep_assets.store.format import Release
@@ -51,9 +51,16 @@ def _resolved(place: Location) -> str:
     return str(place) if place.remote else os.path.realpath(str(place))
 
 
+def taken_down(found: Explanation, segment: int | None) -> int:
+    """Count the rows that would be played, had they not been taken down since the release."""
+    return sum(drop["detail"] == TAKEN_DOWN_SINCE and segment in (None, drop["segment"]) for drop in found.drops)
+
+
 def rows_to_play(found: Explanation, dataset: str, segment: int | None) -> list[dict[str, Any]]:
     """Return a uid's rows in the order of its recording. One that is in two splits is given once."""
     where = f"release {found.release} of {dataset!r}"
+    if taken_down(found, segment) and not any(segment in (None, row["segment"]) for row in found.rows):
+        raise MissingError(f"{found.name!r} was taken down. To hear it as {where} stores it, add --allow-taken-down.")
     if not found.rows and found.drops:
         reasons = dict.fromkeys(f"{drop['reason']} ({drop['detail']})" for drop in found.drops)
         raise MissingError(f"{found.name!r} has no row in {where}. It was dropped: {abbreviate(reasons, 3)}.")

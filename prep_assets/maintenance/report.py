@@ -20,6 +20,7 @@ from prep_assets.release.index import stored_leaks
 from prep_assets.release.stretches import StretchNames
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Release
+from prep_assets.store.taken_down import taken_down_rows
 
 _MARK = b'<meta name="generator" content="prep-assets">'
 _SAMPLES = 6
@@ -60,7 +61,7 @@ def render_report(store: Store, release: Release, playback: Playback | None = No
         charts={title: bars for title, bars in charts.items() if bars},
         durations=durations,
         leaks=list(dict.fromkeys((row.get("stretch", row["uid"]), row["split"], row["detail"]) for row in leaks)),
-        samples=_samples(store, contents, player, stretches),
+        samples=_samples(store, release, contents, player, stretches),
         why_silent=player.why_silent,
         sound_s=_SOUND_S,
     )
@@ -93,14 +94,19 @@ class _Player:
         return wav_file([to_pcm16(samples)], rate)
 
 
-def _samples(store: Store, contents: Contents, player: _Player, stretches: StretchNames) -> list[dict[str, Any]]:
-    """Return a few rows from each split, evenly spaced."""
+def _samples(
+    store: Store, release: Release, contents: Contents, player: _Player, stretches: StretchNames
+) -> list[dict[str, Any]]:
+    """Return a few rows from each split, evenly spaced, less any that have been taken down."""
+    taken_down = taken_down_rows(store, release, contents)
     kind, samples = kind_named(contents.kind), []
     for name, split in contents.splits.items():
         count = min(split.rows, max(1, _SAMPLES // len(contents.splits)))
         for row, piece, place in open_rows(store, contents, name, (split.rows * n // count for n in range(count))):
-            preview = kind.preview(contents.layout, piece, place)
             shard, uid, segment = (piece.cell(column, place) for column in ("shard", "uid", "segment"))
+            if piece.cell("row", place) in taken_down.get(shard, ()):
+                continue
+            preview = kind.preview(contents.layout, piece, place)
             samples.append(
                 {
                     "split": name,
