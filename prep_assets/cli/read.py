@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 NameArgument = Annotated[
     str, typer.Argument(help="A uid, its file, a manifest's id, or a stretch such as ep1#t=3.2,5.2.")
 ]
+AllowTakenDownOption = Annotated[
+    bool, typer.Option("--allow-taken-down", help="Take the release as stored, with any rows that were taken down.")
+]
 _PART_COLUMNS = ("part", "uid", "segment", "reason", "detail")
 _INDEX_COLUMNS = ("bundle", "part", "split", "uid", "segment", "reason", "detail")
 
@@ -54,6 +57,7 @@ def export(
         bool, typer.Option("--plain", help="Make an ordinary folder, and not a symlink, as the other formats do.")
     ] = False,
     release: ReleaseOption = None,
+    allow_taken_down: AllowTakenDownOption = False,
     jobs: WorkersOption = None,
     store: StoreOption = None,
     config: ConfigOption = None,
@@ -61,17 +65,19 @@ def export(
 ) -> None:
     """Write a release as the classic files, as Parquet or as WebDataset."""
     from prep_assets.export.writer import export_release
-    from prep_assets.takedown.search import describe_held, taken_down_in
 
     project = load_for_reading(config, store)
     chosen, target = project.release(dataset, release), project.locate_argument(folder)
-    try:
-        if held := taken_down_in(project, chosen):
-            warn(f"{describe_held(chosen, held)} Its export will hold them too.")
-    except PrepError as error:
-        warn(f"It is not known whether release {chosen.number} holds uids that were taken down. {error}")
     changed = export_release(
-        project.store, dataset, target, chosen.number, format=format.value, plain=plain, workers=jobs, warn=warn
+        project.store,
+        dataset,
+        target,
+        chosen.number,
+        format=format.value,
+        plain=plain,
+        allow_taken_down=allow_taken_down,
+        workers=jobs,
+        warn=warn,
     )
     if as_json:
         emit({"dataset": dataset, "release": chosen.number, "path": str(target), "changed": changed})
@@ -147,13 +153,20 @@ def listen(
     codec: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Where the release's codec is now, if it has moved.")
     ] = None,
+    allow_taken_down: AllowTakenDownOption = False,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Decode the rows of a uid or a stretch into a WAV file."""
     from prep_assets.maintenance.explain import explain
-    from prep_assets.maintenance.listen import expect_outside_recordings, playback_of, rows_to_play, write_audio
+    from prep_assets.maintenance.listen import (
+        expect_outside_recordings,
+        playback_of,
+        rows_to_play,
+        taken_down,
+        write_audio,
+    )
 
     if not out.lower().endswith(".wav"):
         raise ConfigError(f"`listen` writes WAV, and {out!r} is not named so. End the name with .wav.")
@@ -163,8 +176,10 @@ def listen(
     chosen = project.release(dataset, release)
     model = str(Path(codec).absolute()) if codec and Path(codec).is_dir() else codec
     source, playback = project.store.for_release(chosen), playback_of(project, download=True, model=model)
-    found = explain(source, chosen, uid, bundle)
+    found = explain(source, chosen, uid, bundle, allow_taken_down=allow_taken_down)
     written = write_audio(source, chosen, rows_to_play(found, dataset, segment), playback, target)
+    if left_out := taken_down(found, segment):
+        warn(f"{left_out:,} of its rows were taken down, and are left out. --allow-taken-down plays them too.")
     if as_json:
         emit(written)
         return
@@ -273,9 +288,7 @@ def pull(
     release: ReleaseOption = None,
     deep: Annotated[bool, typer.Option("--deep", help="Also check the hashes of the files that DIR has.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Remove the dataset's other releases from DIR.")] = False,
-    allow_taken_down: Annotated[
-        bool, typer.Option("--allow-taken-down", help="Copy a release although it holds uids that were taken down.")
-    ] = False,
+    allow_taken_down: AllowTakenDownOption = False,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -294,3 +307,5 @@ def pull(
     say(f"Files: {done.copied:,} copied ({size(done.bytes)}), {done.reused:,} there already.")
     if done.removed:
         say(f"Removed release {describe(map(str, done.removed))} from it.")
+    for export_folder in done.removed_exports:
+        say(f"Removed the export in {export_folder}, which held what was purged.")

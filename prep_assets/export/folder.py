@@ -26,6 +26,7 @@ from prep_assets.store.hashing import file_digest, fingerprint
 
 LAYOUT, CARD = "layout.json", "README.md"
 PLAIN_MARK, PLAIN_LOCK = ".prep-assets-export.json", ".prep-assets-lock"
+_RECORDINGS = ".prep-assets-recordings"
 _BARRIER = b"This export is unfinished and may lack rows. Run `prep-assets export` again, which removes this file.\n"
 
 Files = dict[str, dict[str, Any]]
@@ -46,8 +47,10 @@ class Mark(Document):
 class MarkedFolder(ABC):
     """A folder as it was when it was first looked at. To look again, make another."""
 
-    def __init__(self, location: Location, mark_file: Location) -> None:
+    def __init__(self, location: Location, mark_file: Location, recordings_file: Location) -> None:
         self.location, self.mark_file = location, mark_file
+        self.recordings_file = recordings_file
+        """Lists what the folder holds, for a purge. See `holdings`."""
 
     @cached_property
     def layout(self) -> dict[str, Any] | None:
@@ -74,6 +77,11 @@ class MarkedFolder(ABC):
         """The hash of the release's contents, or None if it is not known what the folder holds."""
         return self.layout["contents"] if self.layout else None
 
+    @property
+    def hidden_files(self) -> dict[str, int]:
+        """The sizes of the files that an export has written, and not yet put in place."""
+        return {name: entry.size for name, entry in self.entries.items() if _is_hidden(name)}
+
     def own_files(self) -> dict[str, int]:
         """List our files with their sizes, including any that a killed export left."""
         names = {LAYOUT, *self._own_names()}
@@ -82,7 +90,8 @@ class MarkedFolder(ABC):
     def listing(self) -> list[str]:
         """List the files and folders that are there now, but for our hidden ones."""
         names = [*self.location.folders(), *(entry.name for entry in self.location.files())]
-        return [name for name in names if name not in (PLAIN_MARK, PLAIN_LOCK, "lost+found") and not _is_hidden(name)]
+        ours = (PLAIN_MARK, PLAIN_LOCK, _RECORDINGS, "lost+found")
+        return [name for name in names if name not in ours and not _is_hidden(name)]
 
     def holds(self, release: Release, format: str) -> bool:
         """Say whether this is a finished export of the release's contents, with every file at its full size."""
@@ -115,7 +124,7 @@ class MarkedFolder(ABC):
         if self.location.remote or (self.mark and self.mark.change_ids.get(name) == self.entries[name].change_id):
             return True
         try:
-            return hash_of(self.location / name) == self.files[name]["xxh128"]
+            return hash_of(self.location / name) == str(self.files[name]["xxh128"])
         except MissingError:
             return False
 
@@ -139,6 +148,7 @@ class MarkedFolder(ABC):
     def remove(self) -> None:
         """Remove our files, and the folder unless a user has put others in it."""
         self._delete(self.own_files().keys() - {LAYOUT})  # The layout goes last, since it may be all that names them.
+        self.recordings_file.delete()
         if set(self.listing()) <= {LAYOUT}:
             for name in (LAYOUT, PLAIN_MARK, PLAIN_LOCK):
                 (self.location / name).delete()
@@ -179,7 +189,8 @@ class VersionFolder(MarkedFolder):
     """
 
     def __init__(self, location: Location) -> None:
-        super().__init__(location, location.parent / f".prep-assets-export-{location.name}.json")
+        home, name = location.parent, location.name
+        super().__init__(location, home / f".prep-assets-export-{name}.json", home / f"{_RECORDINGS}-{name}")
         self._old_mark_file = location.parent / f".prep-assets-writing-{location.name}"
         """The empty object with which version 0.1 marked an unfinished folder on S3."""
 
@@ -225,7 +236,7 @@ class PlainFolder(MarkedFolder):
     """
 
     def __init__(self, location: Location) -> None:
-        super().__init__(location, location / PLAIN_MARK)
+        super().__init__(location, location / PLAIN_MARK, location / _RECORDINGS)
 
     @cached_property
     def mark(self) -> Mark | None:

@@ -1,5 +1,6 @@
 """Notes in a store where its exports are, and finds them again to check them and to remove their folders."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from prep_assets.backends import Location
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.project import Project
 from prep_assets.errors import PrepError, StorageError, TransientError
-from prep_assets.export.folder import LAYOUT, Mark, PlainFolder, hash_of, read_layout
+from prep_assets.export.folder import LAYOUT, Mark, MarkedFolder, PlainFolder, hash_of, read_layout
 from prep_assets.export.targets import target_at
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Document
@@ -42,8 +43,14 @@ def note_export(store: Store, dataset: str, target: Location, warn: Callable[[st
             store.save(path, ExportNote(dataset, where, origin, str(target)))
     except TransientError:
         raise
-    except StorageError:  # Those who may only read the store can still export from it.
-        warn(f"{store.root} cannot be written to, so no takedown will find the export in {target}.")
+    except StorageError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # Whoever may only read the store could copy it by any other means, and no store can know of those copies.
+        warn(
+            f"{store.root} cannot be written to, so no takedown will find the export in {target}. "
+            "Export it again after each takedown."
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Version:
     """The hash of the release's contents. None if the folder has no sound `layout.json`."""
     sizes: dict[str, int]
     """Of our files in it or, with no layout to go by, of all."""
+    is_leftover: bool = False
+    """Whether this stands only for the hidden files that a killed export left beside a whole one."""
 
 
 @dataclass(frozen=True)
@@ -77,10 +86,16 @@ class Export:
             for folder in target.folders()
         ]
 
+    def folder(self, version: Version) -> MarkedFolder:
+        return target_at(self.target).folder_at(version.folder)
+
     def remove(self, version: Version) -> None:
         """Remove a folder. Readers lose the way to a current one first, so that they never find half of it."""
         target = target_at(self.target, in_place=version.folder == self.target)
         with map_os_errors(self.target), target.lock():
+            if version.is_leftover:
+                target.folder_at(version.folder).delete_hidden()
+                return
             if target.current() == version.folder:
                 if not version.current:  # An export has switched back to it since it was listed.
                     return

@@ -232,7 +232,7 @@ def _write_parquet(sink: Sink, batches: Batches, key: str) -> None:
         for table, arrays in batches:
             for name in arrays[0]:
                 table = table.append_column(name, _lists([each[name] for each in arrays]))
-            writer = writer or stack.enter_context(pq.ParquetWriter(_SinkFile(sink), table.schema, compression="zstd"))
+            writer = writer or stack.enter_context(pq.ParquetWriter(SinkFile(sink), table.schema, compression="zstd"))
             writer.write_table(table)
 
 
@@ -267,7 +267,7 @@ def _members(columns: dict[str, Any], arrays: Arrays) -> Iterator[tuple[str, byt
         yield re.sub(r"[^\w-]", "_", name) + ".npy", file.getvalue()
 
 
-class _SinkFile(io.RawIOBase):
+class SinkFile(io.RawIOBase):
     """A sink as the file that Arrow wants."""
 
     def __init__(self, sink: Sink) -> None:

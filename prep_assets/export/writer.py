@@ -15,6 +15,7 @@ from prep_assets.backends.processes import default_workers
 from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
 from prep_assets.export.folder import LAYOUT, Files, Mark, MarkedFolder, Stamps
 from prep_assets.export.registry import note_export
+from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.export.targets import target_at
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.exporting import SplitScan
@@ -39,6 +40,7 @@ def export_release(
     format: str = "classic",
     plain: bool = False,
     repair: bool = False,
+    allow_taken_down: bool = False,
     workers: int | None = None,
     warn: Callable[[str], None] = lambda message: None,
 ) -> bool:
@@ -47,9 +49,16 @@ def export_release(
     The target is an ordinary folder if it is one already, if `plain` is set, or if `format` is not `classic`.
     `repair` is for a damaged export that is known to be ours: every file is written again. `workers` is the
     number of threads that fill files, by default one a core. `warn` is told what users should know of the files.
+    A release that holds rows which have been taken down is refused, unless `allow_taken_down` is set.
     """
+
+    def screen(release: Release) -> None:
+        if not allow_taken_down:
+            _expect_none_taken_down(store, release)
+
     if format != "classic":
         _expect_records(store.contents(store.release(dataset, number)), format)
+    screen(store.release(dataset, number))
     place = target_at(target, in_place=plain or format != "classic")
     changed, done = False, None
     with map_os_errors(target):
@@ -62,13 +71,21 @@ def export_release(
                 is_current = place.current() == folder.location
                 must_write = repair or not folder.is_up_to_date(release, format, is_current=is_current)
                 if must_write:
+                    screen(release)  # Again, now that the export is noted: a later takedown will find it.
                     writer = FolderWriter(store, release, folder, workers or default_workers())
-                    writer.write(format, warn, afresh=repair)
+                    # A folder that follows the newest release in place never outlives its release.
+                    lists_recordings = number is not None or folder.location != target
+                    writer.write(format, warn, afresh=repair, lists_recordings=lists_recordings)
                 if must_write or not is_current:
                     place.switch_to(folder.location)
                     changed = True
                 done = release
     return changed
+
+
+def _expect_none_taken_down(store: Store, release: Release) -> None:
+    if held := describe_taken_down(store, release, store.contents(release)):
+        raise PrepError(f"{held} Export a release from after the takedown, or add --allow-taken-down to `export`.")
 
 
 def _expect_records(contents: Contents, format: str) -> None:
@@ -90,7 +107,7 @@ class FolderWriter:
         self._new: Stamps = {}
         """Of the files that were written or copied. The others are in the folder already."""
 
-    def write(self, format: str, warn: Callable[[str], None], *, afresh: bool) -> None:
+    def write(self, format: str, warn: Callable[[str], None], *, afresh: bool, lists_recordings: bool) -> None:
         if afresh:  # The damage may be in earlier folders too, by a link or a copy.
             for earlier in self._earlier:
                 earlier.forget_stamps()
@@ -104,6 +121,10 @@ class FolderWriter:
         finally:
             with suppress(PrepError):  # The next export removes them, and a purge does.
                 folder.delete_hidden()
+        if lists_recordings:
+            self._list_recordings()
+        else:
+            folder.recordings_file.delete()
         mark.stamps = {name: stamps.get(name, "") for name in self.files}
         folder.finish(mark, self._header(), self.files)
         where = f"In the export of {self.release.dataset!r}"
@@ -120,6 +141,12 @@ class FolderWriter:
             from prep_assets.export.sharded import write_sharded
 
             write_sharded(self, format)
+
+    def _list_recordings(self) -> None:
+        from prep_assets.export.holdings import write_recordings
+
+        earlier = [each.recordings_file for each in self._earlier[:_MOST_EARLIER_FOLDERS]]
+        write_recordings(self.store, self.release, self.contents, self._folder.recordings_file, earlier, self.workers)
 
     def _header(self) -> dict[str, Any]:
         return {

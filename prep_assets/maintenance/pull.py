@@ -4,7 +4,7 @@ A file appears only once its hash is checked, and the release's record comes las
 release to open, and the next one goes on from the files that are there.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,16 +15,21 @@ from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
 from prep_assets.errors import CorruptError, MissingError, PrepError, abbreviate
 from prep_assets.export.registry import known_exports, origin_of
+from prep_assets.export.taken_down import describe_taken_down
+from prep_assets.maintenance.follow import Follower, copy_takedowns
 from prep_assets.store import Store, paths
-from prep_assets.store.format import File, Pulled, Release, Takedown
+from prep_assets.store.format import Contents, File, Pulled, Release
 from prep_assets.store.hashing import file_digest
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.takedown.removal import Removal
-from prep_assets.takedown.search import describe_held, taken_down_in
 
 _WAIT_S = 24 * 3600
 """For another pull into the same folder. The lease of one that has died lapses far sooner."""
+
+
+class _RefusedError(PrepError):
+    """The release holds rows that were taken down."""
 
 
 @dataclass
@@ -38,6 +43,8 @@ class PullReport:
     """Of the files that were copied."""
     removed: list[int] = field(default_factory=list)
     """The copy's other releases that were removed."""
+    removed_exports: list[str] = field(default_factory=list)
+    """The exports that were made from the copy, and held what was purged."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -52,55 +59,66 @@ def pull(
 ) -> PullReport:
     """Copy a release to `target`, which is new, empty or an earlier pull's.
 
-    `deep` checks the hashes of the files that are there already, and not only their sizes. The copy's other releases
-    of the dataset are removed if `prune` is set, or if a takedown has purged them from the source.
+    `deep` checks the hashes of the files that are there already, and not only their sizes. `prune` removes the copy's
+    other releases of the dataset. A release that holds rows which were taken down is refused, unless the copy has it
+    already or `allow_taken_down` is set. An earlier copy follows takedowns and purges even if the release is refused.
     """
     source, copy = project.store.for_release(release), Store(target)
-    report, contents = PullReport(release.dataset, release.number, str(target)), source.contents(release)
+    report = PullReport(release.dataset, release.number, str(target))
+    path = paths.dataset(release.dataset).release(release.number)
 
     def read(file: File) -> bytes:
         with suppress(MissingError, CorruptError):
             return copy.get(file)
         return source.get(file)
 
-    def screen() -> list[str]:
-        held = taken_down_in(project, release, read)
-        if held and not allow_taken_down:
-            remedy = "Pull a release from after the takedown, or add --allow-taken-down."
-            raise PrepError(f"{describe_held(release, held)} {remedy}")
-        return held
+    def screened() -> Contents:
+        contents = source.contents(release)
+        is_new = not (allow_taken_down or copy.load_or_none(path, Release))
+        if is_new and (held := describe_taken_down(source, release, contents, read)):
+            raise _RefusedError(
+                f"{held} Pull a release from after the takedown, or add --allow-taken-down. The copy's readers then "
+                "still leave those rows out."
+            )
+        return contents
 
     _expect_ours(source, copy)
-    takedowns, held = source.takedowns(), screen()
+    if not (target / paths.PULLED).stat():
+        screened()
     copy.save(paths.PULLED, Pulled(str(source.root)))
     with lease(copy, "pull", exclusive=True, wait_s=_WAIT_S) as lease_handle:
         inventory = Inventory(copy)
         _expect_same_history(source, inventory, release.dataset)
-
-        def fetch(file: File) -> bool:
-            is_due = not inventory.has(file) or ((deep or file == release.contents) and not copy.is_intact(file))
-            if is_due:
-                _copy_checked(source, copy, file)
-            return is_due
-
-        files = list(dict.fromkeys([release.contents, *contents.files]))
-        copied = [file for file, was_due in zip(files, concurrently(fetch, files), strict=True) if was_due]
-        report.copied, report.reused = len(copied), len(files) - len(copied)
-        report.bytes = sum(file.size for file in copied)
-        latest = source.takedowns(takedowns)
-        if latest != takedowns:
-            held = screen()
-        if held:
-            report.warnings.append(f"{describe_held(release, held)} So does this copy.")
-        for path in inventory.paths["takedown"]:
-            if not copy.load_or_none(path, Takedown):
-                (target / path).delete()
-        for takedown in latest.values():
-            copy.add_takedown(takedown)
+        copy_takedowns(source, copy)
+        try:
+            takedowns, contents = source.takedown_paths(), screened()
+            _fetch(source, inventory, release, contents, report, deep=deep)
+            if source.takedown_paths() != takedowns:
+                screened()
+        except (_RefusedError, MissingError):
+            _tidy(project, copy, report, lease_handle, prune=False)
+            raise
         lease_handle.confirm()
-        copy.save(paths.dataset(release.dataset).release(release.number), replace(release, split_memory=None))
-        _tidy(project, inventory, report, read, prune, lease_handle)
+        copy.save(path, replace(release, split_memory=None))
+        _tidy(project, copy, report, lease_handle, prune=prune)
     return report
+
+
+def _fetch(
+    source: Store, inventory: Inventory, release: Release, contents: Contents, report: PullReport, *, deep: bool
+) -> None:
+    copy = inventory.store
+
+    def fetch(file: File) -> bool:
+        is_due = not inventory.has(file) or ((deep or file == release.contents) and not copy.is_intact(file))
+        if is_due:
+            _copy_checked(source, copy, file)
+        return is_due
+
+    files = list(dict.fromkeys([release.contents, *contents.files]))
+    copied = [file for file, was_due in zip(files, concurrently(fetch, files), strict=True) if was_due]
+    report.copied, report.reused = len(copied), len(files) - len(copied)
+    report.bytes = sum(file.size for file in copied)
 
 
 def _expect_ours(source: Store, copy: Store) -> None:
@@ -149,62 +167,48 @@ def _copy_checked(source: Store, copy: Store, file: File) -> None:
             raise CorruptError(f"{source.root / file.path} is damaged. Run `prep-assets verify --deep --repair`.")
 
 
-def _tidy(
-    project: Project,
-    inventory: Inventory,
-    report: PullReport,
-    read: Callable[[File], bytes],
-    prune: bool,
-    lease_handle: LeaseHandle,
-) -> None:
-    """Remove the copy's other releases that must go, with the files that only they need, and warn of the rest."""
-    copy, dataset = inventory.store, report.dataset
-    tainted = _tainted(project, inventory, read)
-    report.warnings += _exports_holding(inventory, tainted.values())
+def _tidy(project: Project, copy: Store, report: PullReport, lease_handle: LeaseHandle, *, prune: bool) -> None:
+    """Remove the releases and exports that must go, with the files that only they need, and warn of the rest."""
+    copy_takedowns(project.store, copy)
+    inventory = Inventory(copy)
+    follower = Follower(project, inventory)
+    follower.record()
+    exports = follower.purged_exports()
+    for export, version in exports.holding:  # First, since their releases tell which they are.
+        export.remove(version)
+        report.removed_exports.append(str(version.folder))
+    report.warnings += [f"The export {each} could not be checked for what was purged." for each in exports.unchecked]
+
+    own, tainted = _releases_of(inventory, report.dataset), dict[str, str]()
     for listed in inventory.releases:
-        message = describe_held(*tainted[listed.path]) if listed.path in tainted else None
-        if listed.folder != paths.dataset(dataset).folder:
-            if message:
-                report.warnings.append(f"{message} It is in this copy too. Pull that dataset again, with --prune.")
-            continue
-        if listed.number == report.release:
-            continue
-        tombstone = project.store.tombstone(dataset, listed.number)
-        if prune or not listed.release or (tombstone and tombstone.reason == "takedown"):
+        is_other = listed in own and listed.number != report.release
+        if listed in follower.purged_releases or (is_other and (prune or not listed.release)):
             for path in (listed.paths.report(listed.number), listed.paths.pin(listed.number), listed.path):
                 (copy.root / path).delete()
-            report.removed.append(listed.number)
+            if listed in own:
+                report.removed.append(listed.number)
+            else:
+                report.warnings.append(f"{inventory.name_of(listed)} was purged, and is removed from this copy too.")
             continue
-        if message:
-            report.warnings.append(f"{message} To remove it from the copy, add --prune.")
-        if listed.newest and listed.number > report.release:
+        if listed.release and (held := follower.still_held(listed.release)):
+            tainted[listed.release.contents.hash] = held
+            report.warnings.append(f"{held} Readers leave them out. Their bytes stay until a purge, or --prune.")
+        if is_other and listed.newest and listed.number > report.release:
             report.warnings.append(
                 f"The copy also has release {listed.number}, which readers get unless they ask for {report.release}."
             )
+    report.warnings += _exports_holding(inventory, tainted)
     removal = Removal.of(Inventory(copy), [])
     removal.sweep(())
     removal.carry_out(lease_handle, "pull")
 
 
-def _tainted(
-    project: Project, inventory: Inventory, read: Callable[[File], bytes]
-) -> dict[str, tuple[Release, list[str]]]:
-    """Find the copy's releases, of any dataset, that hold uids which were taken down."""
-    found = {}
-    for listed in inventory.releases:
-        with suppress(MissingError, CorruptError):  # A damaged one must not stop its own removal.
-            held = taken_down_in(project, listed.release, read) if listed.release else []
-            if listed.release and held:
-                found[listed.path] = listed.release, held
-    return found
-
-
-def _exports_holding(inventory: Inventory, tainted: Iterable[tuple[Release, list[str]]]) -> Iterator[str]:
-    """Warn of the exports that were made from these releases of the copy, since the source knows nothing of them."""
-    if messages := {release.contents.hash: describe_held(release, held) for release, held in tainted}:
+def _exports_holding(inventory: Inventory, tainted: Mapping[str, str]) -> Iterator[str]:
+    """Warn of the exports that were made from these contents of the copy, as a receipt names those of the source."""
+    if tainted:
         exports, _ = known_exports(Project.of_store(str(inventory.store.root)), inventory.paths["export"])
         for export in exports:
             with suppress(PrepError):  # `verify` reports one that cannot be read.
                 for version in export.versions():
-                    if version.contents in messages:
-                        yield f"{messages[version.contents]} So does its export in {version.folder}. Remove that."
+                    if version.contents and version.contents in tainted:
+                        yield f"{tainted[version.contents]} So does its export in {version.folder}. Export it again."

@@ -23,7 +23,7 @@ from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.space import making_room
 from prep_assets.takedown.excise import Shortcuts
 from prep_assets.takedown.plan import TakedownPlan
-from prep_assets.takedown.purge import ResidualCopies
+from prep_assets.takedown.purge import ResidualCopies, documents_of
 from prep_assets.takedown.removal import Removal
 from prep_assets.takedown.republish import cut_newest, refresh_export
 from prep_assets.takedown.subjects import Request
@@ -64,7 +64,7 @@ def preview(project: Project, request: Request) -> Receipt:
     inventory = Inventory(project.store)
     plan = TakedownPlan(project, inventory, Takedowns(project), request)
     receipt = _start_receipt(plan)
-    _note_remains(receipt, ResidualCopies(project, inventory, plan.holders))
+    _note_remains(receipt, ResidualCopies(project, inventory, plan.holders, documents_of(plan)))
     return receipt
 
 

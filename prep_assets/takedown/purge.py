@@ -6,15 +6,17 @@ from prep_assets.annotate.results import Ledger
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
-from prep_assets.export.registry import Export, Version, known_exports
+from prep_assets.export.registry import Export, Version
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
-from prep_assets.store.format import File, Times
-from prep_assets.store.hashing import short_hash
+from prep_assets.store.format import File, Mark, Takedown, Times
+from prep_assets.store.hashing import hash64, short_hash
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
+from prep_assets.store.purges import Purge, add_purge
+from prep_assets.takedown.exports import search_exports
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.removal import Removal
 from prep_assets.takedown.search import Holders
@@ -24,41 +26,46 @@ _NEVER_IN_REACH = (
     "earlier versions of objects and unfinished uploads in a bucket, snapshots and backups",
     "Dagster's events and logs, which may show sample rows",
     "stores that `pull` made, until it is run for them again",
+    "exports that were made by someone who could not write to the store",
     "copies of the store, of an export or of a data card that were made by other means",
 )
 
 
+def documents_of(plan: TakedownPlan) -> list[Takedown]:
+    """State all that a plan takes down, whether or not it went before. Each holds in all but its `spared` bundles."""
+    names, documents = {mark.content: mark.uid for mark in plan.subjects.marks}, []
+    for excluded in {id(each): each for each in plan.wanted.values()}.values():
+        spared = sorted(bundle for bundle, each in plan.wanted.items() if each is not excluded)
+        stretches = [(uid, times) for uid, own in excluded.stretches.items() for times in own]
+        marks = [Mark(names.get(key, ""), key, times) for key, own in excluded.contents.items() for times in own]
+        takedown = Takedown(plan.created, sorted(excluded), None, {}, spared=spared, stretches=stretches, marks=marks)
+        takedown.where = plan.request.where if excluded.where else {}
+        documents.append(takedown)
+    spared = sorted(plan.wanted.keys() - set(plan.subjects.bundles))
+    for kind, uids in plan.subjects.named.awaited.items():  # Hashed, since one may be the very text that must go.
+        documents.append(Takedown(plan.created, [], None, {}, kind, spared=spared, hashed=sorted(map(hash64, uids))))
+    return documents
+
+
 class ResidualCopies:
-    def __init__(self, project: Project, inventory: Inventory, holders: Holders) -> None:
-        self.project, self.inventory, self.holders = project, inventory, holders
-        self.exports: list[tuple[Export, Version]] = []
-        """The folders that hold the uids, or may: one whose release is gone can no longer be checked."""
-        exports, self._unchecked = known_exports(project, inventory.paths["export"])
+    def __init__(self, project: Project, inventory: Inventory, holders: Holders, taken: list[Takedown]) -> None:
+        self.project, self.inventory, self.holders, self._taken = project, inventory, holders, taken
         suspects = {listed.path for listed in (*holders.releases, *holders.unreadable)}
-        ours, clean, touched = set(), set(), set()
-        for listed in inventory.releases:
-            if release := listed.release:
-                ours.add(release.contents.hash)
-                if not listed.removed and listed.path not in suspects:
-                    clean.add(release.contents.hash)
-                if holders.parts.keys() & release.settings["bundles"]:
-                    touched.add(release.dataset)
-        for export in exports:
-            try:
-                versions = [version for version in export.versions() if version.contents not in clean]
-            except PrepError:
-                self._unchecked.append(str(export.target))
-                continue
-            for version in versions:
-                if export.dataset in touched and (export.configured or version.contents in (*ours, None)):
-                    self.exports.append((export, version))
-                elif export.dataset in touched or not holders.parts:
-                    self._unchecked.append(str(version.folder))
+        clean = (listed for listed in inventory.releases if not listed.removed and listed.path not in suspects)
+        found = search_exports(
+            project,
+            inventory,
+            taken,
+            [listed.release for listed in inventory.releases if listed.release],
+            clean={listed.release.contents.hash for listed in clean if listed.release},
+            holding={listed.release.contents.hash for listed in holders.releases if listed.release},
+        )
+        self.exports, self._unchecked = found.holding, found.unchecked
 
     @classmethod
     def search(cls, project: Project, plan: TakedownPlan) -> "ResidualCopies":
         inventory = Inventory(project.store)
-        return cls(project, inventory, plan.search.holders(inventory, plan.wanted))
+        return cls(project, inventory, plan.search.holders(inventory, plan.wanted), documents_of(plan))
 
     def purge(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:
         """Remove all that holds the uids, and files that nothing names, in which a killed build may have left them.
@@ -69,7 +76,9 @@ class ResidualCopies:
             raise PrepError(
                 f"{self.inventory.name_of(stuck[0])} is the newest, and holds the uids. Fix that, then retry."
             )
-        return self._remove(self.holders.releases, self.exports, lease_handle, takedowns)
+        removal = self._remove(self.holders.releases, self.exports, lease_handle, takedowns)
+        add_purge(self.inventory.store, Purge(self._taken))
+        return removal
 
     def purge_older(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:
         """Purge all but the newest releases and their exports. On a full disk, this makes room to replace those."""

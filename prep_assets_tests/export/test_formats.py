@@ -1,5 +1,6 @@
 """Parquet, WebDataset and plain exports, as the libraries that they are for read them."""
 
+import errno
 import io
 import json
 import shutil
@@ -206,7 +207,7 @@ def test_a_purge_removes_our_files_and_no_others(songs):
     export(songs)
     songs.put("copy/notes.parquet.txt", b"mine")
     assert str(songs.root / "copy") in songs.run("takedown", "songs-1-2", "--json", "-j", 1).json["still_in_exports"]
-    assert "taken down: songs-1-2" in export(songs, "parquet", "--release", 1).err
+    assert "taken down: songs-1-2" in export(songs, "parquet", "--release", 1, code=1).err
     songs.run("takedown", "songs-1-2", "--purge", "--yes")
     assert [name for name in files_of(songs.root / "copy") if name[0] != "."] == ["notes.parquet.txt"]
     songs.run("verify")
@@ -311,6 +312,14 @@ def test_an_export_that_the_store_cannot_note_says_so(songs):
     with once_before(Store, "save", refuse, when=lambda store, *_: store.root == songs.store):
         assert "no takedown will find" in export(songs).err
     assert export(songs).err == ""
+
+
+def test_no_export_goes_unnoted_because_the_store_is_full(songs):
+    def refuse():
+        raise StorageError("No space left on device.") from OSError(errno.ENOSPC, "No space left on device")
+
+    with once_before(Store, "save", refuse, when=lambda store, *_: store.root == songs.store):
+        assert "No space" in songs.run("export", "music", songs.root / "copy", code=1).err
 
 
 def test_a_uid_in_two_tasks_has_the_rows_of_each(site):

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -41,7 +42,7 @@ def test_what_is_left_is_what_a_clean_build_would_write(site, tmp_path):
     assert freed == sum(
         len(data)
         for path, data in before.items()
-        if not (site.root / path).stat() and ".prep-assets-export-" not in path
+        if not (site.root / path).stat() and not re.search(r"\.prep-assets-(export|recordings)-", path)
     )
     assert data_in(site) == data_in(clean_build(site, tmp_path / "clean"))
     site.land(0, {"next": track("next")})

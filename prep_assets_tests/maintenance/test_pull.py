@@ -17,6 +17,8 @@ from prep_assets_tests.support.maintenance import files_of, flip, furnish, once_
 from prep_assets_tests.support.site import Site, run, track
 from prep_assets_tests.test_stored_versions import STORES, rows_as_read
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*were taken down, and are left out")
+
 
 @pytest.fixture(autouse=True)
 def node(tmp_path, monkeypatch):
@@ -48,7 +50,7 @@ def test_commands_that_read_need_only_the_store(songs):
     songs.run("takedown", "songs-0-0", "-j", 1)
     for command in ("releases", "diff 1 2", "explain music songs-1-1", "drops --dataset music", "verify", "report"):
         assert run(*command.split(), "--store", songs.store).out == songs.run(*command.split()).out
-    assert "taken down: songs-0-0" in run("export", "music", "old", "--release", 1, "--store", songs.store).err
+    assert "taken down: songs-0-0" in run("export", "music", "old", "--release", 1, "--store", songs.store, code=1).err
     assert run("export", "music", "new", "--store", songs.store).err == ""
     assert "Did you mean 'music'" in run("releases", "musik", "--store", songs.store, code=1).err
     assert "holds no release" in run("releases", "--store", songs.root, code=1).err
@@ -120,7 +122,8 @@ def test_what_was_taken_down_is_not_carried_off(songs, node):
     assert not holds(node, "songs-1-0")
     run("verify", "--deep", "--store", node)
     assert "taken down: songs-1-0" in pull(songs, "--release", 1, "--allow-taken-down").err
-    assert "taken down" in run("export", "music", "out", "--release", 1, "--store", node).err
+    assert "taken down" in run("export", "music", "out", "--release", 1, "--store", node, code=1).err
+    assert len(rows(node, release=1)) == len(rows(node, release=1, allow_taken_down=True)) - 1
     assert "--prune" in pull(songs).err
     assert holds(node, "songs-1-0")
     songs.run("takedown", "songs-1-0", "--purge", "--yes")
@@ -178,19 +181,50 @@ def test_every_rank_of_a_node_may_pull_at_once(songs, node):
     assert rows(node) == rows(songs.store)
 
 
-def test_a_pull_warns_of_other_datasets_and_of_exports_that_hold_what_was_purged(songs, node):
+def test_a_purge_reaches_the_other_datasets_of_a_copy_and_its_exports(songs, node):
     songs.settings["datasets"]["other"] = {"bundles": ["songs"]}
     songs.build()
     for dataset in ("music", "other"):
         run("pull", dataset, node, "--store", songs.store)
     run("export", "music", "files", "--format", "parquet", "--store", node)
-    songs.run("takedown", "songs-1-0", "--purge", "--yes", "-j", 1)
+    songs.run("takedown", "songs-1-0", "-j", 1)
     warnings = pull(songs).err
     assert "Release 1 of 'other' holds uids that were taken down: songs-1-0" in warnings
     assert f"its export in {node.parent / 'files'}" in warnings
-    shutil.rmtree("files")
-    assert run("pull", "other", node, "--store", songs.store).err == ""
+    songs.run("takedown", "songs-1-0", "--purge", "--yes", "-j", 1)
+    assert pull(songs).json["removed_exports"] == [str(node.parent / "files")]
+    assert not holds(node, "songs-1-0") and not Path("files").exists()
+
+
+def test_a_job_that_pulls_its_own_release_again_gets_the_takedown_and_then_the_purge(songs, node):
+    pull(songs)
+    songs.run("takedown", "songs-1-0", "-j", 1)
+    assert pull(songs, "--release", 1).json["copied"] == 0
+    assert rows(node, release=1) == rows(songs.store, release=2)
+    songs.run("takedown", "songs-1-0", "--purge", "--yes", "-j", 1)
+    assert "was removed" in pull(songs, "--release", 1, code=1).err
     assert not holds(node, "songs-1-0")
+
+
+@pytest.mark.parametrize("what", [["gone"], ["gone#t=1,2"], ["--where", "lang=fi"]])
+def test_a_copy_follows_for_a_release_that_gc_had_removed_at_the_source(songs, node, what):
+    pull(songs)
+    songs.land(3, {"gone": track("gone")})
+    songs.describe({"gone": {"lang": "fi"}})
+    songs.build()
+    pull(songs)
+    songs.land(3, {"other": track("other")})
+    songs.land(4, {"gone": track("gone")})
+    songs.build()
+    songs.run("gc", "--keep", 1, "--yes")
+    songs.run("takedown", "other", "--purge", "--yes", "-j", 1)
+    songs.run("takedown", *what, "-j", 1)
+    assert pull(songs).json["removed"] == []
+    assert rows(node, release=2) == rows(node, release=1)
+    songs.run("takedown", *what, "--purge", "--yes", "-j", 1)
+    assert pull(songs).json["removed"] == [2]
+    assert not holds(node, "gone")
+    run("verify", "--deep", "--store", node)
 
 
 def test_a_file_is_no_place_for_a_copy(songs, node):
