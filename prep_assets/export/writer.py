@@ -75,12 +75,24 @@ def export_release(
                     writer = FolderWriter(store, release, folder, workers or default_workers())
                     # A folder that follows the newest release in place never outlives its release.
                     lists_recordings = number is not None or folder.location != target
-                    writer.write(format, warn, afresh=repair, lists_recordings=lists_recordings)
+                    try:
+                        writer.write(format, warn, afresh=repair, lists_recordings=lists_recordings)
+                    finally:
+                        if target.remote and folder.location != target and _is_purged(store, release):
+                            place.folder_at(folder.location).remove()  # The purge met no lock here, and has passed.
+                    if store.release(dataset, number) != release:
+                        continue
+                    screen(release)
                 if must_write or not is_current:
                     place.switch_to(folder.location)
                     changed = True
                 done = release
     return changed
+
+
+def _is_purged(store: Store, release: Release) -> bool:
+    tombstone = store.tombstone(release.dataset, release.number)
+    return tombstone is not None and tombstone.reason == "takedown"
 
 
 def _expect_none_taken_down(store: Store, release: Release) -> None:

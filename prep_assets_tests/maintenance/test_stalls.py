@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from prep_assets.backends import Locator
 from prep_assets.store import Store
 from prep_assets_tests.support.maintenance import files_of, holding, once_before, rows_of, skewed_clock, traces_of
 from prep_assets_tests.support.site import Site, track
@@ -112,3 +113,24 @@ def test_a_void_number_is_no_release_and_other_programs_read_the_one_before(site
     assert [each["release"] for each in site.run("releases", "--json").json["releases"]] == [1]
     assert site.build()["datasets"]["music"]["release"] == 3
     assert files_of(site.store / "leases") == {}
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("pause_before", ["data_tr.bin", "layout.json"])
+def test_an_export_to_a_bucket_neither_keeps_nor_serves_what_a_purge_took(bucket, tmp_path, pause_before):
+    site = Site(tmp_path, Locator()("s3://tests/site")).tokens(parts=1, tracks=1)
+    site.land(1, {"gone": track("gone")})
+    served, is_pending = [], [True]
+
+    def allows(request):
+        if request.action == "PUT" and request.key.endswith(f"out/1/{pause_before}") and is_pending:
+            is_pending.clear()
+            take_the_store(site, PURGE)
+        elif request.action == "PUT" and request.key.endswith("CURRENT"):
+            served.append(request.key)
+        return True
+
+    bucket.allows = allows
+    site.run("build", "-j", 1, code=None)
+    assert (len(served), (site.root / "out/CURRENT").read()) == (1, b"2")
+    assert holding(site, traces_of("gone")) == []
