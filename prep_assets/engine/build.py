@@ -104,15 +104,9 @@ def describe_parts(
 ) -> None:
     """Give today's fields to those of `parts` that were built with others. A line that cannot be applied raises.
 
-    A part whose stored files are damaged is built again instead. So is any that a `takedown --where` applies to, since
-    its fields then decide which rows it has.
+    A part whose stored files are damaged is built again instead.
     """
     due = [part for part in parts if part.record and not part.is_described]
-    filtered = [part for part in due if bundles[part.bundle].excluded.where]
-    for _, outcome in build_parts(bundles, filtered, workers, lease_handle=lease_handle) if filtered else ():
-        if isinstance(outcome, PrepError):
-            raise outcome
-    due = [part for part in due if part.record and not part.is_described]
     if not due:
         return
 

@@ -21,7 +21,7 @@ from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manife
 from prep_assets.engine.replaced import InputCheck
 from prep_assets.engine.scores import ScoreSource, score_sources
 from prep_assets.engine.screening import screen
-from prep_assets.engine.sightings import load_sightings, save_sightings
+from prep_assets.engine.sightings import digest_of, load_sightings, save_sightings
 from prep_assets.engine.takedowns import Takedowns, configured_bundles
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
 from prep_assets.kinds.building import in_order
@@ -90,9 +90,8 @@ class PartPlan:
         folder = paths.bundle(self.bundle)
         if not record.shard:
             return folder.record(self.part.key, self.key, list(record.tables)[-1])
-        record = replace(record, inputs=None)
-        if self.description:
-            record = replace(record, shard=replace(record.shard, rows=File("", 0)))
+        shard = replace(record.shard, rows=File("", 0)) if self.description else record.shard
+        record = replace(record, shard=shard, inputs=None)
         return folder.record(self.part.key, self.key, digest(format.encode(record))[:16] + self.description)
 
     def set_built(self, record: PartRecord) -> None:
@@ -156,6 +155,8 @@ class BundlePlan:
             plan.record = self.store.load_or_none(plan.stored, PartRecord)
             if plan.record is None:
                 plan.state, plan.redo = "stale", "its record in the store is damaged"
+            elif plan.record.sightings != digest_of(self.excluded.sightings.get(plan.part.key, ())):
+                plan.state, plan.record, plan.redo = "stale", None, "what a takedown keeps out of it has changed"
 
     def follow_takedowns(self) -> list[PartPlan]:
         """Take in what builds have sighted since this was planned. Returns the parts whose plans that changes."""
@@ -270,6 +271,8 @@ def _plan_listed(
             plan.description = "_" + fingerprint([own and own.file.hash, describing])[:16]
         plan.archived = manifest.archived.get(key) if manifest else None
         _find_state(plan, earlier)
+        if excluded.where and not plan.is_described:
+            plan.state, plan.redo = "stale", "its fields changed, and a takedown goes by those"
         if plan.stored and check.is_replaced(part, plan.stored):
             plan.state, plan.is_replaced, plan.redo = "stale", True, "its files may have been replaced"
     if write:

@@ -248,3 +248,13 @@ def test_where_finds_the_speaker_of_the_speakers_kind(site, tmp_path_factory):
     gone = take_down(site, "--where", "speaker=id002")["uids"]
     assert gone and all("id002" in uid for uid in gone)
     assert not [row for row in rows_of(site) if "id002" in row[1]]
+
+
+def test_a_lost_note_of_what_a_part_sighted_brings_no_words_back(site):
+    listed(site, {"a": "a", "gone": "gone"}).build()
+    purge(site, "gone")
+    listed(site, {"a": "a", "renamed": "gone"}).build()
+    (note,) = site.folder.glob("store/bundles/talks/sightings/*")
+    note.unlink()
+    site.build()
+    assert (site.uids(), holding(site, [WORDS])) == (["a"], [])
