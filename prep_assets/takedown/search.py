@@ -1,19 +1,17 @@
 """Searches a store for what is taken down: which parts met it, and which part records and releases hold its data."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from prep_assets.backends import concurrently
-from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import Takedowns, released_bundles
-from prep_assets.errors import CorruptError, MissingError, abbreviate
+from prep_assets.engine.takedowns import released_bundles
+from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of
-from prep_assets.store.format import BundleId, Contents, File, PartRecord, Release, Shard, decode
+from prep_assets.store.format import BundleId, Contents, File, PartRecord
 from prep_assets.store.inventory import Inventory, ListedRelease
-from prep_assets.store.tables import among, from_parquet
+from prep_assets.store.tables import among
 from prep_assets.store.taken_down import StoredRow, candidate_rows, covered_among
 
 Wanted = Mapping[BundleId, Exclusions]
@@ -179,27 +177,3 @@ def versions_of(inventory: Inventory, bundles: Set[str]) -> set[PartVersion]:
     for _, contents in inventory.kept_releases():
         versions.update(versions_in(contents))
     return {each for each in versions if each.bundle in bundles}
-
-
-def taken_down_in(project: Project, release: Release, read: Callable[[File], bytes] | None = None) -> list[str]:
-    """List the uids that were taken down and whose data the release holds. With no takedown, no part is read.
-
-    `read` gives the release's files, if they are nearer at hand than in the store.
-    """
-    excluded = Takedowns(project).excluded_from(release)
-    if not any(excluded.values()):
-        return []
-    get = read or project.store.for_release(release).get
-    contents = decode(get(release.contents), Contents, release.contents.path)
-
-    def held_by(shard: Shard) -> list[str]:
-        uids = from_parquet(get(contents.bundles[shard.bundle].parts[shard.part]["uids"]), ["uid"])["uid"]
-        held: list[str] = uids.filter(among(uids, excluded[shard.bundle])).to_pylist() if len(uids) else []
-        return held
-
-    shards = [shard for shard in contents.shards if excluded[shard.bundle]]
-    return sorted({uid for held in concurrently(held_by, shards, when=project.store.root.remote) for uid in held})
-
-
-def describe_held(release: Release, uids: list[str]) -> str:
-    return f"Release {release.number} of {release.dataset!r} holds uids that were taken down: {abbreviate(uids)}."
