@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from prep_assets.config.project import Project
-from prep_assets.engine.build import describe_parts
+from prep_assets.engine.build import describe_parts, recognise_bundles
+from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.selection import Selection, newest_release
-from prep_assets.engine.takedowns import Takedowns, configured_bundles
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import BlockedError, CorruptError, MissingError
 from prep_assets.release.commit import commit, store_index
 from prep_assets.store import paths
@@ -35,6 +36,7 @@ def publish(
     """
     project, name = selection.project, selection.name
     keep_reserve(project.store)
+    recognise_bundles(selection, lease_handle)
     describe_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
     while True:
         if hold := hold_on(project.store, name):

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 
+from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.plan import BundlePlan, PartPlan
+from prep_assets.engine.selection import Selection
 from prep_assets.engine.sightings import digest_of
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, CorruptError, ErasedError, PrepError
 from prep_assets.store.format import PartRecord
 from prep_assets.store.leases import BusyError, LeaseHandle
@@ -45,7 +48,7 @@ def build_parts(
                 yield part, outcome
         if not (sighted or erased):
             return
-        due, force = [*_follow_takedowns(bundles, sighted), *erased], False
+        due, force = [*_follow_takedowns(bundles, {part.bundle for part in sighted}), *erased], False
         for part in sighted:
             if part.record and id(part) in waiting:
                 waiting.remove(id(part))
@@ -86,17 +89,31 @@ def _build_once(
         yield part, outcome
 
 
-def _follow_takedowns(bundles: Mapping[str, BundlePlan], sighted: list[PartPlan]) -> list[PartPlan]:
-    """Plan again after some parts have sighted what was taken down, and list the parts that must be built again.
+def _follow_takedowns(bundles: Mapping[str, BundlePlan], names: Iterable[str]) -> list[PartPlan]:
+    """Plan some bundles again, after more has become known of their takedowns, and list the parts to build again.
 
     If a takedown has learnt the content of one of its names, a part of any bundle may turn out to hold a copy.
     """
     were_built = {id(part) for bundle in bundles.values() for part in bundle.parts.values() if part.state == "built"}
-    own = {part.bundle: bundles[part.bundle].excluded.version for part in sighted}
+    own = {name: bundles[name].excluded.version for name in names}
     changed = [part for name in own for part in bundles[name].follow_takedowns()]
     if any(bundles[name].excluded.version != version for name, version in own.items()):
         changed += [part for bundle in bundles.values() for part in bundle.follow_takedowns()]
     return list({id(part): part for part in changed if id(part) in were_built and not part.record}.values())
+
+
+def recognise_bundles(selection: Selection, lease_handle: LeaseHandle) -> None:
+    """Settle whether a dataset's new bundles are renamed ones, and build again the parts that this changes."""
+    names = [name for name in selection.parts if selection.plans[name].may_be_renamed]
+    if not names:
+        return
+    identities, configured = Takedowns(selection.project).identities, configured_bundles(selection.project)
+    identities.recognise(configured[name] for name in names)
+    identities.save()
+    due = _follow_takedowns(selection.plans, names)
+    for _, outcome in build_parts(selection.plans, due, selection.workers, lease_handle=lease_handle) if due else ():
+        if isinstance(outcome, PrepError):
+            raise outcome
 
 
 def describe_parts(

@@ -17,12 +17,13 @@ from msgspec.structs import replace
 
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
+from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
 from prep_assets.engine.replaced import InputCheck
 from prep_assets.engine.scores import ScoreSource, score_sources
 from prep_assets.engine.screening import screen
 from prep_assets.engine.sightings import digest_of, load_sightings, save_sightings
-from prep_assets.engine.takedowns import Takedowns, configured_bundles
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
 from prep_assets.kinds.building import in_order
 from prep_assets.store import Store, format, paths
@@ -128,6 +129,8 @@ class BundlePlan:
     takedowns: list[str] = field(default_factory=list)
     """When each takedown was made that met any of its parts, past or present. Those in format 1 are left out."""
     scores: list[ScoreSource] = field(default_factory=list)
+    may_be_renamed: bool = False
+    """Whether its recordings have yet to show if it is a bundle that has left the settings."""
 
     @property
     def warnings(self) -> list[str]:
@@ -162,6 +165,7 @@ class BundlePlan:
         """Take in what builds have sighted since this was planned. Returns the parts whose plans that changes."""
         fresh, changed = self.plan_again(), []
         self.manifest, self.excluded, self.takedowns = fresh.manifest, fresh.excluded, fresh.takedowns
+        self.may_be_renamed = fresh.may_be_renamed
         for key, plan in self.parts.items():
             now = fresh.parts.get(key, plan)
             if (now.key, now.description) != (plan.key, plan.description) or now.redo == _HOLDS_TAKEN_DOWN:
@@ -240,6 +244,9 @@ def _plan_listed(
         manifest = stored_index(store, name) if survey.manifests else None
     again = partial(_plan_listed, project, name, listing, takedowns, write, reindex, workers)
     bundle = BundlePlan(store, kind, survey, manifest, excluded, again, scores=scores)
+    if write and reindex:
+        takedowns.identities.save()
+        bundle.may_be_renamed = bool(takedowns.identities[identity].may_be)
 
     records = manifest.parts if manifest else {}
     parts = {key: Part(key) for key in records} | {part.key: part for part in survey.parts}
@@ -254,6 +261,8 @@ def _plan_listed(
             bundle.takedowns.append(takedown.created)
     for key in records.keys() & excluded.redactions.keys():  # Only a build can tell whether those still hold.
         exclusions[key].append(fingerprint(excluded.redactions[key]))
+    for key in parts if takedowns.is_spared_as_another(identity) else ():
+        exclusions[key].append("spared")  # What was built before the bundle was recognised lacks what it may keep.
     shared = {"options": fingerprint(_cutting_options(kind)), "code": code_version(kind)}
     describing = kind.options.model_dump(include={"fields", "keep_fields"})
     stored = _stored_by_part(store, name)
@@ -287,9 +296,9 @@ def _plan_listed(
 def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *, write: bool) -> Exclusions:
     """Return a bundle's exclusions and sightings. With `write`, first record what the takedowns have yet to learn."""
     takedowns.refresh()
-    sightings = load_sightings(store, bundle.name) if takedowns.documents else {}
     if write:
-        takedowns.record_renamings()
+        takedowns.reload_identities()
+    sightings = load_sightings(store, bundle.name) if takedowns.documents else {}
     if write and takedowns.documents:
         store.save_takedown_list()
     if write and sightings:

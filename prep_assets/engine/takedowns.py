@@ -1,59 +1,21 @@
 """Keeps what was taken down out of builds: `Takedowns` says what is excluded from a bundle.
 
-A takedown that names a bundle follows it when its name or its path changes.
+A takedown that names a bundle holds under every name and path that `engine.identities` knows the bundle by.
 """
 
-import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
+from prep_assets.engine.identities import Identities, configured_bundles, named_by, released_bundles
 from prep_assets.kinds import kind_named
 from prep_assets.store.exclusions import Exclusions, marks_of, times_of_row, whole_of
-from prep_assets.store.format import VERSION, BundleId, Mark, NearCopy, Release, Sighting, Takedown, Times
+from prep_assets.store.format import BundleId, Mark, NearCopy, Release, Sighting, Takedown, Times
 
 T = TypeVar("T")
-
-
-def bundle_id(name: str, options: Mapping[str, Any]) -> BundleId:
-    return BundleId(name, posixpath.normpath(options["path"]), options["kind"])
-
-
-def configured_bundles(project: Project) -> dict[str, BundleId]:
-    return {name: bundle_id(name, vars(kind.options)) for name, kind in project.bundles.items()}
-
-
-def released_bundles(release: Release) -> dict[str, BundleId]:
-    return {name: bundle_id(name, options) for name, options in release.settings["bundles"].items()}
-
-
-def known_bundles(project: Project, releases: Iterable[Release]) -> list[BundleId]:
-    """List every bundle of these releases, and then today's."""
-    past = [bundle for release in releases for bundle in released_bundles(release).values()]
-    return list(dict.fromkeys([*past, *configured_bundles(project).values()]))
-
-
-@dataclass
-class _Followed:
-    """One takedown of a named bundle. It has a document for each name and path that the bundle has had."""
-
-    documents: list[Takedown]
-    named: set[BundleId]
-    spared: set[BundleId]
-
-    def recognises(self, bundle: BundleId) -> bool | None:
-        """Say whether a bundle is the one that was named, by its path or else its name. None if both are new."""
-        if bundle in self.named or bundle in self.spared:
-            return bundle in self.named
-        for field in ("source", "name"):
-            for verdict, others in ((True, self.named), (False, self.spared)):
-                if any(getattr(other, field) == getattr(bundle, field) for other in others):
-                    return verdict
-        return None
 
 
 class Takedowns:
@@ -62,7 +24,6 @@ class Takedowns:
     def __init__(self, project: Project, until: str | None = None) -> None:
         self._project, self._until, self._configured = project, until, configured_bundles(project)
         self._stored: dict[str, Takedown] = {}
-        self._followed: list[_Followed] = []
         self.documents: list[Takedown] = []
         self.refresh()
 
@@ -72,37 +33,43 @@ class Takedowns:
         if stored.keys() == self._stored.keys():
             return
         self._stored = stored
+        self.reload_identities()
         self.documents = [each for each in stored.values() if self._until is None or each.created <= self._until]
         if self.documents and not project.has_settings:  # The newest releases say which bundles there are today.
             for release in {each.dataset: each for each in project.store.releases()}.values():
                 self._configured |= released_bundles(release)
-        grouped = defaultdict(list)
-        for takedown in self.documents:
-            if takedown.bundle is not None:
-                grouped[takedown.created, takedown.subject].append(takedown)
-        self._followed = [self._follow(documents) for documents in grouped.values()]
 
-    def _follow(self, documents: list[Takedown]) -> _Followed:
-        named = {_named_by(each) for each in documents if each.source is not None}
-        spared = {bundle for each in documents for bundle in each.spared}
-        if not named:  # Format 1 recorded only the name.
-            known, name = known_bundles(self._project, self._project.store.releases()), str(documents[0].bundle)
-            named = {bundle for bundle in known if bundle.name == name} or {BundleId(name, "", "")}
-            still_there = set(self._configured.values()) if name in self._configured else set()
-            sources = {bundle.source for bundle in named}
-            spared = {bundle for bundle in known if bundle in still_there or bundle.source not in sources} - named
-        return _Followed(documents, named, spared)
+    @cached_property
+    def identities(self) -> Identities:
+        return Identities(self._project, self._stored.values())
+
+    def reload_identities(self) -> None:
+        vars(self).pop("identities", None)
 
     def by_name(self, bundle: BundleId) -> list[Takedown]:
         """List the takedowns whose names and `where` hold in a bundle."""
-        found = [each for each in self.documents if each.bundle is None and each.kind in (None, bundle.kind)]
-        return found + [document for each in self._followed if each.recognises(bundle) for document in each.documents]
+        return [each for each in self.documents if self._names(each, bundle)]
 
     def by_content(self, bundle: BundleId) -> list[Takedown]:
         """List the takedowns whose marks hold in a bundle: all but those that spared it."""
-        followed = (each for each in self._followed if each.recognises(bundle) is not False)
-        general = [each for each in self.documents if each.bundle is None]
-        return general + [document for each in followed for document in each.documents]
+        return [each for each in self.documents if not self._spares(each, bundle)]
+
+    def is_spared_as_another(self, bundle: BundleId) -> bool:
+        """Say whether some marks do not hold in a bundle only because of a name or path that it once had."""
+        return any(each.marks and bundle not in each.spared and self._spares(each, bundle) for each in self.documents)
+
+    def _names(self, takedown: Takedown, bundle: BundleId) -> bool:
+        if takedown.bundle is None:
+            return takedown.kind in (None, bundle.kind)
+        named, aliases = named_by(takedown), self.identities.aliases(bundle)
+        if named is None:  # Format 1 recorded only the name.
+            return any(each.name == takedown.bundle for each in aliases)
+        return named in aliases and bundle not in takedown.spared
+
+    def _spares(self, takedown: Takedown, bundle: BundleId) -> bool:
+        if takedown.bundle is None or self._names(takedown, bundle):
+            return False
+        return named_by(takedown) is None or any(each in takedown.spared for each in self.identities.aliases(bundle))
 
     def excluded(self, bundle: BundleId) -> Exclusions:
         excluded = Exclusions.from_takedowns(self.by_name(bundle), self.by_content(bundle))
@@ -150,7 +117,8 @@ class Takedowns:
                 mark for each in found for mark in marks_of(each.uid, each.identity, _named_times(names, each.uid))
             ]
             if marks:
-                learnt = Takedown(takedown.created, [], takedown.bundle, {}, spared=takedown.spared, is_searched=False)
+                spared = sorted(each for each in self.identities if self._spares(takedown, each))
+                learnt = Takedown(takedown.created, [], takedown.bundle, {}, spared=spared, is_searched=False)
                 learnt = replace(learnt, marks=sorted(set(marks), key=repr))
                 self._project.store.add_takedown(learnt if takedown.bundle is None else for_bundle(learnt, bundle))
         if found:
@@ -172,21 +140,9 @@ class Takedowns:
             self._project.store.add_takedown(learnt)
             self.refresh()
 
-    def record_renamings(self) -> None:
-        """Store each takedown under the name and path that its bundle has today, to be followed from there."""
-        for each in self._followed:
-            stored = {_named_by(document) for document in each.documents}
-            for bundle in sorted({*each.named, *filter(each.recognises, self._configured.values())} - stored):
-                takedown = replace(each.documents[0], format=VERSION, held_by={}, spared=sorted(each.spared))
-                self._project.store.add_takedown(for_bundle(takedown, bundle))
-
 
 def for_bundle(takedown: Takedown, bundle: BundleId) -> Takedown:
     return replace(takedown, bundle=bundle.name, source=bundle.source, kind=bundle.kind)
-
-
-def _named_by(takedown: Takedown) -> BundleId:
-    return BundleId(takedown.bundle or "", takedown.source or "", takedown.kind or "")
 
 
 def _named_times(names: Exclusions, uid: str) -> list[Times]:

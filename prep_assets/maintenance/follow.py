@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from prep_assets.config.fields import fields_of_rows, has_values
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import Takedowns, for_bundle, released_bundles
+from prep_assets.engine.identities import released_bundles
+from prep_assets.engine.takedowns import Takedowns, for_bundle
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, whole_of
 from prep_assets.store.format import BundleId, Contents, Release, Shard, Takedown, Times
 from prep_assets.store.inventory import Inventory, ListedRelease
+from prep_assets.store.known_bundles import load_known_bundles, save_known_bundles
 from prep_assets.store.purges import add_purge, load_purges
 from prep_assets.store.tables import open_parquet
 from prep_assets.store.taken_down import covered_rows, rows_at
@@ -29,6 +31,8 @@ class _Found(NamedTuple):
 
 def copy_takedowns(source: Store, copy: Store) -> None:
     """Copy the records as they are, since a release lists by name those that it has applied."""
+    if bundles := load_known_bundles(source):
+        save_known_bundles(copy, bundles)
     for path in source.takedown_paths():
         lacking = [each for each in paths.takedown_copies(paths.stem(path)) if not copy.load_or_none(each, Takedown)]
         if lacking:

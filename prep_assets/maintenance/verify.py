@@ -25,6 +25,7 @@ from prep_assets.store.encodings import load_encoding
 from prep_assets.store.format import Document, File, PartFailure, Release, Takedown, Tombstone, UpToDate
 from prep_assets.store.holds import Hold, hold_on
 from prep_assets.store.inventory import Inventory, ListedRelease
+from prep_assets.store.known_bundles import KnownBundles
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
 from prep_assets.takedown.excise import without
@@ -36,7 +37,9 @@ _DOCUMENTS: dict[str, type[Document]] = {
     "export": ExportNote,
     "tombstone": Tombstone,
     "takedown": Takedown,
+    "known_bundles": KnownBundles,
 }
+_STORED_TWICE = ("takedown", "known_bundles")
 
 
 @dataclass
@@ -90,7 +93,7 @@ class Audit:
             self.problems.append(Problem(path, problem, role, releases or []))
 
     def _paths(self, role: str) -> list[str]:
-        everywhere = self._scope is None or role == "takedown"
+        everywhere = self._scope is None or role in _STORED_TWICE
         return [path for path in self.inventory.paths[role] if everywhere or owner(path) in (self._scope or ())]
 
     def _check_releases(self) -> None:
@@ -119,7 +122,7 @@ class Audit:
         found = self.inventory.each(lambda each: store.load_or_none(each[0], _DOCUMENTS[each[1]]), documents)
         for (path, role), document in zip(documents, found, strict=True):
             self._note(path, None if document else "damaged", role)
-            if role == "takedown" and _twin_of(path) not in self.inventory.sizes:
+            if role in _STORED_TWICE and _twin_of(path) not in self.inventory.sizes:
                 self._note(_twin_of(path), "missing", role)
 
     def _problem_with(self, file: File) -> str | None:
@@ -168,7 +171,7 @@ class Audit:
 
 
 def _twin_of(takedown: str) -> str:
-    """Return the path of a takedown's other copy."""
+    """Return the path of the other copy of a document in `takedowns/`."""
     first, second = paths.takedown_copies(paths.stem(takedown))
     return second if takedown == first else first
 
@@ -257,9 +260,10 @@ class _Round:
 
     def _repair_documents(self) -> None:
         store = self._store
-        for path in self._damaged("takedown"):
-            if takedown := store.load_or_none(_twin_of(path), Takedown):
-                store.save(path, takedown)
+        for role in _STORED_TWICE:
+            for path in self._damaged(role):
+                if document := store.load_or_none(_twin_of(path), _DOCUMENTS[role]):
+                    store.save(path, document)
         for path in self._damaged("tombstone"):
             store.save(path, Tombstone(now(), "the reason is lost"))
         files = set(self._damaged("data", "cache"))

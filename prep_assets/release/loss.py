@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from prep_assets.config.ranges import describe
+from prep_assets.engine.identities import Identities, configured_bundles, released_bundles
 from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError, MissingError, one_line
@@ -77,7 +78,8 @@ class _LastRelease:
     def __init__(self, selection: Selection, release: Release, contents: Contents) -> None:
         self._selection, self._release, self._contents = selection, release, contents
         self._store = selection.project.store
-        names = {name: _name_today(selection, release, name) for name in contents.bundles}
+        renamed = _renamed(selection, release)
+        names = {name: renamed.get(name) or _name_if_asked(selection, release, name) for name in contents.bundles}
         self._names = {then: today for then, today in names.items() if today}
         """The bundles that the dataset still asks for, by their names in the release."""
 
@@ -197,15 +199,24 @@ def _paths(options: Mapping[str, Any], option: str) -> set[str]:
     return {given} if isinstance(given, str) else set(given or ())
 
 
-def _name_today(selection: Selection, last: Release, name: str) -> str | None:
-    """Return what the settings call a bundle of the last release, or None if they no longer ask for it."""
+def _renamed(selection: Selection, last: Release) -> dict[str, str]:
+    """Give today's name of each bundle of the last release that the dataset has under another name or path."""
+    today = {each for name, each in configured_bundles(selection.project).items() if name in selection.parts}
+    then = set(released_bundles(last).values())
+    if then <= today:
+        return {}
+    identities = Identities(selection.project)
+    return {
+        old.name: new.name for new in sorted(today - then) for old in identities.aliases(new) if old in then - today
+    }
+
+
+def _name_if_asked(selection: Selection, last: Release, name: str) -> str | None:
+    """Return the name of a bundle of the last release, unless the settings no longer ask for it."""
     if name in selection.parts:
         return name
     if name in last.settings["discovered"] and selection.project.config.discover:
         patterns = (entry.bundle for _, entry in selection.config.entries)
         if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns):
             return name
-    path = last.settings["bundles"].get(name, {}).get("path")
-    newcomers = (each for each in selection.parts if each not in last.settings["bundles"])
-    is_renamed = name not in selection.project.bundles
-    return next((each for each in newcomers if is_renamed and selection.plans[each].kind.options.path == path), None)
+    return None

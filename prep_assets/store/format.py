@@ -322,7 +322,7 @@ class UpToDate(Document):
 
 
 class BundleId(Struct, frozen=True, order=True):
-    """What a bundle is known by. Each of these may change while the data stays."""
+    """One alias of a bundle. Each of these may change while its identity stays: see `store.known_bundles`."""
 
     name: str
     source: str
@@ -367,7 +367,7 @@ class Takedown(Document):
     kind: str | None = None
     """With no `bundle`, limits it to the bundles of this kind."""
     source: str | None = None
-    """The `path` of `bundle`, by which it is followed through a renaming."""
+    """The `path` of `bundle`. With that and `kind`, it is the alias by which this refers to the bundle's identity."""
     spared: list[BundleId] = []
     """The bundles that were known to be others than `bundle`. `marks` hold in all but these."""
     hashed: list[int] = []

@@ -14,6 +14,8 @@ PULLED = "pulled.json"
 """Marks a store that `pull` made."""
 RESERVE = "reserve"
 """Holds a little of the disk for a takedown."""
+KNOWN_BUNDLES = f"{TAKEDOWNS}/known-bundles.json", f"{TAKEDOWNS}/copies/known-bundles.json"
+"""Among the takedowns, and stored twice as they are, since they follow their bundles by it."""
 FAILED = "failed"
 """The label of a part's failure. That of its record is a hash, or the name of the last stage that ran."""
 
@@ -42,6 +44,7 @@ ROLES = {
     "report": r"datasets/[^/]+/reports/\d+\.html",
     "takedown": rf"takedowns/(copies/)?{_HASH}\.json",
     "takedown_list": re.escape(TAKEDOWN_LIST),
+    "known_bundles": r"takedowns/(copies/)?known-bundles\.json",
     "leftover": rf".*/{re.escape(TEMPORARY_PREFIX)}\w+|{_OLD_CACHES}",
 }
 _ROLE = re.compile("|".join(f"(?P<{role}>{pattern})" for role, pattern in ROLES.items()))

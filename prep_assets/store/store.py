@@ -186,7 +186,8 @@ class Store:
         return sorted(filter(None, found), key=lambda release: release.created)
 
     def takedown_paths(self) -> list[str]:
-        return [path for path in self.paths_in(paths.TAKEDOWNS) if path.endswith(".json")]
+        listed = self.paths_in(paths.TAKEDOWNS)
+        return [path for path in listed if path.endswith(".json") and path not in paths.KNOWN_BUNDLES]
 
     def takedowns(self, known: Mapping[str, Takedown] = {}) -> dict[str, Takedown]:
         """Load every takedown that is not `known`, and return all by path. They never change.

@@ -12,7 +12,7 @@ import numpy as np
 
 from prep_assets import similar
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import released_bundles
+from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Soundtrack

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.takedowns import released_bundles
+from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import PrepError
 from prep_assets.export.folder import MarkedFolder
 from prep_assets.export.holdings import finished_contents, holds_any

@@ -37,8 +37,8 @@ class TakedownPlan:
     ) -> None:
         self._project, self._inventory, self._earlier = project, inventory, earlier
         self.created, self.request, self.search = now(), request, Search(project.store)
-        self._scope = Scope(project, inventory, self.search, request.bundle)
-        self.subjects = subjects = Subjects(project, inventory, earlier, self._scope, self.search, request)
+        self.scope = Scope(project, inventory, earlier.identities, request.bundle)
+        self.subjects = subjects = Subjects(project, inventory, earlier, self.scope, self.search, request)
         self.warnings = subjects.warnings
 
         self._own = Takedown(
@@ -46,7 +46,7 @@ class TakedownPlan:
             sorted(subjects.named.uids),
             None,
             {},
-            spared=sorted(set(self._scope.known).difference(subjects.bundles)),
+            spared=self.scope.spared,
             stretches=sorted(subjects.stretches, key=repr),
             marks=sorted(subjects.marks, key=repr),
             where=request.where,
@@ -108,9 +108,9 @@ class TakedownPlan:
         while True:
             own, near = self._own, self._near
             self._excluded = Exclusions.from_takedowns([own], [own, near])
-            self.wanted = dict.fromkeys(self._scope.known, Exclusions.from_takedowns([], [own, near]))
+            self.wanted = dict.fromkeys(self.scope.known, Exclusions.from_takedowns([], [own, near]))
             self.wanted |= {each: Exclusions.from_takedowns([], [self._gone_from(each), near]) for each in own.spared}
-            self.wanted |= dict.fromkeys(self.subjects.bundles, self._excluded)
+            self.wanted |= dict.fromkeys(self.scope.bundles, self._excluded)
             self.search.look_for(self._excluded)
             self.holders = self.search.holders(self._inventory, self.wanted)
             revealed = set(self._revealed_marks())
@@ -136,9 +136,9 @@ class TakedownPlan:
 
     def _add_dropped_copies(self) -> None:
         """Spare no bundle in which a release dropped a copy in favour of what goes, or that would take its place."""
-        met = {each: self.holders.met.get(each.name, set()) for each in self.subjects.bundles}
+        met = {each: self.holders.met.get(each.name, set()) for each in self.scope.bundles}
         if bundles := dropped_copies(self._inventory, self.holders, met):
-            self._own = replace(self._own, spared=[each for each in self._own.spared if each.name not in bundles])
+            self._own = replace(self._own, spared=self.scope.spared_but(bundles))
             self._search_store()
 
     def _add_near_copies(self, workers: int | None, write: bool) -> None:
@@ -155,7 +155,7 @@ class TakedownPlan:
 
         similar = {uid: copy for copies in found.values() for uid, copy in copies.items()}
         self.search.include(similar.keys())
-        wanted = {each: Exclusions.of(found[each.name]) for each in self._scope.known if each.name in found}
+        wanted = {each: Exclusions.of(found[each.name]) for each in self.scope.known if each.name in found}
         marks = set(self._near.marks)
         for _, row in rows_named(self._project.store, self.search.holders(self._inventory, wanted)):
             times = [row.times if whole_of(row.uid) != row.uid else ALL_OF_IT]
@@ -166,13 +166,14 @@ class TakedownPlan:
 
     def record(self) -> None:
         """Store the exclusions. Near copies come first, so that no build can publish one in its original's place."""
+        self._earlier.identities.save()
         self._store(self._near, None)
-        scope = None if self.request.bundle is None else self.subjects.bundles
+        scope = self.scope.named
         own, awaited = (
             self._own,
             {kind: uids - set(self._own.uids) for kind, uids in self.subjects.named.awaited.items()},
         )
-        hashing = hashing_kind(self._scope.asked.values())
+        hashing = hashing_kind(self.scope.asked.values())
         if not hashing:
             own = replace(own, uids=sorted({*own.uids, *awaited.pop(None, ())}))
         self._store(own, scope)
@@ -191,8 +192,8 @@ class TakedownPlan:
         excluded, held_by = Exclusions.from_takedowns([takedown], [takedown]), {}
         if takedown.marks or takedown.stretches or not self.subjects.named.uids.isdisjoint(takedown.uids):
             by_content = Exclusions.from_takedowns([], [takedown])
-            wanted = {each: by_content for each in self._scope.known if each not in takedown.spared}
-            wanted |= dict.fromkeys(bundles or self._scope.known, excluded)
+            wanted = {each: by_content for each in self.scope.known if each not in takedown.spared}
+            wanted |= dict.fromkeys(self.scope.bundles if bundles else self.scope.known, excluded)
             parts = self.search.holders(self._inventory, wanted).parts
             held_by = {name: sorted(parts[name]) for name in sorted(parts)}
         takedown = replace(takedown, held_by=held_by)

@@ -41,7 +41,7 @@ def documents_of(plan: TakedownPlan) -> list[Takedown]:
         takedown = Takedown(plan.created, sorted(excluded), None, {}, spared=spared, stretches=stretches, marks=marks)
         takedown.where = plan.request.where if excluded.where else {}
         documents.append(takedown)
-    spared = sorted(plan.wanted.keys() - set(plan.subjects.bundles))
+    spared = sorted(plan.wanted.keys() - set(plan.scope.bundles))
     for kind, uids in plan.subjects.named.awaited.items():  # Hashed, since one may be the very text that must go.
         documents.append(Takedown(plan.created, [], None, {}, kind, spared=spared, hashed=sorted(map(hash64, uids))))
     return documents

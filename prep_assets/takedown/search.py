@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from prep_assets.engine.takedowns import released_bundles
+from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of

@@ -55,7 +55,7 @@ class Subjects:
         targets = [as_target(name, scope.asked) for name in request.names]
         self._settle(targets)
         unmet = [*self.named.unmet, *self._timed.unmet]
-        meanings = look_up(inventory, unmet, scope.kinds_of(self.bundles)) if unmet else {}
+        meanings = look_up(inventory, unmet, scope.kinds) if unmet else {}
         if meanings:
             targets = [
                 Target(meant.uid, typed.stretch or meant.stretch)
@@ -73,31 +73,32 @@ class Subjects:
         self._suggest_uids()
 
     def _settle(self, targets: Sequence[Target]) -> None:
-        """Find what the names mean as uids or their files, and the bundles that are in scope."""
+        """Find what the names mean as uids or their files."""
         scope = self._scope
         alike = {each.name: each.kind for each in scope.known if each.kind in scope.asked.values()}
         readings = Readings(self._inventory, (target.uid for target in targets), alike | scope.asked)
-        self.bundles = scope.bundles(readings.uids)
-        kinds, met = scope.kinds_of(self.bundles), self._holders(readings.uids).met if targets else {}
+        kinds, met = scope.kinds, self._holders(readings.uids).met if targets else {}
         self.named: Named = readings.settle(dict.fromkeys(each.uid for each in targets if not each.stretch), kinds, met)
         self._timed = readings.settle(dict.fromkeys(each.uid for each in targets if each.stretch), kinds, met)
 
     def _holders(self, uids: Set[str]) -> Holders:
         self._search.include(uids)
-        return self._search.holders(self._inventory, dict.fromkeys(self.bundles, Exclusions.of(uids)))
+        return self._search.holders(self._inventory, dict.fromkeys(self._scope.bundles, Exclusions.of(uids)))
 
     def _add_family(self) -> None:
         named = self.named
         if gone := sorted(named.uids & {uid for each in self._earlier.documents for uid in each.uids}):
             self.warnings.append(f"{abbreviate(gone)} went earlier, and a purge removes a uid's links to its family.")
         start = named.uids | named.not_found.keys() | self._timed.uids | {mark.uid for mark in self.marks}
-        relatives = with_family(self._project, self._inventory, start, {each.name for each in self.bundles})
+        relatives = with_family(self._project, self._inventory, start, {each.name for each in self._scope.bundles})
         named.uids = set[str]().union(*self._holders(relatives).met.values())
         self.not_found = {name: stored for name, stored in self.not_found.items() if name not in named.uids}
 
     def _mark_matches(self, where: Where) -> None:
         is_repeated = any(each.where == where for each in self._earlier.documents)
-        matches = find_matches(self._inventory, {each.name for each in self.bundles}, where, is_repeated=is_repeated)
+        matches = find_matches(
+            self._inventory, {each.name for each in self._scope.bundles}, where, is_repeated=is_repeated
+        )
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
         self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)
@@ -153,10 +154,10 @@ class Subjects:
     def _on_record(self, uids: Set[str]) -> dict[str, set[Mark]]:
         """Collect what earlier takedowns and builds know of these recordings, whose rows may have been purged."""
         found = defaultdict[str, set[Mark]](set)
-        covering = {id(each): each for bundle in self.bundles for each in self._earlier.by_content(bundle)}
+        covering = {id(each): each for bundle in self._scope.bundles for each in self._earlier.by_content(bundle)}
         for mark in (mark for takedown in covering.values() for mark in takedown.marks if mark.uid in uids):
             found[mark.uid].add(mark)
-        for bundle in {each.name for each in self.bundles} if covering else ():
+        for bundle in {each.name for each in self._scope.bundles} if covering else ():
             for sighting in (each for own in load_sightings(self._project.store, bundle).values() for each in own):
                 if whole_of(sighting.uid) in uids:
                     found[whole_of(sighting.uid)].update(marks_of(sighting.uid, sighting.identity, sighting.rows))
@@ -164,7 +165,10 @@ class Subjects:
 
     def _files_heard(self, uids: Set[str]) -> dict[str, set[int]]:
         """Collect the hashes of these uids' files from the ledgers, which also list those that gave no row."""
-        found, folders = defaultdict[str, set[int]](set), {paths.bundle(each.name).folder for each in self.bundles}
+        found, folders = (
+            defaultdict[str, set[int]](set),
+            {paths.bundle(each.name).folder for each in self._scope.bundles},
+        )
         for path in self._inventory.paths["ledger"] if uids else ():
             ledger = self._inventory.store.load_or_none(path, Ledger) if paths.owner(path) in folders else None
             for entry in ledger.entries.values() if ledger else ():
@@ -175,7 +179,7 @@ class Subjects:
     def _suggest_uids(self) -> None:
         names = [name for name in self.not_found if name not in self.hints][:_SUGGESTED]
         wholes = {name: as_target(name, self._scope.asked).uid for name in names}
-        nearest = nearest_uids(self._inventory, wholes.values(), self._scope.kinds_of(self.bundles)) if names else {}
+        nearest = nearest_uids(self._inventory, wholes.values(), self._scope.kinds) if names else {}
         self.hints |= {name: f"The nearest uid is {nearest[uid]!r}." for name, uid in wholes.items() if uid in nearest}
 
 

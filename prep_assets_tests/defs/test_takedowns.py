@@ -39,3 +39,14 @@ def test_it_keeps_a_parquet_export_and_then_rests(site, instance):
     file.unlink()
     instance.settle()
     assert file.exists()
+
+
+def test_it_knows_a_bundle_under_a_new_name_and_path_before_publishing(site, instance):
+    site.tokens(parts=1, manifest=None).build()
+    site.run("takedown", "late", "--bundle", "songs", "--future")
+    site.land(1, {"late": track("late"), "new": track("new")})
+    (site.folder / "bundles/songs").rename(site.folder / "bundles/moved")
+    site.settings["bundles"] = {"v1": site.settings["bundles"]["songs"] | {"path": "bundles/moved"}}
+    instance.settle()
+    assert {"late", "new"} & set(site.uids()) == {"new"}
+    assert Store(site.store).release_numbers("music") == [1, 2]

@@ -129,9 +129,11 @@ def test_deleting_copies_of_what_an_unchanged_part_holds_is_no_loss(site):
     assert not passes(site)
 
 
-def test_a_renamed_bundle_is_still_compared(site):
+@pytest.mark.parametrize("folder", ["bundles/songs", "bundles/moved"])
+def test_a_renamed_bundle_is_still_compared(site, folder):
     site.tokens(parts=2).build()
-    site.settings["bundles"] = {"tunes": site.settings["bundles"]["songs"]}
+    (site.folder / "bundles/songs").rename(site.folder / folder)
+    site.settings["bundles"] = {"tunes": site.settings["bundles"]["songs"] | {"path": folder}}
     site.put("manifests/songs.jsonl", jsonl(list(site.records["songs"].values())[2:]))
     assert "tunes: 2 of the 8 uids" in blocked(site)
 

@@ -184,7 +184,7 @@ def take_down_elsewhere(site, uid):
     """Record a takedown that names no part, as one does that a build overtakes."""
     site.settings["store"] = "other"
     assert site.run("takedown", uid, "--future", "--json").json["not_found"] == [uid]
-    shutil.copytree(site.folder / "other/takedowns", site.folder / "store/takedowns")
+    shutil.copytree(site.folder / "other/takedowns", site.folder / "store/takedowns", dirs_exist_ok=True)
     site.settings["store"] = "store"
 
 
