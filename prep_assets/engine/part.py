@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -16,6 +17,7 @@ from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
 from prep_assets.config.fields import has_values
 from prep_assets.engine.manifest import load_records
+from prep_assets.engine.originals import find_original
 from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.replaced import input_state
 from prep_assets.engine.sightings import digest_of, save_sightings
@@ -78,7 +80,9 @@ class Task:
         records = load_records(self.store, self.plan.bundle, self.plan.records)
         where, defaults = self.excluded.where, self.kind.options.fields
         matches = (lambda row: has_values({**defaults, **row}, where)) if where else None
-        return Job(self.plan.part, records, self.excluded, self.through, self.results(), matches)
+        soundtrack = self.kind.soundtrack(self.kind.layout()) if self.excluded.sketches else None
+        find = partial(find_original, self.store, self.excluded.sketches, soundtrack) if soundtrack else None
+        return Job(self.plan.part, records, self.excluded, self.through, self.results(), matches, find)
 
     def sources(self) -> Iterable[SourceFile]:
         return self.kind.sources(self.job()) if isinstance(self.kind, HasSteps) else ()

@@ -28,6 +28,7 @@ from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.known_bundles import KnownBundles
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
+from prep_assets.store.sketches import Sketches
 from prep_assets.takedown.excise import without
 from prep_assets.takedown.republish import roll_back
 
@@ -124,6 +125,15 @@ class Audit:
             self._note(path, None if document else "damaged", role)
             if role in _STORED_TWICE and _twin_of(path) not in self.inventory.sizes:
                 self._note(_twin_of(path), "missing", role)
+        self._check_sketches({each.sketches for each in found if isinstance(each, Takedown) and each.sketches})
+
+    def _check_sketches(self, names: set[str]) -> None:
+        """Check both copies of each. A store that `pull` made builds nothing, and so has none."""
+        store = self._project.store
+        for name in sorted(names) if names and not (store.root / paths.PULLED).stat() else ():
+            for path in paths.sketch_copies(name):
+                fault = "damaged" if path in self.inventory.sizes else "missing"
+                self._note(path, None if store.load_or_none(path, Sketches) else fault, "sketches")
 
     def _problem_with(self, file: File) -> str | None:
         problem = size_problem(self.inventory.sizes.get(file.path), file.size)
@@ -264,6 +274,10 @@ class _Round:
             for path in self._damaged(role):
                 if document := store.load_or_none(_twin_of(path), _DOCUMENTS[role]):
                     store.save(path, document)
+        for path in self._damaged("sketches"):
+            for twin in paths.sketch_copies(paths.stem(path)):
+                if twin != path and (sketches := store.load_or_none(twin, Sketches)):
+                    store.save(path, sketches)
         for path in self._damaged("tombstone"):
             store.save(path, Tombstone(now(), "the reason is lost"))
         files = set(self._damaged("data", "cache"))

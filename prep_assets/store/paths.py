@@ -45,6 +45,7 @@ ROLES = {
     "takedown": rf"takedowns/(copies/)?{_HASH}\.json",
     "takedown_list": re.escape(TAKEDOWN_LIST),
     "known_bundles": r"takedowns/(copies/)?known-bundles\.json",
+    "sketches": rf"takedowns/sketches/(copies/)?{_HASH}\.json",
     "leftover": rf".*/{re.escape(TEMPORARY_PREFIX)}\w+|{_OLD_CACHES}",
 }
 _ROLE = re.compile("|".join(f"(?P<{role}>{pattern})" for role, pattern in ROLES.items()))
@@ -164,6 +165,10 @@ def purge(key: str) -> str:
 
 def is_purge(path: str) -> bool:
     return re.fullmatch(rf"{PURGES}/{_HASH}\.json", path) is not None
+
+
+def sketch_copies(name: str) -> tuple[str, str]:
+    return f"{TAKEDOWNS}/sketches/{name}.json", f"{TAKEDOWNS}/sketches/copies/{name}.json"
 
 
 def receipt(created: str) -> str:

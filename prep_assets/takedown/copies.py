@@ -18,10 +18,12 @@ from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Soundtrack
 from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.keys import recording_keys
+from prep_assets.similar.sketches import sketch_of
 from prep_assets.store import Store
 from prep_assets.store.format import BundleId, Contents, File, NearCopy, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.sketches import Sketch
 from prep_assets.store.tables import among
 from prep_assets.takedown.search import Holders, contents_of, versions_in
 
@@ -129,8 +131,8 @@ def _compares_sound(release: Release) -> bool:
 
 class NearCopies(NamedTuple):
     by_bundle: dict[str, dict[str, NearCopy]]
-    compared: set[str]
-    """The named uids of which the store has tokens."""
+    sketches: set[Sketch]
+    """Of the originals that have enough sound in the store."""
 
 
 class _Query(NamedTuple):
@@ -140,9 +142,15 @@ class _Query(NamedTuple):
 
 
 def near_copies(
-    project: Project, inventory: Inventory, holders: Holders, workers: int | None, *, write: bool
+    project: Project,
+    inventory: Inventory,
+    holders: Holders,
+    originals: Mapping[str, Set[str]],
+    workers: int | None,
+    *,
+    write: bool,
 ) -> NearCopies:
-    """Search for the uids that `holders` met. With `write`, any keys that are made are kept."""
+    """Search for `originals`, which are by bundle. With `write`, any keys that are made are kept."""
     found, holding = NearCopies(defaultdict(dict), set()), {version.rows for version in holders.versions}
     shards = _all_shards(project, inventory)
     if holding and not any(shard.rows in holding for shard in shards):
@@ -157,8 +165,10 @@ def near_copies(
         recordings = Recordings(project.store, alike, write=write)
         if write:
             recordings.store_missing_keys(workers)
-        for queries in _batches(_queries(recordings, holding, holders.met)):
-            found.compared.update(query.uid for query in queries)
+        for queries in _batches(_queries(recordings, holding, originals)):
+            for query in queries:
+                if hashes := sketch_of(query.tokens).tobytes():
+                    found.sketches.add(Sketch(query.uid, rate_hz, query.start, hashes))
             for bundle, uid, copy in _search(recordings, queries):
                 best = found.by_bundle.get(bundle, {}).get(uid)
                 if uid not in holders.met.get(bundle, ()) and not (best and best.score >= copy.score):

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
 from prep_assets.engine.sightings import load_sightings, save_sightings
 from prep_assets.engine.takedowns import Takedowns, for_bundle
-from prep_assets.errors import abbreviate
+from prep_assets.errors import StorageError, abbreviate
 from prep_assets.release.commit import now
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, marks_of, whole_of
 from prep_assets.store.format import BundleId, Mark, NearCopy, Sighting, Takedown
 from prep_assets.store.hashing import hash64
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.sketches import Sketch, load_sketches, save_sketches
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
 from prep_assets.takedown.naming import hashing_kind
@@ -54,6 +56,8 @@ class TakedownPlan:
         """What was asked for. Its names and values hold in the bundles in scope, its marks in all but the spared."""
         self._near = Takedown(self.created, [], None, {})
         """Its near copies, which go from every bundle."""
+        self._sketches: set[Sketch] = set()
+        """By which builds know the near copies that land later."""
         self._recall_copies()
         self._search_store()
         if self._own.spared:
@@ -145,11 +149,10 @@ class TakedownPlan:
         """Add those that a release dropped in favour of what goes and, if they are asked for, all others."""
         found = dropped_near_copies(self._inventory, self.holders)
         if self.request.similar:
-            near = near_copies(self._project, self._inventory, self.holders, workers, write=write)
+            near = near_copies(self._project, self._inventory, self.holders, self._originals(), workers, write=write)
             for bundle, copies in near.by_bundle.items():
                 found[bundle] |= copies
-            if unheard := sorted(set(self._own.uids) - near.compared - set(map(whole_of, near.compared))):
-                self.warnings.append(f"the store has no tokens of {abbreviate(unheard)} to find near copies by.")
+            self._keep_sketches(near.sketches)
         if not found:
             return
 
@@ -164,9 +167,40 @@ class TakedownPlan:
         self._near = replace(self._near, marks=sorted(marks, key=repr), similar=similar)
         self._search_store()
 
+    def _originals(self) -> dict[str, set[str]]:
+        """List, by bundle, the uids that go whole for their own sake. A near copy of a near copy may be unrelated."""
+        own, found = Exclusions.from_takedowns([self._own], [self._own]), defaultdict[str, set[str]](set)
+        for version, rows in self.holders.versions.items():
+            for row in rows:
+                if own.covers(row.uid, row.identity, row.times) and self._is_whole(row):
+                    found[version.bundle].add(row.uid)
+        return found
+
+    def _keep_sketches(self, sketches: set[Sketch]) -> None:
+        """Keep those that no earlier takedown has, and say of what no near copies will be found."""
+        earlier = set[Sketch]()
+        for name in {takedown.sketches for takedown in self._earlier.documents} - {""}:
+            with suppress(StorageError):
+                earlier.update(load_sketches(self._project.store, name))
+        self._sketches = sketches - earlier
+        heard = {name for each in sketches | earlier for name in (each.uid, whole_of(each.uid))}
+        if unheard := sorted({*self._own.uids, *self.subjects.named.not_found} - heard):
+            self.warnings.append(
+                f"the store has no tokens of {abbreviate(unheard)} to find near copies by, or too few. "
+                "Their near copies are not kept out, now or later."
+            )
+        if self.request.where:
+            self.warnings.append(
+                "--similar finds near copies of the recordings that go whole now. It finds none of a recording that "
+                "loses only some rows, or that lands later."
+            )
+
     def record(self) -> None:
         """Store the exclusions. Near copies come first, so that no build can publish one in its original's place."""
         self._earlier.identities.save()
+        if self._sketches:
+            name = save_sketches(self._project.store, self._sketches)
+            self._store(Takedown(self.created, [], None, {}, sketches=name), None)
         self._store(self._near, None)
         scope = self.scope.named
         own, awaited = (

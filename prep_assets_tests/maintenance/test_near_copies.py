@@ -1,9 +1,14 @@
 """`takedown --similar`, and the upkeep of the keys and matches that find near-duplicates."""
 
+import numpy as np
 import pytest
 
-from prep_assets_tests.support.maintenance import clean_build, files_of, flip, furnish
+from prep_assets.codecs.demo import DemoCodec
+from prep_assets_tests.support.audio import sound
+from prep_assets_tests.support.encoding import RATE, talks
+from prep_assets_tests.support.maintenance import clean_build, files_of, flip, furnish, holding, traces_of
 from prep_assets_tests.support.similar import kept, planted_leak, reupload, song, songs
+from prep_assets_tests.support.tts import codes, corpus, put_clip, put_manifest
 
 TUNE = song("tune")
 
@@ -29,7 +34,7 @@ def test_near_copies_go_from_bundles_and_datasets_that_never_looked_for_them(sit
     assert (kept(site), kept(site, dataset="uploads")) == (["rip"], ["own"])
     purge = site.run("takedown", "tune", "--bundle", "songs", "--purge", "--yes", "--json").json
     assert (purge["similar"]["rip"]["offset_s"], purge["purged"], keys(site)) == (2, {"music": [1], "uploads": [1]}, [])
-    assert "has no tokens of tune" in site.run("takedown", "tune", "--similar", "-j", 1).err
+    assert "has no tokens" not in site.run("takedown", "tune", "--similar", "-j", 1).err
 
 
 def test_a_copy_that_was_dropped_as_a_duplicate_does_not_take_the_place_of_its_original(any_site):
@@ -44,15 +49,103 @@ def test_a_copy_that_was_dropped_as_a_duplicate_does_not_take_the_place_of_its_o
     assert kept(site) == ["own", "new"]
 
 
-def test_a_leak_goes_with_its_original_and_a_later_copy_on_asking_again(site):
+def test_a_leak_goes_with_its_original_and_so_does_a_later_copy(site):
     planted_leak(site).build()
     site.run("takedown", "tune", "--similar", "-j", 1)
     assert (kept(site, "tr"), kept(site, "val")) == (["other"], ["held"])
     site.land(0, {"other": song("other"), "late": reupload(TUNE, 3)})
     site.build()
-    assert kept(site, "tr") == ["late", "other"]
-    assert list(site.run("takedown", "tune", "--similar", "-j", 1, "--json").json["similar"]) == ["late", "upload"]
     assert kept(site, "tr") == ["other"]
+    assert list(site.run("takedown", "tune", "--similar", "-j", 1, "--json").json["similar"]) == ["late", "upload"]
+
+
+def test_a_copy_that_lands_after_a_purge_is_never_stored(any_site):
+    site = songs(any_site, {"tune": TUNE, "own": song("own")}, bundles="*")
+    site.build()
+    site.run("takedown", "tune", "--bundle", "songs", "--similar", "--purge", "--yes", "-j", 1)
+    site.run("gc", "--keep", 1, "--yes")
+    rip = reupload(TUNE, 50)
+    songs(site, {"rip": rip, "excerpt": reupload(TUNE, 100, 220), "new": song("new")}, bundle="uploads")
+    site.describe({"rip": {"text": "zebra-secret"}}, "uploads")
+    site.build()
+    assert kept(site) == ["own", "new"]
+    assert "taken_down" in str(site.explain("rip"))
+    first_codebook = [TUNE[0].astype(dtype).tobytes()[:64] for dtype in ("<u2", "<i8")]
+    traces = [*traces_of("tune"), *first_codebook, np.hstack(rip).astype("<u2").tobytes()[:64], b"zebra-secret"]
+    assert not holding(site, traces)
+    assert site.build()["built"] == 0
+
+
+def test_a_quieter_trimmed_recording_is_kept_out_under_every_name_and_its_tokens_are_erased(site):
+    rng = np.random.default_rng(0)
+    loudness = np.repeat(10 ** rng.uniform(-2, -0.6, 200), DemoCodec.frame_samples)
+    speech = rng.normal(size=len(loudness)) * loudness
+    talks(site, "a").put("talks/talk.wav", sound(speech, RATE))
+    site.build()
+    site.run("takedown", "talk", "--similar", "--purge", "--yes", "-j", 1)
+    copy = 0.97 * speech[10 * DemoCodec.frame_samples :]
+    for name in ("rip", "same"):
+        site.put(f"talks/{name}.wav", sound(copy, RATE, subtype="FLOAT"))
+    site.build()
+    assert kept(site) == ["a"]
+    tokens = DemoCodec().encode(copy.astype(np.float32))
+    assert not holding(site, [tokens.astype(dtype).tobytes()[:64] for dtype in ("<u2", "<i4", "<i8")])
+    site.put("talks/third.wav", sound(copy, RATE, subtype="FLOAT"))
+    site.build("--force")
+    assert kept(site) == ["a"]
+
+
+def test_a_trimmed_clip_of_speech_tokens_is_kept_out(site):
+    corpus(site, "abc")
+    semantic, acoustic = codes("talk", 200)
+    put_clip(site, "talk", (semantic, acoustic))
+    entries = {f"{stem}.wav": {"duration": 0.4} for stem in "abc"}
+    put_manifest(site, entries | {"talk.wav": {"duration": 4}})
+    site.build()
+    site.run("takedown", "talk.wav", "--similar", "--purge", "--yes", "-j", 1)
+    put_clip(site, "rip", (semantic[20:], acoustic[:, 20:]))
+    put_clip(site, "new", codes("new", 180))
+    put_manifest(site, entries | {"rip.wav": {"duration": 3.6}, "new.wav": {"duration": 3.6}})
+    site.build()
+    assert sorted(kept(site)) == ["a.wav", "b.wav", "c.wav", "new.wav"]
+
+
+def test_no_chain_leads_through_a_medley_however_often_the_takedown_is_run(site):
+    medley = tuple(map(np.concatenate, zip(TUNE, song("own"), strict=True)))
+    songs(site, {"tune": TUNE, "medley": medley, "own": song("own")}, bundles="*").build()
+    for _ in range(2):
+        assert list(site.run("takedown", "tune", "--similar", "-j", 1, "--json").json["similar"]) == ["medley"]
+    site.land(1, {"again": reupload(song("own"))})
+    site.build()
+    assert kept(site) == ["own", "again"]
+
+
+def test_a_takedown_says_of_what_it_finds_no_near_copies(site):
+    songs(site, {"tune": TUNE, "own": song("own")}, bundles="*").describe({"tune": {"lang": "sv"}})
+    site.build()
+    assert "no tokens of later" in site.run("takedown", "later", "--similar", "--future", "-j", 1).err
+    assert "or that lands later" in site.run("takedown", "--where", "lang=sv", "--similar", "-j", 1).err
+    site.land(1, {"rip": reupload(TUNE, 9)})
+    site.build()
+    assert kept(site) == ["own"]
+
+
+def test_sketches_are_repaired_from_their_copy_and_are_never_pulled_or_done_without(site, tmp_path):
+    songs(site, {"tune": TUNE}, {"own": song("own")}, bundles="*").build()
+    site.run("takedown", "tune", "--similar", "--purge", "--yes", "-j", 1)
+    site.run("pull", "music", tmp_path / "node")
+    assert not list((tmp_path / "node").rglob("sketches"))
+    copies = [site.store / f"takedowns/{name}" for name in files_of(site.store / "takedowns") if "sketches" in name]
+    for copy in copies:
+        flip(copy)
+        assert len(site.run("verify", "--json", code=1).json["problems"]) == 1
+        assert site.run("verify", "--repair", "--json").json["repaired"]
+    assert len(copies) == 2
+    for copy in copies:
+        copy.delete()
+    site.land(2, {"rip": reupload(TUNE)})
+    assert "Restore either from a backup" in site.run("build", "-j", 1, code=1).err
+    assert kept(site) == ["own"]
 
 
 def test_a_kind_without_tokens_is_refused(site, tmp_path_factory):
@@ -89,13 +182,12 @@ def test_damage_is_found_and_changes_no_release(site, tmp_path, pattern):
 
 
 @pytest.mark.parametrize("flags", [[], ["--similar"]])
-def test_a_takedown_warns_of_dropped_near_copies_that_it_leaves(site, flags):
+def test_a_takedown_takes_the_near_copies_that_were_dropped_for_it(site, flags):
     planted_leak(site, leakage="drop", dedupe="similar")
-    site.land(2, {"rip": reupload(song("other"), 7)})
+    site.land(2, {"rip": reupload(song("other"), 7), "own": song("own")})
     site.settings["datasets"]["music"]["splits"]["tr"]["parts"] = "0,2"
     site.build()
-    warnings = site.run("takedown", "upload", "other", *flags, "-j", 1, "--json").json["warnings"]
-    assert ("in its place: rip, tune." in str(warnings)) == (not flags)
+    assert list(site.run("takedown", "upload", "other", *flags, "-j", 1, "--json").json["similar"]) == ["rip", "tune"]
 
 
 def test_a_takedown_brings_the_leakage_check_up_to_date(site):
