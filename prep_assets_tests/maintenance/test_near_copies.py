@@ -152,7 +152,7 @@ def test_a_kind_without_tokens_is_refused(site, tmp_path_factory):
     subject = furnish(site, "speakers", tmp_path_factory.getbasetemp())
     site.build()
     assert "is of the kind speakers" in site.run("takedown", subject.name, "--similar", code=2).err
-    assert not site.store.glob("takedowns/*")
+    assert site.store.glob("takedowns/*") == ["takedowns/known-bundles.json"]
 
 
 def test_gc_keeps_the_keys_and_matches_that_a_build_would_use_and_pull_needs_none(site, tmp_path):
