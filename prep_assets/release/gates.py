@@ -12,7 +12,8 @@ from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, one_line
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
-from prep_assets.release.loss import losses_since, lost_scores, nothing_vanished
+from prep_assets.release.loss import losses_since, nothing_vanished
+from prep_assets.release.lost_scores import lost_scores
 from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
 from prep_assets.store.index import read_files
 from prep_assets.store.tables import among
@@ -43,7 +44,7 @@ def pass_gates(
     invalid = invalid_fraction(selection, draft.contents)
     draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
     tolerated = () if selection.config.leakage == "fail" else ("leakage",)
-    losses += lost_scores(selection, last, draft.contents)
+    losses += lost_scores(selection, last, draft)
     vanished = nothing_vanished(name, losses, allow_removed=allow_removed)
     problems = _problems(check for check in (vanished, *draft.checks) if check.name not in tolerated)
     if problems:

@@ -59,6 +59,7 @@ class Draft:
     """What the dataset will remember, once these contents are published."""
     moves: str | None
     """Describes the rows that join a held-out split from another."""
+    scores: Scores
 
     @property
     def checks(self) -> list[Check]:
@@ -130,9 +131,8 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
         leaks=[file for output in outputs for file in output.leaks],
     )
     warnings = [f"{g.bundle}: {warning}" for g in groups if g.arrangement for warning in g.arrangement.warnings]
-    return Draft(
-        selection.project.store, contents, [*warnings, *indexer.scores.warnings, *memory.warnings], split_memory, moves
-    )
+    warnings += [*indexer.scores.warnings, *memory.warnings]
+    return Draft(selection.project.store, contents, warnings, split_memory, moves, indexer.scores)
 
 
 class IndexedGroup(Struct):

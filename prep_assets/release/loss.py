@@ -46,28 +46,11 @@ def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: boo
 
 def losses_since(selection: Selection, last: Release | None) -> list[Loss]:
     """Describe what the last release has and the sources lack, for each bundle."""
-    contents = _contents_of(selection, last)
+    contents = contents_of(selection, last)
     return _LastRelease(selection, last, contents).losses() if last and contents else []
 
 
-def lost_scores(selection: Selection, last: Release | None, contents: Contents) -> Iterator[Loss]:
-    """Describe the score tables that no longer score some uids, which `where` would then drop. This goes by counts."""
-    before = _contents_of(selection, last) if selection.has_scores else None
-    for name, summary in before.bundles.items() if before else ():
-        today = contents.bundles.get(name)
-        if not today or not summary.parts.keys() <= today.parts.keys():
-            continue
-        earlier = {table.path: table for table in summary.scores}
-        for table in today.scores:
-            then = earlier.get(table.path, table)
-            scored = then.ids - then.unmatched_ids
-            lost = min(scored - (table.ids - table.unmatched_ids), table.unscored_uids - then.unscored_uids)
-            if lost > 0:
-                description = f"{name}: {lost:,} of the {scored:,} scores in {table.path} vanished from that table."
-                yield Loss(description, _is_large(lost, scored))
-
-
-def _contents_of(selection: Selection, last: Release | None) -> Contents | None:
+def contents_of(selection: Selection, last: Release | None) -> Contents | None:
     try:
         return selection.project.store.contents(last) if last else None
     except (MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
@@ -141,7 +124,7 @@ class _LastRelease:
             counts = [sum(gone.by_shard.values()) for gone in found if gone.noun == noun]
             if len(counts) > 1 and not any(loss.is_large for loss in losses):
                 total = self._total(noun, list(self._contents.bundles), sum(counts))
-                if _is_large(sum(counts), total):
+                if is_large(sum(counts), total):
                     losses.insert(0, Loss(self._summary(noun, sum(counts), total), True))
                     return [loss._replace(is_large=True) for loss in losses]
         return losses
@@ -149,14 +132,14 @@ class _LastRelease:
     def _weigh_bundle(self, gone: Gone) -> Loss:
         count, shards = sum(gone.by_shard.values()), self._contents.shards
         total = self._total(gone.noun, [then for then, today in self._names.items() if today == gone.bundle], count)
-        is_large = _is_large(count, total)
-        summary = self._summary(gone.noun, count, total if is_large or gone.noun == "uids" else None)
+        stops = is_large(count, total)
+        summary = self._summary(gone.noun, count, total if stops or gone.noun == "uids" else None)
         description = f"{gone.bundle}: {summary}, such as {', '.join(gone.examples)}."
         whole = {shards[number].part: lost for number, lost in gone.by_shard.items() if self._is_gone(shards[number])}
         if whole and gone.noun == "uids":
-            return Loss(f"{description} All of part {describe(whole)} is gone.", is_large or max(whole.values()) > 1)
+            return Loss(f"{description} All of part {describe(whole)} is gone.", stops or max(whole.values()) > 1)
         parts = describe({shards[number].part for number in gone.by_shard})
-        return Loss(f"{description} Look in part {parts}.", is_large)
+        return Loss(f"{description} Look in part {parts}.", stops)
 
     def _summary(self, noun: Noun, count: int, total: int | None) -> str:
         share = f"{count:,} of the" if total is None else f"{count:,} of the {total:,}"
@@ -190,7 +173,7 @@ class _LastRelease:
         return any(_paths(today, option) < _paths(then, option) for option in options)
 
 
-def _is_large(count: int, total: int) -> bool:
+def is_large(count: int, total: int) -> bool:
     return count > max(1, TOLERATED_SHARE * total)
 
 

@@ -231,6 +231,30 @@ def test_a_half_copied_score_table_does_not_shrink_a_filtered_release(site):
     site.build("--allow-removed")
 
 
+@pytest.fixture
+def scored(site):
+    site.put("mos.jsonl", jsonl({"id": f"songs-0-{n}", "mos": 4} for n in range(4)))
+    site.tokens(parts=1, manifest=None, scores=["mos.jsonl"]).build()
+    return site
+
+
+def test_new_scores_make_up_for_no_lost_ones(scored):
+    scored.land(1, {uid: track(uid) for uid in "abcd"})
+    scored.put("mos.jsonl", jsonl({"id": uid, "mos": 4} for uid in "abcd"))
+    assert "4 of the 4 scores" in blocked(scored)
+
+
+def test_uids_that_are_renamed_away_from_their_scores_have_lost_them(scored):
+    scored.land(0, {f"new{n}": track(f"songs-0-{n}", 100 + 110 * n) for n in range(4)})
+    assert "4 of the 4 scores" in blocked(scored)
+
+
+def test_the_scores_of_what_was_taken_down_have_not_vanished(scored):
+    scored.run("takedown", "songs-0-0", "songs-0-1", "-j", 1)
+    scored.land(1, {uid: track(uid) for uid in ("not", "scored")})
+    assert not passes(scored)
+
+
 def test_only_the_parts_that_changed_are_read_and_each_once(site, monkeypatch):
     site.tokens(parts=3).build()
     site.put("manifests/songs.jsonl", jsonl(list(site.records["songs"].values())[1:]))
