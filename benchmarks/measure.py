@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from prep_assets.backends.local import BLOCK_BYTES, new_block
+from prep_assets.backends.direct_io import BLOCK_BYTES, new_block
 
 _LAUNCHER = """
 import resource, subprocess, sys, time

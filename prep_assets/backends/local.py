@@ -1,16 +1,12 @@
 """Files on a local or network disk: write aside, fsync, then link or rename into place."""
 
 import errno
-import fcntl
-import mmap
 import os
 import secrets
 import shutil
 import stat
 import tempfile
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Self
@@ -18,6 +14,7 @@ from typing import BinaryIO, Self
 from typing_extensions import Buffer
 
 from prep_assets.backends.base import CONTENT_MARK, Entry, Location, Sink, Staged
+from prep_assets.backends.direct_io import BLOCK_BYTES, DirectWriter
 from prep_assets.backends.retries import retrying
 from prep_assets.errors import ChangedError, DiskFullError, MissingError, PrepError, StorageError, TransientError
 
@@ -25,11 +22,6 @@ TEMPORARY_PREFIX = ".prep-assets-tmp-"
 _AHEAD_BYTES, _MAX_AHEAD_BYTES = 512 << 10, 1 << 30
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, errno.ETIMEDOUT}
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
-BLOCK_BYTES = 4 << 20
-_BLOCKS_IN_FLIGHT = 8
-
-_spare: list[mmap.mmap] = []
-"""Page-aligned blocks, kept because touching fresh memory costs as much as filling it."""
 
 
 class NoHardLinksError(StorageError):
@@ -163,7 +155,7 @@ class _StagedFile(Staged):
         except (AttributeError, OSError):
             self._descriptor = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             self._source = self._temporary
-        self._writer = _DirectWriter(self._descriptor)
+        self._writer = DirectWriter(self._descriptor)
 
     def write(self, data: Buffer) -> None:
         if (view := memoryview(data)).nbytes:
@@ -293,94 +285,6 @@ def _walk(path: str, prefix: str, recursive: bool, links_above: frozenset[str]) 
             link = {os.path.realpath(child.path)} if child.is_symlink() else set()
             if not link & links_above:  # Linked folders are followed, though never in a circle.
                 yield from _walk(child.path, f"{prefix}{child.name}/", True, links_above | link)
-
-
-def new_block() -> mmap.mmap:
-    """Allocate a block, in huge pages where possible: the disk then takes it in one request."""
-    block = mmap.mmap(-1, BLOCK_BYTES, flags=mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):
-        block.madvise(mmap.MADV_HUGEPAGE)
-    return block
-
-
-class _DirectWriter:
-    """Appends to a new file. A thread sends whole blocks straight to the disk, and the tail goes through the cache.
-
-    Shards and exports are written once, and are often larger than memory. Caching them costs more CPU time than making
-    them, pushes the sources out of the cache, and leaves all the waiting to the closing fsync. The main benchmark takes
-    56% longer without this.
-    """
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._offset = descriptor, 0
-        self._block: mmap.mmap | None = None
-        self._thread: ThreadPoolExecutor | None = None
-        self._in_flight: deque[tuple[Future[None], mmap.mmap]] = deque()
-
-    def write(self, data: memoryview) -> None:
-        while data:
-            if self._block is None:
-                self._block = self._empty_block()
-            room = BLOCK_BYTES - self._block.tell()
-            self._block.write(data[:room])
-            if len(data) >= room:
-                self._send(self._block)
-            data = data[room:]
-
-    def flush(self, head: bytes = b"") -> None:
-        """Write all that is left, and then `head` over the first bytes. Nothing may be appended afterwards."""
-        for future, _ in self._in_flight:
-            future.result()
-        if self._thread:
-            self._set_direct(False)
-        if self._block is not None:
-            self._write_at(memoryview(self._block)[: self._block.tell()], self._offset)
-        self._write_at(memoryview(head), 0)
-
-    def close(self) -> None:
-        if self._thread:
-            self._thread.shutdown(cancel_futures=True)
-        _spare.extend(block for _, block in self._in_flight)
-        if self._block is not None:
-            _spare.append(self._block)
-
-    def _empty_block(self) -> mmap.mmap:
-        if self._in_flight and (len(self._in_flight) >= _BLOCKS_IN_FLIGHT or self._in_flight[0][0].done()):
-            self._in_flight[0][0].result()
-            block = self._in_flight.popleft()[1]
-        else:
-            try:
-                block = _spare.pop()
-            except IndexError:
-                block = new_block()
-        block.seek(0)
-        return block
-
-    def _send(self, block: mmap.mmap) -> None:
-        if self._thread is None:
-            self._thread = ThreadPoolExecutor(1)
-            self._set_direct(True)
-        self._in_flight.append((self._thread.submit(self._write_block, block, self._offset), block))
-        self._block, self._offset = None, self._offset + BLOCK_BYTES
-
-    def _write_block(self, block: mmap.mmap, offset: int) -> None:
-        try:
-            self._write_at(memoryview(block), offset)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            self._set_direct(False)  # The file system took the flag, and will not take the write.
-            self._write_at(memoryview(block), offset)
-
-    def _write_at(self, data: memoryview, offset: int) -> None:
-        while data:
-            count = os.pwrite(self._descriptor, data, offset)
-            data, offset = data[count:], offset + count
-
-    def _set_direct(self, on: bool) -> None:
-        flags, direct = fcntl.fcntl(self._descriptor, fcntl.F_GETFL), getattr(os, "O_DIRECT", 0)
-        with suppress(OSError):  # Not every file system has it; the writes then go through the cache.
-            fcntl.fcntl(self._descriptor, fcntl.F_SETFL, flags | direct if on else flags & ~direct)
 
 
 _in_use: set[str] = set()
