@@ -102,6 +102,28 @@ _OVERLAPS = """
 
     INSERT INTO reached SELECT position FROM parted;
 """
+# One file under two names, and cut or encoded differently, shares neither uid nor content with itself.
+_SAME_FILE = """
+    INSERT INTO hits
+    WITH filed AS (
+        SELECT position, split, split_name, is_training, copy, stretch, title, file_key,
+            coalesce(recording, content) AS known_as,
+            if(recording IS NULL, '-infinity'::DOUBLE, start_s) AS start_s,
+            if(recording IS NULL, 'infinity'::DOUBLE, end_s) AS end_s
+        FROM placed JOIN splits USING (split) WHERE file_key IS NOT NULL
+    ),
+    renamed AS (
+        SELECT file_key FROM filed GROUP BY file_key
+        HAVING min(known_as) <> max(known_as) AND min(is_training) <> max(is_training)
+    ),
+    shared AS (FROM filed SEMI JOIN renamed USING (file_key))
+    SELECT ours.position, ours.split, ours.copy, ours.stretch, 0, ours.stretch < 0, true,
+        (theirs.split, NULL, true, {field}), concat(theirs.title, ' in ', theirs.split_name) AS origin,
+        concat('shares its file with ', theirs.title, ' in ', theirs.split_name)
+    FROM shared AS ours JOIN shared AS theirs USING (file_key)
+    WHERE ours.is_training AND NOT theirs.is_training AND ours.known_as <> theirs.known_as
+        AND ours.start_s < theirs.end_s AND theirs.start_s < ours.end_s
+"""
 _FROM_HITS = """
     CREATE TABLE found AS
         SELECT split, copy, stretch, arg_min(leak, (NOT is_copy, precedence, position, place, leak)) AS leak,
@@ -153,6 +175,7 @@ def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stre
         spans = [_OWN_SPANS, _SPANS_IN_NEAR_COPIES] if rules.config.leakage_by else [_OWN_SPANS]
         db.execute(f"CREATE VIEW spans AS {' UNION ALL '.join(spans)}")
         db.execute(_OVERLAPS.format(field=len(rules.family) + 3))
+    db.execute(_SAME_FILE.format(field=len(rules.family) + 4))
     db.execute(_FROM_HITS)
     while db.execute("FROM frontier LIMIT 1").fetchall():
         db.execute(_RELATIVES)

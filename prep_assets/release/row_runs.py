@@ -148,7 +148,7 @@ def summarize(
 
 
 def key_columns(rows: pa.Table, rules: Rules) -> dict[str, Any]:
-    """Return the hashes by which a dataset remembers rows, besides their content. Only `audio` has its files'."""
+    """Return the hashes by which a dataset remembers rows, besides their content. Some kinds hash no files."""
     files = rows[FILE_HASH] if FILE_HASH in rows.column_names else pa.nulls(len(rows), pa.uint64())
     columns = {"uid_key": _hashes(rows["uid"].to_pylist()), "file_key": files}
     if rules.speaker_column:

@@ -20,6 +20,7 @@ from prep_assets_tests.support.maintenance import clean_build, files_of, once_be
 from prep_assets_tests.support.recordings import talks
 from prep_assets_tests.support.similar import song
 from prep_assets_tests.support.site import Site, jsonl, track
+from prep_assets_tests.support.tts import codes, put_clip
 
 SONGS = [f"s{n}" for n in range(20)]
 DRAWN = {"bundles": "*", "fractions": {"tr": 0.5, "val": 0.5}}
@@ -282,6 +283,20 @@ def test_tts_drops_the_seconds_that_are_or_were_held_out_and_reports_the_rest_of
         forget(site)
     site.put("g/dev.json", jsonl([{"id": "a"}]))
     assert train(stretch(1), stretch(4), {"id": "talk"}) == ["talk.wav#t=4,6"]
+
+
+@pytest.mark.parametrize(
+    ("held_out", "kept"), [({"offset": 0, "duration": 2}, ["a", "copy.wav#t=5,7"]), ({"duration": 10}, ["a"])]
+)
+def test_tts_drops_the_held_out_seconds_of_a_copy_that_is_cut_differently(site, held_out, kept):
+    stretches = [{"id": "copy.wav", "offset": start, "duration": 2} for start in (1, 5)]
+    with_clips(site, {"talk": 500, "a": 10}, [{"id": "a"}, *stretches], val_metapath=["dev.json"])
+    put_clip(site, "copy", codes("talk", 500))
+    site.put("g/dev.json", jsonl([{"id": "talk.wav", **held_out}]))
+    site.build()
+    assert site.uids(split="train") == kept
+    ((reason, detail),) = drops(site, "copy.wav#t=1,3")
+    assert reason == "leakage" and detail.startswith("shares its file with talk.wav")
 
 
 def test_a_song_that_moves_to_the_training_list_is_dropped(tmp_path):
