@@ -3,6 +3,7 @@
 Only the parts that have changed are compared. The others are searched for copies only if the release would be stopped.
 """
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -76,9 +77,10 @@ class _LastRelease:
             return []
         changed, others = self._parts_today()
         excluded = {name: plan.excluded for name, plan in self._selection.plans.items()}
+        reconfigured = [name for name in self._selection.parts if self._options_then(name) != self._options(name)]
         with sql.database() as db:
             comparison = Comparison(db, self._store, self._contents, earlier)
-            comparison.load(changed, excluded)
+            comparison.load(changed, excluded, reconfigured)
             losses = self._weigh(comparison.gone())
             if any(loss.is_large for loss in losses) and comparison.add_copies(others):
                 losses = self._weigh(comparison.gone())
@@ -119,7 +121,7 @@ class _LastRelease:
     def _weigh(self, found: list[Gone]) -> list[Loss]:
         """Hold each bundle's loss against what the release has of that bundle, and their sum against all of it."""
         found = [gone for gone in found if not self._is_meant(gone)]
-        losses = [self._weigh_bundle(gone) for gone in found]
+        losses = [self._weigh_spoiled(gone) if gone.noun == "spoiled" else self._weigh_bundle(gone) for gone in found]
         for noun in ("uids", "texts"):
             counts = [sum(gone.by_shard.values()) for gone in found if gone.noun == noun]
             if len(counts) > 1 and not any(loss.is_large for loss in losses):
@@ -131,7 +133,7 @@ class _LastRelease:
 
     def _weigh_bundle(self, gone: Gone) -> Loss:
         count, shards = sum(gone.by_shard.values()), self._contents.shards
-        total = self._total(gone.noun, [then for then, today in self._names.items() if today == gone.bundle], count)
+        total = self._total(gone.noun, self._names_then(gone.bundle), count)
         stops = is_large(count, total)
         summary = self._summary(gone.noun, count, total if stops or gone.noun == "uids" else None)
         description = f"{gone.bundle}: {summary}, such as {', '.join(gone.examples)}."
@@ -140,6 +142,20 @@ class _LastRelease:
             return Loss(f"{description} All of part {describe(whole)} is gone.", stops or max(whole.values()) > 1)
         parts = describe({shards[number].part for number in gone.by_shard})
         return Loss(f"{description} Look in part {parts}.", stops)
+
+    def _weigh_spoiled(self, gone: Gone) -> Loss:
+        """A dataset that tolerates more invalid uids than usual tolerates as many spoiled ones."""
+        count = sum(gone.by_shard.values())
+        total = self._total("uids", self._names_then(gone.bundle), count)
+        description = (
+            f"{gone.bundle}: {count:,} of the {total:,} uids of release {self._release.number} can no longer be used, "
+            f"such as {', '.join(gone.examples)}. `prep-assets drops {shlex.quote(gone.bundle)}` says why."
+        )
+        share = max(TOLERATED_SHARE, self._selection.config.max_invalid_fraction)
+        return Loss(description, is_large(count, total, share))
+
+    def _names_then(self, bundle: str) -> list[str]:
+        return [then for then, today in self._names.items() if today == bundle]
 
     def _summary(self, noun: Noun, count: int, total: int | None) -> str:
         share = f"{count:,} of the" if total is None else f"{count:,} of the {total:,}"
@@ -165,16 +181,21 @@ class _LastRelease:
         """Say whether the settings now leave out a source of what has gone, or bring in an allow-list."""
         if gone.bundle not in self._selection.parts:
             return False
-        today = self._selection.plans[gone.bundle].kind.options.model_dump(mode="json")
-        then = self._release.settings["bundles"].get(gone.bundle, today)
+        today, then = self._options(gone.bundle), self._options_then(gone.bundle)
         if today.get("manifest") and not then.get("manifest"):
             return True
         options = (option for option, nouns in _SOURCE_OPTIONS.items() if gone.noun in nouns)
         return any(_paths(today, option) < _paths(then, option) for option in options)
 
+    def _options(self, bundle: str) -> dict[str, Any]:
+        return self._selection.plans[bundle].kind.options.model_dump(mode="json")
 
-def is_large(count: int, total: int) -> bool:
-    return count > max(1, TOLERATED_SHARE * total)
+    def _options_then(self, bundle: str) -> dict[str, Any]:
+        return dict(self._release.settings["bundles"].get(bundle) or self._options(bundle))
+
+
+def is_large(count: int, total: int, share: float = TOLERATED_SHARE) -> bool:
+    return count > max(1, share * total)
 
 
 def _paths(options: Mapping[str, Any], option: str) -> set[str]:

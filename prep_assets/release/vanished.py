@@ -1,8 +1,9 @@
 """Finds the uids and texts of an earlier release that the sources no longer have.
 
-A uid has vanished if neither it nor its content is left. A text has vanished if no row of its recording has a text at
-that time, or those words at another. So a rename, a correction and a moved boundary lose nothing, and what newly lands
-makes up for nothing. A stretch counts as a text even if it has no words.
+A uid has vanished if neither it nor its content is left, nor its file under another name. It is spoiled if it is still
+there, and is now dropped as faulty. A text has vanished if no row of its recording has a text at that time, or those
+words at another. So a rename, a correction and a moved boundary lose nothing, and what newly lands makes up for
+nothing. A stretch counts as a text even if it has no words.
 """
 
 import math
@@ -22,19 +23,21 @@ from prep_assets.inputs.json import loads
 from prep_assets.records.names import split_stretch
 from prep_assets.records.record import finite_float
 from prep_assets.store import Store, sql
-from prep_assets.store.exclusions import STRETCH, STRETCH_MARK, TAKEN_DOWN, Exclusions, stretch_uid
+from prep_assets.store.exclusions import FILE_HASH, STRETCH, STRETCH_MARK, TAKEN_DOWN, Exclusions, stretch_uid
 from prep_assets.store.format import INVALID_REASONS, Contents, File, IndexPiece
 from prep_assets.store.hashing import hash64
 from prep_assets.store.index import read_pieces
 from prep_assets.store.tables import among, conform, open_parquet, table_of, to_numpy
 
 T = TypeVar("T")
-Noun = Literal["uids", "texts"]
+Noun = Literal["uids", "spoiled", "texts"]
 
 _ABSENT = ("unlisted", "unmatched", "missing_file")
 """The drops of a uid whose file or line is not there. Under any other reason, the sources still have it."""
 _UNREAD = sorted({*INVALID_REASONS, TAKEN_DOWN}.difference(_ABSENT))
 """The drops of a uid whose texts were not looked at."""
+_FAULTY = sorted({*INVALID_REASONS, "length_mismatch", "too_short"}.difference(_ABSENT))
+"""The drops of a uid whose data is there and cannot be used."""
 _WITHHELD = ("too_long", TAKEN_DOWN)
 """The drops of a segment that a setting or a takedown keeps out."""
 _EXAMPLES = 3
@@ -42,10 +45,11 @@ _PARTS_AT_ONCE = 4
 
 _TEXTS = pa.schema({IS_STRETCH: pa.bool_(), **dict.fromkeys(TIMES, pa.float64()), "text": pa.uint64()})
 _PLACES = pa.schema({"shard": pa.int32(), "row": pa.int32()})
-_CONTENTS = pa.schema({"shard": pa.int32(), "uid": pa.string(), "content": pa.uint64()})
+_HASHES = pa.schema({"content": pa.uint64(), FILE_HASH: pa.uint64()})
+_CONTENTS = pa.schema([("shard", pa.int32()), ("uid", pa.string()), *_HASHES])
 _NAMES = pa.schema({"bundle": pa.string(), "uid": pa.string(), "recording": pa.string()})
 """A `recording` is its uid without any times."""
-_ROWS = pa.schema([*_NAMES, *_PLACES, ("content", pa.uint64()), *_TEXTS])
+_ROWS = pa.schema([*_NAMES, *_PLACES, *_HASHES, *_TEXTS])
 _DROPS = pa.schema([*_NAMES, ("reason", pa.string()), ("segment", pa.int32()), ("is_new", pa.bool_())])
 
 _UIDS_GONE = """
@@ -56,7 +60,17 @@ _UIDS_GONE = """
 
     CREATE OR REPLACE TABLE uids AS
     SELECT bundle, uid, min(shard) AS shard, NULL::DOUBLE[] AS times
-    FROM nameless ANTI JOIN today USING (content) GROUP BY bundle, uid
+    FROM nameless ANTI JOIN today USING (content) ANTI JOIN today AS files USING (file_hash) GROUP BY bundle, uid
+"""
+# What is too short can depend on a bundle's options.
+_SPOILED = """
+    CREATE OR REPLACE TABLE spoiled AS
+    WITH faults AS (
+        FROM drops WHERE is_new AND segment IS NULL AND reason IN (FROM faulty)
+        AND NOT (reason = 'too_short' AND bundle IN (FROM reconfigured))
+    )
+    SELECT bundle, uid, min(shard) AS shard, NULL::DOUBLE[] AS times
+    FROM released SEMI JOIN faults USING (bundle, uid) ANTI JOIN today USING (content) GROUP BY bundle, uid
 """
 _TEXTS_GONE = """
     CREATE OR REPLACE TABLE texts AS
@@ -67,16 +81,16 @@ _TEXTS_GONE = """
         ANTI JOIN unopened USING (bundle, uid)
     ),
     come AS (SELECT * FROM today ANTI JOIN earlier USING (bundle, uid, start_s, end_s, has_text)),
-    copies AS (SELECT DISTINCT content, start_s, end_s, has_text FROM today),
+    copies AS (SELECT DISTINCT unnest([content, file_hash]) AS hash, start_s, end_s, has_text FROM today),
+    renamed AS (SELECT *, unnest([content, file_hash]) AS hash FROM nameless),
     replaced AS (
         SELECT gone.shard, gone.row FROM gone JOIN come USING (bundle, recording, text)
         UNION
         SELECT gone.shard, gone.row FROM gone JOIN come USING (bundle, recording)
         WHERE gone.start_s < come.end_s AND come.start_s < gone.end_s AND come.has_text >= gone.has_text
         UNION
-        SELECT nameless.shard, nameless.row FROM nameless JOIN copies USING (content)
-        WHERE nameless.start_s < copies.end_s AND copies.start_s < nameless.end_s
-            AND copies.has_text >= nameless.has_text
+        SELECT renamed.shard, renamed.row FROM renamed JOIN copies USING (hash)
+        WHERE renamed.start_s < copies.end_s AND copies.start_s < renamed.end_s AND copies.has_text >= renamed.has_text
     ),
     newly_withheld AS (
         SELECT bundle, uid, sum(if(is_new, 1, -1)) AS segments FROM drops
@@ -100,7 +114,7 @@ class PartTables(NamedTuple):
 
 
 class Gone(NamedTuple):
-    """The uids, or the texts, that one bundle has lost."""
+    """The uids, the spoiled uids or the texts that one bundle has lost."""
 
     noun: Noun
     bundle: str
@@ -118,7 +132,9 @@ class Comparison:
     def __init__(self, db: sql.Database, store: Store, contents: Contents, earlier: dict[int, PartTables]) -> None:
         self._db, self._store, self._contents, self._earlier = db, store, contents, earlier
 
-    def load(self, today: Sequence[PartTables], excluded: dict[str, Exclusions]) -> None:
+    def load(self, today: Sequence[PartTables], excluded: dict[str, Exclusions], reconfigured: list[str]) -> None:
+        """`reconfigured` are the bundles whose options have changed since the release."""
+
         def earlier_rows(number: int) -> pa.Table:
             part = self._earlier[number]
             rows = self._rows(part, number)
@@ -131,8 +147,9 @@ class Comparison:
         old_drops = self._each_readable(lambda part: self._drops(part, False), self._earlier.values())
         sql.load(db, "old_drops", _DROPS, old_drops)
         sql.load(db, "places", _PLACES, _places_in(self._store, self._contents, shards))
-        for name, reasons in {"absent": _ABSENT, "unread": _UNREAD, "withheld": _WITHHELD}.items():
+        for name, reasons in {"absent": _ABSENT, "unread": _UNREAD, "faulty": _FAULTY, "withheld": _WITHHELD}.items():
             sql.load_columns(db, name, reason=pa.array(reasons))
+        sql.load_columns(db, "reconfigured", bundle=pa.array(reconfigured, pa.string()))
         db.execute("""
             CREATE VIEW earlier AS SELECT *, text IS NOT NULL AS has_text FROM earlier_rows;
             CREATE VIEW today AS SELECT *, text IS NOT NULL AS has_text FROM today_rows;
@@ -142,14 +159,15 @@ class Comparison:
 
     def gone(self) -> list[Gone]:
         self._db.execute(_UIDS_GONE)
+        self._db.execute(_SPOILED)
         self._db.execute(_TEXTS_GONE)
-        return [*self._summarize("uids"), *self._summarize("texts")]
+        return [*self._summarize("uids"), *self._summarize("spoiled"), *self._summarize("texts")]
 
     def add_copies(self, others: Sequence[PartTables]) -> bool:
         """Add those of today's other parts that hold the uid or the content of what `gone` missed. Says if any did."""
 
         def contents_of(number: int) -> pa.Table:
-            rows = self._store.table(others[number].rows, ["uid", "content"])
+            rows = _identities(open_parquet(self._store.get(others[number].rows)))
             return rows.append_column("shard", pa.repeat(number, len(rows)))
 
         db = self._db
@@ -158,6 +176,7 @@ class Comparison:
         sql.load(db, "others", _CONTENTS, self._each_readable(contents_of, range(len(others))))
         holders = db.execute("""
             SELECT shard FROM others SEMI JOIN nameless USING (content)
+            UNION SELECT shard FROM others SEMI JOIN nameless USING (file_hash)
             UNION SELECT shard FROM others SEMI JOIN nameless USING (uid)
         """).fetchall()
         sql.load(db, "held", _ROWS, self._each(self._rows, [others[number] for (number,) in holders]))
@@ -176,10 +195,10 @@ class Comparison:
 
     def _rows(self, part: PartTables, shard: int = -1) -> pa.Table:
         file = open_parquet(self._store.get(part.rows))
-        rows = file.read(["uid", "content"], use_threads=False)
+        rows = _identities(file)
         columns = {
             **_named(part.bundle, rows["uid"]),
-            "content": rows["content"],
+            **{name: rows[name] for name in _HASHES.names},
             "shard": pa.repeat(shard, len(rows)),
             "row": np.arange(len(rows)),
         }
@@ -244,6 +263,13 @@ def _places_in(store: Store, contents: Contents, shards: Sequence[int]) -> Itera
                 yield places.filter(np.isin(to_numpy(places["shard"]), wanted))
         except (MissingError, CorruptError):
             continue
+
+
+def _identities(file: pq.ParquetFile) -> pa.Table:
+    """Return the uid and the `_HASHES` of a shard's rows. Only some kinds hash their files."""
+    names = [name for name in ("uid", *_HASHES.names) if name in file.schema_arrow.names]
+    rows = file.read(names, use_threads=False)
+    return rows if FILE_HASH in names else rows.append_column(FILE_HASH, pa.nulls(len(rows), pa.uint64()))
 
 
 def _texts_of(file: pq.ParquetFile) -> pa.Table:

@@ -129,6 +129,39 @@ def test_deleting_copies_of_what_an_unchanged_part_holds_is_no_loss(site):
     assert not passes(site)
 
 
+def test_a_renamed_file_is_known_under_another_codec(site):
+    talks(site, {"old/a.wav": 1, "old/a.txt": "one", "old/b.wav": 1, "old/b.txt": "two"}).build()
+    (site.folder / "rec/old").rename(site.folder / "rec/new")
+    site.settings["bundles"]["talks"]["codec"]["codebooks"] = 1
+    assert not passes(site)
+
+
+SPOILED = {
+    "length_mismatch": (track("a", 100)[0], track("a", 20)[1]),
+    "too_short": track("a", 0),
+    "bad_value": (track("a")[0], track("a")[1] + 9999),
+}
+
+
+@pytest.mark.parametrize("reason", SPOILED)
+def test_uids_that_are_spoiled_are_missed_whatever_lands(site, reason):
+    site.tokens(parts=1).build()
+    site.land(0, {f"songs-0-{n}": SPOILED[reason] if n else track("songs-0-0") for n in range(4)})
+    site.land(1, {f"new{n}": track(f"new{n}", 30) for n in range(60)})
+    assert "3 of the 4 uids of release 1 can no longer be used, such as songs-0-1, " in blocked(site)
+    assert site.build("--allow-removed")["datasets"]["music"]["bundles"]["songs"]["uids"]["dropped"] == {reason: 3}
+
+
+def test_songs_that_a_longer_chunk_leaves_out_are_not_spoiled(site):
+    put_stems(site, {"a": "1", "b": "2"})
+    for stem in ("mix", "vocals", "accompaniment"):
+        site.put(f"rec/long/{stem}.wav", sound(noise(stem, 48000, 2), 8000))
+    site.settings["datasets"]["music"] = {"bundles": ["*"]}
+    site.build()
+    site.settings["bundles"]["songs"] |= {"chunk_duration": 4, "T": 200}
+    assert site.build()["datasets"]["music"]["bundles"]["songs"]["uids"]["dropped"] == {"too_short": 2}
+
+
 @pytest.mark.parametrize("folder", ["bundles/songs", "bundles/moved"])
 def test_a_renamed_bundle_is_still_compared(site, folder):
     site.tokens(parts=2).build()
