@@ -78,8 +78,8 @@ class Task:
 
     def job(self) -> Job:
         records = load_records(self.store, self.plan.bundle, self.plan.records)
-        where, defaults = self.excluded.where, self.kind.options.fields
-        matches = (lambda row: has_values({**defaults, **row}, where)) if where else None
+        defaults = self.kind.options.fields
+        matches = (lambda row, where: has_values({**defaults, **row}, [where])) if self.excluded.where else None
         soundtrack = self.kind.soundtrack(self.kind.layout()) if self.excluded.sketches else None
         find = partial(find_original, self.store, self.excluded.sketches, soundtrack) if soundtrack else None
         return Job(self.plan.part, records, self.excluded, self.through, self.results(), matches, find)

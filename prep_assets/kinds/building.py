@@ -15,7 +15,7 @@ from prep_assets.inputs.settings import Settings
 from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import ENCODED, STAGES, NearCopy, Sighting
+from prep_assets.store.format import ENCODED, STAGES, NearCopy, Sighting, Where
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -89,8 +89,8 @@ class Job:
     """The last of `format.STAGES` to run."""
     results: PartResults | None = None
     """For a kind that `HasSteps`, what they made of its `sources`."""
-    has_values: Callable[[Mapping[str, Any]], bool] | None = None
-    """Says whether a row with these fields is one that a `takedown --where` keeps out. None if there is no such."""
+    has_values: Callable[[Mapping[str, Any], Where], bool] | None = None
+    """Says whether a row with these fields has the values of a `takedown --where`. None if there is no such."""
     find_original: Callable[[Iterable[tuple[int, NDArray[Any]]]], NearCopy | None] | None = None
     """Finds what a `takedown --similar` took down that is like these rows, each with its first frame. None likewise."""
 

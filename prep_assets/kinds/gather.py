@@ -92,7 +92,8 @@ class Gatherer:
         elif segments and self._job.through == "shard" and takedowns.needs_content(item.uid):
             pieces = self._held_pieces(item, segments)
 
-        times, gone = takedowns.judge(item, segments)
+        unused = [each.segment for each in candidates if isinstance(each, Drop) and each.segment]
+        times, gone = takedowns.judge(item, segments, unused)
         if times:
             self._kind.forget(item, times, [each for each in segments if each not in gone])
         if ALL_OF_IT in times:
@@ -100,7 +101,10 @@ class Gatherer:
             return
         if gone:
             item.facts, pieces = redacted_facts(item.facts, list(gone.values())), None
-            candidates = [_taken_down(item.uid, each, gone[each]) if each in gone else each for each in candidates]
+            candidates = [
+                _taken_down(item.uid, each, gone[each]) if isinstance(each, Segment) and each in gone else each
+                for each in candidates
+            ]
         yield from self._follow(number, item, candidates, pieces)
 
     def _held_pieces(self, item: Item[Any], segments: list[Segment]) -> list[Piece | Drop]:

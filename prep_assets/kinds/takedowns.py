@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from prep_assets.kinds.base import Job
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
+from prep_assets.records.redact import loses_text
 from prep_assets.store.exclusions import ALL_OF_IT, overlap, times_of_row, times_to_take, whole_of
 from prep_assets.store.format import INVALID_REASONS, Identity, NearCopy, Sighting, Times
+from prep_assets.store.hashing import fingerprint
 
 
 class Verdict(NamedTuple):
@@ -45,22 +47,38 @@ class TakedownFilter:
             self._note(drop.uid, identity, [ALL_OF_IT])
         return is_taken
 
-    def judge(self, item: Item[Any], segments: Sequence[Segment]) -> Verdict:
-        """Decide what goes of a uid whose `content`, if it has any, is a hash."""
+    def judge(self, item: Item[Any], segments: Sequence[Segment], unused: Sequence[Segment]) -> Verdict:
+        """Decide what goes of a uid whose `content`, if it has any, is a hash. `unused` are too short or too long."""
         uid, identity = item.uid, (item.content if isinstance(item.content, int) else None, item.file_hash)
-        times = self._excluded.times(uid, identity) + self._times_with_values(uid, segments)
+        matched = tuple(self._times_with_values(uid, segments))
+        times = [*self._excluded.times(uid, identity), *(each for _, each in matched)]
         if _takes_all_of(uid, times):
-            self._note(uid, identity, [ALL_OF_IT])
+            self._note(uid, identity, [ALL_OF_IT], matched)
             return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
 
         places = {each: times_of_row(uid, each.meta) for each in segments} if times else {}
         gone = {each: place for each, place in places.items() if any(overlap(place, other) for other in times)}
-        if copy := self._as_near_copy(item, identity, [each for each in segments if each not in gone]):
+        kept = [each for each in segments if each not in gone]
+        if copy := self._as_near_copy(item, identity, kept):
             self.sightings.append(Sighting(uid, identity, (ALL_OF_IT,), copy))
             return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
+        gone |= self._unused_that_go(uid, unused, times, kept)
         if gone or (times and self._excluded.is_unidentified(uid)):
-            self._note(uid, identity, list(gone.values()))
+            self._note(uid, identity, list(gone.values()), matched)
         return Verdict([*times, *gone.values()], gone)
+
+    def _unused_that_go(
+        self, uid: str, unused: Sequence[Segment], times: Sequence[Times], kept: Sequence[Segment]
+    ) -> dict[Segment, Times]:
+        """Find the segments that are no rows, but whose words and tokens must go. They take no row along."""
+        found = {}
+        for segment in unused:
+            place = times_of_row(uid, segment.meta)
+            is_taken = any(overlap(place, each) for each in times) or any(self._times_with_values(uid, [segment]))
+            if is_taken and place != ALL_OF_IT:
+                found[segment] = place
+        rows = [times_of_row(uid, each.meta) for each in kept] if found else []
+        return {each: place for each, place in found.items() if not any(loses_text(row, [place]) for row in rows)}
 
     def _as_near_copy(self, item: Item[Any], identity: Identity, segments: list[Segment]) -> NearCopy | None:
         if not (self._find_original and segments):
@@ -77,15 +95,21 @@ class TakedownFilter:
                 for segment, start, stop in piece.rows:
                     yield segment.start, piece.arrays[self._kind.arrays_stored[0]][start:stop].copy()
 
-    def _times_with_values(self, uid: str, segments: Sequence[Segment]) -> list[Times]:
-        has_values = self._has_values
-        matching = [each for each in segments if has_values({**each.columns, **each.meta})] if has_values else []
-        has_stretches = any(each.columns.get("is_stretch") for each in matching)
-        return times_to_take([times_of_row(uid, each.meta) for each in matching], len(segments), has_stretches)
+    def _times_with_values(self, uid: str, segments: Sequence[Segment]) -> Iterator[tuple[str, Times]]:
+        """Yield the times that each takedown's `where` takes, with its fingerprint."""
+        if not self._has_values:
+            return
+        for where in self._excluded.where:
+            matching = [each for each in segments if self._has_values({**each.columns, **each.meta}, where)]
+            has_stretches = any(each.columns.get("is_stretch") for each in matching)
+            places = [times_of_row(uid, each.meta) for each in matching]
+            yield from ((fingerprint(where), each) for each in times_to_take(places, len(segments), has_stretches))
 
-    def _note(self, uid: str, identity: Identity, rows: Sequence[Times]) -> None:
+    def _note(
+        self, uid: str, identity: Identity, rows: Sequence[Times], matched: tuple[tuple[str, Times], ...] = ()
+    ) -> None:
         if uid not in self._excluded or (any(identity) and self._excluded.is_unidentified(uid)):
-            self.sightings.append(Sighting(uid, identity, tuple(dict.fromkeys(rows))))
+            self.sightings.append(Sighting(uid, identity, tuple(dict.fromkeys(rows)), matched=matched))
 
 
 def _takes_all_of(uid: str, times: Sequence[Times]) -> bool:

@@ -67,7 +67,7 @@ class Drop:
     uid: str = ""
     """Set by `find_uids` only."""
     segment: Segment | None = None
-    """Set by `arrays` only."""
+    """The row that it would have been. `arrays` says which it drops. `cut` may, so that takedowns reach its words."""
     stretch: str | None = None
     """The name of the stretch that would have been the row. Set by `cut` only, in a kind that has `is_stretch`."""
     file_hash: int | None = None

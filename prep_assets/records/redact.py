@@ -31,7 +31,7 @@ def redacted(
         return {key: value if fold_key(key) in kept else _without_text(value) for key, value in fields.items()}
 
     result = dict(fields)
-    if _first_row_is_gone(times, gone):
+    if loses_text(times, gone):
         result |= {key: _without_text(fields[key]) for key in TEXT_KEYS if key in fields}
     if isinstance(fields.get("text_segments"), list):
         result["text_segments"] = [_redacted_segment(segment, gone) for segment in fields["text_segments"]]
@@ -55,12 +55,12 @@ def _keys_read_by(where: Sequence[Where]) -> set[str]:
 
 def _redacted_segment(segment: Any, gone: Sequence[Times]) -> Any:
     start = finite_float(segment.get("start_s")) if isinstance(segment, dict) else None
-    if start is not None and _first_row_is_gone((max(start, 0), finite_float(segment.get("end_s"))), gone):
+    if start is not None and loses_text((max(start, 0), finite_float(segment.get("end_s"))), gone):
         return _without_text(segment)
     return segment
 
 
-def _first_row_is_gone(times: Times, gone: Sequence[Times]) -> bool:
+def loses_text(times: Times, gone: Sequence[Times]) -> bool:
     """Say whether the row that would have a record's text has gone. A shorter record that starts with it is another."""
     start, end = times
     starting_with_it = (row_end for row_start, row_end in gone if _is_same(start, row_start))

@@ -408,6 +408,8 @@ class Sighting(Struct, frozen=True, array_like=True, omit_defaults=True):
     rows: tuple[Times, ...]
     near: NearCopy | None = None
     """What it sounds like, if that is why it was left out."""
+    matched: tuple[tuple[str, Times], ...] = ()
+    """The times that have the values of a takedown's `where`, each with the fingerprint of that."""
 
 
 class Sightings(Document):

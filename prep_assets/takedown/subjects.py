@@ -1,7 +1,7 @@
 """Works out what a request means: uids, times in recordings, rows with some values, and the content of them all."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import chain
@@ -15,8 +15,8 @@ from prep_assets.records.names import RowTimes, Target
 from prep_assets.records.record import Stretch
 from prep_assets.store import paths
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, Exclusions, marks_of, overlap, whole_of
-from prep_assets.store.format import Mark, Times, Where
-from prep_assets.store.hashing import short_hash
+from prep_assets.store.format import Mark, Sighting, Times, Where
+from prep_assets.store.hashing import fingerprint, short_hash
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
@@ -102,6 +102,9 @@ class Subjects:
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
         self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)
+        for sighting in self._sightings() if is_repeated else ():  # Builds have left these out since.
+            times = [each for key, each in sighting.matched if key == fingerprint(where)]
+            self.marks.update(marks_of(sighting.uid, sighting.identity, times))
         if not self.marks:
             shown = describe_where(where)
             self.not_found[shown] = shown
@@ -141,7 +144,7 @@ class Subjects:
             self._mark_stretch(target, names, own, [mark for uid in names for mark in on_record.get(uid, ())])
 
     def _mark_stretch(self, target: Target, names: Set[str], rows: list[StoredRow], earlier: list[Mark]) -> None:
-        times = _times_of(target, rows)
+        times = _times_of(target, [*(row.times for row in rows), *(mark.times for mark in earlier if mark.times[1])])
         self.stretches.update((uid, times) for uid in names)
         self.marks.update(Mark(mark.uid, mark.content, times) for mark in earlier)
         self.marks.update(mark for row in rows for mark in marks_of(row.uid, row.identity, [times]))
@@ -157,11 +160,14 @@ class Subjects:
         covering = {id(each): each for bundle in self._scope.bundles for each in self._earlier.by_content(bundle)}
         for mark in (mark for takedown in covering.values() for mark in takedown.marks if mark.uid in uids):
             found[mark.uid].add(mark)
-        for bundle in {each.name for each in self._scope.bundles} if covering else ():
-            for sighting in (each for own in load_sightings(self._project.store, bundle).values() for each in own):
-                if whole_of(sighting.uid) in uids:
-                    found[whole_of(sighting.uid)].update(marks_of(sighting.uid, sighting.identity, sighting.rows))
+        for sighting in self._sightings() if covering else ():
+            if whole_of(sighting.uid) in uids:
+                found[whole_of(sighting.uid)].update(marks_of(sighting.uid, sighting.identity, sighting.rows))
         return found
+
+    def _sightings(self) -> Iterator[Sighting]:
+        for bundle in {each.name for each in self._scope.bundles}:
+            yield from chain(*load_sightings(self._project.store, bundle).values())
 
     def _files_heard(self, uids: Set[str]) -> dict[str, set[int]]:
         """Collect the hashes of these uids' files from the ledgers, which also list those that gave no row."""
@@ -183,18 +189,18 @@ class Subjects:
         self.hints |= {name: f"The nearest uid is {nearest[uid]!r}." for name, uid in wholes.items() if uid in nearest}
 
 
-def _times_of(target: Target, rows: Sequence[StoredRow]) -> Times:
+def _times_of(target: Target, rows: Sequence[Times]) -> Times:
     """Return the time that a stretch means. A start alone means the row that starts there, as it does elsewhere."""
     assert target.stretch
     if target.stretch.end is not None:
         return target.stretch.start, target.stretch.end
-    named = RowTimes((Stretch(*row.times) for row in rows), 1 / ROUNDING_S).named_by(target.stretch)
+    named = RowTimes((Stretch(*row) for row in rows), 1 / ROUNDING_S).named_by(target.stretch)
     if not named:
         raise ConfigError(
             f"No row of {target.uid!r} starts at {target.stretch.start:g} s. Give the end too, as in "
             f"'{target.uid}#t={target.stretch.start:g},{target.stretch.start + 2:g}'. Nothing was taken down."
         )
-    return rows[named[0]].times
+    return rows[named[0]]
 
 
 def _nearest_value(name: str, where: Where, values: Set[str]) -> str:

@@ -258,3 +258,27 @@ def test_a_lost_note_of_what_a_part_sighted_brings_no_words_back(site):
     note.unlink()
     site.build()
     assert (site.uids(), holding(site, [WORDS])) == (["a"], [])
+
+
+@pytest.mark.parametrize("what", [["ep#t=0,3"], ["--where", "speaker=anna"]])
+def test_a_turn_that_is_too_short_for_a_row_goes_with_the_rest(site, what):
+    turns = [(0, 0.8, "anna", SECRET), (0.8, 2, "anna", "Well."), (2.8, 0.2, "anna", "So."), (3, 3, "ben", "Yes?")]
+    episodes(site, {"ep": "ep"}, turns).build()
+    purge(site, *what)
+    site.build()
+    assert (texts(site), holding(site, [WORDS, frames_of("ep", 0, 0.8, 6)])) == ([("ep", "Yes?")], [])
+
+
+def test_a_stretch_that_is_named_by_its_start_can_be_purged_again(site):
+    episodes(site, {"ep": "ep"}).build()
+    purge(site, "ep#t=2")
+    assert purge(site, "ep#t=2")["not_found"] == []
+
+
+def test_where_run_again_reaches_the_releases_in_which_a_row_had_another_label(site):
+    episodes(site, {"ep": "one"}).build()
+    for speaker in ("dora", "erik"):
+        take_down(site, "--where", f"speaker={speaker}", "--future")
+    episodes(site, {"ep": "one"}, [(0, 2, "dora", SECRET), (2, 2, "erik", "Is it?"), TURNS[2]]).build()
+    assert purge(site, "--where", "speaker=dora")["stretches"] == ["ep#t=0,2"]
+    assert holding(site, [WORDS]) == []

@@ -60,7 +60,7 @@ class Cutter:
         for piece, own in zip(joined.pieces, spans, strict=True):
             track = self._describer.of_track(item.uid, frames, piece.fields)
             for span in own:
-                if isinstance(span, Drop) or not rate <= span.stop - span.start <= self._row_frames:
+                if isinstance(span, Drop) or span.stop <= span.start:
                     yield self._drop(item.uid, frames, piece, span)
                     continue
                 fields = (
@@ -71,7 +71,8 @@ class Cutter:
                     row.columns["is_stretch"] = True
                 if finish:
                     finish(row, piece, span.times)
-                yield row
+                fits = rate <= span.stop - span.start <= self._row_frames
+                yield row if fits else self._drop(item.uid, frames, piece, span, row)
 
     def _correct(self, spans: list[Span], joined: Joined) -> None:
         """Give single spans what overlays say of them."""
@@ -81,14 +82,16 @@ class Cutter:
             if "text" in fields or "lyrics" in fields:
                 spans[number].text = _text_in(fields)
 
-    def _drop(self, uid: str, frames: int, piece: Record, span: Span | Drop) -> Drop:
+    def _drop(self, uid: str, frames: int, piece: Record, span: Span | Drop, row: Segment | None = None) -> Drop:
         name = None if piece.start is None else str(Target(uid, piece.stretch))
         if isinstance(span, Drop):
             return Drop(span.reason, span.detail, stretch=name)
         which = f"frames {span.start} to {span.stop}"
         if span.stop - span.start < self._rate:
-            return Drop("too_short", f"{which} of {frames} last under 1 s", stretch=name)
-        return Drop("too_long", f"{which} are more than layout.row_frames, {self._row_frames}", stretch=name)
+            return Drop("too_short", f"{which} of {frames} last under 1 s", segment=row, stretch=name)
+        return Drop(
+            "too_long", f"{which} are more than layout.row_frames, {self._row_frames}", segment=row, stretch=name
+        )
 
     def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Sequence[Span | Drop]:
         try:
