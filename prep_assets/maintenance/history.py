@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
-from prep_assets.errors import CorruptError, abbreviate
+from prep_assets.errors import CorruptError, MissingError, abbreviate
 from prep_assets.store import Store, paths
-from prep_assets.store.format import Release
+from prep_assets.store.format import File, Release
 from prep_assets.store.holds import Hold, end_hold
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import lease
@@ -93,12 +94,25 @@ def end_rollback(store: Store, dataset: str) -> Hold | None:
 
 
 def _expect_whole(store: Store, release: Release) -> None:
+    """Check the size of each file of a release, and the hash of each that a rollback would bring back into use."""
     contents = store.contents(release)
     inventory = Inventory(
         store, [paths.dataset(release.dataset).folder, *(paths.bundle(name).folder for name in contents.bundles)]
     )
-    if lacking := [file.path for file in contents.files if not inventory.has(file)]:
+    faulty = [file.path for file in contents.files if not inventory.has(file)]
+    if not faulty:
+        returning = list(set(contents.files) - _files_in_use(store, release.dataset))
+        checked = concurrently(store.is_intact, returning, when=store.root.remote)
+        faulty = sorted(file.path for file, is_intact in zip(returning, checked, strict=True) if not is_intact)
+    if faulty:
         raise CorruptError(
-            f"Release {release.number} of {release.dataset!r} is not whole: {abbreviate(lacking, 3)} is missing or cut "
-            "short. Run `prep-assets verify --repair`, or choose another release."
+            f"Release {release.number} of {release.dataset!r} is not whole: {abbreviate(faulty, 3)} is missing or "
+            "damaged. Run `prep-assets verify --deep --repair`, or choose another release."
         )
+
+
+def _files_in_use(store: Store, dataset: str) -> set[File]:
+    try:
+        return set(store.contents(store.release(dataset)).files)
+    except (MissingError, CorruptError):
+        return set()

@@ -37,6 +37,15 @@ def test_a_piece_of_the_index_is_mended_before_a_new_release_shares_it(site):
     assert len(site.uids()) > 8
 
 
+def test_a_rollback_brings_back_no_damaged_array(site):
+    site.tokens(parts=1).build()
+    damage(site)
+    site.land(0, {f"songs-0-{n}": track(f"encoded again {n}") for n in range(4)})
+    site.build()
+    assert "is missing or damaged" in site.run("rollback", "music", 1, code=1).err
+    assert Store(site.store).release_numbers("music") == [1, 2]
+
+
 def test_a_part_that_cannot_be_mended_stops_the_release(site, monkeypatch):
     talks(site, "a", manifest="m.jsonl").put("m.jsonl", jsonl([{"file_name": "a.wav", "speaker": "anna"}]))
     site.build()
