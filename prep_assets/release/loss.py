@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from prep_assets.config.ranges import describe
 from prep_assets.engine.identities import Identities, configured_bundles, released_bundles
 from prep_assets.engine.plan import PartPlan
@@ -188,7 +190,8 @@ class _LastRelease:
         return any(_paths(today, option) < _paths(then, option) for option in options)
 
     def _options(self, bundle: str) -> dict[str, Any]:
-        return self._selection.plans[bundle].kind.options.model_dump(mode="json")
+        options: BaseModel = self._selection.plans[bundle].kind.options
+        return options.model_dump(mode="json")
 
     def _options_then(self, bundle: str) -> dict[str, Any]:
         return dict(self._release.settings["bundles"].get(bundle) or self._options(bundle))
