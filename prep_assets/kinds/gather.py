@@ -93,14 +93,15 @@ class Gatherer:
             pieces = self._held_pieces(item, segments)
 
         unused = [each.segment for each in candidates if isinstance(each, Drop) and each.segment]
-        times, gone = takedowns.judge(item, segments, unused)
-        if times:
-            self._kind.forget(item, times, [each for each in segments if each not in gone])
+        times, gone, words = takedowns.judge(item, segments, unused)
+        self._kind.forget(item, times, [each for each in segments if each not in gone])
         if ALL_OF_IT in times:
             self._drop(item.uid, None, _TAKEN_DOWN)
             return
+        if words:
+            item.facts = redacted_facts(item.facts, words)
         if gone:
-            item.facts, pieces = redacted_facts(item.facts, list(gone.values())), None
+            pieces = None
             candidates = [
                 _taken_down(item.uid, each, gone[each]) if isinstance(each, Segment) and each in gone else each
                 for each in candidates

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from prep_assets.kinds.base import Job
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
-from prep_assets.records.redact import loses_text
+from prep_assets.records.redact import told_apart
 from prep_assets.store.exclusions import ALL_OF_IT, overlap, times_of_row, times_to_take, whole_of
 from prep_assets.store.format import INVALID_REASONS, Identity, NearCopy, Sighting, Times
 from prep_assets.store.hashing import fingerprint
@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
     """All that is gone of the recording. With `ALL_OF_IT` among them, the uid is left out."""
     rows: dict[Segment, Times]
     """The segments that go, each with its time."""
+    words: Sequence[Times] = ()
+    """The times whose words its records lose, if any of it stays."""
 
 
 class TakedownFilter:
@@ -62,23 +64,19 @@ class TakedownFilter:
         if copy := self._as_near_copy(item, identity, kept):
             self.sightings.append(Sighting(uid, identity, (ALL_OF_IT,), copy))
             return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
-        gone |= self._unused_that_go(uid, unused, times, kept)
-        if gone or (times and self._excluded.is_unidentified(uid)):
-            self._note(uid, identity, list(gone.values()), matched)
-        return Verdict([*times, *gone.values()], gone)
+        lost = [*gone.values(), *self._unused_that_go(uid, unused, times)]
+        words = told_apart(lost, [times_of_row(uid, each.meta) for each in kept]) if lost else []
+        if lost or (times and self._excluded.is_unidentified(uid)):
+            self._note(uid, identity, words, matched)
+        return Verdict([*times, *lost], gone, words)
 
-    def _unused_that_go(
-        self, uid: str, unused: Sequence[Segment], times: Sequence[Times], kept: Sequence[Segment]
-    ) -> dict[Segment, Times]:
-        """Find the segments that are no rows, but whose words and tokens must go. They take no row along."""
-        found = {}
+    def _unused_that_go(self, uid: str, unused: Sequence[Segment], times: Sequence[Times]) -> Iterator[Times]:
+        """Yield the segments that are no rows, but whose words and tokens must go. They take no row along."""
         for segment in unused:
             place = times_of_row(uid, segment.meta)
             is_taken = any(overlap(place, each) for each in times) or any(self._times_with_values(uid, [segment]))
             if is_taken and place != ALL_OF_IT:
-                found[segment] = place
-        rows = [times_of_row(uid, each.meta) for each in kept] if found else []
-        return {each: place for each, place in found.items() if not any(loses_text(row, [place]) for row in rows)}
+                yield place
 
     def _as_near_copy(self, item: Item[Any], identity: Identity, segments: list[Segment]) -> NearCopy | None:
         if not (self._find_original and segments):

@@ -100,7 +100,7 @@ class UidwiseKind(Kind[OptionsT], Generic[OptionsT, DataT]):
         """Yield the data of a uid's segments, each in one piece or one drop. A drop of no segment takes them all."""
 
     def forget(self, item: Item[DataT], times: Sequence[Times], kept: Sequence[Segment]) -> None:
-        """Erase these times of a uid, which were taken down, from the kind's cached results. `kept` rows stay whole."""
+        """Erase the times that were taken down of a uid, if any, from cached results. `kept` rows stay whole."""
 
     def blocks(self, job: Job) -> Iterator[OutputBatch]:
         from prep_assets.kinds.gather import Gatherer

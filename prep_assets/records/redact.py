@@ -3,19 +3,20 @@
 The record keeps its shape, its times and its language. It is cut into the same rows, which are then left out again.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from prep_assets.inputs.keys import fold_key
 from prep_assets.records.record import finite_float
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS
 from prep_assets.records.sidecars import sidecar_record
-from prep_assets.store.exclusions import ALL_OF_IT
+from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
 from prep_assets.store.format import Times, Where
 
 REDACTED = "[taken down]"
-_SAME_TIME_S = 0.25
-"""A row starts at the frame nearest to its record's time. It lasts a second at least."""
+_SAME_START_S = 2 * ROUNDING_S
+"""A row starts at the frame nearest to its record's time, and an overlay names it to within a frame."""
+_SAME_END_S = 0.25
 
 
 def redacted(
@@ -26,14 +27,14 @@ def redacted(
     If all that the record is about has gone, so does every text in it, except in the fields by which a
     takedown's `where` finds it. Otherwise only the text of those rows goes, since its other rows need the rest.
     """
-    if ALL_OF_IT in gone or any(_is_same(times[0], start) and _is_same(times[1], end) for start, end in gone):
+    if ALL_OF_IT in gone or any(_is_same(times, each) for each in gone):
         kept = _keys_read_by(where)
         return {key: value if fold_key(key) in kept else _without_text(value) for key, value in fields.items()}
 
-    result = dict(fields)
-    if loses_text(times, gone):
+    result, has_segments = dict(fields), isinstance(fields.get("text_segments"), list)
+    if has_segments or _first_row_is_gone(times, gone):  # Beside segments, no row uses the text of the whole.
         result |= {key: _without_text(fields[key]) for key in TEXT_KEYS if key in fields}
-    if isinstance(fields.get("text_segments"), list):
+    if has_segments:
         result["text_segments"] = [_redacted_segment(segment, gone) for segment in fields["text_segments"]]
     return result
 
@@ -46,6 +47,13 @@ def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str,
     return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone)}
 
 
+def told_apart(gone: Iterable[Times], kept: Sequence[Times]) -> list[Times]:
+    """List the rows whose words can go without those of a row that is `kept`, since none starts with them."""
+    longest = [(start, end and end + ROUNDING_S) for start, end in kept]
+    within_s = _SAME_START_S + ROUNDING_S
+    return [each for each in gone if not any(_first_row_is_gone(row, [each], within_s) for row in longest)]
+
+
 def _keys_read_by(where: Sequence[Where]) -> set[str]:
     """Fold the keys of a record that cutting it and matching its rows depend on."""
     keys = {key for each in where for name in each for key in (name, name.partition(".")[0])}
@@ -55,20 +63,22 @@ def _keys_read_by(where: Sequence[Where]) -> set[str]:
 
 def _redacted_segment(segment: Any, gone: Sequence[Times]) -> Any:
     start = finite_float(segment.get("start_s")) if isinstance(segment, dict) else None
-    if start is not None and loses_text((max(start, 0), finite_float(segment.get("end_s"))), gone):
+    if start is not None and _first_row_is_gone((max(start, 0), finite_float(segment.get("end_s"))), gone):
         return _without_text(segment)
     return segment
 
 
-def loses_text(times: Times, gone: Sequence[Times]) -> bool:
+def _first_row_is_gone(times: Times, gone: Sequence[Times], within_s: float = _SAME_START_S) -> bool:
     """Say whether the row that would have a record's text has gone. A shorter record that starts with it is another."""
     start, end = times
-    starting_with_it = (row_end for row_start, row_end in gone if _is_same(start, row_start))
-    return any(end is None or (row_end is not None and end > row_end - _SAME_TIME_S) for row_end in starting_with_it)
+    starting_with_it = (row_end for row_start, row_end in gone if abs(start - row_start) <= within_s)
+    return any(end is None or (row_end is not None and end > row_end - _SAME_END_S) for row_end in starting_with_it)
 
 
-def _is_same(first: float | None, second: float | None) -> bool:
-    return first is not None and second is not None and abs(first - second) <= _SAME_TIME_S
+def _is_same(first: Times, second: Times) -> bool:
+    if first[1] is None or second[1] is None:
+        return False
+    return abs(first[0] - second[0]) <= _SAME_START_S and abs(first[1] - second[1]) <= _SAME_END_S
 
 
 def _without_text(value: Any) -> Any:

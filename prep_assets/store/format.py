@@ -379,6 +379,8 @@ class Takedown(Document):
     """The uids whose `marks` are here because they are near copies."""
     sketches: str = ""
     """The name of the `store.sketches` whose near copies stay out of every bundle."""
+    meanings: dict[str, list[str]] = {}
+    """What its names meant that are no uids, such as a manifest's ids. After a purge nothing else says so."""
     is_searched: bool = True
     """False if a build found the `marks` of an earlier takedown's names. Then any older part may hold them."""
 

@@ -94,6 +94,9 @@ def take_down(
             failures = editor.publish_all(list(failures))
         receipt.errors += [_describe_failure(name, error) for name, error in failures.items()]
 
+        if plan.is_outdated:  # A part that was built again has revealed a recording, which may have copies.
+            plan = TakedownPlan(project, Inventory(store), takedowns, request, workers)
+            receipt.uids, receipt.copies = sorted({*receipt.uids, *plan.uids}), plan.copies
         remains = ResidualCopies.search(project, plan)
         if purge:
             try:

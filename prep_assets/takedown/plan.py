@@ -52,6 +52,7 @@ class TakedownPlan:
             stretches=sorted(subjects.stretches, key=repr),
             marks=sorted(subjects.marks, key=repr),
             where=request.where,
+            meanings=subjects.meanings,
         )
         """What was asked for. Its names and values hold in the bundles in scope, its marks in all but the spared."""
         self._near = Takedown(self.created, [], None, {})
@@ -91,6 +92,12 @@ class TakedownPlan:
     def stretches(self) -> list[str]:
         """The rows that go of other uids."""
         return list(dict.fromkeys(row.name for row in sorted(self._rows(), key=_place) if not self._is_whole(row)))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether builds have learnt the content of one of its names since it was made."""
+        learnt = (mark for each in self._earlier.documents if not each.is_searched for mark in each.marks)
+        return any(mark.uid in self._excluded and mark.content not in self._excluded.contents for mark in learnt)
 
     def _rows(self) -> Iterator[StoredRow]:
         return (row for rows in self.holders.versions.values() for row in rows)

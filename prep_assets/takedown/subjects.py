@@ -11,7 +11,7 @@ from prep_assets.config.project import Project
 from prep_assets.engine.sightings import load_sightings
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, abbreviate
-from prep_assets.records.names import RowTimes, Target
+from prep_assets.records.names import RowTimes, Target, split_stretch
 from prep_assets.records.record import Stretch
 from prep_assets.store import paths
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, Exclusions, marks_of, overlap, whole_of
@@ -55,7 +55,8 @@ class Subjects:
         targets = [as_target(name, scope.asked) for name in request.names]
         self._settle(targets)
         unmet = [*self.named.unmet, *self._timed.unmet]
-        meanings = look_up(inventory, unmet, scope.kinds) if unmet else {}
+        meanings = self._meant_before(unmet) | look_up(inventory, unmet, scope.kinds) if unmet else {}
+        self.meanings = {name: list(map(str, own)) for name, own in sorted(meanings.items())}
         if meanings:
             targets = [
                 Target(meant.uid, typed.stretch or meant.stretch)
@@ -71,6 +72,11 @@ class Subjects:
             self._add_family()
         self._mark_recordings([target for target in targets if target.stretch])
         self._suggest_uids()
+
+    def _meant_before(self, names: Sequence[str]) -> dict[str, list[Target]]:
+        earlier = (each for bundle in self._scope.bundles for each in self._earlier.by_name(bundle))
+        meanings = {name: own for each in earlier for name, own in each.meanings.items()}
+        return {name: list(map(split_stretch, meanings[name])) for name in names if name in meanings}
 
     def _settle(self, targets: Sequence[Target]) -> None:
         """Find what the names mean as uids or their files."""
@@ -111,7 +117,7 @@ class Subjects:
             self.hints[shown] = " ".join(_nearest_value(name, where, matches.values[name]) for name in where).strip()
         for name in where:
             lacking = sorted(bundle for bundle, fields in matches.fields.items() if name not in fields)
-            if lacking and matches.values[name]:
+            if lacking:
                 self.warnings.append(
                     f"no row of {abbreviate(lacking)} has {name!r}. If a manifest there gives it, name it in the "
                     "bundle's `keep_fields`, build, and run this again."

@@ -282,3 +282,61 @@ def test_where_run_again_reaches_the_releases_in_which_a_row_had_another_label(s
     episodes(site, {"ep": "one"}, [(0, 2, "dora", SECRET), (2, 2, "erik", "Is it?"), TURNS[2]]).build()
     assert purge(site, "--where", "speaker=dora")["stretches"] == ["ep#t=0,2"]
     assert holding(site, [WORDS]) == []
+
+
+@pytest.mark.parametrize("start", [1.84, 1.92])
+def test_a_row_that_starts_just_after_one_that_goes_keeps_its_text(site, start):
+    turns = [(0, 2, "anna", SECRET), (start, 2, "ben", "Is it?"), (2, 3, "cleo", "Not since noon.")]
+    episodes(site, {"ep": "ep"}, turns).build()
+    purge(site, "--where", "speaker=anna")
+    site.build("--force")
+    assert (texts(site), holding(site, [WORDS])) == ([("ep", "Not since noon.")], [])
+
+
+def test_the_lyrics_of_a_whole_song_go_with_one_of_its_segments(site):
+    segments = [{"start_s": start, "end_s": start + length, "text": text} for start, length, _, text in TURNS]
+    site.tokens(parts=0).land(0, {"song": track("song", 150)})
+    site.describe({"song": {"lyrics": " ".join(each["text"] for each in segments), "text_segments": segments[::-1]}})
+    site.build()
+    purge(site, "song#t=2,4")
+    assert ([text for _, text in texts(site)], holding(site, [b"it raining"])) == ([SECRET, "Not since noon."], [])
+
+
+def test_a_file_that_lands_twice_with_two_labels_keeps_the_tokens_that_one_needs(site):
+    talks(site, {"a.wav": 2}, parts=1).build()
+    take_down(site, "--where", "speaker=anna", "--future")
+    files = {"b.wav": clip("x"), "b.json": '{"speaker": "anna"}', "c.wav": clip("x")}
+    assert talks(site, files, parts=1).build()["encoded"] == 1
+    assert np.array_equal(site.open().filter(id="c")[0]["tokens"], tokens_of("x"))
+    purge(site, "--where", "speaker=anna")
+    assert (site.uids(), holding(site, [frames_of("x")])) == (["a"], [])
+
+
+def test_a_track_that_its_manifest_does_not_list_is_known_by_its_content_too(site):
+    site.tokens(parts=0).land(0, {"a": track("a"), "copy": track("gone"), "gone": track("gone")})
+    site.put("manifests/songs.jsonl", jsonl({"id": uid} for uid in ("a", "copy")))
+    site.build()
+    assert purge(site, "gone")["copies"] == {"copy": "gone"}
+    assert (site.uids(), holding(site, traces_of("gone"))) == (["a"], [])
+
+
+def test_a_purge_by_a_manifest_id_can_be_run_again(site):
+    lines = [{"path": "a.wav", "id": "u1"}, {"path": "b.wav", "id": "u2"}]
+    talks(site, {"a.wav": 2, "b.wav": 2, "manifest.jsonl": jsonl(lines)}).build()
+    assert purge(site, "u2")["uids"] == purge(site, "u2")["uids"] == ["b"]
+
+
+def test_an_utterance_stays_out_when_its_name_and_the_sample_rate_both_change(site, tmp_path_factory):
+    subject = furnish(site, "speakers", tmp_path_factory.getbasetemp())
+    site.build()
+    take_down(site, subject.name)
+    move(site, f"bundles/voices/wav/{subject.name}", "bundles/voices/wav/id002/interview/again.wav")
+    site.settings["bundles"]["voices"]["sample_rate"] = 8000
+    site.build()
+    assert site.explain("id002-interview-again")["drops"][0]["reason"] == "taken_down"
+
+
+def test_where_says_what_to_do_if_only_a_manifest_has_the_field(site):
+    site.tokens(parts=1).describe({"songs-0-0": {"speaker": "anna"}})
+    site.build()
+    assert "`keep_fields`" in site.run("takedown", "--where", "speaker=anna", code=1).err

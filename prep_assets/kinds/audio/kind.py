@@ -135,15 +135,20 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         notes = part.match_sidecars()
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
         wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
-        spoilt: list[str] = []
+        spoilt, tracks = list[str](), dict[str, Track]()
+        rate_hz = self.options.token_layout(self.spec).rate_hz
+        last_copies = {recording.content: recording for recording in wanted}
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
             uid = recording.uid
             track = Track(results[Encode.name][WHOLE], recording, job.results.steps[0], job.results)
+            track = tracks.setdefault(recording.content, track)
             found = self._item(recording, track, results, part.records.get(uid, []), part.sidecars.get(uid, {}))
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
             spoilt += [recording.name] * track.is_spoilt
+            if recording is last_copies[recording.content]:
+                tracks.pop(recording.content).erase(rate_hz)
         if spoilt:
             raise ErasedError(f"A takedown erased tokens of {abbreviate(spoilt)} that rows now need. Build again.")
         yield from (
@@ -199,7 +204,7 @@ class Audio(UidwiseKind[AudioOptions, Track], HasManifests, HasSteps):
         return covering("tokens", item.data.tokens_for(segments), segments)
 
     def forget(self, item: Item[Track], times: Sequence[Times], kept: Sequence[Segment]) -> None:
-        item.data.erase(times, kept, self.options.token_layout(self.spec).rate_hz)
+        item.data.uses.append((times, {(each.start, each.stop) for each in kept}))
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:

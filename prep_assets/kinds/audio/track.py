@@ -5,7 +5,7 @@ are overwritten with zeros in the cache, and the file need not be encoded again 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,25 @@ from prep_assets.annotate.results import PartResults
 from prep_assets.annotate.step import SourceFile, Step
 from prep_assets.kinds.uidwise import Segment
 from prep_assets.store.encodings import Encoding
+from prep_assets.store.exclusions import overlap
 from prep_assets.store.format import Times
 from prep_assets.store.hashing import array_hash
+
+_Span = tuple[int, int]
 
 
 @dataclass
 class Track:
+    """All the files of a part that have the same bytes share one, as they share the cached result."""
+
     encoding: Encoding
     source: SourceFile
     step: Step
     results: PartResults
     is_spoilt: bool = False
     """Set if a row needed erased frames, as after a corrected label. The result is then removed, to be made again."""
+    uses: list[tuple[Sequence[Times], set[_Span]]] = field(default_factory=list)
+    """For each of its files, the times that were taken down, and the frames of the rows that stay."""
 
     @property
     def content(self) -> int:
@@ -40,11 +47,17 @@ class Track:
             self.is_spoilt = True
         return self.encoding.array
 
-    def erase(self, times: Sequence[Times], kept: Sequence[Segment], rate_hz: float) -> None:
-        """Erase these times, but for the frames of the `kept` rows."""
+    def erase(self, rate_hz: float) -> None:
+        """Erase what was taken down, but for the frames of the rows that stay, and the times that a copy still uses."""
         before, frames = self.encoding.fields, len(self.encoding.array)
+        kept, times = {span for _, own in self.uses for span in own}, list[Times]()
+        for gone, own in self.uses:
+            others = [(start / rate_hz, stop / rate_hz) for start, stop in kept - own] if gone else []
+            times += [each for each in gone if not any(overlap(each, other) for other in others)]
+        if self.is_spoilt or not times:
+            return
         spans = [(int(start * rate_hz), frames if end is None else round(end * rate_hz)) for start, end in times]
-        mask = _mask(spans, frames) & ~_mask(((each.start, each.stop) for each in kept), frames)
+        mask = _mask(spans, frames) & ~_mask(kept, frames)
         mask |= _mask(before.get("erased", ()), frames)
         edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
         taken_down = sorted(map(list, {*self.encoding.taken_down, *times}), key=repr)

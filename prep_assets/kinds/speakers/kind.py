@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prep_assets.annotate.results import content_hash
 from prep_assets.audio.names import extension, is_audio, tidy
 from prep_assets.backends import Entry, concurrently
 from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Rows, Survey
@@ -19,7 +20,9 @@ from prep_assets.kinds.speakers.reader import SpeakersReader
 from prep_assets.kinds.speakers.source import SpeakersOptions, SpeakersSurvey, files_of, survey_corpus
 from prep_assets.kinds.speakers.trials import speaker_of, uid_of
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
+from prep_assets.store.exclusions import FILE_HASH
 from prep_assets.store.format import Check, Contents
+from prep_assets.store.hashing import short_hash
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,7 +40,7 @@ _LOSSY_GROWTH = 8
 class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
     options_type = SpeakersOptions
     reader = SpeakersReader
-    code_version = "2"
+    code_version = "3"
     arrays_stored = ("pcm16", "floats")
     """A file is in the first if 16 bits hold it exactly, and otherwise in the second."""
     extra_columns = {
@@ -47,6 +50,7 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
         "samples": "int64",
         "sample_rate": "int32",
         "peak": "float32",
+        FILE_HASH: "uint64",
     }
     splits_overlap = True
     check_names = ("trial_speakers_held_out",)
@@ -78,13 +82,16 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
             yield Drop("missing_file", f"the trial list names {path}, and there is no such file", uid)
 
     def _read(self, root: int, entry: Entry, decode: bool) -> Utterance | Drop:
-        from prep_assets.audio.decode import UnreadableError, open_audio
+        from prep_assets.audio.decode import UnreadableError, audio_in
 
         path, uid = entry.name, uid_of(entry.name)
+        location = self.locate(self.options.roots[root]) / path
         try:
-            with open_audio(self.locate(self.options.roots[root]) / path, entry.version, whole=decode) as audio:
-                rate = self.options.sample_rate or audio.rate
-                mono = mix_down(audio.blocks(rate) if decode else ())
+            with (location.fetch if decode else location.open)(entry.version) as file:
+                file_hash = short_hash(content_hash(file)) if decode else None
+                with audio_in(file, location) as audio:
+                    rate = self.options.sample_rate or audio.rate
+                    mono = mix_down(audio.blocks(rate) if decode else ())
         except UnreadableError as error:
             return Drop("unreadable", f"{path} cannot be read as audio: {error}", uid)
         length = mono.length if decode else audio.frames_at(rate)
@@ -94,7 +101,8 @@ class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
             return Drop("unreadable", f"{path} ends at {length / rate:.3f} s, before its header says it does", uid)
         if not mono.is_finite:
             return Drop("bad_value", f"{path} has samples that are NaN or infinite", uid)
-        item = Item(uid, mono.samples, {"root": root, "path": path, "samples": length, "sample_rate": rate})
+        facts = {"root": root, "path": path, "samples": length, "sample_rate": rate}
+        item = Item(uid, mono.samples, facts, file_hash=file_hash)
         item.notes |= audio.notes(path)
         if audio.channels > 2:
             item.notes["channels_ignored"] = f"{path} has {audio.channels} channels; only the first two are used"

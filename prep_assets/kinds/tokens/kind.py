@@ -96,7 +96,9 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
             unmatched, repeats = _unmatched(uids, streams), reduce(or_, (files.repeats for files in streams))
             for uid in uids:
                 own = records.get(uid, [])
-                yield unmatched.get(uid) or self._manifest_drop(uid, own) or tracks.read(uid, own)
+                is_sought = uid in job.excluded and job.excluded.is_unidentified(uid)  # Even if it is unlisted.
+                drop = unmatched.get(uid) or (None if is_sought else self._manifest_drop(uid, own))
+                yield drop or tracks.read(uid, own)
                 for _ in range(repeats[uid]):
                     yield Drop("duplicate", "a later copy in the same part; the first was used", uid)
 
