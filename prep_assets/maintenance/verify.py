@@ -29,6 +29,7 @@ from prep_assets.store.known_bundles import KnownBundles
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
 from prep_assets.store.sketches import Sketches
+from prep_assets.store.store import TakedownList
 from prep_assets.takedown.excise import without
 from prep_assets.takedown.republish import roll_back
 
@@ -39,6 +40,7 @@ _DOCUMENTS: dict[str, type[Document]] = {
     "tombstone": Tombstone,
     "takedown": Takedown,
     "known_bundles": KnownBundles,
+    "takedown_list": TakedownList,
 }
 _STORED_TWICE = ("takedown", "known_bundles")
 
@@ -94,7 +96,7 @@ class Audit:
             self.problems.append(Problem(path, problem, role, releases or []))
 
     def _paths(self, role: str) -> list[str]:
-        everywhere = self._scope is None or role in _STORED_TWICE
+        everywhere = self._scope is None or role in (*_STORED_TWICE, "takedown_list")
         return [path for path in self.inventory.paths[role] if everywhere or owner(path) in (self._scope or ())]
 
     def _check_releases(self) -> None:
@@ -274,6 +276,7 @@ class _Round:
             for path in self._damaged(role):
                 if document := store.load_or_none(_twin_of(path), _DOCUMENTS[role]):
                     store.save(path, document)
+        store.save_takedown_list()
         for path in self._damaged("sketches"):
             for twin in paths.sketch_copies(paths.stem(path)):
                 if twin != path and (sketches := store.load_or_none(twin, Sketches)):

@@ -110,7 +110,7 @@ def test_a_purge_reaches_what_an_interrupted_build_encoded(site, monkeypatch, is
             patch.setattr(time, "monotonic", count(time.monotonic(), 60).__next__)
         interrupt_at_the_second_file(talks(site, "ab"))
     assert len(tokens(site)) == 2
-    site.run("takedown", "a", "--purge", "--yes", "-j", 1)
+    site.run("takedown", "a", "--future", "--purge", "--yes", "-j", 1)
     assert contents(site) == others
     site.run("verify")
     assert site.build()["encoded"] == 1
@@ -140,7 +140,7 @@ def test_nothing_is_stored_once_the_lease_is_lost(site):
 def test_a_purge_leaves_a_spared_twin_whole_and_it_is_encoded_again_when_needed(site):
     talks(site, "ab").put("twins/twin.wav", wav("a"))
     site.settings["bundles"]["twins"] = site.settings["bundles"]["talks"] | {"path": "twins"}
-    site.settings["datasets"]["music"]["bundles"] = ["*"]
+    site.settings["datasets"]["music"] = {"bundles": ["*"]}
     site.build()
     site.run("takedown", "a", "--bundle", "talks", "--purge", "--yes", "-j", 1)
     site.run("verify", "--deep")

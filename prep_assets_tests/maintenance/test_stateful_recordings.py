@@ -4,6 +4,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
@@ -11,6 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 from prep_assets_tests.support.maintenance import holding
 from prep_assets_tests.support.recordings import clip, talks
 from prep_assets_tests.support.site import Site, jsonl
+
+pytestmark = pytest.mark.filterwarnings("ignore:Release .* were taken down")
 
 CUTS = [((0, 2), (2, 4), (4, 6)), ((0, 4), (4, 6)), ((1, 3), (3, 6))]
 SPEAKERS = ("anna", "ben", "cleo")

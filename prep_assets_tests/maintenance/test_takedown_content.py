@@ -113,7 +113,8 @@ def test_a_name_that_lands_later_is_then_known_by_its_content(site):
     take_down(site, "late", "--future")
     listed(site, {"a": "a", "early": "gone", "late": "gone"}).build()
     assert site.uids() == ["a"]
-    assert len(site.open(release=1)) == 1
+    with pytest.warns(UserWarning, match="1 of its 2 rows were taken down"):
+        assert len(site.open(release=1)) == 1
     listed(site, {"a": "a", "renamed": "gone"}).build()
     assert site.uids() == ["a"]
 

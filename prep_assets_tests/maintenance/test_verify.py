@@ -76,3 +76,12 @@ def test_one_dataset_can_be_checked_alone(site):
 
 def test_an_empty_store_does_not_pass(site):
     assert "nothing to verify" in site.tokens().run("verify", code=1).err
+
+
+def test_a_damaged_list_of_takedowns_is_found_and_made_again(site):
+    site.tokens(parts=1).build()
+    site.run("takedown", "songs-0-0", "-j", 1)
+    flip(site.store / "takedowns/list/takedowns.json")
+    assert "takedowns.json" in site.run("verify", code=1).out
+    site.run("verify", "--repair")
+    site.run("verify")
