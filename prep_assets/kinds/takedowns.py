@@ -82,6 +82,8 @@ class TakedownFilter:
         if not (self._find_original and segments):
             return None
         copy = self._near.get(identity) or self._find_original(self._tokens(item, segments))
+        if copy and copy.of not in self._excluded and self._excluded.times(item.uid, identity):
+            return None  # Its other rows may repeat a time that went of it. That makes it no copy of itself.
         if copy and any(identity):
             self._near[identity] = copy
         return copy

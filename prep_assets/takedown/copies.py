@@ -4,7 +4,7 @@ Only what is like a named uid itself is a near copy. A chain would lead through 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from prep_assets.release.recordings import Recordings, TokenShard
 from prep_assets.similar.keys import recording_keys
 from prep_assets.similar.sketches import sketch_of
 from prep_assets.store import Store
-from prep_assets.store.format import BundleId, Contents, File, NearCopy, Release
+from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
+from prep_assets.store.format import BundleId, Contents, File, NearCopy, Release, Times
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch
@@ -30,6 +31,9 @@ from prep_assets.takedown.search import Holders, contents_of, versions_in
 _COPY_REASONS = ["duplicate", "leakage"]
 _FRAMES_AT_ONCE = 50_000
 """Of the named uids, which are searched for together in one pass over all keys."""
+
+Originals = Mapping[str, Mapping[str, Set[Times]]]
+"""By bundle and uid, the times to search for."""
 
 
 def dropped_copies(inventory: Inventory, holders: Holders, uids: Mapping[BundleId, Set[str]]) -> set[str]:
@@ -114,7 +118,10 @@ def dropped_near_copies(inventory: Inventory, holders: Holders) -> dict[str, dic
         shards = [each for each in _shards_of(contents) if each.rows in holding or (each.bundle, each.part) in dropped]
         indexed = _still_indexed(inventory.store, contents, dropped, holders.met)
         gone = uids - {(bundle, uid) for bundle, _, uid in indexed}
-        kept = {bundle: {uid for uid in met if (bundle, uid) not in gone} for bundle, met in holders.met.items()}
+        kept = {
+            bundle: {uid: {ALL_OF_IT} for uid in met if (bundle, uid) not in gone}
+            for bundle, met in holders.met.items()
+        }
         recordings = Recordings(inventory.store, shards if dropped else [], write=False)
         with suppress(MissingError, CorruptError):
             for queries in _batches(_queries(recordings, holding, kept)):
@@ -145,12 +152,12 @@ def near_copies(
     project: Project,
     inventory: Inventory,
     holders: Holders,
-    originals: Mapping[str, Set[str]],
+    originals: Originals,
     workers: int | None,
     *,
     write: bool,
 ) -> NearCopies:
-    """Search for `originals`, which are by bundle. With `write`, any keys that are made are kept."""
+    """Search for `originals`. With `write`, any keys that are made are kept."""
     found, holding = NearCopies(defaultdict(dict), set()), {version.rows for version in holders.versions}
     shards = _all_shards(project, inventory)
     if holding and not any(shard.rows in holding for shard in shards):
@@ -210,14 +217,33 @@ def _all_shards(project: Project, inventory: Inventory) -> list[TokenShard]:
     return sorted(shards, key=lambda shard: (shard.keys_path, shard.rows.path))
 
 
-def _queries(recordings: Recordings, holding: Set[File | None], uids: Mapping[str, Set[str]]) -> Iterator[_Query]:
-    """Yield the tokens of each bundle's `uids`, which lie in the shards whose rows are among `holding`."""
+def _queries(recordings: Recordings, holding: Set[File | None], originals: Originals) -> Iterator[_Query]:
+    """Yield the tokens of the `originals`, which lie in the shards whose rows are among `holding`."""
     for number, shard in enumerate(recordings.shards):
         if shard.rows in holding:
             rows = recordings.store.table(shard.rows, ["item", "uid"])
-            named = rows.filter(among(rows["uid"], uids[shard.bundle])).to_pylist()
+            named = rows.filter(among(rows["uid"], originals[shard.bundle].keys())).to_pylist()
             for item, uid in dict.fromkeys((row["item"], row["uid"]) for row in named):
-                yield _Query(uid, recordings.tokens(number, item), recordings.start(number, item))
+                tokens, first = recordings.tokens(number, item), recordings.start(number, item)
+                for times in _unbroken(originals[shard.bundle][uid]):
+                    start, stop = (
+                        None if each is None else max(round(each * shard.soundtrack.rate_hz) - first, 0)
+                        for each in times
+                    )
+                    if len(tokens[start:stop]):
+                        yield _Query(uid, tokens[start:stop], first + (start or 0))
+
+
+def _unbroken(times: Iterable[Times]) -> list[Times]:
+    """Join the times that touch or overlap."""
+    runs = list[Times]()
+    for start, end in sorted(times, key=lambda each: each[0]):
+        if not runs or (runs[-1][1] is not None and start > runs[-1][1] + ROUNDING_S):
+            runs.append((start, end))
+        else:
+            first, last = runs.pop()
+            runs.append((first, None if last is None or end is None else max(last, end)))
+    return runs
 
 
 def _batches(queries: Iterator[_Query]) -> Iterator[list[_Query]]:

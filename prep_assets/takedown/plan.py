@@ -12,12 +12,12 @@ from prep_assets.engine.takedowns import Takedowns, for_bundle
 from prep_assets.errors import StorageError, abbreviate
 from prep_assets.release.commit import now
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, marks_of, whole_of
-from prep_assets.store.format import BundleId, Mark, NearCopy, Sighting, Takedown
+from prep_assets.store.format import BundleId, Mark, NearCopy, Sighting, Takedown, Times
 from prep_assets.store.hashing import hash64
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch, load_sketches, save_sketches
 from prep_assets.store.taken_down import StoredRow
-from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
+from prep_assets.takedown.copies import Originals, dropped_copies, dropped_near_copies, near_copies
 from prep_assets.takedown.naming import hashing_kind
 from prep_assets.takedown.scope import Scope
 from prep_assets.takedown.search import Search, rows_named, version_of
@@ -174,13 +174,13 @@ class TakedownPlan:
         self._near = replace(self._near, marks=sorted(marks, key=repr), similar=similar)
         self._search_store()
 
-    def _originals(self) -> dict[str, set[str]]:
-        """List, by bundle, the uids that go whole for their own sake. A near copy of a near copy may be unrelated."""
-        own, found = Exclusions.from_takedowns([self._own], [self._own]), defaultdict[str, set[str]](set)
+    def _originals(self) -> Originals:
+        """List what goes for its own sake. A near copy of a near copy may be unrelated."""
+        own = Exclusions.from_takedowns([self._own], [self._own])
+        found = defaultdict[str, dict[str, set[Times]]](dict)
         for version, rows in self.holders.versions.items():
-            for row in rows:
-                if own.covers(row.uid, row.identity, row.times) and self._is_whole(row):
-                    found[version.bundle].add(row.uid)
+            for row in (row for row in rows if own.covers(row.uid, row.identity, row.times)):
+                found[version.bundle].setdefault(row.uid, set()).add(ALL_OF_IT if self._is_whole(row) else row.times)
         return found
 
     def _keep_sketches(self, sketches: set[Sketch]) -> None:
@@ -191,15 +191,15 @@ class TakedownPlan:
                 earlier.update(load_sketches(self._project.store, name))
         self._sketches = sketches - earlier
         heard = {name for each in sketches | earlier for name in (each.uid, whole_of(each.uid))}
-        if unheard := sorted({*self._own.uids, *self.subjects.named.not_found} - heard):
+        in_part = {row.uid for row in self._rows() if not self._is_whole(row)}
+        if unheard := sorted({*self._own.uids, *in_part, *self.subjects.named.not_found} - heard):
             self.warnings.append(
                 f"the store has no tokens of {abbreviate(unheard)} to find near copies by, or too few. "
                 "Their near copies are not kept out, now or later."
             )
         if self.request.where:
             self.warnings.append(
-                "--similar finds near copies of the recordings that go whole now. It finds none of a recording that "
-                "loses only some rows, or that lands later."
+                "--similar finds near copies of the rows that match now, and none of one that lands later."
             )
 
     def record(self) -> None:

@@ -120,11 +120,22 @@ def test_no_chain_leads_through_a_medley_however_often_the_takedown_is_run(site)
     assert kept(site) == ["own", "again"]
 
 
+def test_the_near_copies_of_a_stretch_go_and_the_rest_of_its_recording_stays(site):
+    verse, chorus = song("verse", 300), song("chorus", 300)
+    tune = tuple(map(np.concatenate, zip(verse, chorus, chorus, strict=True)))
+    songs(site, {"tune": tune, "of-verse": reupload(verse, 7), "of-chorus": reupload(chorus, 7)}).build()
+    receipt = site.run("takedown", "tune#t=12,24", "--similar", "-j", 1, "--json").json
+    assert {uid: copy["offset_s"] for uid, copy in receipt["similar"].items()} == {"of-chorus": 12.28}
+    site.land(1, {"later": reupload(chorus, 9)})
+    site.build("--force")
+    assert sorted(site.uids()) == ["of-verse", "tune", "tune"]
+
+
 def test_a_takedown_says_of_what_it_finds_no_near_copies(site):
     songs(site, {"tune": TUNE, "own": song("own")}, bundles="*").describe({"tune": {"lang": "sv"}})
     site.build()
     assert "no tokens of later" in site.run("takedown", "later", "--similar", "--future", "-j", 1).err
-    assert "or that lands later" in site.run("takedown", "--where", "lang=sv", "--similar", "-j", 1).err
+    assert "one that lands later" in site.run("takedown", "--where", "lang=sv", "--similar", "-j", 1).err
     site.land(1, {"rip": reupload(TUNE, 9)})
     site.build()
     assert kept(site) == ["own"]
