@@ -14,6 +14,7 @@ from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
 from prep_assets.release.loss import losses_since, nothing_vanished
 from prep_assets.release.lost_scores import lost_scores
+from prep_assets.release.rules import LEAKAGE
 from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
 from prep_assets.store.index import read_files
 from prep_assets.store.tables import among
@@ -50,6 +51,8 @@ def pass_gates(
     if problems:
         raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
     draft.warnings += [loss.description for loss in losses]
+    if selection.config.leakage == "drop_copies":
+        draft.warnings += _dropped_copies(draft)
     moves = draft.moves
     if moves:
         if selection.config.leakage == "fail":
@@ -58,6 +61,18 @@ def pass_gates(
             raise BlockedError(f"{name!r} was not published. {_problems(checks)}", checks)
         draft.warnings.append(f"leakage: {moves}")
     return draft
+
+
+def _dropped_copies(draft: Draft) -> list[str]:
+    """Say what the default `leakage` took out of training, since unrelated recordings may share a name."""
+    count = sum(step.filtered for step in draft.contents.steps if step.name == LEAKAGE.name)
+    for drops in read_files(draft.store, draft.contents.drops if count else ()):
+        for first in drops.filter(among(drops["reason"], [LEAKAGE.reason]))[:1].to_pylist():
+            return [
+                f"leakage: {count:,} training rows are dropped as copies of held-out ones: {first['uid']} "
+                f"{first['detail']}. If different recordings share a uid, rename them, or set `leakage: report`."
+            ]
+    return []
 
 
 def _problems(checks: Iterable[Check]) -> str:

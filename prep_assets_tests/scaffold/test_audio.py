@@ -125,7 +125,9 @@ def test_one_table_above_the_splits_gives_each_its_own_text(project):
     project.put("clips/metadata.csv", f"file_name,sentence\n{rows}")
     assert not project.init().unused
     assert texts(project) == {
-        "clips/tr": {"1": "One", "2": "Two"},
+        "clips/tr": {"2": "Two"},
         "clips/test": {"1": "Uno", "3": "Tres"},
         "clips/dev": {"1": None},
     }
+    release = Path("store/datasets/clips/releases/000001.json").read_text()
+    assert "dropped as copies of held-out ones: 1 shares its uid with 1" in release
