@@ -158,6 +158,7 @@ def _start_receipt(plan: TakedownPlan) -> Receipt:
         copies=plan.copies,
         similar=plan.similar,
         warnings=list(plan.warnings),
+        errors=list(subjects.errors),
     )
 
 

@@ -22,7 +22,7 @@ from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
 from prep_assets.takedown.scope import Scope
 from prep_assets.takedown.search import Holders, Search, rows_named
-from prep_assets.takedown.where import describe_where, find_matches
+from prep_assets.takedown.where import describe_where, find_matches, unkept_match
 
 _SUGGESTED = 8
 """How many of the names that match nothing are given their nearest uid."""
@@ -44,6 +44,7 @@ class Subjects:
         self._project, self._inventory, self._earlier, self._scope = project, inventory, earlier, scope
         self._search = search
         self.warnings: list[str] = []
+        self.errors: list[str] = []
         self.marks: set[Mark] = set()
         self.stretches: set[tuple[str, Times]] = set()
         """Each time that was named, with every uid that its recording has or may land under."""
@@ -117,11 +118,20 @@ class Subjects:
             self.hints[shown] = " ".join(_nearest_value(name, where, matches.values[name]) for name in where).strip()
         for name in where:
             lacking = sorted(bundle for bundle, fields in matches.fields.items() if name not in fields)
-            if lacking:
-                self.warnings.append(
-                    f"no row of {abbreviate(lacking)} has {name!r}. If a manifest there gives it, name it in the "
-                    "bundle's `keep_fields`, build, and run this again."
-                )
+            for bundle in lacking:
+                self._note_lack(bundle, name, where[name])
+
+    def _note_lack(self, bundle: str, name: str, values: list[str]) -> None:
+        """Fail if a bundle's rows lack a field that its manifest has with one of the values, since those rows stay."""
+        kind = self._project.bundles.get(bundle)
+        line = unkept_match(kind, name, values) if kind else None
+        if line:
+            self.errors.append(
+                f"The rows of {bundle} are still published: {line} has that {name}, and rows do not keep the field. "
+                f"Name it in the bundle's `keep_fields`, build, and run this again."
+            )
+        else:
+            self.warnings.append(f"no row of {bundle} has {name!r}.")
 
     def _mark_recordings(self, timed: Sequence[Target]) -> None:
         """Record by their content the uids that were named, and the times."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prep_assets.config.fields import fields_of_rows, has_values, values_in
-from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.inputs.json import loads
+from prep_assets.kinds.base import HasManifests, Kind
 from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take
 from prep_assets.store.format import File, Times, Where
 from prep_assets.store.index import SCORES, read_files, read_pieces
@@ -66,6 +67,20 @@ def find_matches(inventory: Inventory, bundles: Set[str], where: Where, *, is_re
     with_rows = {version.rows: version for version in versions_of(inventory, bundles) if version.rows}
     inventory.each(search, with_rows.values())
     return matches
+
+
+def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:
+    """Find a manifest's line that has one of the values in a field which the bundle's rows do not keep."""
+    if not isinstance(kind, HasManifests):
+        return None
+    wanted = [{field: values}]
+    with suppress(PrepError):  # A takedown needs no sources.
+        for manifest in kind.manifests(kind.survey()):
+            for record in manifest.records(lambda _: None):
+                if has_values(record.fields, wanted):
+                    cutting, describing = kind.schema.kept(record.fields)
+                    return None if has_values(cutting | describing, wanted) else record.where
+    return None
 
 
 def _search(

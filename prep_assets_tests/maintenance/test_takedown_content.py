@@ -341,3 +341,15 @@ def test_where_says_what_to_do_if_only_a_manifest_has_the_field(site):
     site.tokens(parts=1).describe({"songs-0-0": {"speaker": "anna"}})
     site.build()
     assert "`keep_fields`" in site.run("takedown", "--where", "speaker=anna", code=1).err
+
+
+def test_where_fails_if_a_manifest_has_the_value_in_a_field_that_rows_do_not_keep(site):
+    site.tokens(parts=0).land(0, {uid: track(uid) for uid in "ab"})
+    site.describe({"a": {"speaker": "anna"}, "b": {"speaker": "ben"}})
+    site.build()
+    told = site.run("takedown", "--where", "speaker=anna", "--future", code=1)
+    assert "songs.jsonl, line 1 has that speaker" in told.err and "keep_fields" in told.err
+    site.run("takedown", "--where", "speaker=cleo", "--future")
+    site.settings["bundles"]["songs"]["keep_fields"] = ["speaker"]
+    site.build()
+    assert site.uids() == ["b"]
