@@ -4,6 +4,7 @@ Most names are a uid or its file, and `Readings` settles those from the one sear
 other, such as a longer path or a manifest's id, goes to `look_up`, which reads every uid and asks `records.names`.
 """
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,6 +14,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep_assets.audio.names import tidy
 from prep_assets.backends import Location
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.config.fields import family_column, load_rows
@@ -40,6 +42,7 @@ from prep_assets.store.tables import values_of
 from prep_assets.takedown.search import PartVersion, versions_of
 
 _HEADERS = ("id", "ids", "uid", "uids")
+_NAMED_BY_FILE = ("audio", "speakers")
 _TTS = "tts"
 """The kind whose uids are spelled as its records have them: with any extension or none, and with a stretch's times."""
 
@@ -166,7 +169,9 @@ def _without_extension(uid: str) -> str:
     return stem_of(file) + uid.removeprefix(file)
 
 
-def look_up(inventory: Inventory, names: Collection[str], bundles: BundleKinds) -> dict[str, list[Target]]:
+def look_up(
+    project: Project, inventory: Inventory, names: Collection[str], bundles: BundleKinds
+) -> dict[str, list[Target]]:
     """Find what each of some names means, if anything: one uid or stretch, as each of the bundles spells it.
 
     Raises if a name has two meanings.
@@ -180,7 +185,35 @@ def look_up(inventory: Inventory, names: Collection[str], bundles: BundleKinds) 
         for name in names:
             if targets := known.targets(_unquoted(name)):
                 found[name][bundle] = targets
-    return {name: _one_meaning(name, by_bundle, bundles) for name, by_bundle in found.items()}
+    by_path = {name: _as_path(project, name, found.get(name, {}), bundles) for name in names}
+    meanings = {name: targets for name, targets in by_path.items() if targets}
+    return meanings | {name: _one_meaning(name, own, bundles) for name, own in found.items() if name not in meanings}
+
+
+def _as_path(project: Project, name: str, found: Mapping[str, list[Target]], bundles: BundleKinds) -> list[Target]:
+    """Read a name as a path from the working folder into a bundle whose uids are its files, built or not.
+
+    A file that is there means itself, and never another with the same last step. Raises if a second bundle has its uid.
+    """
+    path = tidy(_unquoted(name))
+    if "/" not in path:
+        return []
+    homes, whole = {}, path if "://" in path else os.path.abspath(path)
+    for bundle in sorted(bundles.keys() & project.bundles.keys()):
+        root = project.bundles[bundle].root
+        folder = (str(root) if root.remote else os.path.abspath(str(root))).rstrip("/") + "/"
+        if bundles[bundle] in _NAMED_BY_FILE and whole.startswith(folder):
+            below = whole.removeprefix(folder)
+            if not found or (root / below).stat():
+                homes[bundle] = below
+    uids = set(map(comparable, homes.values()))
+    for other in sorted(found.keys() - homes.keys()):
+        if any(comparable(each.uid) in uids for each in found[other]):
+            raise ConfigError(
+                f"{name!r} is a file of {min(homes)}, and {other} has the uid {found[other][0].uid!r} too. Add "
+                f"--bundle {min(homes)}, or give the uid alone to take both. Nothing was taken down."
+            )
+    return [Target(below) for below in sorted(set(homes.values()))]
 
 
 def _one_meaning(name: str, by_bundle: Mapping[str, list[Target]], bundles: BundleKinds) -> list[Target]:

@@ -56,7 +56,7 @@ class Subjects:
         targets = [as_target(name, scope.asked) for name in request.names]
         self._settle(targets)
         unmet = [*self.named.unmet, *self._timed.unmet]
-        meanings = self._meant_before(unmet) | look_up(inventory, unmet, scope.kinds) if unmet else {}
+        meanings = self._meant_before(unmet) | look_up(project, inventory, unmet, scope.kinds) if unmet else {}
         self.meanings = {name: list(map(str, own)) for name, own in sorted(meanings.items())}
         if meanings:
             targets = [
@@ -130,7 +130,7 @@ class Subjects:
                 f"The rows of {bundle} are still published: {line} has that {name}, and rows do not keep the field. "
                 f"Name it in the bundle's `keep_fields`, build, and run this again."
             )
-        else:
+        elif self.marks:
             self.warnings.append(f"no row of {bundle} has {name!r}.")
 
     def _mark_recordings(self, timed: Sequence[Target]) -> None:

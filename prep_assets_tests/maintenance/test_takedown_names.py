@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from prep_assets_tests.support.maintenance import files_of
-from prep_assets_tests.support.recordings import metas, talks
+from prep_assets_tests.support.recordings import clip, metas, talks
 from prep_assets_tests.support.site import jsonl, track
 from prep_assets_tests.support.tts import codes, corpus, put_clip
 
@@ -69,6 +69,26 @@ def test_a_file_that_lands_later_is_kept_out(recordings):
     assert take_down(recordings, "ben/outro.wav", "--future")["not_found"]
     talks(recordings, {"ben/outro.wav": 1.2}).build()
     assert sorted(recordings.uids()) == UIDS
+
+
+def test_the_path_of_a_file_that_is_not_built_keeps_it_out_and_spares_a_namesake(site, monkeypatch):
+    talks(site, {"a.wav": 1.2, "gone.wav": 1.2}).build()
+    talks(site, {"new/gone.wav": 1.2})
+    monkeypatch.chdir(site.folder)
+    site.run("takedown", "rec/new/gone.wav", "rec/later.wav", code=1)
+    talks(site, {"later.wav": 1.2}).build()
+    assert sorted(site.uids()) == ["a", "gone"]
+
+
+def test_the_path_of_a_file_never_takes_the_same_uid_from_another_bundle(recordings, monkeypatch):
+    recordings.put("more/anna/talk.wav", clip("another talk", 1.2))
+    recordings.settings["bundles"]["more"] = recordings.settings["bundles"]["talks"] | {"path": "more"}
+    recordings.settings["datasets"]["more"] = {"bundles": ["more"]}
+    recordings.build()
+    monkeypatch.chdir(recordings.folder)
+    assert "Add --bundle talks" in refusal(recordings, "rec/anna/talk.wav")
+    take_down(recordings, "rec/anna/talk.wav", "--bundle", "talks")
+    assert ("anna/talk" in recordings.uids(), recordings.uids("more")) == (False, ["anna/talk"])
 
 
 @pytest.mark.parametrize(("name", "nearest"), [("anna/tlak", "anna/talk"), ("/other/place/Cafe.wav", CAFE)])
