@@ -93,7 +93,9 @@ class Site:
                 self.put(str(relative / file.relative_to(folder)), file.read_bytes())
 
     def save(self):
-        self.config.write_text(yaml.safe_dump(self.settings, sort_keys=False))
+        text = yaml.safe_dump(self.settings, sort_keys=False)
+        if not self.config.exists() or self.config.read_bytes() != text.encode():  # Another process may be reading it.
+            self.config.write_text(text)
 
     def run(self, *arguments, code=0):
         self.save()
