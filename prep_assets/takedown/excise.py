@@ -62,7 +62,7 @@ class _Losses:
         self.mask = np.zeros(len(rows), bool)
         self.mask[[row.number for row in covered]] = True
         gone, items = rows.filter(self.mask).to_pylist(), to_numpy(rows["item"])
-        self.segments = {(row["uid"], row["segment"]) for row in gone}
+        self.segments = {(row["uid"], row["segment"]) for row in gone if row["uid"] not in named}
         self._named, self._places = named, {(row["item"], row["segment"]) for row in gone}
         self._emptied = np.setdiff1d(items[self.mask], items[~self.mask])
         self._uids = {row.uid for row in covered}
@@ -130,7 +130,8 @@ class _Excision:
         """The rows of each shard that were in a split, and no longer are."""
         self._kept: dict[int, set[int]] = defaultdict(set)
         """The items of each cut shard that still have a row in a split."""
-        self._gone: dict[tuple[str, str], _Losses] = {}
+        self._gone: dict[tuple[str, str], set[tuple[str, int]]] = {}
+        """By bundle and part, the uid and segment of each row that went other than by its name."""
         self._gone_uids: set[str] = set()
         self._drops: list[pa.Table] = []
 
@@ -150,8 +151,8 @@ class _Excision:
                 stages[name] = store.put(folder, f".{name}.parquet", tables.to_parquet(after))
         parts[shard.part] = stages
         if covered:
-            self._gone[shard.bundle, shard.part] = losses
-            self._gone_uids.update(row.uid for row in covered)
+            self._gone[shard.bundle, shard.part] = losses.segments
+            self._gone_uids.update(uid for uid, _ in losses.segments)
             main, rebuilt = kind_named(self.contents.kind).arrays_stored[0], self._rebuilt.get(tuple(shard.files))
             self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, losses.mask, rebuilt)
 
@@ -233,8 +234,7 @@ class _Excision:
             theirs |= among(rows["bundle"], [bundle]) & among(rows["uid"], self._excluded[bundle])
         suspects = np.flatnonzero(among(rows["uid"], self._gone_uids) & ~theirs)
         for number, row in zip(suspects, rows.select(_PLACE).take(suspects).to_pylist(), strict=True):
-            losses = self._gone.get((row["bundle"], row["part"]))
-            theirs[number] = bool(losses and (row["uid"], row["segment"]) in losses.segments)
+            theirs[number] = (row["uid"], row["segment"]) in self._gone.get((row["bundle"], row["part"]), ())
         return theirs
 
     def _put(self, rows: pa.Table, name: str) -> File:

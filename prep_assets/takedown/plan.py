@@ -140,8 +140,8 @@ class TakedownPlan:
             by_content[mark.content].append(mark)
         for row in self._rows():
             is_own_uid = whole_of(row.uid) != row.uid  # Then the rest of its file may be another recording.
-            hashes = set(filter(None, row.identity[:1] if is_own_uid else row.identity))
-            for content in hashes - by_content.keys():
+            hashes = filter(None, row.identity[:1] if is_own_uid else row.identity)
+            for content in (each for each in hashes if each not in by_content):
                 for mark in (mark for known in filter(None, row.identity) for mark in by_content.get(known, ())):
                     yield Mark(mark.uid, content, ALL_OF_IT if is_own_uid else mark.times)
 

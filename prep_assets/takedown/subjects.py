@@ -137,18 +137,19 @@ class Subjects:
         """Record by their content the uids that were named, and the times."""
         uids, rows = self.named.uids | self._timed.uids, defaultdict[str, list[StoredRow]](list)
         for _, row in rows_named(self._inventory.store, self._holders(uids)) if uids else ():
-            rows[whole_of(row.uid)].append(row)
+            own = rows[whole_of(row.uid)]
+            is_repeat = own and (own[-1].uid, own[-1].identity) == (row.uid, row.identity)
+            if not is_repeat or row.uid in self._timed.uids:  # Only a stretch needs the time of each row.
+                own.append(row)
         meant = uids.union(*self.named.meanings.values(), *self._timed.meanings.values())
         on_record, files = self._on_record(set(map(whole_of, meant))), self._files_heard(meant)
 
         for uid, own in rows.items():
             for row in (row for row in own if row.uid in self.named.uids):
                 self.marks.update(marks_of(row.uid, row.identity, [ALL_OF_IT if uid in self.named.uids else row.times]))
-        for (
-            name,
-            shown,
-        ) in self.named.unmet.items():  # No part has it, yet an earlier takedown or an unfinished build may know it.
-            if known := self.named.meanings[name] & {*on_record, *files}:
+        elsewhere = {*on_record, *files}  # An earlier takedown or an unfinished build may know what no part has.
+        for name, shown in self.named.unmet.items():
+            if known := self.named.meanings[name] & elsewhere:
                 self.named.uids |= known
                 self.not_found.pop(shown, None)
         for uid in self.named.uids:
