@@ -167,7 +167,7 @@ class TakedownPlan:
         self.search.include(similar.keys())
         wanted = {each: Exclusions.of(found[each.name]) for each in self.scope.known if each.name in found}
         marks = set(self._near.marks)
-        for _, row in rows_named(self._project.store, self.search.holders(self._inventory, wanted)):
+        for row in rows_named(self._project.store, self.search.holders(self._inventory, wanted)):
             times = [row.times if whole_of(row.uid) != row.uid else ALL_OF_IT]
             marks.update(marks_of(row.uid, row.identity, times))
         similar = dict(sorted((self._near.similar | similar).items()))
@@ -247,19 +247,17 @@ class TakedownPlan:
     def _store_sightings(self) -> None:
         """Note where built parts have what goes by its content, so that manifests lose its words before any build."""
         built = {version_of(record) for record in self._inventory.records.values() if record}
-        named, found = Exclusions.of(self._own.uids), defaultdict[tuple[str, str], dict[str, Sighting]](dict)
+        named, found = Exclusions.of(self._own.uids), defaultdict[tuple[str, str], list[Sighting]](list)
         for version in built & self.holders.versions.keys():
-            own = found[version.bundle, version.part]
-            for row in (row for row in self.holders.versions[version] if row.uid not in named):
-                times = {
-                    *(own[row.uid].rows if row.uid in own else ()),
-                    ALL_OF_IT if self._is_whole(row) else row.times,
-                }
-                own[row.uid] = Sighting(row.uid, row.identity, tuple(sorted(times, key=repr)))
+            found[version.bundle, version.part] += (
+                Sighting(row.uid, row.identity, (ALL_OF_IT if self._is_whole(row) else row.times,))
+                for row in self.holders.versions[version]
+                if row.uid not in named
+            )
         before = {bundle: load_sightings(self._project.store, bundle) for bundle in {bundle for bundle, _ in found}}
         for (bundle, part), own in found.items():
             if own:
-                save_sightings(self._project.store, bundle, part, [*before[bundle].get(part, ()), *own.values()])
+                save_sightings(self._project.store, bundle, part, [*before[bundle].get(part, ()), *own])
 
 
 def _place(row: StoredRow) -> tuple[str, float]:

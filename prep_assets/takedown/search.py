@@ -139,7 +139,7 @@ def _reached(found: frozenset[str] | None, wanted: Sequence[Exclusions]) -> set[
     return named | {file for file in files if any(file in each for each in wanted)}
 
 
-def rows_named(store: Store, holders: Holders) -> Iterator[tuple[PartVersion, StoredRow]]:
+def rows_named(store: Store, holders: Holders) -> Iterator[StoredRow]:
     """Yield the rows of the uids that `holders` met. A damaged table is for the search of its release to report."""
     met = {bundle: Exclusions.of(uids) for bundle, uids in holders.met.items()}
     for version in holders.versions:
@@ -147,7 +147,7 @@ def rows_named(store: Store, holders: Holders) -> Iterator[tuple[PartVersion, St
             rows = candidate_rows(store.get(version.rows), met[version.bundle]) if version.rows else []
         except (MissingError, CorruptError):
             rows = []
-        yield from ((version, row) for row in rows)
+        yield from rows
 
 
 def contents_of(store: Store, version: PartVersion, uids: Set[str]) -> set[tuple[str, int]]:

@@ -136,7 +136,7 @@ class Subjects:
     def _mark_recordings(self, timed: Sequence[Target]) -> None:
         """Record by their content the uids that were named, and the times."""
         uids, rows = self.named.uids | self._timed.uids, defaultdict[str, list[StoredRow]](list)
-        for _, row in rows_named(self._inventory.store, self._holders(uids)) if uids else ():
+        for row in rows_named(self._inventory.store, self._holders(uids)) if uids else ():
             own = rows[whole_of(row.uid)]
             is_repeat = own and (own[-1].uid, own[-1].identity) == (row.uid, row.identity)
             if not is_repeat or row.uid in self._timed.uids:  # Only a stretch needs the time of each row.
