@@ -52,6 +52,10 @@ def test_init_infers_a_bundle_that_then_builds(tmp_path, monkeypatch):
 def test_init_infers_the_layout_of_real_bundles(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "Set `layout.rate_hz`" in run("init", real_data / "tokens").err
+    assert "no frame rate" in run("build", code=2).err
+    settings = tmp_path / "prep.yaml"
+    for rate in (50, 75):
+        settings.write_text(settings.read_text().replace("# rate_hz:", f"rate_hz: {rate}", 1))
     run("build")
     for name, uids, frames in (("speech", 7, 2304), ("voices", 66, 36_799)):
         dataset = open_dataset("store", name)

@@ -97,11 +97,13 @@ def test_a_takedown_is_recorded_and_says_what_is_left(site, fill, has_reserve):
 
 
 def test_one_free_block_is_enough_for_the_record(site, fill):
-    for file in [site.folder / "store/reserve", *site.folder.glob("store/bundles/*/caches/*")]:
+    for file in site.folder.glob("store/*/*/caches/*"):
         file.unlink()
+    (site.folder / "store/reserve").write_bytes(bytes(BLOCK))
     fill()
     assert "not recorded" not in site.run("takedown", "gone", "-j", 1, code=1).err
-    assert len(list(site.folder.glob("store/takedowns/copies/*.json"))) == 1
+    (record,) = Store(site.store).takedown_paths()
+    assert (site.folder / "store/takedowns/copies" / Path(record).name).samefile(site.folder / "store" / record)
 
 
 def test_the_next_takedown_completes_one_that_had_no_room(site, fill):

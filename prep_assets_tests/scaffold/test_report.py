@@ -70,7 +70,8 @@ def test_real_files_of_every_kind_in_one_folder(project, real_data):
     kinds = {name: options["kind"] for name, options in project.init(real_data).bundles.items()}
     others = {"demo": "tts", "speech": "tokens", "voices": "tokens", "voxceleb": "speakers", "text": "text"}
     assert kinds == others | dict.fromkeys(["librispeech", "real", "recordings", "stems"], "audio")
-    Path("prep.yaml").write_text(project.text.replace("kyutai/mimi", DEMO_CODEC))
+    project.text = project.text.replace("kyutai/mimi", DEMO_CODEC)
+    project.fill_in_rate()
     for name in ("tts/demo/audios/", "musdb_train.csv", "voxceleb1_veri_test_fixed.txt"):
         assert name in project.unused
     assert {name.partition("/")[0] for name in project.build(lambda dataset, row: row)} == kinds.keys()
