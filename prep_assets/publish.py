@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from prep_assets.config.project import Project
-from prep_assets.engine.build import describe_parts, recognise_bundles
+from prep_assets.engine.build import recognise_bundles, refresh_parts
 from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.selection import Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns
@@ -37,7 +37,7 @@ def publish(
     project, name = selection.project, selection.name
     keep_reserve(project.store)
     recognise_bundles(selection, lease_handle)
-    describe_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
+    refresh_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
     while True:
         if hold := hold_on(project.store, name):
             return _keep_rollback(selection, hold, lease_handle)

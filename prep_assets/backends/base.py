@@ -31,6 +31,8 @@ class Entry(NamedTuple):
     """On a disk, a hash of inode and ctime. No write leaves this as it was, but nor does a copy, a link or a chmod."""
     path: str = ""
     """On a disk, where the file is."""
+    changed: float = 0.0
+    """When it was last written or, on a disk, copied or linked. Unlike `modified`, no program can set this back."""
 
     def with_content(self, content_hash: str) -> "Entry":
         """Add the file's hash to its version. A read of that version does not check the hash."""

@@ -261,7 +261,7 @@ def _read_ahead(descriptor: int) -> None:
 
 def _entry(name: str, path: str, status: os.stat_result) -> Entry:
     change_id = hash((status.st_ino, status.st_ctime_ns))
-    return Entry(name, status.st_size, _version(status), status.st_mtime, change_id, path)
+    return Entry(name, status.st_size, _version(status), status.st_mtime, change_id, path, status.st_ctime)
 
 
 def _version(status: os.stat_result) -> str:

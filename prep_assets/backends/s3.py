@@ -190,7 +190,8 @@ class S3Location(Location):
 
 
 def _entry(name: str, size: int, reply: dict[str, Any]) -> Entry:
-    return Entry(name, size, reply["ETag"], reply["LastModified"].timestamp())
+    modified = reply["LastModified"].timestamp()
+    return Entry(name, size, reply["ETag"], modified, changed=modified)
 
 
 @contextmanager

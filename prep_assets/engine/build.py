@@ -116,24 +116,24 @@ def recognise_bundles(selection: Selection, lease_handle: LeaseHandle) -> None:
             raise outcome
 
 
-def describe_parts(
+def refresh_parts(
     bundles: Mapping[str, BundlePlan], parts: Iterable[PartPlan], workers: int | None, lease_handle: LeaseHandle
 ) -> None:
-    """Give today's fields to those of `parts` that were built with others. A line that cannot be applied raises.
+    """Make built parts fit for a release: give them today's fields, and hash the files of any that were touched.
 
-    A part whose stored files are damaged is built again instead.
+    A line that cannot be applied raises. A part whose stored files are damaged is built again instead.
     """
-    due = [part for part in parts if part.record and not part.is_described]
+    due = [part for part in parts if part.record and (part.is_touched or not part.is_described)]
     if not due:
         return
 
-    from prep_assets.engine.part import DamagedPartError, Task, describe_part
+    from prep_assets.engine.part import DamagedPartError, Task, refresh_part
     from prep_assets.engine.workers import run_tasks
 
     plans = [(bundles[part.bundle], part) for part in due]
     tasks = [Task(each.store, each.kind, part, each.excluded, lease=lease_handle.path) for each, part in plans]
     damage = {}
-    for task, outcome in run_tasks(describe_part, tasks, workers):
+    for task, outcome in run_tasks(refresh_part, tasks, workers):
         if isinstance(outcome, DamagedPartError):
             damage[task.plan.key] = outcome
         elif isinstance(outcome, PrepError):

@@ -103,11 +103,14 @@ def build_part(task: Task) -> PartRecord | PrepError:
     return record
 
 
-def describe_part(task: Task) -> PartRecord | PrepError:
-    """Give a built part's rows today's fields, and return its new record or the error."""
+def refresh_part(task: Task) -> PartRecord | PrepError:
+    """Hash a built part's files, give its rows today's fields, and save its record again. Returns that or the error."""
+    record = task.plan.record
+    assert record
     try:
-        _expect_intact(task)
-        record = with_todays_fields(task.store, task.kind, task.plan)
+        _expect_intact(task.store, record)
+        if not task.plan.is_described:
+            record = with_todays_fields(task.store, task.kind, task.plan)
         if task.lease:
             expect_lease(task.store, task.lease)
         task.store.save(task.plan.record_path(record), record)
@@ -116,11 +119,10 @@ def describe_part(task: Task) -> PartRecord | PrepError:
     return record
 
 
-def _expect_intact(task: Task) -> None:
-    assert task.plan.record
-    for file in task.plan.record.files:
-        if not task.store.is_intact(file):
-            raise DamagedPartError(f"{task.store.root / file.path} is damaged")
+def _expect_intact(store: Store, record: PartRecord) -> None:
+    for file in record.files:
+        if not store.is_intact(file):
+            raise DamagedPartError(f"{store.root / file.path} is damaged")
 
 
 def _input_state(part: Part, results: PartResults | None) -> InputState | None:

@@ -58,6 +58,8 @@ class PartPlan:
     state: State = "stale"
     stored: str | None = None
     """The path of its record, if it is built, or of its failure."""
+    stored_at: float = 0.0
+    """When its record was last saved. The files that the record names were intact then."""
     previous: str | None = None
     """The path of its newest record under any key."""
     record: PartRecord | None = None
@@ -66,6 +68,8 @@ class PartPlan:
     """Why it is stale although its key has a record."""
     is_replaced: bool = False
     """Whether `stored` is of other files than today's, which have the same sizes and mtimes."""
+    is_touched: bool = False
+    """Whether a file of its shard has changed since `stored_at`, and so must be hashed before a release takes it."""
     archived: str | None = None
     """Why its manifest records are not known, without which it must not be built."""
     encoded: int = 0
@@ -97,6 +101,7 @@ class PartPlan:
 
     def set_built(self, record: PartRecord) -> None:
         self.state, self.record, self.error, self.stored = "built", record, None, self.record_path(record)
+        self.is_touched = False
 
     @property
     def failure_key(self) -> str:
@@ -144,10 +149,12 @@ class BundlePlan:
         concurrently(self._load, unread, when=self.store.root.remote)
         if any(plan.record for plan in unread):
             folders = paths.bundle(self.kind.name)
-            present = self.store.files_in([folders.shards, folders.stages])
+            changed = self.store.change_times([folders.shards, folders.stages])
             for plan in unread:
-                if plan.record and not present.issuperset(plan.record.files):
+                if plan.record and not changed.keys() >= set(plan.record.files):
                     plan.state, plan.record, plan.redo = "stale", None, "its stored files are missing or cut short"
+                elif plan.record and plan.record.shard:
+                    plan.is_touched = any(changed[file] > plan.stored_at for file in plan.record.shard.files)
 
     def _load(self, plan: PartPlan) -> None:
         assert plan.stored
@@ -316,8 +323,14 @@ def _cutting_options(kind: Kind[Any]) -> dict[str, Any]:
     return kind.recipe() | ({"fields": fields} if fields else {})
 
 
-def _find_state(plan: PartPlan, stored: list[tuple[paths.RecordName, str]]) -> None:
-    for name, path in stored:
+class _Stored(NamedTuple):
+    name: paths.RecordName
+    path: str
+    modified: float
+
+
+def _find_state(plan: PartPlan, stored: list[_Stored]) -> None:
+    for name, path, modified in stored:
         if name.label == paths.FAILED:
             if plan.state == "stale" and name.build_key == plan.failure_key:
                 plan.state, plan.stored = "failed", path
@@ -326,16 +339,16 @@ def _find_state(plan: PartPlan, stored: list[tuple[paths.RecordName, str]]) -> N
             if name.build_key != plan.key:
                 continue
             if plan.state != "built" or not plan.is_described or name.label.endswith(plan.description):
-                plan.state, plan.stored = "built", path
+                plan.state, plan.stored, plan.stored_at = "built", path, modified
     if plan.part.incomplete:
         plan.state, plan.stored, plan.error = "incomplete", None, plan.part.incomplete
 
 
-def _stored_by_part(store: Store, bundle: str) -> dict[str, list[tuple[paths.RecordName, str]]]:
+def _stored_by_part(store: Store, bundle: str) -> dict[str, list[_Stored]]:
     """List each part's whole records and failures, oldest first, by the part's slug."""
     stored, folder = defaultdict(list), paths.bundle(bundle).parts
     for entry in sorted((store.root / folder).files(), key=lambda entry: entry.modified):
         name = paths.parse_record(entry.name)
         if name and name.label not in format.STAGES:
-            stored[name.part_slug].append((name, f"{folder}/{entry.name}"))
+            stored[name.part_slug].append(_Stored(name, f"{folder}/{entry.name}", entry.modified))
     return stored

@@ -80,7 +80,12 @@ class Store:
 
     def files_in(self, folders: Iterable[str]) -> set[File]:
         """List these folders, each file at the size that it has."""
-        return {File(f"{folder}/{e.name}", e.size) for folder in folders for e in (self.root / folder).files()}
+        return set(self.change_times(folders))
+
+    def change_times(self, folders: Iterable[str]) -> dict[File, float]:
+        """List these folders, each file with the time at which it last changed."""
+        listed = ((folder, entry) for folder in folders for entry in (self.root / folder).files())
+        return {File(f"{folder}/{entry.name}", entry.size): entry.changed for folder, entry in listed}
 
     def table(self, file: File, columns: Sequence[str] | None = None) -> "pa.Table":
         from prep_assets.store.tables import from_parquet

@@ -1,10 +1,14 @@
-"""A part that goes into a release anew brings no damaged file with it."""
+"""A new release takes no damaged file from the one before."""
+
+import shutil
+import time
+from unittest import mock
 
 import pytest
 
 from prep_assets.store import Store
 from prep_assets_tests.support.encoding import talks
-from prep_assets_tests.support.maintenance import flip
+from prep_assets_tests.support.maintenance import flip, swap
 from prep_assets_tests.support.site import jsonl, track
 
 
@@ -25,6 +29,38 @@ def test_an_edited_part_is_mended_from_its_sources(any_site, edit, table):
     site.describe({"songs-0-0": edit})
     assert site.build()["datasets"]["music"]["release"] == 2
     site.run("verify", "--deep")
+
+
+def test_an_array_of_an_unchanged_part_is_mended_before_a_new_release_shares_it(any_site):
+    site = any_site.tokens(parts=1)
+    site.build()
+    time.sleep(1.1 if site.store.remote else 0)  # S3 gives times in whole seconds.
+    damage(site)
+    site.land(1, {"new": track("new")})
+    assert site.build()["datasets"]["music"]["release"] == 2
+    site.run("verify", "--deep")
+
+
+def test_a_build_with_nothing_else_to_do_mends_an_array_that_kept_its_mtime(site):
+    site.tokens(parts=1).build()
+    (array,) = site.folder.glob("store/bundles/songs/shards/*.npy")
+    sound = array.read_bytes()
+    swap(array, sound[:-2] + b"\xff\xff")
+    assert site.build()["datasets"]["music"]["release"] == 1
+    assert array.read_bytes() == sound
+
+
+def test_arrays_are_hashed_once_after_the_store_is_copied_and_otherwise_never(site):
+    def hashed():
+        with mock.patch.object(Store, "is_intact", autospec=True, side_effect=Store.is_intact) as is_intact:
+            assert site.build()["built"] == 0
+        return sum(call.args[1].path.endswith(".npy") for call in is_intact.call_args_list)
+
+    del site.tokens(parts=2).settings["datasets"]["music"]["export"]
+    site.build()
+    assert hashed() == 0
+    shutil.copytree((site.folder / "store").rename(site.folder / "old"), site.folder / "store")
+    assert [hashed(), hashed()] == [2, 0]
 
 
 def test_a_piece_of_the_index_is_mended_before_a_new_release_shares_it(site):
