@@ -112,8 +112,8 @@ class Curation:
         self._drop(TAKEDOWN, "SELECT position, ? FROM runs WHERE is_taken_down", TAKEN_DOWN_DETAIL)
         self._drop(REPEATS, _LATER_COPIES.format(match="uid", within="split, task, bundle", unless="false"))
         self._db.execute("INSERT INTO dropped SELECT position, failed, NULL FROM alive WHERE failed IS NOT NULL")
-        if rules.remembers:
-            self._drop(HELD_OUT, held_out.held_out_earlier())
+        for query in held_out.held_out_earlier() if rules.remembers else ():
+            self._drop(HELD_OUT, query)
         find_leaks(self._db, rules, splits_overlap=self._splits_overlap, has_stretches=self._has_stretches)
         for match in rules.dedupe:
             if match == "similar":

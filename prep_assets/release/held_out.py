@@ -63,6 +63,19 @@ _HELD_OUT_EARLIER = """
     WHERE label <> 'value' AND split IN ({training})
     GROUP BY position
 """
+# A speaker's files that no trial names are in no split, so under another name only the listed ones give it away.
+_RENAMED_SPEAKERS = """
+    WITH held AS (
+        SELECT key FROM (SELECT key, placement FROM remembered UNION ALL SELECT key, placement FROM placed_keys)
+        JOIN placements USING (placement) WHERE is_held_out AND holds_out_speakers
+    ),
+    copies AS (
+        SELECT position, speaker_key FROM keys SEMI JOIN held USING (key) JOIN runs USING (position)
+        WHERE label IN ('content', 'file') AND speaker_key NOT IN (FROM held)
+    )
+    SELECT position, 'its speaker has a copy of a file that trials hold out'
+    FROM alive SEMI JOIN copies USING (speaker_key) ANTI JOIN copies USING (position) WHERE split IN ({training})
+"""
 # A value is remembered even if no row of it is published, or a later build could draw it otherwise.
 _NEW_RECORDS = """
     WITH today AS (
@@ -101,10 +114,11 @@ class HeldOut:
         self._db.execute(f"CREATE VIEW keys AS {_keys(self._rules, has_stretches)}")
         self._db.execute(_VIEWS)
 
-    def held_out_earlier(self) -> str:
-        """Return a query for the `alive` training runs that were held out, as positions and details."""
+    def held_out_earlier(self) -> list[str]:
+        """Return queries for the `alive` training runs that were held out, as positions and details."""
         training = [self._rules.splits.index(name) for name in self._rules.training]
-        return _HELD_OUT_EARLIER.format(training=", ".join(map(str, [-1, *training])))
+        queries = [_HELD_OUT_EARLIER, _RENAMED_SPEAKERS] if self._rules.speaker_column else [_HELD_OUT_EARLIER]
+        return [query.format(training=", ".join(map(str, [-1, *training]))) for query in queries]
 
     def remember(self) -> SplitMemory | None:
         """Store what is new of the runs that were not dropped, and return the memory with it."""

@@ -249,6 +249,20 @@ def test_a_speaker_that_leaves_the_trial_list_still_does_not_train(site):
     assert drops(site, "t2/v/2.wav") == set()
 
 
+@pytest.mark.parametrize("change", [shutil.move, shutil.copytree])
+def test_a_trial_speaker_under_another_name_does_not_train_by_its_unlisted_files(site, change):
+    trials = "1 t1/v/0.wav t1/v/1.wav\n"
+    corpus(site, voices("a", "t1", "t2", files=3), trials=trials + trials.replace("t1", "t2"), chunk_duration=0.01)
+    site.build()
+    change(site.folder / "wav/t2", site.folder / "wav/renamed")
+    if change is shutil.move:
+        site.put("trials.txt", trials.encode())
+    site.build()
+    assert {uid[0] for uid in site.uids(split="train")} == {"a"}
+    assert drops(site, "renamed/v/2.wav") == {("held_out", "its speaker has a copy of a file that trials hold out")}
+    assert not site.build("--force")["datasets"]["music"]["published"]
+
+
 def test_a_tts_clip_that_moves_to_the_training_manifest_is_dropped_until_its_manifest_trains(tmp_path):
     sample = Sample(tmp_path, "tts")
     sample.curate()
