@@ -50,7 +50,8 @@ class Follower:
         self._project, self._source = project, project.store
         self._inventory, self._copy = inventory, inventory.store
         self._purges = load_purges(self._source)
-        self._purged = [takedown for purge in self._purges for takedown in purge.takedowns]
+        bundles = load_known_bundles(self._source)
+        self._purged = [takedown for purge in self._purges for takedown in purge.under_later_names(bundles)]
         self.purged_releases: list[ListedRelease] = []
         """Those that a purge has removed from the source, or would have if `gc` had not come first."""
         self._unsearched: list[tuple[Release, Contents]] = []

@@ -1,14 +1,33 @@
 """Records what each purge removed, so that a pulled store can remove the same from releases that only it still has."""
 
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
 from prep_assets.errors import CorruptError
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Document, Takedown
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.known_bundles import KnownBundle
 
 
 class Purge(Document):
     takedowns: list[Takedown]
     """All that was asked for, whether or not it had been taken down before. Each holds in all but its `spared`."""
+
+    def under_later_names(self, bundles: Sequence[KnownBundle]) -> list[Takedown]:
+        """Return the takedowns, each sparing its bundles also under the names and paths that they have had since."""
+        known = {alias for takedown in self.takedowns for alias in takedown.spared}
+
+        def extended(takedown: Takedown) -> Takedown:
+            spared = set(takedown.spared)
+            for bundle in bundles:
+                aliases_then = known.intersection(bundle.aliases)
+                if aliases_then and aliases_then <= spared:
+                    spared.update(bundle.aliases)
+            return replace(takedown, spared=sorted(spared))
+
+        return list(map(extended, self.takedowns))
 
 
 def add_purge(store: Store, purge: Purge) -> None:

@@ -232,3 +232,17 @@ def test_a_file_is_no_place_for_a_copy(songs, node):
     assert "is a file" in pull(songs, code=1).err
     assert "is a file" in run("export", "music", node, "--format", "parquet", "--store", songs.store, code=1).err
     assert node.read() == b"mine"
+
+
+def test_a_copy_keeps_the_release_of_a_spared_bundle_that_was_renamed_since(songs, node):
+    songs.tokens(parts=0, bundle="licensed").land(0, {"same": track("songs-1-0")}, "licensed")
+    songs.build()
+    songs.run("takedown", "songs-1-0", "--bundle", "songs", "--purge", "--yes", "-j", 1)
+    songs.settings["bundles"]["renamed"] = songs.settings["bundles"].pop("licensed")
+    pinned = songs.build()["datasets"]["music"]["release"]
+    pull(songs)
+    songs.land(3, {"late": track("late")})
+    songs.build()
+    songs.run("gc", "--keep", 1, "--yes")
+    assert pull(songs).json["removed"] == []
+    assert "same" in {meta["id"] for meta, _ in rows(node, release=pinned)}
