@@ -20,7 +20,6 @@ from prep_assets.release.matches import Matches, later_copies, load_matches
 from prep_assets.release.row_runs import STRETCHES, runs_schema
 from prep_assets.release.rules import HELD_OUT, LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
 from prep_assets.store import sql
-from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Check, StepCounts
 from prep_assets.store.index import BATCH_ROWS
 from prep_assets.store.tables import to_numpy
@@ -109,7 +108,7 @@ class Curation:
         if rules.remembers:
             held_out.load([shard for group in self._groups for shard in group.shards], self._has_stretches)
             settle_splits(self._db, rules)
-        self._drop(TAKEDOWN, "SELECT position, ? FROM runs WHERE is_taken_down", TAKEN_DOWN_DETAIL)
+        self._drop(TAKEDOWN, "SELECT position, NULL FROM runs WHERE is_taken_down")
         self._drop(REPEATS, _LATER_COPIES.format(match="uid", within="split, task, bundle", unless="false"))
         self._db.execute("INSERT INTO dropped SELECT position, failed, NULL FROM alive WHERE failed IS NOT NULL")
         for query in held_out.held_out_earlier() if rules.remembers else ():

@@ -221,7 +221,7 @@ class _GroupIndexer:
         plan = self._selection.plans[group.bundle]
         if isinstance(runs, File):
             runs = self._store.table(runs, ["rows", "split"])
-        curated = CuratedGroup(group, group.routed_rows(self._selection), runs, decisions, self._rules)
+        curated = CuratedGroup(plan, group, group.routed_rows(self._selection), runs, decisions, self._rules)
         if plan.kind.check_names:
             self.checks += plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
         return curated.store(self._store, self._paths.index)

@@ -7,12 +7,14 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from prep_assets.config.fields import IS_STRETCH, META_PREFIX
+from prep_assets.engine.plan import BundlePlan
 from prep_assets.kinds.base import dropping
 from prep_assets.release import accounts
 from prep_assets.release.groups import PartGroup, RoutedRows, failures
 from prep_assets.release.rules import Rules
+from prep_assets.release.taken_down import taken_down_details
 from prep_assets.store import Store, tables
-from prep_assets.store.exclusions import FILE_HASH
+from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN
 from prep_assets.store.format import Amount, File, IndexPiece, Tally
 from prep_assets.store.index import INDEX_DROPS, shift_shards
 from prep_assets.store.tables import to_numpy
@@ -45,8 +47,11 @@ class GroupOutput(Struct):
 
 
 class CuratedGroup:
-    def __init__(self, group: PartGroup, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules) -> None:
-        self._group, self._routed, self._rules, self._details = group, routed, rules, decisions["detail"]
+    def __init__(
+        self, plan: BundlePlan, group: PartGroup, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules
+    ) -> None:
+        self._plan, self._group, self._routed, self._rules = plan, group, routed, rules
+        self._details = decisions["detail"]
         decided, counts = to_numpy(decisions["run"]), to_numpy(runs["rows"])
         fates, places = np.full(len(runs), _KEPT), np.zeros(len(runs), np.int64)
         undropped = np.where(to_numpy(decisions["detail"].is_valid()), _LEAKS, _KEPT)
@@ -90,6 +95,8 @@ class CuratedGroup:
         if reason == "filtered":
             name, condition = self._rules.config.conditions[fate - self._rules.first_condition]
             details = failures(self._routed.rows, chosen, name, condition)
+        elif reason == TAKEN_DOWN:
+            details = taken_down_details(self._plan, self._group, rows)
         else:
             details = self._details.take(self._decision_of[chosen])
         return dropping(rows, reason, details).append_column(

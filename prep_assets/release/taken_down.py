@@ -5,6 +5,7 @@ Builds leave out nearly all of it. They cannot know a value that only a score ta
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ from prep_assets.engine.plan import BundlePlan
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.uidwise import UidwiseKind
 from prep_assets.release.groups import PartGroup
-from prep_assets.store.exclusions import Exclusions
+from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL, Exclusions, where_tag
+from prep_assets.store.format import Where
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import among, open_parquet, to_numpy
 from prep_assets.store.taken_down import has_hash
@@ -35,9 +37,17 @@ def mark_runs(runs: pa.Table, excluded: Exclusions) -> pa.Table:
 
 def rows_with_values(plan: BundlePlan, group: PartGroup, rows: pa.Table) -> NDArray[np.bool_] | None:
     """Mark those of a group's rows that a `takedown --where` covers. None means that there is no such takedown."""
-    where = plan.excluded.where
-    if not where or not len(rows):
-        return None
+    return _matching(plan, group, rows, plan.excluded.where) if plan.excluded.where and len(rows) else None
+
+
+def taken_down_details(plan: BundlePlan, group: PartGroup, rows: pa.Table) -> pa.Array:
+    """Give the details of rows that are dropped as taken down, with the tag of each `where` that they match."""
+    matching = {where_tag(where): _matching(plan, group, rows, [where]) for where in plan.excluded.where}
+    tags = ([tag for tag in sorted(matching) if matching[tag][row]] for row in range(len(rows)))
+    return pa.array([" ".join([TAKEN_DOWN_DETAIL, *own]) for own in tags], pa.string())
+
+
+def _matching(plan: BundlePlan, group: PartGroup, rows: pa.Table, where: Sequence[Where]) -> NDArray[np.bool_]:
     scores = rows[SCORES] if SCORES in rows.column_names else pa.chunked_array([pa.nulls(len(rows), pa.string())])
     suspects = np.arange(len(rows))
     if isinstance(plan.kind, UidwiseKind):

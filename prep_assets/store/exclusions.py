@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 TAKEN_DOWN = "taken_down"
 TAKEN_DOWN_DETAIL = "excluded by a takedown"
-"""The reason and the detail of every drop that a takedown causes."""
+"""The reason and the detail of every drop that a takedown causes. An index adds each `where_tag` that a row matches."""
 
 STRETCH_MARK = "#t="
 STRETCH = STRETCH_MARK + r"[-0-9.]*,[-0-9.]*$"
@@ -26,12 +26,18 @@ _STRETCH_UID = re.compile(STRETCH_MARK + r"([0-9]+\.?[0-9]*)?,([0-9]+\.?[0-9]*)?
 FILE_HASH = "file_hash"
 """A column of shards that identifies the file which a row is cut from, where `content` alone would not.
 
-In `audio` it hashes the file's bytes, which outlast a change of codec. In `tts` it hashes all of the file's tokens.
+In `audio` and `speakers` it hashes the file's bytes, which outlast a change of codec or sample rate. In `tts` it hashes
+all of the file's tokens.
 """
 
 ALL_OF_IT: Times = (0.0, None)
 ROUNDING_S = 0.05
 """How far a row's times may lie from those that it was cut at: half a frame at 12.5 Hz, and a hundredth."""
+
+
+def where_tag(where: Where) -> str:
+    """Name a `takedown --where` in the detail of a drop. Data cards show details, so this keeps its values out."""
+    return f"[{fingerprint(where)[:12]}]"
 
 
 def stretch_uid(whole: str, start: float | None, stop: float | None) -> str:

@@ -10,7 +10,7 @@ from prep_assets.config.fields import fields_of_rows, has_values, values_in
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
-from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take
+from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take, where_tag
 from prep_assets.store.format import File, Times, Where
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
@@ -57,7 +57,7 @@ def find_matches(inventory: Inventory, bundles: Set[str], where: Where, *, is_re
     If `where` was taken down before, rows may have landed since that only an index could keep out. Those match too.
     """
     matches, scores = Matches(), _matching_scores(inventory, bundles, where)
-    for file, numbers in _left_out_of_indexes(inventory) if is_repeated else ():
+    for file, numbers in _left_out_of_indexes(inventory, where) if is_repeated else ():
         scores[file] |= dict.fromkeys(numbers, where)
 
     def search(version: PartVersion) -> None:
@@ -108,14 +108,16 @@ def _search(
         yield from ((row, [row.times] if row.times in times else times) for row in rows)
 
 
-def _left_out_of_indexes(inventory: Inventory) -> Iterator[tuple[File, list[int]]]:
-    """Yield the rows that shards hold and releases dropped as taken down, by the shard's table of rows."""
+def _left_out_of_indexes(inventory: Inventory, where: Where) -> Iterator[tuple[File, list[int]]]:
+    """Yield the rows that shards hold and releases dropped for having these values, by the shard's table of rows."""
+    tag = where_tag(where)
     for _, contents in inventory.kept_releases():
         dropped = defaultdict[tuple[str, str], set[tuple[str, int]]](set)
         with suppress(MissingError, CorruptError):
-            for drops in read_files(inventory.store, contents.drops, ["bundle", "part", "uid", "segment", "reason"]):
+            for drops in read_files(inventory.store, contents.drops):
                 for row in drops.filter(among(drops["reason"], [TAKEN_DOWN])).to_pylist():
-                    dropped[row["bundle"], row["part"]].add((row["uid"], row["segment"]))
+                    if tag in row["detail"]:
+                        dropped[row["bundle"], row["part"]].add((row["uid"], row["segment"]))
             for shard in contents.shards:
                 if own := dropped.get((shard.bundle, shard.part)):
                     rows = inventory.store.table(shard.rows, ["uid", "segment"]).to_pylist()

@@ -81,3 +81,15 @@ def test_the_index_keeps_a_renamed_recording_out_of_a_kind_whose_builds_know_onl
     site.land(1, {"renamed": track("tune")})
     site.build()
     assert set(site.uids()) == {"own"}
+
+
+def test_a_repeated_where_takes_no_row_that_only_another_one_keeps_out(site):
+    site.tokens(parts=0).land(0, {uid: track(uid) for uid in ("own", "late", "other")})
+    score(site, "id,speaker\nown,bob\n")
+    site.build()
+    for name in ("anna", "vera"):
+        site.run("takedown", "--where", f"speaker={name}", "--future")
+    site.put("mos.csv", b"id,speaker\nown,bob\nlate,anna\nother,vera\n")
+    site.build()
+    assert set(site.uids()) == {"own"}
+    assert site.run("takedown", "--where", "speaker=anna", "--json").json["uids"] == ["late"]
