@@ -18,9 +18,10 @@ from prep_assets.records.names import stem_of
 from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store
 from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK, whole_of
-from prep_assets.store.format import Shard, Where
+from prep_assets.store.format import Shard
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import ROWS, open_parquet, table_of, to_numpy, values_of
+from prep_assets.store.takedown_format import Where
 
 META_PREFIX = "meta:"
 _SCORE_PREFIX = f"{META_PREFIX}{SCORES}:"

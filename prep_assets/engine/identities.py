@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from prep_assets.config.project import Project
-from prep_assets.store.format import BundleId, Release, Takedown
+from prep_assets.store.format import Release
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.known_bundles import KnownBundle, load_known_bundles, save_known_bundles
+from prep_assets.store.takedown_format import BundleId, Takedown
 
 
 def bundle_id(name: str, options: Mapping[str, Any]) -> BundleId:

@@ -9,8 +9,8 @@ from prep_assets.kinds.reading import Soundtrack
 from prep_assets.similar.keys import Tokens, laid_out
 from prep_assets.similar.sketches import SketchIndex
 from prep_assets.store import Store
-from prep_assets.store.format import NearCopy
 from prep_assets.store.sketches import Sketch, load_sketches
+from prep_assets.store.takedown_format import NearCopy
 
 
 def find_original(

@@ -40,9 +40,10 @@ from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Sighting, Tally
+from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
+from prep_assets.store.takedown_format import Sighting
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
 _SMALL_BYTES = 1 << 20

@@ -28,8 +28,9 @@ from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
 from prep_assets.kinds.building import in_order
 from prep_assets.store import Store, format, paths
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import BundleId, File, PartFailure, PartRecord, Shard
+from prep_assets.store.format import File, PartFailure, PartRecord, Shard
 from prep_assets.store.hashing import digest, fingerprint
+from prep_assets.store.takedown_format import BundleId
 
 State = Literal["built", "stale", "failed", "incomplete"]
 

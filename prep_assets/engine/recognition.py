@@ -11,9 +11,10 @@ from prep_assets.engine.sightings import load_sightings
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import FILE_HASH
-from prep_assets.store.format import BundleId, File
+from prep_assets.store.format import File
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import open_parquet, to_numpy
+from prep_assets.store.takedown_format import BundleId
 
 Aliases = Collection[BundleId]
 

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from prep_assets.backends import concurrently
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT
-from prep_assets.store.format import Sighting, Sightings, Times
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.takedown_format import Sighting, Sightings, Times
 
 
 def load_sightings(store: Store, bundle: str) -> dict[str, list[Sighting]]:

@@ -13,7 +13,8 @@ from prep_assets.config.project import Project
 from prep_assets.engine.identities import Identities, configured_bundles, named_by, released_bundles
 from prep_assets.kinds import kind_named
 from prep_assets.store.exclusions import Exclusions, marks_of, times_of_row, whole_of
-from prep_assets.store.format import BundleId, Mark, NearCopy, Release, Sighting, Takedown, Times
+from prep_assets.store.format import Release
+from prep_assets.store.takedown_format import BundleId, Mark, NearCopy, Sighting, Takedown, Times
 
 T = TypeVar("T")
 

@@ -28,10 +28,11 @@ from prep_assets.inputs.json import loads
 from prep_assets.loading.cache import map_file
 from prep_assets.store import Store
 from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, Exclusions, overlap, times_of_row, whole_of
-from prep_assets.store.format import Contents, Mark, Release, Shard, Times
+from prep_assets.store.format import Contents, Release, Shard
 from prep_assets.store.hashing import digest, fingerprint
 from prep_assets.store.index import read_pieces
 from prep_assets.store.tables import PARQUET_OPTIONS, among, conform, open_parquet, to_numpy
+from prep_assets.store.takedown_format import Mark, Times
 from prep_assets.store.taken_down import has_hash
 
 _RECORDINGS = pa.schema(

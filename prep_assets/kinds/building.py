@@ -15,7 +15,8 @@ from prep_assets.inputs.settings import Settings
 from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import ENCODED, STAGES, NearCopy, Sighting, Where
+from prep_assets.store.format import ENCODED, STAGES
+from prep_assets.store.takedown_format import NearCopy, Sighting, Where
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -16,9 +16,9 @@ from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.records.redact import redacted_facts
 from prep_assets.store import tables
 from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL, stretch_uid
-from prep_assets.store.format import Times
 from prep_assets.store.hashing import array_hash
 from prep_assets.store.tables import table_of
+from prep_assets.store.takedown_format import Times
 
 UIDS_PER_BATCH = 4096
 _PLACED = ("item", "uid", "segment", "start", "stop", "duration_s", "meta")

@@ -9,8 +9,9 @@ from prep_assets.kinds.base import Job
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.records.redact import told_apart
 from prep_assets.store.exclusions import ALL_OF_IT, overlap, times_of_row, times_to_take, whole_of
-from prep_assets.store.format import INVALID_REASONS, Identity, NearCopy, Sighting, Times
+from prep_assets.store.format import INVALID_REASONS
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.takedown_format import Identity, NearCopy, Sighting, Times
 
 
 class Verdict(NamedTuple):

@@ -16,7 +16,7 @@ from prep_assets.kinds.base import Job, Kind, OptionsT, OutputBatch, Record
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from prep_assets.store.format import Times
+    from prep_assets.store.takedown_format import Times
 
 DataT = TypeVar("DataT")
 

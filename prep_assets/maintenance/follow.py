@@ -13,11 +13,12 @@ from prep_assets.errors import CorruptError, MissingError
 from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, whole_of
-from prep_assets.store.format import BundleId, Contents, Release, Shard, Takedown, Times
+from prep_assets.store.format import Contents, Release, Shard
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.known_bundles import load_known_bundles, save_known_bundles
 from prep_assets.store.purges import add_purge, load_purges
 from prep_assets.store.tables import open_parquet
+from prep_assets.store.takedown_format import BundleId, Takedown, Times
 from prep_assets.store.taken_down import covered_rows, rows_at
 from prep_assets.takedown.exports import ExportSearch, excluded_by, search_exports
 

@@ -22,7 +22,7 @@ from prep_assets.maintenance.encodings import check_encodings, repair_encodings
 from prep_assets.release.commit import commit, now, put_contents, store_index
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
-from prep_assets.store.format import Document, File, PartFailure, Release, Takedown, Tombstone, UpToDate
+from prep_assets.store.format import Document, File, PartFailure, Release, Tombstone, UpToDate
 from prep_assets.store.holds import Hold, hold_on
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.known_bundles import KnownBundles
@@ -30,6 +30,7 @@ from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.paths import owner
 from prep_assets.store.sketches import Sketches
 from prep_assets.store.store import TakedownList
+from prep_assets.store.takedown_format import Takedown
 from prep_assets.takedown.excise import without
 from prep_assets.takedown.republish import roll_back
 

@@ -11,7 +11,7 @@ from prep_assets.records.record import finite_float
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS
 from prep_assets.records.sidecars import sidecar_record
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
-from prep_assets.store.format import Times, Where
+from prep_assets.store.takedown_format import Times, Where
 
 REDACTED = "[taken down]"
 _SAME_START_S = 2 * ROUNDING_S

@@ -31,8 +31,9 @@ from prep_assets.release.rules import LINEAGE, Rules
 from prep_assets.release.scores import JoinedScores, Scores, join_scores
 from prep_assets.release.taken_down import mark_runs, rows_with_values
 from prep_assets.store import Store, paths, sql, tables
-from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split, SplitMemory, Where
+from prep_assets.store.format import BundleSummary, Cache, Check, Contents, File, Shard, Split, SplitMemory
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.takedown_format import Where
 
 _CURATION_SETTINGS = {
     "fractions",

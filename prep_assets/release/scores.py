@@ -32,9 +32,10 @@ from prep_assets.release.score_targets import KNOWN, known_ids, known_uids, prep
 from prep_assets.release.stretches import CHANNEL, channels_in
 from prep_assets.store import Store, paths, sql, tables
 from prep_assets.store.exclusions import STRETCH_MARK, TAKEN_DOWN, overlap, times_of_row
-from prep_assets.store.format import File, PartRecord, ScoreTable, Times
+from prep_assets.store.format import File, PartRecord, ScoreTable
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import read_files
+from prep_assets.store.takedown_format import Times
 
 _SCORED = pa.schema({"uid": pa.string(), "segment": pa.int32(), "scores": pa.string(), "id": pa.string()})
 """The scores of a uid, or of one of its segments, and the line that gave them. Of two for one row, the first counts."""

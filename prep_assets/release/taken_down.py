@@ -17,9 +17,9 @@ from prep_assets.inputs.json import loads
 from prep_assets.kinds.uidwise import UidwiseKind
 from prep_assets.release.groups import PartGroup
 from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL, Exclusions, where_tag
-from prep_assets.store.format import Where
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import among, open_parquet, to_numpy
+from prep_assets.store.takedown_format import Where
 from prep_assets.store.taken_down import has_hash
 
 IS_TAKEN_DOWN = "is_taken_down"

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store, format
-from prep_assets.store.format import EncodingHeader, File, Times
+from prep_assets.store.format import EncodingHeader, File
 from prep_assets.store.hashing import digest
+from prep_assets.store.takedown_format import Times
 
 
 @dataclass(frozen=True)

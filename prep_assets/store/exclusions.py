@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from prep_assets.store.format import Identity, Mark, Sighting, Takedown, Times, Where
 from prep_assets.store.hashing import fingerprint, hash64
+from prep_assets.store.takedown_format import Identity, Mark, Sighting, Takedown, Times, Where
 
 if TYPE_CHECKING:
     import numpy as np

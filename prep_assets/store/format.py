@@ -4,14 +4,13 @@ Data files are immutable and named by their content. Build keys, times and relea
 JSON documents defined here, each of which carries the format version and its own checksum.
 """
 
-from collections.abc import Collection
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from prep_assets.errors import CorruptError, PrepError
-from prep_assets.store.hashing import digest, fingerprint
+from prep_assets.store.hashing import digest
 from prep_assets.store.paths import stem
 
 VERSION = 3
@@ -85,7 +84,14 @@ class Shard(Struct, omit_defaults=True):
 
 
 class Document(Struct, kw_only=True):
+    SINCE: ClassVar[int] = 1
+    """The first format that had today's fields. An older document is `upgraded` as it is read."""
+
     format: int = VERSION
+
+    @classmethod
+    def upgraded(cls, older: dict[str, Any]) -> dict[str, Any]:
+        return older
 
 
 class Cache(Document, kw_only=True):
@@ -225,6 +231,8 @@ class BundleSummary(Struct, omit_defaults=True):
 class Contents(Document):
     """Everything that a release holds. Named by its hash: equal inputs give equal contents."""
 
+    SINCE: ClassVar[int] = 2
+
     kind: str
     layout: dict[str, Any]
     shards: list[Shard]
@@ -237,6 +245,14 @@ class Contents(Document):
     checks: list[Check]
     leaks: list[File]
     """Training rows that leak from a held-out split and were kept. Their columns are those of `drops`."""
+
+    @classmethod
+    def upgraded(cls, older: dict[str, Any]) -> dict[str, Any]:
+        """In format 1, a split's index, the drops and the leaks were each one file."""
+        for split in older["splits"].values():
+            split["pieces"] = [{"file": split.pop("index"), "rows": split["rows"], "first_shard": 0}]
+        leaks = [older["leaks"]] if older.get("leaks") else []
+        return older | {"format": VERSION, "drops": [older["drops"]], "leaks": leaks}
 
     def score_counts(self) -> list[dict[str, str | int]]:
         """Describe each score table in a line, for people."""
@@ -279,6 +295,8 @@ class SplitMemory(Struct):
 
 
 class Release(Document):
+    SINCE: ClassVar[int] = 3
+
     dataset: str
     number: int
     created: str
@@ -296,6 +314,14 @@ class Release(Document):
     """The names of the takedowns that it holds nothing of. Readers leave out the rows of any other."""
     split_memory: SplitMemory | None = None
     """None in formats 1 and 2, and in a dataset that has never held anything out."""
+
+    @classmethod
+    def upgraded(cls, older: dict[str, Any]) -> dict[str, Any]:
+        """Formats 1 and 2 stored the `cause` as it is printed."""
+        if "cause" not in older:
+            return older
+        action, *rest = older.pop("cause").split()
+        return older | {"action": action, "rollback_to": int(rest[-1]) if rest else None}
 
     @property
     def memory_files(self) -> list[File]:
@@ -319,106 +345,6 @@ class UpToDate(Document):
     """Further `Release.inputs` that it answers, so that a build with those publishes nothing."""
     exclusions: str = ""
     """A fingerprint of the takedowns that it was searched for, and holds nothing of."""
-
-
-class BundleId(Struct, frozen=True, order=True):
-    """One alias of a bundle. Each of these may change while its identity stays: see `store.known_bundles`."""
-
-    name: str
-    source: str
-    kind: str
-
-
-class NearCopy(Struct):
-    of: str
-    """The uid that was named."""
-    offset_s: float
-    """The time in that one at which this starts."""
-    score: float
-
-
-Times = tuple[float, float | None]
-"""A start and an end in a recording, in seconds. None is the recording's own end."""
-Identity = tuple[int | None, int | None]
-"""What tells a recording under any name: the `content` of its rows and their `file_hash`, where those are known."""
-Where = dict[str, list[str]]
-"""Fields that a row must all have, each with any of these values."""
-
-
-class Mark(Struct, frozen=True, array_like=True):
-    """A time that was taken down of the recording with this content, under whatever name."""
-
-    uid: str
-    """The name that it had then."""
-    content: int
-    """A row's `content`, or its `file_hash`."""
-    times: Times
-
-
-class Takedown(Document):
-    """What stays out of every build from now on."""
-
-    created: str
-    uids: list[str]
-    bundle: str | None
-    """The bundle in which the names and `where` hold. None means every bundle."""
-    held_by: dict[str, list[str]]
-    """For each bundle, the parts that held any of it. Only those parts' build keys change."""
-    kind: str | None = None
-    """With no `bundle`, limits it to the bundles of this kind."""
-    source: str | None = None
-    """The `path` of `bundle`. With that and `kind`, it is the alias by which this refers to the bundle's identity."""
-    spared: list[BundleId] = []
-    """The bundles that were known to be others than `bundle`. `marks` hold in all but these."""
-    hashed: list[int] = []
-    """Further uids, each as its `hash64`, since they may be the very text that must go."""
-    stretches: list[tuple[str, Times]] = []
-    marks: list[Mark] = []
-    where: Where = {}
-    similar: dict[str, NearCopy] = {}
-    """The uids whose `marks` are here because they are near copies."""
-    sketches: str = ""
-    """The name of the `store.sketches` whose near copies stay out of every bundle."""
-    meanings: dict[str, list[str]] = {}
-    """What its names meant that are no uids, such as a manifest's ids. After a purge nothing else says so."""
-    is_searched: bool = True
-    """False if a build found the `marks` of an earlier takedown's names. Then any older part may hold them."""
-
-    @property
-    def takes_anything(self) -> bool:
-        return bool(self.uids or self.hashed or self.stretches or self.marks or self.where or self.sketches)
-
-    @property
-    def subject(self) -> str:
-        """Fingerprint what it takes down."""
-        return fingerprint(
-            [self.uids, self.hashed, self.stretches, self.marks, self.where, *filter(None, [self.sketches])]
-        )
-
-    def parts_to_search(self, bundle: str, parts: Collection[str]) -> list[str]:
-        """List those of a bundle's parts that may hold any of it, in a release that is older than it."""
-        if self.is_searched:
-            return [part for part in self.held_by.get(bundle, ()) if part in parts]
-        return [] if any(each.name == bundle for each in self.spared) else list(parts)
-
-
-class Sighting(Struct, frozen=True, array_like=True, omit_defaults=True):
-    """What a build left out of one uid for a takedown."""
-
-    uid: str
-    identity: Identity
-    rows: tuple[Times, ...]
-    near: NearCopy | None = None
-    """What it sounds like, if that is why it was left out."""
-    matched: tuple[tuple[str, Times], ...] = ()
-    """The times that have the values of a takedown's `where`, each with the fingerprint of that."""
-
-
-class Sightings(Document):
-    """One part's. They tell which manifest records to redact, and what lies behind a name that was taken down."""
-
-    part: str
-    found: list[Sighting]
 
 
 class Tombstone(Document):
@@ -463,33 +389,8 @@ def decode(data: bytes, expected: type[D], where: object) -> D:
             raise error(f"{where} has format {version}; this prep-assets reads up to {VERSION}. Upgrade prep-assets.")
         if not intact:
             raise CorruptError(damaged)
-        if version == 1 and expected is Contents:
-            return msgspec.convert(_contents_in_pieces(msgspec.json.decode(data)), expected)
-        if version <= 2 and expected is Release:
-            return msgspec.convert(_release_with_action(msgspec.json.decode(data)), expected)
-        if version <= 2 and expected is Takedown:
-            return msgspec.convert(_takedown_with_marks(msgspec.json.decode(data)), expected)
+        if version < expected.SINCE:
+            return msgspec.convert(expected.upgraded(msgspec.json.decode(data)), expected)
         return msgspec.json.decode(data, type=expected)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CorruptError(damaged) from error
-
-
-def _contents_in_pieces(contents: dict[str, Any]) -> dict[str, Any]:
-    """Read contents of format 1, where a split's index, the drops and the leaks were each one file."""
-    for split in contents["splits"].values():
-        split["pieces"] = [{"file": split.pop("index"), "rows": split["rows"], "first_shard": 0}]
-    leaks = [contents["leaks"]] if contents.get("leaks") else []
-    return contents | {"format": VERSION, "drops": [contents["drops"]], "leaks": leaks}
-
-
-def _release_with_action(release: dict[str, Any]) -> dict[str, Any]:
-    """Read a release of format 1 or 2, which stored its `cause` as it is printed."""
-    if "cause" not in release:
-        return release
-    action, *rest = release.pop("cause").split()
-    return release | {"action": action, "rollback_to": int(rest[-1]) if rest else None}
-
-
-def _takedown_with_marks(takedown: dict[str, Any]) -> dict[str, Any]:
-    """Read a takedown of format 1 or 2. One that named a bundle has `data`: each uid with its content."""
-    return takedown | {"marks": [(uid, content, (0.0, None)) for uid, content in takedown.get("data", ())]}

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store, paths
-from prep_assets.store.format import BundleId, Document
+from prep_assets.store.format import Document
+from prep_assets.store.takedown_format import BundleId
 
 
 class KnownBundle(Struct, frozen=True):

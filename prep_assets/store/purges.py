@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from prep_assets.errors import CorruptError
 from prep_assets.store import Store, paths
-from prep_assets.store.format import Document, Takedown
+from prep_assets.store.format import Document
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.known_bundles import KnownBundle
+from prep_assets.store.takedown_format import Takedown
 
 
 class Purge(Document):

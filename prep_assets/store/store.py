@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from prep_assets.backends import Location, concurrently
 from prep_assets.errors import CorruptError, DeniedError, DiskFullError, MissingError, suggest
 from prep_assets.store import format, paths
-from prep_assets.store.format import Contents, D, Document, File, Release, Takedown, Tombstone, UpToDate
+from prep_assets.store.format import Contents, D, Document, File, Release, Tombstone, UpToDate
 from prep_assets.store.hashing import digest, file_digest, fingerprint
+from prep_assets.store.takedown_format import Takedown
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from prep_assets.backends import concurrently
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, Exclusions, stretch_uid, times_of_row, whole_of
-from prep_assets.store.format import Contents, File, Identity, Release, Takedown, Times
+from prep_assets.store.format import Contents, File, Release
 from prep_assets.store.tables import among, open_parquet, to_numpy
+from prep_assets.store.takedown_format import Identity, Takedown, Times
 
 _IDENTITIES = ("content", FILE_HASH)
 

@@ -16,11 +16,12 @@ from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import ConfigError, CorruptError, DiskFullError, MissingError, PrepError
 from prep_assets.release.commit import commit, store_index
 from prep_assets.store import Store, paths
-from prep_assets.store.format import Document, File, NearCopy, Release, Shard, Where
+from prep_assets.store.format import Document, File, Release, Shard
 from prep_assets.store.holds import hold_on
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.leases import LeaseHandle, lease
 from prep_assets.store.space import making_room
+from prep_assets.store.takedown_format import NearCopy, Where
 from prep_assets.takedown.excise import Shortcuts
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.purge import ResidualCopies, documents_of

@@ -21,11 +21,12 @@ from prep_assets.similar.keys import recording_keys
 from prep_assets.similar.sketches import sketch_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
-from prep_assets.store.format import BundleId, Contents, File, NearCopy, Release, Times
+from prep_assets.store.format import Contents, File, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch
 from prep_assets.store.tables import among
+from prep_assets.store.takedown_format import BundleId, NearCopy, Times
 from prep_assets.takedown.search import Holders, contents_of, versions_in
 
 _COPY_REASONS = ["duplicate", "leakage"]

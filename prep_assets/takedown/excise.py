@@ -26,10 +26,11 @@ from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
-from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally, Times
+from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally
 from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
+from prep_assets.store.takedown_format import Times
 from prep_assets.store.taken_down import StoredRow, covered_rows
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 

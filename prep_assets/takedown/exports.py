@@ -10,8 +10,9 @@ from prep_assets.export.folder import MarkedFolder
 from prep_assets.export.holdings import finished_contents, holds_any
 from prep_assets.export.registry import Export, Version, known_exports
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import Release, Takedown
+from prep_assets.store.format import Release
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.takedown_format import Takedown
 
 
 @dataclass

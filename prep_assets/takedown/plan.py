@@ -12,10 +12,10 @@ from prep_assets.engine.takedowns import Takedowns, for_bundle
 from prep_assets.errors import StorageError, abbreviate
 from prep_assets.release.commit import now
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, marks_of, whole_of
-from prep_assets.store.format import BundleId, Mark, NearCopy, Sighting, Takedown, Times
 from prep_assets.store.hashing import hash64
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch, load_sketches, save_sketches
+from prep_assets.store.takedown_format import BundleId, Mark, NearCopy, Sighting, Takedown, Times
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.copies import Originals, dropped_copies, dropped_near_copies, near_copies
 from prep_assets.takedown.naming import hashing_kind

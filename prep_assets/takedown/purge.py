@@ -10,12 +10,13 @@ from prep_assets.export.registry import Export, Version
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
-from prep_assets.store.format import File, Mark, Takedown, Times
+from prep_assets.store.format import File
 from prep_assets.store.hashing import hash64, short_hash
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
 from prep_assets.store.purges import Purge, add_purge
+from prep_assets.store.takedown_format import Mark, Takedown, Times
 from prep_assets.takedown.exports import search_exports
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.removal import Removal

@@ -5,8 +5,8 @@ from collections.abc import Set
 from prep_assets.config.project import Project
 from prep_assets.engine.identities import Identities, configured_bundles, released_bundles
 from prep_assets.errors import ConfigError, suggest
-from prep_assets.store.format import BundleId
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.takedown_format import BundleId
 
 
 class Scope:

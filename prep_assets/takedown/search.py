@@ -9,9 +9,10 @@ from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of
-from prep_assets.store.format import BundleId, Contents, File, PartRecord
+from prep_assets.store.format import Contents, File, PartRecord
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.tables import among
+from prep_assets.store.takedown_format import BundleId
 from prep_assets.store.taken_down import StoredRow, candidate_rows, covered_among
 
 Wanted = Mapping[BundleId, Exclusions]

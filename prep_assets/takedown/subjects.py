@@ -15,9 +15,9 @@ from prep_assets.records.names import RowTimes, Target, split_stretch
 from prep_assets.records.record import Stretch
 from prep_assets.store import paths
 from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, Exclusions, marks_of, overlap, whole_of
-from prep_assets.store.format import Mark, Sighting, Times, Where
 from prep_assets.store.hashing import fingerprint, short_hash
 from prep_assets.store.inventory import Inventory
+from prep_assets.store.takedown_format import Mark, Sighting, Times, Where
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
 from prep_assets.takedown.scope import Scope

@@ -11,10 +11,11 @@ from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepErro
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
 from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take, where_tag
-from prep_assets.store.format import File, Times, Where
+from prep_assets.store.format import File
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among, open_parquet
+from prep_assets.store.takedown_format import Times, Where
 from prep_assets.store.taken_down import StoredRow, rows_at
 from prep_assets.takedown.search import PartVersion, versions_of
 

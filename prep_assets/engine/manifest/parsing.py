@@ -25,7 +25,7 @@ from prep_assets.records.record import MANIFEST, Record
 from prep_assets.records.redact import redacted
 from prep_assets.records.schema import Schema
 from prep_assets.store.exclusions import Exclusions, whole_of
-from prep_assets.store.format import Times
+from prep_assets.store.takedown_format import Times
 
 _MOST_WARNINGS = 20
 _RECORDS_AT_ONCE = 512

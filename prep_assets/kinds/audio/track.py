@@ -16,8 +16,8 @@ from prep_assets.annotate.step import SourceFile, Step
 from prep_assets.kinds.uidwise import Segment
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import overlap
-from prep_assets.store.format import Times
 from prep_assets.store.hashing import array_hash
+from prep_assets.store.takedown_format import Times
 
 _Span = tuple[int, int]
 
