@@ -25,6 +25,8 @@ class Arrangement:
     extras: dict[str, Any] = field(default_factory=dict)
     """JSON-like data for the export, kept in `BundleSummary.extras`."""
     warnings: list[str] = field(default_factory=list)
+    withheld: pa.Table | None = None
+    """Rows of held-out speakers that are in no split. A dataset remembers them, so that no copy of one trains."""
 
 
 class OwnSplit(NamedTuple):

@@ -106,13 +106,13 @@ class Curation:
         """
         rules = self._rules
         if rules.remembers:
-            held_out.load([shard for group in self._groups for shard in group.shards], self._has_stretches)
+            held_out.load(self._groups, self._has_stretches)
             settle_splits(self._db, rules)
         self._drop(TAKEDOWN, "SELECT position, NULL FROM runs WHERE is_taken_down")
         self._drop(REPEATS, _LATER_COPIES.format(match="uid", within="split, task, bundle", unless="false"))
         self._db.execute("INSERT INTO dropped SELECT position, failed, NULL FROM alive WHERE failed IS NOT NULL")
-        for query in held_out.held_out_earlier() if rules.remembers else ():
-            self._drop(HELD_OUT, query)
+        if rules.remembers:
+            self._drop(HELD_OUT, held_out.held_out_earlier())
         find_leaks(self._db, rules, splits_overlap=self._splits_overlap, has_stretches=self._has_stretches)
         for match in rules.dedupe:
             if match == "similar":

@@ -12,15 +12,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from prep_assets.release.groups import PartGroup
 from prep_assets.release.memory import FILE_ROWS, RECORDS, Memory, parse, spell
 from prep_assets.release.placements import Placement, SplitSettings
 from prep_assets.release.rules import Rules
 from prep_assets.store import sql
-from prep_assets.store.format import Shard, SplitMemory
+from prep_assets.store.exclusions import FILE_HASH
+from prep_assets.store.format import SplitMemory
 from prep_assets.store.tables import table_of, to_numpy
 
 _NUMBERED = RECORDS.set(RECORDS.get_field_index("placement"), pa.field("placement", pa.int32()))
 _ROUTES = pa.schema({"shard": pa.int32(), "split": pa.int16(), "placement": pa.int32()})
+_WITHHELD = pa.schema({"shard": pa.int32(), "key": pa.uint64()})
 _PLACEMENTS = pa.schema(
     {"placement": pa.int32(), "split": pa.int16(), "split_name": pa.string()}
     | dict.fromkeys(("is_held_out", "is_drawn", "holds_out_speakers"), pa.bool_())
@@ -63,18 +66,9 @@ _HELD_OUT_EARLIER = """
     WHERE label <> 'value' AND split IN ({training})
     GROUP BY position
 """
-# A speaker's files that no trial names are in no split, so under another name only the listed ones give it away.
-_RENAMED_SPEAKERS = """
-    WITH held AS (
-        SELECT key FROM (SELECT key, placement FROM remembered UNION ALL SELECT key, placement FROM placed_keys)
-        JOIN placements USING (placement) WHERE is_held_out AND holds_out_speakers
-    ),
-    copies AS (
-        SELECT position, speaker_key FROM keys SEMI JOIN held USING (key) JOIN runs USING (position)
-        WHERE label IN ('content', 'file') AND speaker_key NOT IN (FROM held)
-    )
-    SELECT position, 'its speaker has a copy of a file that trials hold out'
-    FROM alive SEMI JOIN copies USING (speaker_key) ANTI JOIN copies USING (position) WHERE split IN ({training})
+_RECALL_WITHHELD = f"""
+    INSERT INTO recalled SELECT key, {_ALWAYS}, placement
+    FROM withheld JOIN routes USING (shard) JOIN placements USING (placement) WHERE is_held_out AND holds_out_speakers
 """
 # A value is remembered even if no row of it is published, or a later build could draw it otherwise.
 _NEW_RECORDS = """
@@ -95,7 +89,8 @@ class HeldOut:
         self._db, self._rules, self._settings, self._memory = db, rules, settings, memory
         self._numbers: dict[Placement, int] = {}
 
-    def load(self, shards: Sequence[Shard], has_stretches: bool) -> None:
+    def load(self, groups: Sequence[PartGroup], has_stretches: bool) -> None:
+        shards = [shard for group in groups for shard in group.shards]
         routes = [
             (number, split, self._number(placement))
             for number, shard in enumerate(shards)
@@ -111,14 +106,15 @@ class HeldOut:
             for each, number in self._numbers.items()
         ]
         sql.load(self._db, "placements", _PLACEMENTS, _as_tables(placements, _PLACEMENTS))
+        sql.load(self._db, "withheld", _WITHHELD, _withheld_keys(groups))
+        self._db.execute(_RECALL_WITHHELD)
         self._db.execute(f"CREATE VIEW keys AS {_keys(self._rules, has_stretches)}")
         self._db.execute(_VIEWS)
 
-    def held_out_earlier(self) -> list[str]:
-        """Return queries for the `alive` training runs that were held out, as positions and details."""
+    def held_out_earlier(self) -> str:
+        """Return a query for the `alive` training runs that were held out, as positions and details."""
         training = [self._rules.splits.index(name) for name in self._rules.training]
-        queries = [_HELD_OUT_EARLIER, _RENAMED_SPEAKERS] if self._rules.speaker_column else [_HELD_OUT_EARLIER]
-        return [query.format(training=", ".join(map(str, [-1, *training]))) for query in queries]
+        return _HELD_OUT_EARLIER.format(training=", ".join(map(str, [-1, *training])))
 
     def remember(self) -> SplitMemory | None:
         """Store what is new of the runs that were not dropped, and return the memory with it."""
@@ -158,6 +154,16 @@ def _keys(rules: Rules, has_stretches: bool) -> str:
     if rules.speaker_column:
         sources.append(f"'speaker', speaker_key, {_ALWAYS} FROM runs")
     return " UNION ALL ".join(f"SELECT position, copy, copy >> 32 AS shard, split, {each}" for each in sources)
+
+
+def _withheld_keys(groups: Sequence[PartGroup]) -> Iterator[pa.Table]:
+    """Yield the content and the file of each row that its kind keeps out of every split for its speaker's sake."""
+    for group in groups:
+        rows = group.arrangement.withheld if group.arrangement else None
+        if rows:
+            shards = to_numpy(rows["shard"]) + group.first_shard
+            for name in {"content", FILE_HASH}.intersection(rows.column_names):
+                yield pa.table([shards, rows[name]], schema=_WITHHELD).drop_null()
 
 
 def _as_tables(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> list[pa.Table]:

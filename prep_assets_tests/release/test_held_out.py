@@ -241,25 +241,43 @@ def test_a_speaker_that_leaves_the_trial_list_still_does_not_train(site):
     corpus(site, voices("a", "t1", "t2", files=3), trials=trials + trials.replace("t1", "t2"), chunk_duration=0.01)
     site.build()
     site.put("trials.txt", trials.encode())
+    site.put("wav/t2/v/new.wav", (site.folder / "wav/a/v/0.wav").read_bytes()[:-2] + b"\1\2")
     site.build()
-    assert drops(site, "t2/v/2.wav") == earlier("speaker", "enroll")
+    assert drops(site, "t2/v/new.wav") == earlier("speaker", "enroll")
+    assert drops(site, "t2/v/2.wav") == earlier("content", "enroll")
     site.put("other.txt", trials.encode())
     site.settings["bundles"]["vox"]["trials"] = "other.txt"
     site.build()
     assert drops(site, "t2/v/2.wav") == set()
 
 
-@pytest.mark.parametrize("change", [shutil.move, shutil.copytree])
-def test_a_trial_speaker_under_another_name_does_not_train_by_its_unlisted_files(site, change):
-    trials = "1 t1/v/0.wav t1/v/1.wav\n"
-    corpus(site, voices("a", "t1", "t2", files=3), trials=trials + trials.replace("t1", "t2"), chunk_duration=0.01)
+def trained(site):
+    return {uid.partition("-")[0] for uid in site.uids(split="train")}
+
+
+ONE_TRIAL = "1 t1/v/0.wav t1/v/1.wav\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000}])
+def test_no_file_of_a_trial_speaker_trains_under_another_name(site, options):
+    corpus(
+        site, voices("a", "t1", "t2", files=3), trials=ONE_TRIAL + ONE_TRIAL.replace("t1", "t2"), chunk_duration=0.01
+    )
     site.build()
-    change(site.folder / "wav/t2", site.folder / "wav/renamed")
-    if change is shutil.move:
-        site.put("trials.txt", trials.encode())
+    (site.folder / "wav/t2").rename(site.folder / "wav/renamed")
+    corpus(site, {}, trials=ONE_TRIAL, chunk_duration=0.01, **options).build()
+    assert trained(site) == {"a"}
+    site.run("takedown", "renamed/v/0.wav", "renamed/v/1.wav", "-j", 1)
+    corpus(site, voices("b"), trials=ONE_TRIAL, chunk_duration=0.01, **options).build()
+    assert trained(site) == {"a", "b"}
+
+
+def test_a_copy_of_an_unlisted_file_never_trains_and_costs_its_speaker_no_other(site):
+    files = voices("a", "t1", files=3)
+    corpus(site, files, trials=ONE_TRIAL, chunk_duration=0.01)
+    site.put("wav/a/v/copy.wav", (site.folder / "wav/t1/v/2.wav").read_bytes() + b"\0\0")
     site.build()
-    assert {uid[0] for uid in site.uids(split="train")} == {"a"}
-    assert drops(site, "renamed/v/2.wav") == {("held_out", "its speaker has a copy of a file that trials hold out")}
+    assert {uid.partition("_")[0] for uid in site.uids(split="train")} == {"a-v-0", "a-v-1", "a-v-2"}
     assert not site.build("--force")["datasets"]["music"]["published"]
 
 

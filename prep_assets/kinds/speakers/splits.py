@@ -50,6 +50,7 @@ def arrange(files: pa.Table, trials: Trials, options: SpeakersOptions, seed: int
 
     if trials.paths:
         is_listed = among(held_out["uid"], map(uid_of, trials.paths))
+        arranged.withheld = held_out.filter(~is_listed)
         held_out = keep(held_out, is_listed, "unlisted", "its speaker is held out, and no trial names it")
         for split, paths in (("enroll", trials.enroll), ("test", trials.test)):
             if paths:
