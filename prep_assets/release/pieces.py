@@ -96,7 +96,7 @@ class CuratedGroup:
             name, condition = self._rules.config.conditions[fate - self._rules.first_condition]
             details = failures(self._routed.rows, chosen, name, condition)
         elif reason == TAKEN_DOWN:
-            details = taken_down_details(self._plan, self._group, rows)
+            details = taken_down_details(rows, self._plan.excluded.where)
         else:
             details = self._details.take(self._decision_of[chosen])
         return dropping(rows, reason, details).append_column(

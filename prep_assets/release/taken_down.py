@@ -16,7 +16,7 @@ from prep_assets.engine.plan import BundlePlan
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.uidwise import UidwiseKind
 from prep_assets.release.groups import PartGroup
-from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL, Exclusions, where_tag
+from prep_assets.store.exclusions import TAKEN_DOWN_DETAIL, Exclusions, score_tag
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import among, open_parquet, to_numpy
 from prep_assets.store.takedown_format import Where
@@ -37,17 +37,9 @@ def mark_runs(runs: pa.Table, excluded: Exclusions) -> pa.Table:
 
 def rows_with_values(plan: BundlePlan, group: PartGroup, rows: pa.Table) -> NDArray[np.bool_] | None:
     """Mark those of a group's rows that a `takedown --where` covers. None means that there is no such takedown."""
-    return _matching(plan, group, rows, plan.excluded.where) if plan.excluded.where and len(rows) else None
-
-
-def taken_down_details(plan: BundlePlan, group: PartGroup, rows: pa.Table) -> pa.Array:
-    """Give the details of rows that are dropped as taken down, with the tag of each `where` that they match."""
-    matching = {where_tag(where): _matching(plan, group, rows, [where]) for where in plan.excluded.where}
-    tags = ([tag for tag in sorted(matching) if matching[tag][row]] for row in range(len(rows)))
-    return pa.array([" ".join([TAKEN_DOWN_DETAIL, *own]) for own in tags], pa.string())
-
-
-def _matching(plan: BundlePlan, group: PartGroup, rows: pa.Table, where: Sequence[Where]) -> NDArray[np.bool_]:
+    where = plan.excluded.where
+    if not where or not len(rows):
+        return None
     scores = rows[SCORES] if SCORES in rows.column_names else pa.chunked_array([pa.nulls(len(rows), pa.string())])
     suspects = np.arange(len(rows))
     if isinstance(plan.kind, UidwiseKind):
@@ -66,3 +58,20 @@ def _matching(plan: BundlePlan, group: PartGroup, rows: pa.Table, where: Sequenc
                 scored = loads(scores[own[number][0]].as_py() or "{}")
                 found[own[number]] = has_values(fields, where) or has_values(fields | scored, where)
     return found
+
+
+def taken_down_details(rows: pa.Table, where: Sequence[Where]) -> pa.Array:
+    """Give the details of rows that are dropped as taken down, each with a tag for every score that a `where` names.
+
+    A release has no other trace of those rows' scores, and a later purge must find the rows by them.
+    """
+    named = sorted({(name, value) for each in where for name, values in each.items() for value in values})
+
+    def detail(scores: str | None) -> str:
+        own = loads(scores or "{}")
+        tags = (score_tag(name, value) for name, value in named if has_values(own, [{name: [value]}]))
+        return " ".join([TAKEN_DOWN_DETAIL, *tags])
+
+    scores = rows[SCORES].to_pylist() if SCORES in rows.column_names else [None] * len(rows)
+    details = {each: detail(each) for each in set(scores)}
+    return pa.array([details[each] for each in scores], pa.string())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 TAKEN_DOWN = "taken_down"
 TAKEN_DOWN_DETAIL = "excluded by a takedown"
-"""The reason and the detail of every drop that a takedown causes. An index adds each `where_tag` that a row matches."""
+"""The reason and the detail of every drop that a takedown causes. An index may add some `score_tag`s."""
 
 STRETCH_MARK = "#t="
 STRETCH = STRETCH_MARK + r"[-0-9.]*,[-0-9.]*$"
@@ -35,9 +35,9 @@ ROUNDING_S = 0.05
 """How far a row's times may lie from those that it was cut at: half a frame at 12.5 Hz, and a hundredth."""
 
 
-def where_tag(where: Where) -> str:
-    """Name a `takedown --where` in the detail of a drop. Data cards show details, so this keeps its values out."""
-    return f"[{fingerprint(where)[:12]}]"
+def score_tag(name: str, value: str) -> str:
+    """Stand for a score in the detail of a drop. Data cards show details, so this does not spell the value."""
+    return f"[{fingerprint([name, value])[:12]}]"
 
 
 def stretch_uid(whole: str, start: float | None, stop: float | None) -> str:

@@ -103,9 +103,7 @@ class Subjects:
 
     def _mark_matches(self, where: Where) -> None:
         is_repeated = any(each.where == where for each in self._earlier.documents)
-        matches = find_matches(
-            self._inventory, {each.name for each in self._scope.bundles}, where, is_repeated=is_repeated
-        )
+        matches = find_matches(self._inventory, {each.name for each in self._scope.bundles}, where)
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
         self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)

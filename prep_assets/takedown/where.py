@@ -10,7 +10,7 @@ from prep_assets.config.fields import fields_of_rows, has_values, values_in
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
-from prep_assets.store.exclusions import TAKEN_DOWN, times_to_take, where_tag
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, score_tag, times_to_take
 from prep_assets.store.format import File
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
@@ -52,14 +52,11 @@ class Matches:
     """For each bundle that has rows, those of the fields that any of them has."""
 
 
-def find_matches(inventory: Inventory, bundles: Set[str], where: Where, *, is_repeated: bool) -> Matches:
-    """Search every version of the bundles' parts. A damaged one is for the search of its release to report.
-
-    If `where` was taken down before, rows may have landed since that only an index could keep out. Those match too.
-    """
+def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Matches:
+    """Search every version of the bundles' parts. A damaged one is for the search of its release to report."""
     matches, scores = Matches(), _matching_scores(inventory, bundles, where)
-    for file, numbers in _left_out_of_indexes(inventory, where) if is_repeated else ():
-        scores[file] |= dict.fromkeys(numbers, where)
+    for file, number, own in _scores_left_out(inventory, where):
+        scores[file][number] = scores[file].get(number, {}) | own
 
     def search(version: PartVersion) -> None:
         with suppress(MissingError, CorruptError):
@@ -109,20 +106,27 @@ def _search(
         yield from ((row, [row.times] if row.times in times else times) for row in rows)
 
 
-def _left_out_of_indexes(inventory: Inventory, where: Where) -> Iterator[tuple[File, list[int]]]:
-    """Yield the rows that shards hold and releases dropped for having these values, by the shard's table of rows."""
-    tag = where_tag(where)
+def _scores_left_out(inventory: Inventory, where: Where) -> Iterator[tuple[File, int, Where]]:
+    """Yield the rows that shards hold and an earlier takedown kept out of an index, with their scores that match."""
+    tags = {name: {value: score_tag(name, value) for value in values} for name, values in where.items()}
+
+    def scores_in(detail: str) -> Where:
+        found = {name: [value for value, tag in own.items() if tag in detail] for name, own in tags.items()}
+        return {name: values for name, values in found.items() if values}
+
     for _, contents in inventory.kept_releases():
-        dropped = defaultdict[tuple[str, str], set[tuple[str, int]]](set)
+        dropped = defaultdict[tuple[str, str], dict[tuple[str, int], Where]](dict)
         with suppress(MissingError, CorruptError):
             for drops in read_files(inventory.store, contents.drops):
-                for row in drops.filter(among(drops["reason"], [TAKEN_DOWN])).to_pylist():
-                    if tag in row["detail"]:
-                        dropped[row["bundle"], row["part"]].add((row["uid"], row["segment"]))
+                is_tagged = among(drops["reason"], [TAKEN_DOWN]) & ~among(drops["detail"], [TAKEN_DOWN_DETAIL])
+                for row in drops.filter(is_tagged).to_pylist():
+                    if scores := scores_in(row["detail"]):
+                        dropped[row["bundle"], row["part"]][row["uid"], row["segment"]] = scores
             for shard in contents.shards:
                 if own := dropped.get((shard.bundle, shard.part)):
                     rows = inventory.store.table(shard.rows, ["uid", "segment"]).to_pylist()
-                    yield shard.rows, [n for n, row in enumerate(rows) if (row["uid"], row["segment"]) in own]
+                    places = ((row["uid"], row["segment"]) for row in rows)
+                    yield from ((shard.rows, n, own[place]) for n, place in enumerate(places) if place in own)
 
 
 def _matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> _Scores:

@@ -1,5 +1,7 @@
 """Takedowns by content, stretch and field, in score tables and at the index."""
 
+import pytest
+
 from prep_assets_tests.release.test_scores import score, values
 from prep_assets_tests.support.encoding import talks, wav
 from prep_assets_tests.support.maintenance import furnish, holding, traces_of
@@ -83,12 +85,13 @@ def test_the_index_keeps_a_renamed_recording_out_of_a_kind_whose_builds_know_onl
     assert set(site.uids()) == {"own"}
 
 
-def test_a_repeated_where_takes_no_row_that_only_another_one_keeps_out(site):
+@pytest.mark.parametrize("earlier", [[["anna"], ["vera"]], [["anna", "vera"]]])
+def test_a_where_finds_just_its_own_among_the_rows_that_earlier_ones_keep_out(site, earlier):
     site.tokens(parts=0).land(0, {uid: track(uid) for uid in ("own", "late", "other")})
     score(site, "id,speaker\nown,bob\n")
     site.build()
-    for name in ("anna", "vera"):
-        site.run("takedown", "--where", f"speaker={name}", "--future")
+    for names in earlier:
+        site.run("takedown", *(f"--where=speaker={name}" for name in names), "--future")
     site.put("mos.csv", b"id,speaker\nown,bob\nlate,anna\nother,vera\n")
     site.build()
     assert set(site.uids()) == {"own"}
