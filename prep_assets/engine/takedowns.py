@@ -4,8 +4,9 @@ A takedown that names a bundle holds under every name and path that `engine.iden
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -39,6 +40,12 @@ class Takedowns:
         if self.documents and not project.has_settings:  # The newest releases say which bundles there are today.
             for release in {each.dataset: each for each in project.store.releases()}.values():
                 self._configured |= released_bundles(release)
+
+    def only(self, documents: Iterable[Takedown]) -> Self:
+        """Return a view in which some documents, such as those of a purge, stand in for the store's."""
+        view = copy(self)
+        view.identities, view.documents = self.identities, list(documents)
+        return view
 
     @cached_property
     def identities(self) -> Identities:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from prep_assets.config.fields import fields_of_rows, has_values
@@ -20,7 +21,7 @@ from prep_assets.store.purges import add_purge, load_purges
 from prep_assets.store.tables import open_parquet
 from prep_assets.store.takedown_format import BundleId, Takedown, Times
 from prep_assets.store.taken_down import covered_rows, rows_at
-from prep_assets.takedown.exports import ExportSearch, excluded_by, search_exports
+from prep_assets.takedown.exports import ExportSearch, search_exports
 
 
 class _Found(NamedTuple):
@@ -51,8 +52,6 @@ class Follower:
         self._project, self._source = project, project.store
         self._inventory, self._copy = inventory, inventory.store
         self._purges = load_purges(self._source)
-        bundles = load_known_bundles(self._source)
-        self._purged = [takedown for purge in self._purges for takedown in purge.under_later_names(bundles)]
         self.purged_releases: list[ListedRelease] = []
         """Those that a purge has removed from the source, or would have if `gc` had not come first."""
         self._unsearched: list[tuple[Release, Contents]] = []
@@ -60,6 +59,14 @@ class Follower:
         for listed in inventory.releases if self._copy.takedown_paths() else ():
             if listed.release:
                 self._classify(listed, listed.release)
+
+    @cached_property
+    def _takedowns(self) -> Takedowns:
+        return Takedowns(self._project)
+
+    @cached_property
+    def _purged(self) -> Takedowns:
+        return self._takedowns.only(takedown for purge in self._purges for takedown in purge.takedowns)
 
     def _classify(self, listed: ListedRelease, release: Release) -> None:
         theirs = self._source.load_or_none(listed.path, Release)
@@ -69,7 +76,7 @@ class Follower:
         if tombstone and tombstone.reason == "takedown":
             self.purged_releases.append(listed)
         elif (tombstone or not theirs) and (contents := self._inventory.contents(listed)):
-            if next(self._search(contents, excluded_by(self._purged, release)), None):
+            if next(self._search(contents, self._purged.excluded_from(release)), None):
                 self.purged_releases.append(listed)
             else:
                 self._unsearched.append((release, contents))
@@ -80,7 +87,7 @@ class Follower:
             add_purge(self._copy, purge)
         if not self._unsearched:
             return
-        takedowns, found = Takedowns(self._project), defaultdict[BundleId, list[_Found]](list)
+        takedowns, found = self._takedowns, defaultdict[BundleId, list[_Found]](list)
         for release, contents in self._unsearched:
             bundles = released_bundles(release)
             for each in self._search(contents, takedowns.excluded_from(release)):
@@ -107,7 +114,7 @@ class Follower:
 
     def purged_exports(self) -> ExportSearch:
         """Search the exports that were made from the copy, of which the source knows nothing."""
-        if not self._inventory.paths["export"] or not (self._purged or self.purged_releases):
+        if not self._inventory.paths["export"] or not (self._purges or self.purged_releases):
             return ExportSearch()
         holding = {listed.release.contents.hash for listed in self.purged_releases if listed.release}
         releases = [*self._source.releases(), *self._copy.releases()]

@@ -24,7 +24,7 @@ from prep_assets.store.space import making_room
 from prep_assets.store.takedown_format import NearCopy, Where
 from prep_assets.takedown.excise import Shortcuts
 from prep_assets.takedown.plan import TakedownPlan
-from prep_assets.takedown.purge import ResidualCopies, documents_of
+from prep_assets.takedown.purge import ResidualCopies
 from prep_assets.takedown.removal import Removal
 from prep_assets.takedown.republish import cut_newest, refresh_export
 from prep_assets.takedown.subjects import Request
@@ -65,7 +65,7 @@ def preview(project: Project, request: Request) -> Receipt:
     inventory = Inventory(project.store)
     plan = TakedownPlan(project, inventory, Takedowns(project), request)
     receipt = _start_receipt(plan)
-    _note_remains(receipt, ResidualCopies(project, inventory, plan.holders, documents_of(plan)))
+    _note_remains(receipt, ResidualCopies(project, inventory, plan.holders, plan.in_full()))
     return receipt
 
 

@@ -4,15 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.identities import released_bundles
+from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.folder import MarkedFolder
 from prep_assets.export.holdings import finished_contents, holds_any
 from prep_assets.export.registry import Export, Version, known_exports
-from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import Release
 from prep_assets.store.inventory import Inventory
-from prep_assets.store.takedown_format import Takedown
 
 
 @dataclass
@@ -22,19 +20,10 @@ class ExportSearch:
     """The places of those that cannot be checked. They are kept."""
 
 
-def excluded_by(takedowns: Sequence[Takedown], release: Release) -> dict[str, Exclusions]:
-    """Return what the documents of some purges exclude from each bundle of a release."""
-    excluded = {}
-    for name, bundle in released_bundles(release).items():
-        reaching = [each for each in takedowns if bundle not in each.spared]
-        excluded[name] = Exclusions.from_takedowns([t for t in reaching if t.kind in (None, bundle.kind)], reaching)
-    return excluded
-
-
 def search_exports(
     project: Project,
     inventory: Inventory,
-    takedowns: Sequence[Takedown],
+    taken: Takedowns,
     releases: Sequence[Release],
     *,
     clean: Collection[str],
@@ -47,18 +36,18 @@ def search_exports(
     """
     exports, elsewhere = known_exports(project, inventory.paths["export"])
     found, by_contents = ExportSearch(unchecked=elsewhere), {each.contents.hash: each for each in releases}
-    marks = [mark for each in takedowns if not each.spared for mark in each.marks]
+    marks = [mark for each in taken.documents if not each.spared for mark in each.marks]
 
     def holds(folder: MarkedFolder, contents: str) -> bool | None:
         if contents in clean:
             return False
         release = by_contents.get(contents)
-        verdict = holds_any(folder, excluded_by(takedowns, release), marks) if release else None
+        verdict = holds_any(folder, taken.excluded_from(release), marks) if release else None
         return True if verdict is None and contents in holding else verdict
 
     def may_hold(dataset: str) -> bool:
         suspects = (each for each in releases if each.dataset == dataset and each.contents.hash not in clean)
-        return any(any(excluded_by(takedowns, each).values()) for each in suspects)
+        return any(any(taken.excluded_from(each).values()) for each in suspects)
 
     def search(export: Export, version: Version) -> None:
         folder = export.folder(version)

@@ -208,22 +208,35 @@ class TakedownPlan:
         if self._sketches:
             name = save_sketches(self._project.store, self._sketches)
             self._store(Takedown(self.created, [], None, {}, sketches=name), None)
-        self._store(self._near, None)
-        scope = self.scope.named
-        own, awaited = (
-            self._own,
-            {kind: uids - set(self._own.uids) for kind, uids in self.subjects.named.awaited.items()},
-        )
+        for takedown, bundles in self._statements():
+            self._store(takedown, bundles)
+        self._store_sightings()
+
+    def in_full(self) -> Takedowns:
+        """State all that this takes down, whether or not it went before. That is what a purge removes."""
+        documents = []
+        for takedown, bundles in self._statements():
+            documents += [takedown] if bundles is None else [for_bundle(takedown, each) for each in bundles]
+        for bundle in self._own.spared:
+            others = [each for each in self._own.spared if each != bundle]
+            gone = Takedown(self.created, [], None, {}, spared=others, marks=self._gone_from(bundle).marks)
+            documents.append(for_bundle(gone, bundle))
+        return self._earlier.only(each for each in documents if each.takes_anything)
+
+    def _statements(self) -> Iterator[tuple[Takedown, list[BundleId] | None]]:
+        """Yield the exclusions, each with the bundles in which its names hold. None means every bundle."""
+        yield self._near, None
+        own, scope = self._own, self.scope.named
+        awaited = {kind: uids - set(own.uids) for kind, uids in self.subjects.named.awaited.items()}
         hashing = hashing_kind(self.scope.asked.values())
         if not hashing:
             own = replace(own, uids=sorted({*own.uids, *awaited.pop(None, ())}))
-        self._store(own, scope)
+        yield own, scope
         for kind, uids in awaited.items():
             takedown = Takedown(self.created, sorted(uids), None, {}, kind, spared=own.spared)
             if hashing and kind != hashing:
                 takedown = replace(takedown, uids=[], hashed=sorted(map(hash64, uids)))
-            self._store(takedown, scope)
-        self._store_sightings()
+            yield takedown, scope
 
     def _store(self, takedown: Takedown, bundles: list[BundleId] | None) -> None:
         """Store a takedown for some bundles, or for all, less what earlier ones exclude from them."""

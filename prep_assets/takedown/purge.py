@@ -11,12 +11,12 @@ from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.format import File
-from prep_assets.store.hashing import hash64, short_hash
+from prep_assets.store.hashing import short_hash
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
 from prep_assets.store.purges import Purge, add_purge
-from prep_assets.store.takedown_format import Mark, Takedown, Times
+from prep_assets.store.takedown_format import Times
 from prep_assets.takedown.exports import search_exports
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.removal import Removal
@@ -32,24 +32,8 @@ _NEVER_IN_REACH = (
 )
 
 
-def documents_of(plan: TakedownPlan) -> list[Takedown]:
-    """State all that a plan takes down, whether or not it went before. Each holds in all but its `spared` bundles."""
-    names, documents = {mark.content: mark.uid for mark in plan.subjects.marks}, []
-    for excluded in {id(each): each for each in plan.wanted.values()}.values():
-        spared = sorted(bundle for bundle, each in plan.wanted.items() if each is not excluded)
-        stretches = [(uid, times) for uid, own in excluded.stretches.items() for times in own]
-        marks = [Mark(names.get(key, ""), key, times) for key, own in excluded.contents.items() for times in own]
-        takedown = Takedown(plan.created, sorted(excluded), None, {}, spared=spared, stretches=stretches, marks=marks)
-        takedown.where = plan.request.where if excluded.where else {}
-        documents.append(takedown)
-    spared = sorted(plan.wanted.keys() - set(plan.scope.bundles))
-    for kind, uids in plan.subjects.named.awaited.items():  # Hashed, since one may be the very text that must go.
-        documents.append(Takedown(plan.created, [], None, {}, kind, spared=spared, hashed=sorted(map(hash64, uids))))
-    return documents
-
-
 class ResidualCopies:
-    def __init__(self, project: Project, inventory: Inventory, holders: Holders, taken: list[Takedown]) -> None:
+    def __init__(self, project: Project, inventory: Inventory, holders: Holders, taken: Takedowns) -> None:
         self.project, self.inventory, self.holders, self._taken = project, inventory, holders, taken
         suspects = {listed.path for listed in (*holders.releases, *holders.unreadable)}
         clean = (listed for listed in inventory.releases if not listed.removed and listed.path not in suspects)
@@ -66,7 +50,7 @@ class ResidualCopies:
     @classmethod
     def search(cls, project: Project, plan: TakedownPlan) -> "ResidualCopies":
         inventory = Inventory(project.store)
-        return cls(project, inventory, plan.search.holders(inventory, plan.wanted), documents_of(plan))
+        return cls(project, inventory, plan.search.holders(inventory, plan.wanted), plan.in_full())
 
     def purge(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:
         """Remove all that holds the uids, and files that nothing names, in which a killed build may have left them.
@@ -78,7 +62,7 @@ class ResidualCopies:
                 f"{self.inventory.name_of(stuck[0])} is the newest, and holds the uids. Fix that, then retry."
             )
         removal = self._remove(self.holders.releases, self.exports, lease_handle, takedowns)
-        add_purge(self.inventory.store, Purge(self._taken))
+        add_purge(self.inventory.store, Purge(self._taken.documents))
         return removal
 
     def purge_older(self, lease_handle: LeaseHandle, takedowns: Takedowns) -> Removal:

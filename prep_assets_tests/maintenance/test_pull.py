@@ -246,3 +246,19 @@ def test_a_copy_keeps_the_release_of_a_spared_bundle_that_was_renamed_since(song
     songs.run("gc", "--keep", 1, "--yes")
     assert pull(songs).json["removed"] == []
     assert "same" in {meta["id"] for meta, _ in rows(node, release=pinned)}
+
+
+@pytest.mark.parametrize("what", [["songs-1-0"], ["--where", "lang=fi"]])
+def test_a_purge_from_one_bundle_costs_a_copy_no_release_of_a_bundle_that_came_later(songs, node, what):
+    songs.describe({"songs-1-0": {"lang": "fi"}})
+    songs.build()
+    songs.run("takedown", *what, "--bundle", "songs", "--purge", "--yes", "-j", 1)
+    songs.tokens(parts=0, bundle="later").land(0, {"songs-1-0": track("another recording")}, "later")
+    songs.describe({"songs-1-0": {"lang": "fi"}}, "later")
+    pinned = songs.build()["datasets"]["music"]["release"]
+    pull(songs)
+    songs.land(3, {"late": track("late")})
+    songs.build()
+    songs.run("gc", "--keep", 1, "--yes")
+    assert pull(songs).json["removed"] == []
+    assert "songs-1-0" in {meta["id"] for meta, _ in rows(node, release=pinned)}
