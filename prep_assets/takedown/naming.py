@@ -206,14 +206,17 @@ def _as_path(project: Project, name: str, found: Mapping[str, list[Target]], bun
             below = whole.removeprefix(folder)
             if not found or (root / below).stat():
                 homes[bundle] = below
-    uids = set(map(comparable, homes.values()))
+    if not homes:
+        return []
+    # A bundle inside another's folder has a shorter name for the file, which the outer one may have for another file.
+    home = max(homes, key=lambda bundle: (bundle in found, len(homes[bundle])))
     for other in sorted(found.keys() - homes.keys()):
-        if any(comparable(each.uid) in uids for each in found[other]):
+        if any(comparable(each.uid) == comparable(homes[home]) for each in found[other]):
             raise ConfigError(
-                f"{name!r} is a file of {min(homes)}, and {other} has the uid {found[other][0].uid!r} too. Add "
-                f"--bundle {min(homes)}, or give the uid alone to take both. Nothing was taken down."
+                f"{name!r} is a file of {home}, and {other} has the uid {found[other][0].uid!r} too. Add "
+                f"--bundle {home}, or give the uid alone to take both. Nothing was taken down."
             )
-    return [Target(below) for below in sorted(set(homes.values()))]
+    return [Target(homes[home])]
 
 
 def _one_meaning(name: str, by_bundle: Mapping[str, list[Target]], bundles: BundleKinds) -> list[Target]:
