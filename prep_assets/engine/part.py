@@ -1,5 +1,6 @@
 """Runs one part's stages and stores what they give. The record is written last, and is what makes the part built."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -114,6 +115,7 @@ def refresh_part(task: Task) -> PartRecord | PrepError:
             record = with_todays_fields(task.store, task.kind, task.plan)
         if task.lease:
             expect_lease(task.store, task.lease)
+        record = replace(record, checked_at=time.time())
         task.store.save(task.plan.record_path(record), record)
     except Exception as error:
         return as_prep_error(error)
@@ -195,7 +197,7 @@ def _run_stages(task: Task) -> PartRecord:
     if shard and sighted != digest_of(task.excluded.sightings.get(plan.part.key, ())):
         save_sightings(task.store, plan.bundle, plan.part.key, counters.sightings)
     record = PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes)
-    return replace(record, exclusions=task.excluded.version, sightings=sighted, inputs=inputs)
+    return replace(record, exclusions=task.excluded.version, sightings=sighted, inputs=inputs, checked_at=time.time())
 
 
 class _Counters:

@@ -60,7 +60,7 @@ class PartPlan:
     stored: str | None = None
     """The path of its record, if it is built, or of its failure."""
     stored_at: float = 0.0
-    """When its record was last saved. The files that the record names were intact then."""
+    """When its record was written, by the store's clock."""
     previous: str | None = None
     """The path of its newest record under any key."""
     record: PartRecord | None = None
@@ -70,7 +70,7 @@ class PartPlan:
     is_replaced: bool = False
     """Whether `stored` is of other files than today's, which have the same sizes and mtimes."""
     is_touched: bool = False
-    """Whether a file of its shard has changed since `stored_at`, and so must be hashed before a release takes it."""
+    """Whether a file of its shard has changed since it was known to be intact, and so must be hashed."""
     archived: str | None = None
     """Why its manifest records are not known, without which it must not be built."""
     encoded: int = 0
@@ -97,7 +97,7 @@ class PartPlan:
         if not record.shard:
             return folder.record(self.part.key, self.key, list(record.tables)[-1])
         shard = replace(record.shard, rows=File("", 0)) if self.description else record.shard
-        record = replace(record, shard=shard, inputs=None)
+        record = replace(record, shard=shard, inputs=None, checked_at=None)
         return folder.record(self.part.key, self.key, digest(format.encode(record))[:16] + self.description)
 
     def set_built(self, record: PartRecord) -> None:
@@ -155,7 +155,9 @@ class BundlePlan:
                 if plan.record and not changed.keys() >= set(plan.record.files):
                     plan.state, plan.record, plan.redo = "stale", None, "its stored files are missing or cut short"
                 elif plan.record and plan.record.shard:
-                    plan.is_touched = any(changed[file] > plan.stored_at for file in plan.record.shard.files)
+                    # The earlier one, since a copy of the record is written anew, and a builder's clock may be fast.
+                    intact_at = min(plan.stored_at, plan.record.checked_at or math.inf)
+                    plan.is_touched = any(changed[file] > intact_at for file in plan.record.shard.files)
 
     def _load(self, plan: PartPlan) -> None:
         assert plan.stored

@@ -1,6 +1,7 @@
 """A dataset's releases: listing them, pinning one, and publishing an earlier one again."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
@@ -94,14 +95,14 @@ def end_rollback(store: Store, dataset: str) -> Hold | None:
 
 
 def _expect_whole(store: Store, release: Release) -> None:
-    """Check the size of each file of a release, and the hash of each that a rollback would bring back into use."""
+    """Check the size of each file of a release, and the hash of each that the newest does not vouch for."""
     contents = store.contents(release)
     inventory = Inventory(
         store, [paths.dataset(release.dataset).folder, *(paths.bundle(name).folder for name in contents.bundles)]
     )
     faulty = [file.path for file in contents.files if not inventory.has(file)]
     if not faulty:
-        returning = list(set(contents.files) - _files_in_use(store, release.dataset))
+        returning = list(set(contents.files) - _known_intact(store, release.dataset))
         checked = concurrently(store.is_intact, returning, when=store.root.remote)
         faulty = sorted(file.path for file, is_intact in zip(returning, checked, strict=True) if not is_intact)
     if faulty:
@@ -111,8 +112,13 @@ def _expect_whole(store: Store, release: Release) -> None:
         )
 
 
-def _files_in_use(store: Store, dataset: str) -> set[File]:
+def _known_intact(store: Store, dataset: str) -> set[File]:
+    """List the files of the newest release that have not changed since it was published."""
     try:
-        return set(store.contents(store.release(dataset)).files)
+        newest = store.release(dataset)
+        files = store.contents(newest).files
     except (MissingError, CorruptError):
         return set()
+    published = datetime.fromisoformat(newest.created).timestamp()
+    changed = store.change_times({paths.parent(file.path) for file in files})
+    return {file for file in files if file in changed and changed[file] <= published}

@@ -137,6 +137,8 @@ class PartRecord(Document):
     sightings: str = ""
     """A fingerprint of the `Sightings` that building it gave, if any."""
     inputs: InputState | None = None
+    checked_at: float | None = None
+    """When its files were last written or hashed, in seconds since 1970. None in formats 1 and 2."""
 
     @property
     def files(self) -> list[File]:

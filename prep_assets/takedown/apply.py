@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from prep_assets.config.project import Project
-from prep_assets.engine.build import build_parts
+from prep_assets.engine.build import build_parts, refresh_parts
 from prep_assets.engine.screening import note_cleared, unscreened
 from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns
@@ -256,8 +256,11 @@ class _Editor:
         That leaves the next build nothing to do, and their new shards usually spare cutting the old ones.
         """
         selection = self._planner.dataset_or_none(name)
-        due = selection.stale_parts if selection else []
-        if not selection or any(part.part.key not in self._suspects.get(part.bundle, ()) for part in due):
+        if not selection:
+            return None
+        self._mend(selection)
+        due = selection.stale_parts
+        if any(part.part.key not in self._suspects.get(part.bundle, ()) for part in due):
             return None
         before = [selection.plans[part.bundle].before_takedown(part) for part in due]
         with suppress(ConfigError):  # The next build will say so.
@@ -268,6 +271,14 @@ class _Editor:
                 if old:
                     self._rebuilt[tuple(old.files)] = part.record.shard
         return selection if all(part.state == "built" for part in due) else None
+
+    def _mend(self, selection: Selection) -> None:
+        """Mend the damaged shards that the new release would share. One that cannot be must not stop a takedown."""
+        touched = [part for part in selection.all_parts if part.is_touched and part.is_described]
+        try:
+            refresh_parts(selection.plans, touched, self._workers, self._lease_handle)
+        except PrepError as error:
+            self.receipt.errors.append(f"{selection.name}: {error}")
 
 
 def _note_remains(receipt: Receipt, remains: ResidualCopies) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from prep_assets.store import Store
 from prep_assets_tests.support.encoding import talks
-from prep_assets_tests.support.maintenance import flip, swap
+from prep_assets_tests.support.maintenance import flip, furnish, swap
 from prep_assets_tests.support.site import jsonl, track
 
 
@@ -61,6 +61,59 @@ def test_arrays_are_hashed_once_after_the_store_is_copied_and_otherwise_never(si
     assert hashed() == 0
     shutil.copytree((site.folder / "store").rename(site.folder / "old"), site.folder / "store")
     assert [hashed(), hashed()] == [2, 0]
+
+
+def test_damage_is_found_in_a_copy_of_the_store_whose_records_arrived_last(site):
+    site.tokens(parts=1).build()
+    damage(site)
+    time.sleep(0.02)
+    (record,) = site.folder.glob("store/bundles/songs/parts/*")
+    record.touch()
+    site.build()
+    site.run("verify", "--deep")
+
+
+def test_damage_is_found_though_the_builders_clock_was_fast(site):
+    with mock.patch("prep_assets.engine.part.time", mock.Mock(time=lambda: time.time() + 3600)):
+        site.tokens(parts=1).build()
+    damage(site)
+    site.build()
+    site.run("verify", "--deep")
+
+
+def test_the_rows_of_a_kind_without_manifests_are_mended(site, tmp_path):
+    furnish(site, "speakers", tmp_path)
+    site.build()
+    shards = site.folder / "store/bundles"
+    sound, damaged, *_ = sorted(shards.glob("*/shards/*.rows.parquet"))
+    sound.touch()
+    swap(damaged, damaged.read_bytes()[::-1])
+    site.build()
+    site.run("verify", "--deep")
+
+
+def test_a_takedown_mends_what_its_release_shares(site):
+    site.tokens(parts=2).build()
+    damage(site)
+    site.run("takedown", "songs-1-0", "-j", 1)
+    site.run("verify", "--deep")
+
+
+def test_a_part_that_cannot_be_mended_fails_a_takedown_and_does_not_stop_it(site, monkeypatch):
+    del site.tokens(parts=2).settings["datasets"]["music"]["export"]
+    site.build()
+    damage(site)
+    monkeypatch.setattr("prep_assets.kinds.tokens.kind.Tokens.find_uids", None)
+    assert "verify --deep --repair" in site.run("takedown", "songs-1-0", "-j", 1, code=1).err
+    assert Store(site.store).release_numbers("music") == [1, 2]
+
+
+def test_a_rollback_shares_no_damaged_array_with_the_newest_release(site):
+    site.tokens(parts=1).build()
+    site.land(1, {"new": track("new")})
+    site.build()
+    damage(site)
+    assert "is missing or damaged" in site.run("rollback", "music", 1, code=1).err
 
 
 def test_a_piece_of_the_index_is_mended_before_a_new_release_shares_it(site):
