@@ -27,6 +27,8 @@ class Takedowns:
         self._project, self._until, self._configured = project, until, configured_bundles(project)
         self._stored: dict[str, Takedown] = {}
         self.documents: list[Takedown] = []
+        self._combined: dict[tuple[tuple[int, ...], ...], Exclusions] = {}
+        """By the documents that they are made of. Most bundles have the same, which may be large."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -34,7 +36,7 @@ class Takedowns:
         project, stored = self._project, self._project.store.takedowns(self._stored)
         if stored.keys() == self._stored.keys():
             return
-        self._stored = stored
+        self._stored, self._combined = stored, {}
         self.reload_identities()
         self.documents = [each for each in stored.values() if self._until is None or each.created <= self._until]
         if self.documents and not project.has_settings:  # The newest releases say which bundles there are today.
@@ -44,7 +46,7 @@ class Takedowns:
     def only(self, documents: Iterable[Takedown]) -> Self:
         """Return a view in which some documents, such as those of a purge, stand in for the store's."""
         view = copy(self)
-        view.identities, view.documents = self.identities, list(documents)
+        view.identities, view.documents, view._combined = self.identities, list(documents), {}
         return view
 
     @cached_property
@@ -80,7 +82,11 @@ class Takedowns:
         return named_by(takedown) is None or any(each in takedown.spared for each in self.identities.aliases(bundle))
 
     def excluded(self, bundle: BundleId) -> Exclusions:
-        excluded = Exclusions.from_takedowns(self.by_name(bundle), self.by_content(bundle))
+        by_name, by_content = self.by_name(bundle), self.by_content(bundle)
+        key = tuple(map(id, by_name)), tuple(map(id, by_content))
+        if key not in self._combined:
+            self._combined[key] = Exclusions.from_takedowns(by_name, by_content)
+        excluded = copy(self._combined[key])
         if excluded.hashes and bundle.kind and kind_named(bundle.kind).uids_are_hashes:
             excluded.hashes = frozenset()  # Its own reading of each of them is recorded.
         return excluded

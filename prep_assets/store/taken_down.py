@@ -48,8 +48,10 @@ def rows_at(file: pq.ParquetFile, numbers: Iterable[int]) -> list[StoredRow]:
     names = [name for name in ("uid", *_IDENTITIES, "is_stretch", "meta") if name in file.schema_arrow.names]
     table, found = file.read(names, use_threads=False), []
     places = pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(np.array(numbers, np.int64))])
+    shared: dict[tuple[str, Identity], tuple[str, Identity]] = {}  # A takedown may hold a million rows.
     for number, row in zip(numbers, table.take(places).to_pylist(), strict=True):
-        uid, identity = row["uid"], (row["content"], row.get(FILE_HASH))
+        recording = row["uid"], (row["content"], row.get(FILE_HASH))
+        uid, identity = shared.setdefault(recording, recording)
         times = times_of_row(uid, msgspec.json.decode(row["meta"]))
         found.append(StoredRow(number, uid, identity, times, bool(row.get("is_stretch")) or whole_of(uid) != uid))
     return found
