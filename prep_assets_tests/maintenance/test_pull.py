@@ -262,3 +262,18 @@ def test_a_purge_from_one_bundle_costs_a_copy_no_release_of_a_bundle_that_came_l
     songs.run("gc", "--keep", 1, "--yes")
     assert pull(songs).json["removed"] == []
     assert "songs-1-0" in {meta["id"] for meta, _ in rows(node, release=pinned)}
+
+
+@pytest.mark.parametrize("went_everywhere", [False, True])
+def test_a_purge_from_one_bundle_reaches_a_copy_of_another_only_if_it_went_from_that_too(songs, node, went_everywhere):
+    songs.tokens(parts=0, bundle="licensed").land(0, {"same": track("songs-1-0")}, "licensed")
+    songs.settings["datasets"] = {"music": {"bundles": ["licensed"]}, "other": {"bundles": ["songs"]}}
+    songs.build("--allow-removed")
+    pull(songs)
+    songs.land(1, {"late": track("late")}, "licensed")
+    songs.build()
+    songs.run("gc", "--keep", 1, "--yes")
+    if went_everywhere:
+        songs.run("takedown", "songs-1-0", "-j", 1)
+    songs.run("takedown", "songs-1-0", "--bundle", "songs", "--purge", "--yes", "-j", 1)
+    assert pull(songs).json["removed"] == [2] * went_everywhere
