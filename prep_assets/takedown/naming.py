@@ -19,7 +19,7 @@ from prep_assets.backends import Location
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.config.fields import family_column, load_rows
 from prep_assets.config.project import Project
-from prep_assets.errors import ConfigError, CorruptError, MissingError
+from prep_assets.errors import ConfigError, CorruptError, MissingError, abbreviate
 from prep_assets.inputs.json import loads
 from prep_assets.inputs.text import read_text
 from prep_assets.kinds import kind_named
@@ -208,8 +208,12 @@ def _as_path(project: Project, name: str, found: Mapping[str, list[Target]], bun
                 homes[bundle] = below
     if not homes:
         return []
-    # A bundle inside another's folder has a shorter name for the file, which the outer one may have for another file.
-    home = max(homes, key=lambda bundle: (bundle in found, len(homes[bundle])))
+    if len(set(homes.values())) > 1:
+        raise ConfigError(
+            f"{name!r} has another uid in each of {abbreviate(sorted(homes))}, whose folders are nested. Run this "
+            "once for each, with --bundle. Nothing was taken down."
+        )
+    home = min(homes)
     for other in sorted(found.keys() - homes.keys()):
         if any(comparable(each.uid) == comparable(homes[home]) for each in found[other]):
             raise ConfigError(

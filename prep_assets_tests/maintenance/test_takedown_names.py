@@ -91,14 +91,16 @@ def test_the_path_of_a_file_never_takes_the_same_uid_from_another_bundle(recordi
     assert ("anna/talk" in recordings.uids(), recordings.uids("more")) == (False, ["anna/talk"])
 
 
-def test_a_path_into_two_nested_bundles_takes_only_that_file(site, monkeypatch):
+def test_a_path_into_two_nested_bundles_is_taken_down_in_each_by_itself(site, monkeypatch):
     talks(site, {"ep1.wav": 1.2, "show/ep1.wav": 1.3, "show/ep2.wav": 1.2})
     site.settings["bundles"]["show"] = site.settings["bundles"]["talks"] | {"path": "rec/show"}
     site.settings["datasets"]["show"] = {"bundles": ["show"]}
     site.settings["datasets"]["music"]["bundles"] = ["talks"]
     site.build()
     monkeypatch.chdir(site.folder)
-    take_down(site, "rec/show/ep1.wav")
+    assert "once for each, with --bundle" in refusal(site, "rec/show/ep1.wav")
+    for bundle in ("show", "talks"):
+        take_down(site, "rec/show/ep1.wav", "--bundle", bundle)
     assert (sorted(site.uids()), site.uids("show")) == (["ep1", "show/ep2"], ["ep2"])
 
 
