@@ -1,7 +1,6 @@
 """A dataset's releases: listing them, pinning one, and publishing an earlier one again."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
@@ -116,9 +115,6 @@ def _known_intact(store: Store, dataset: str) -> set[File]:
     """List the files of the newest release that have not changed since it was published."""
     try:
         newest = store.release(dataset)
-        files = store.contents(newest).files
+        return store.unchanged_since(newest, store.contents(newest).files)
     except (MissingError, CorruptError):
         return set()
-    published = datetime.fromisoformat(newest.created).timestamp()
-    changed = store.change_times({paths.parent(file.path) for file in files})
-    return {file for file in files if file in changed and changed[file] <= published}

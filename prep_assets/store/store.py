@@ -1,8 +1,9 @@
 """Checked reads and writes of a store's files and documents."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
@@ -87,6 +88,12 @@ class Store:
         """List these folders, each file with the time at which it last changed."""
         listed = ((folder, entry) for folder in folders for entry in (self.root / folder).files())
         return {File(f"{folder}/{entry.name}", entry.size): entry.changed for folder, entry in listed}
+
+    def unchanged_since(self, release: Release, files: Collection[File]) -> set[File]:
+        """Choose those of some files that have not been written to since a release was published."""
+        published = datetime.fromisoformat(release.created).timestamp()
+        changed = self.change_times({paths.parent(file.path) for file in files})
+        return {file for file in files if file in changed and changed[file] <= published}
 
     def table(self, file: File, columns: Sequence[str] | None = None) -> "pa.Table":
         from prep_assets.store.tables import from_parquet

@@ -13,7 +13,7 @@ from prep_assets.engine.build import build_parts, refresh_parts
 from prep_assets.engine.screening import note_cleared, unscreened
 from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.engine.takedowns import Takedowns
-from prep_assets.errors import ConfigError, CorruptError, DiskFullError, MissingError, PrepError
+from prep_assets.errors import ConfigError, CorruptError, DiskFullError, MissingError, PrepError, abbreviate
 from prep_assets.release.commit import commit, store_index
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Document, File, Release, Shard
@@ -234,6 +234,8 @@ class _Editor:
             wanted, _ = store_index(selection, newest, afresh=True)
             release, is_new = commit(self._store, wanted, self._lease_handle)
             self.receipt.warnings.append(f"{name}: release {newest.number} is damaged, so the dataset was built anew.")
+        else:
+            self._report_damage(newest, release)
         if is_new:
             self.receipt.published[name] = release.number
             self.receipt.warnings += [f"{name}: {each}" for each in release.warnings if each not in newest.warnings]
@@ -273,12 +275,21 @@ class _Editor:
         return selection if all(part.state == "built" for part in due) else None
 
     def _mend(self, selection: Selection) -> None:
-        """Mend the damaged shards that the new release would share. One that cannot be must not stop a takedown."""
+        """Mend the damaged shards that today's sources still give. One that they do not must not stop a takedown."""
         touched = [part for part in selection.all_parts if part.is_touched and part.is_described]
-        try:
+        with suppress(PrepError):  # `_report_damage` finds it again.
             refresh_parts(selection.plans, touched, self._workers, self._lease_handle)
-        except PrepError as error:
-            self.receipt.errors.append(f"{selection.name}: {error}")
+
+    def _report_damage(self, before: Release, after: Release) -> None:
+        """Fail the takedown, once it has published, if its release shares a damaged shard with the one before."""
+        store = self._store
+        old, new = ({file for shard in store.contents(each).shards for file in shard.files} for each in (before, after))
+        touched = (old & new) - store.unchanged_since(before, old & new)
+        if damaged := sorted(file.path for file in touched if not store.is_intact(file)):
+            self.receipt.errors.append(
+                f"{after.dataset}: release {after.number} is without what was taken down, but {abbreviate(damaged, 3)} "
+                "is damaged in it. Run `prep-assets verify --deep --repair`."
+            )
 
 
 def _note_remains(receipt: Receipt, remains: ResidualCopies) -> None:

@@ -108,6 +108,15 @@ def test_a_part_that_cannot_be_mended_fails_a_takedown_and_does_not_stop_it(site
     assert Store(site.store).release_numbers("music") == [1, 2]
 
 
+def test_a_takedown_names_a_damaged_array_whose_sources_are_gone(site):
+    del site.tokens(parts=2).settings["datasets"]["music"]["export"]
+    site.build()
+    damage(site)
+    shutil.rmtree(site.folder / "bundles")
+    assert ".npy is damaged in it" in site.run("takedown", "songs-1-0", "-j", 1, code=1).err
+    assert "songs-1-0" not in site.uids()
+
+
 def test_a_rollback_shares_no_damaged_array_with_the_newest_release(site):
     site.tokens(parts=1).build()
     site.land(1, {"new": track("new")})
