@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import CorruptError, MissingError, abbreviate
@@ -101,9 +100,7 @@ def _expect_whole(store: Store, release: Release) -> None:
     )
     faulty = [file.path for file in contents.files if not inventory.has(file)]
     if not faulty:
-        returning = list(set(contents.files) - _known_intact(store, release.dataset))
-        checked = concurrently(store.is_intact, returning, when=store.root.remote)
-        faulty = sorted(file.path for file, is_intact in zip(returning, checked, strict=True) if not is_intact)
+        faulty = store.damaged_among(set(contents.files) - _known_intact(store, release.dataset))
     if faulty:
         raise CorruptError(
             f"Release {release.number} of {release.dataset!r} is not whole: {abbreviate(faulty, 3)} is missing or "

@@ -77,6 +77,12 @@ class Store:
         except MissingError:
             return False
 
+    def damaged_among(self, files: Iterable[File]) -> list[str]:
+        """Hash some files, and list in order the paths of those that are missing or damaged."""
+        files = list(files)
+        checked = concurrently(self.is_intact, files, when=self.root.remote)
+        return sorted(file.path for file, is_intact in zip(files, checked, strict=True) if not is_intact)
+
     def paths_in(self, folder: str) -> list[str]:
         return [f"{folder}/{entry.name}" for entry in (self.root / folder).files()]
 

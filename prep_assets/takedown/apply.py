@@ -285,7 +285,7 @@ class _Editor:
         store = self._store
         old, new = ({file for shard in store.contents(each).shards for file in shard.files} for each in (before, after))
         touched = (old & new) - store.unchanged_since(before, old & new)
-        if damaged := sorted(file.path for file in touched if not store.is_intact(file)):
+        if damaged := store.damaged_among(touched):
             self.receipt.errors.append(
                 f"{after.dataset}: release {after.number} is without what was taken down, but {abbreviate(damaged, 3)} "
                 "is damaged in it. Run `prep-assets verify --deep --repair`."
