@@ -234,18 +234,23 @@ def test_a_file_is_no_place_for_a_copy(songs, node):
     assert node.read() == b"mine"
 
 
-def test_a_copy_keeps_the_release_of_a_spared_bundle_that_was_renamed_since(songs, node):
-    songs.tokens(parts=0, bundle="licensed").land(0, {"same": track("songs-1-0")}, "licensed")
-    songs.build()
-    songs.run("takedown", "songs-1-0", "--bundle", "songs", "--purge", "--yes", "-j", 1)
-    songs.settings["bundles"]["renamed"] = songs.settings["bundles"].pop("licensed")
+def uids_kept_after_gc(songs, node):
+    """Pull a new release, collect it at the source, and return its uids after a second pull that removes nothing."""
     pinned = songs.build()["datasets"]["music"]["release"]
     pull(songs)
     songs.land(3, {"late": track("late")})
     songs.build()
     songs.run("gc", "--keep", 1, "--yes")
     assert pull(songs).json["removed"] == []
-    assert "same" in {meta["id"] for meta, _ in rows(node, release=pinned)}
+    return {meta["id"] for meta, _ in rows(node, release=pinned)}
+
+
+def test_a_copy_keeps_the_release_of_a_spared_bundle_that_was_renamed_since(songs, node):
+    songs.tokens(parts=0, bundle="licensed").land(0, {"same": track("songs-1-0")}, "licensed")
+    songs.build()
+    songs.run("takedown", "songs-1-0", "--bundle", "songs", "--purge", "--yes", "-j", 1)
+    songs.settings["bundles"]["renamed"] = songs.settings["bundles"].pop("licensed")
+    assert "same" in uids_kept_after_gc(songs, node)
 
 
 @pytest.mark.parametrize("what", [["songs-1-0"], ["--where", "lang=fi"]])
@@ -255,13 +260,7 @@ def test_a_purge_from_one_bundle_costs_a_copy_no_release_of_a_bundle_that_came_l
     songs.run("takedown", *what, "--bundle", "songs", "--purge", "--yes", "-j", 1)
     songs.tokens(parts=0, bundle="later").land(0, {"songs-1-0": track("another recording")}, "later")
     songs.describe({"songs-1-0": {"lang": "fi"}}, "later")
-    pinned = songs.build()["datasets"]["music"]["release"]
-    pull(songs)
-    songs.land(3, {"late": track("late")})
-    songs.build()
-    songs.run("gc", "--keep", 1, "--yes")
-    assert pull(songs).json["removed"] == []
-    assert "songs-1-0" in {meta["id"] for meta, _ in rows(node, release=pinned)}
+    assert "songs-1-0" in uids_kept_after_gc(songs, node)
 
 
 @pytest.mark.parametrize("went_everywhere", [False, True])
