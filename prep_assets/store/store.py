@@ -96,10 +96,16 @@ class Store:
         return {File(f"{folder}/{entry.name}", entry.size): entry.changed for folder, entry in listed}
 
     def unchanged_since(self, release: Release, files: Collection[File]) -> set[File]:
-        """Choose those of some files that have not been written to since a release was published."""
-        published = datetime.fromisoformat(release.created).timestamp()
+        """Choose those of some files that have not been written to since a release was published.
+
+        File times move in ticks, which on S3 are seconds, and lag the publisher's clock. So they are compared with the
+        time of the release's own record too, and a file of the same tick counts as written to.
+        """
+        record = (self.root / paths.dataset(release.dataset).release(release.number)).stat()
+        # The earlier one, since a copy of the record is written anew.
+        published = min(record.modified if record else 0, datetime.fromisoformat(release.created).timestamp())
         changed = self.change_times({paths.parent(file.path) for file in files})
-        return {file for file in files if file in changed and changed[file] <= published}
+        return {file for file in files if file in changed and changed[file] < published}
 
     def table(self, file: File, columns: Sequence[str] | None = None) -> "pa.Table":
         from prep_assets.store.tables import from_parquet

@@ -1,12 +1,16 @@
 """A new release takes no damaged file from the one before."""
 
+import os
 import shutil
 import time
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from prep_assets.store import Store
+from prep_assets.store import Store, paths
 from prep_assets_tests.support.encoding import talks
 from prep_assets_tests.support.maintenance import flip, furnish, swap
 from prep_assets_tests.support.site import jsonl, track
@@ -18,6 +22,7 @@ def damage(site, table=None):
     shard = contents.shards[0]
     file = contents.bundles[shard.bundle].parts[shard.part][table] if table else shard.arrays["tokens"].file
     flip(site.store / file.path)
+    return site.store / file.path
 
 
 @pytest.mark.parametrize("table", [None, "segments"])
@@ -115,6 +120,23 @@ def test_a_takedown_names_a_damaged_array_whose_sources_are_gone(site):
     shutil.rmtree(site.folder / "bundles")
     assert ".npy is damaged in it" in site.run("takedown", "songs-1-0", "-j", 1, code=1).err
     assert "songs-1-0" not in site.uids()
+
+
+@pytest.mark.parametrize("command", [("takedown", "songs-1-0", "-j", 1), ("rollback", "music", 1)], ids=itemgetter(0))
+@pytest.mark.parametrize(
+    ("clock_ahead_s", "record_later_s"), [(3600, 0), (-1, 3600)], ids=["in_the_tick_of_its_record", "before_a_copy"]
+)
+def test_damage_since_a_release_is_found_whichever_time_misleads(site, command, clock_ahead_s, record_later_s):
+    del site.tokens(parts=2).settings["datasets"]["music"]["export"]
+    site.build()
+    site.land(2, {"new": track("new")})
+    created = datetime.now(UTC) + timedelta(seconds=clock_ahead_s)
+    with mock.patch("prep_assets.release.commit.now", created.isoformat):
+        site.build()
+    damaged_ns = Path(str(damage(site))).stat().st_ctime_ns
+    os.utime(str(site.store / paths.dataset("music").release(2)), ns=(0, damaged_ns + record_later_s * 10**9))
+    shutil.rmtree(site.folder / "bundles")
+    assert "damaged" in site.run(*command, code=1).err
 
 
 def test_a_rollback_shares_no_damaged_array_with_the_newest_release(site):
