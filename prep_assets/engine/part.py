@@ -110,7 +110,8 @@ def refresh_part(task: Task) -> PartRecord | PrepError:
     record = task.plan.record
     assert record
     try:
-        _expect_intact(task.store, record)
+        if damaged := task.store.damaged_among(record.files):
+            raise DamagedPartError(f"{task.store.root / damaged[0]} is damaged")
         if not task.plan.is_described:
             record = with_todays_fields(task.store, task.kind, task.plan)
         if task.lease:
@@ -120,12 +121,6 @@ def refresh_part(task: Task) -> PartRecord | PrepError:
     except Exception as error:
         return as_prep_error(error)
     return record
-
-
-def _expect_intact(store: Store, record: PartRecord) -> None:
-    for file in record.files:
-        if not store.is_intact(file):
-            raise DamagedPartError(f"{store.root / file.path} is damaged")
 
 
 def _input_state(part: Part, results: PartResults | None) -> InputState | None:

@@ -224,8 +224,8 @@ class _BundleJoin:
             )
 
     def _intact(self, files: dict[str, File]) -> dict[str, File]:
-        checked = concurrently(self._store.is_intact, files.values(), when=self._store.root.remote)
-        return {key: file for (key, file), is_intact in zip(files.items(), checked, strict=True) if is_intact}
+        damaged = set(self._store.damaged_among(files.values()))
+        return {key: file for key, file in files.items() if file.path not in damaged}
 
     @cached_property
     def _db(self) -> sql.Database:

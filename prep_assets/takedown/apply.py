@@ -284,8 +284,8 @@ class _Editor:
         """Fail the takedown, once it has published, if its release shares a damaged shard with the one before."""
         store = self._store
         old, new = ({file for shard in store.contents(each).shards for file in shard.files} for each in (before, after))
-        touched = (old & new) - store.unchanged_since(before, old & new)
-        if damaged := store.damaged_among(touched):
+        shared = old & new
+        if damaged := store.damaged_among(shared - store.unchanged_since(before, shared)):
             self.receipt.errors.append(
                 f"{after.dataset}: release {after.number} is without what was taken down, but {abbreviate(damaged, 3)} "
                 "is damaged in it. Run `prep-assets verify --deep --repair`."
