@@ -193,19 +193,25 @@ def look_up(
 def _as_path(project: Project, name: str, found: Mapping[str, list[Target]], bundles: BundleKinds) -> list[Target]:
     """Read a name as a path from the working folder into a bundle whose uids are its files, built or not.
 
-    A file that is there means itself, and never another with the same last step. Raises if a second bundle has its uid.
+    A file that is there means itself, and never another with the same last step. Raises if a second bundle has its uid,
+    or if it lies only in other bundles than those given.
     """
-    path = tidy(_unquoted(name))
-    if "/" not in path:
+    typed = _unquoted(name)
+    if "/" not in typed and "\\" not in typed:
         return []
-    homes, whole = {}, path if "://" in path else os.path.abspath(path)
-    for bundle in sorted(bundles.keys() & project.bundles.keys()):
-        root = project.bundles[bundle].root
-        folder = (str(root) if root.remote else os.path.abspath(str(root))).rstrip("/") + "/"
-        if bundles[bundle] in _NAMED_BY_FILE and whole.startswith(folder):
+    inside, whole = {}, typed if "://" in typed else os.path.abspath(tidy(typed))
+    for bundle, kind in project.bundles.items():
+        folder = (str(kind.root) if kind.root.remote else os.path.abspath(str(kind.root))).rstrip("/") + "/"
+        if kind.options.kind in _NAMED_BY_FILE and whole.startswith(folder):
             below = whole.removeprefix(folder)
-            if not found or (root / below).stat():
-                homes[bundle] = below
+            if not found or (kind.root / below).stat():
+                inside[bundle] = below
+    homes = {bundle: below for bundle, below in inside.items() if bundle in bundles}
+    if inside and found and not homes:
+        raise ConfigError(
+            f"{name!r} is a file of {min(inside)}, and not of {min(found)}. Give it with --bundle {min(inside)}. "
+            "Nothing was taken down."
+        )
     if not homes:
         return []
     if len(set(homes.values())) > 1:

@@ -91,13 +91,39 @@ def test_the_path_of_a_file_never_takes_the_same_uid_from_another_bundle(recordi
     assert ("anna/talk" in recordings.uids(), recordings.uids("more")) == (False, ["anna/talk"])
 
 
-def test_a_path_into_two_nested_bundles_is_taken_down_in_each_by_itself(site, monkeypatch):
+def nest(site, monkeypatch):
     talks(site, {"ep1.wav": 1.2, "show/ep1.wav": 1.3, "show/ep2.wav": 1.2})
     site.settings["bundles"]["show"] = site.settings["bundles"]["talks"] | {"path": "rec/show"}
     site.settings["datasets"]["show"] = {"bundles": ["show"]}
     site.settings["datasets"]["music"]["bundles"] = ["talks"]
     site.build()
     monkeypatch.chdir(site.folder)
+
+
+def test_a_path_from_within_a_bundle_is_not_read_as_a_uid(site, monkeypatch):
+    nest(site, monkeypatch)
+    monkeypatch.chdir(site.folder / "rec/show")
+    take_down(site, "./ep1.wav", "--bundle", "talks")
+    assert sorted(site.uids()) == ["ep1", "show/ep2"]
+
+
+def test_a_file_outside_the_chosen_bundle_does_not_take_its_namesake(site, monkeypatch):
+    nest(site, monkeypatch)
+    assert "Give it with --bundle talks" in refusal(site, "rec/ep1.wav", "--bundle", "show")
+    assert sorted(site.uids("show")) == ["ep1", "ep2"]
+
+
+def test_a_path_into_two_bundles_of_one_folder_is_taken_down_in_both(site, monkeypatch):
+    nest(site, monkeypatch)
+    site.settings["bundles"]["again"] = site.settings["bundles"].pop("show") | {"path": "rec"}
+    site.settings["datasets"] = {"music": {"bundles": ["talks"]}, "again": {"bundles": ["again"]}}
+    site.build()
+    take_down(site, "rec/show/ep2.wav")
+    assert sorted(site.uids()) == sorted(site.uids("again")) == ["ep1", "show/ep1"]
+
+
+def test_a_path_into_two_nested_bundles_is_taken_down_in_each_by_itself(site, monkeypatch):
+    nest(site, monkeypatch)
     assert "once for each, with --bundle" in refusal(site, "rec/show/ep1.wav")
     for bundle in ("show", "talks"):
         take_down(site, "rec/show/ep1.wav", "--bundle", bundle)
