@@ -109,9 +109,8 @@ def _expect_whole(store: Store, release: Release) -> None:
 
 
 def _known_intact(store: Store, dataset: str) -> set[File]:
-    """List the files of the newest release that have not changed since it was published."""
+    """List the files of the newest release that have not changed since the last build."""
     try:
-        newest = store.release(dataset)
-        return store.unchanged_since(newest, store.contents(newest).files)
+        return store.unchanged_since_build(dataset, store.contents(store.release(dataset)).files)
     except (MissingError, CorruptError):
         return set()

@@ -95,17 +95,23 @@ class Store:
         listed = ((folder, entry) for folder in folders for entry in (self.root / folder).files())
         return {File(f"{folder}/{entry.name}", entry.size): entry.changed for folder, entry in listed}
 
-    def unchanged_since(self, release: Release, files: Collection[File]) -> set[File]:
-        """Choose those of some files that have not been written to since a release was published.
+    def unchanged_since_build(self, dataset: str, files: Collection[File]) -> set[File]:
+        """Choose those of some files that have not been written to since a build last published a dataset.
 
-        File times move in ticks, which on S3 are seconds, and lag the publisher's clock. So they are compared with the
-        time of the release's own record too, and a file of the same tick counts as written to.
+        A takedown's release vouches for nothing, since it is published even if it shares a damaged file.
         """
-        record = (self.root / paths.dataset(release.dataset).release(release.number)).stat()
-        # The earlier one, since a copy of the record is written anew.
-        published = min(record.modified if record else 0, datetime.fromisoformat(release.created).timestamp())
-        changed = self.change_times({paths.parent(file.path) for file in files})
-        return {file for file in files if file in changed and changed[file] < published}
+        built, changed = self._last_built(dataset), self.change_times({paths.parent(file.path) for file in files})
+        # File times move in ticks, which on S3 are seconds, so a file of the same tick counts as written to.
+        return {file for file in files if file in changed and changed[file] < built}
+
+    def _last_built(self, dataset: str) -> float:
+        for number in reversed(self.release_numbers(dataset)):
+            path = paths.dataset(dataset).release(number)
+            release = self.load_or_none(path, Release)
+            if release and release.action == "build" and (record := (self.root / path).stat()):
+                # The earlier one: file times lag the publisher's clock, and a copy of the record is written anew.
+                return min(record.modified, datetime.fromisoformat(release.created).timestamp())
+        return 0
 
     def table(self, file: File, columns: Sequence[str] | None = None) -> "pa.Table":
         from prep_assets.store.tables import from_parquet

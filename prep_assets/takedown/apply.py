@@ -281,11 +281,10 @@ class _Editor:
             refresh_parts(selection.plans, touched, self._workers, self._lease_handle)
 
     def _report_damage(self, before: Release, after: Release) -> None:
-        """Fail the takedown, once it has published, if its release shares a damaged shard with the one before."""
+        """Fail the takedown, once it has published, if its release shares a damaged file with the one before."""
         store = self._store
-        old, new = ({file for shard in store.contents(each).shards for file in shard.files} for each in (before, after))
-        shared = old & new
-        if damaged := store.damaged_among(shared - store.unchanged_since(before, shared)):
+        shared = set(store.contents(before).files).intersection(store.contents(after).files)
+        if damaged := store.damaged_among(shared - store.unchanged_since_build(after.dataset, shared)):
             self.receipt.errors.append(
                 f"{after.dataset}: release {after.number} is without what was taken down, but {abbreviate(damaged, 3)} "
                 "is damaged in it. Run `prep-assets verify --deep --repair`."

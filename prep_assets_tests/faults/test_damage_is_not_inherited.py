@@ -139,6 +139,43 @@ def test_damage_since_a_release_is_found_whichever_time_misleads(site, command, 
     assert "damaged" in site.run(*command, code=1).err
 
 
+def without_sources(site):
+    """Two bundles, whose damage nothing can mend. Only `songs` is taken down from."""
+    del site.tokens(parts=1, bundle="others").tokens(parts=2).settings["datasets"]["music"]["export"]
+    site.build()
+    shutil.rmtree(site.folder / "bundles")
+    store = Store(site.store)
+    return store.contents(store.release("music"))
+
+
+def test_a_takedown_does_not_vouch_for_the_damage_that_it_named(site):
+    without_sources(site)
+    damage(site)
+    for uid in ("songs-1-0", "songs-1-0", "songs-1-1"):
+        assert ".npy is damaged in it" in site.run("takedown", uid, "-j", 1, code=1).err
+    assert "is missing or damaged" in site.run("rollback", "music", 2, code=1).err
+
+
+@pytest.mark.parametrize("harmed", ["stage_table", "index_piece", "deleted_array"])
+def test_a_takedown_names_any_damaged_file_that_its_release_shares(site, harmed):
+    contents = without_sources(site)
+    file = {
+        "stage_table": contents.bundles["others"].parts["0"]["segments"],
+        "index_piece": contents.splits["tr"].pieces[0].file,
+        "deleted_array": contents.shards[0].arrays["tokens"].file,
+    }[harmed]
+    (site.store / file.path).delete() if harmed == "deleted_array" else flip(site.store / file.path)
+    assert f"{file.path} is damaged in it" in site.run("takedown", "songs-1-0", "-j", 1, code=1).err
+
+
+def test_a_takedown_and_a_rollback_hash_no_array_that_is_as_the_build_left_it(site):
+    array = without_sources(site).shards[0].arrays["tokens"].file
+    with mock.patch.object(Store, "is_intact", autospec=True, side_effect=Store.is_intact) as is_intact:
+        site.run("takedown", "songs-1-0", "-j", 1)
+        site.run("rollback", "music", 1)
+    assert array not in [call.args[1] for call in is_intact.call_args_list]
+
+
 def test_a_rollback_shares_no_damaged_array_with_the_newest_release(site):
     site.tokens(parts=1).build()
     site.land(1, {"new": track("new")})
