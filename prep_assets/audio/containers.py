@@ -4,17 +4,21 @@ Decoders stop at the end of the first of several files that were joined, and tak
 Neither is an error to them, so both are found here, from the container's framing alone.
 """
 
+import os
 import re
+import zlib
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from prep_assets.audio import flac, mp3
 from prep_assets.audio.names import extension
-from prep_assets.audio.source import AudioFile, Recording, UnreadableError
+from prep_assets.audio.source import AudioFile, DecoderInput, Recording, UnreadableError
 
 _SLACK_BYTES = 1024
 """How far a size may be off before sound is lost. Some writers count the header in, or leave a few bytes behind."""
+_EBML, _SEGMENT, _CLUSTER = map(bytes.fromhex, ("1a45dfa3", "18538067", "1f43b675"))
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 class _Chunks(NamedTuple):
@@ -150,6 +154,57 @@ def _ogg(file: AudioFile, start: int) -> Recording:
     return Recording([(start, file.size)])
 
 
+def is_intact(source: DecoderInput) -> bool:
+    """Return whether all of an Ogg or Matroska file's framing is sound. Any other format passes.
+
+    Their decoders skip what is damaged without a word, which looks like a gap in the timestamps.
+    """
+    size = source.seek(0, os.SEEK_END)
+    source.seek(0)
+    magic = source.read(4)
+    source.seek(0)
+    if magic == b"OggS":
+        return _has_sound_pages(source)
+    return magic != _EBML or _has_sound_elements(source, size)
+
+
+def _has_sound_pages(source: DecoderInput) -> bool:
+    while (head := source.read(27)).startswith(b"OggS"):
+        sizes = source.read(head[-1])
+        page = head[:22] + bytes(4) + head[26:] + sizes + source.read(sum(sizes))
+        # Ogg's checksum is zlib's with the bits in the other order, and with no inversion before or after.
+        checksum = zlib.crc32(page.translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+        if checksum.to_bytes(4).translate(_REVERSED_BITS) != head[22:26]:
+            return False
+    return True
+
+
+def _has_sound_elements(source: DecoderInput, stop: int) -> bool:
+    """Return whether each of Matroska's elements starts where the last one ends, up to the end of the segment."""
+    while source.tell() < stop:
+        name, field = _ebml_number(source), _ebml_number(source)
+        if not (name and field):
+            return False
+        unknown = (1 << 7 * len(field)) - 1  # Its writer could not go back to fill in the size.
+        size = int.from_bytes(field) & unknown
+        if size == unknown and name in (_SEGMENT, _CLUSTER):
+            continue
+        end = source.tell() + size
+        if end > stop:
+            return False
+        if name == _SEGMENT:
+            stop = end
+        elif name != _CLUSTER:
+            source.seek(end)
+    return True
+
+
+def _ebml_number(source: DecoderInput) -> bytes:
+    """Read a number whose leading zero bits count its further bytes. Return nothing if there is none."""
+    first = source.read(1).strip(b"\0")
+    return first and first + source.read(8 - first[0].bit_length())
+
+
 def _mp4(file: AudioFile, start: int) -> Recording:
     """Return the boxes from here to the next file's `ftyp`."""
     position = start
@@ -195,10 +250,10 @@ _FORMATS = (
     _Format("WavPack", rb"wvpk", (".wv",)),
     _Format("Monkey's Audio", rb"MAC ", (".ape",)),
     _Format("Ogg", rb"OggS", (".ogg", ".oga", ".opus")),
-    _Format("Matroska", rb"\x1a\x45\xdf\xa3", (".webm", ".mka")),
+    _Format("Matroska", _EBML, (".webm", ".mka", ".mkv")),
     _Format("WMA", re.escape(ASF), (".wma",)),
     _Format("AMR", rb"#!AMR", (".amr",)),
-    _Format("MP4", rb"....ftyp", (".m4a", ".mp4"), always_starts_so=False),
+    _Format("MP4", rb"....ftyp", (".m4a", ".mp4", ".m4b", ".mov"), always_starts_so=False),
     _Format("AC-3", rb"\x0b\x77", (".ac3",), always_starts_so=False),
     _Format("AAC", rb"\xff[\xf0\xf1\xf8\xf9]", (".aac",), always_starts_so=False),
     _Format("MP3", rb"\xff[\xe2-\xff]", (".mp3", ".mp2"), always_starts_so=False),

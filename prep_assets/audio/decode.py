@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from prep_assets.audio.containers import find_recordings, misnamed_format
+from prep_assets.audio.gaps import TOLERANCE_S
 from prep_assets.audio.source import AudioFile, DecoderInput, Recording, UnreadableError
 from prep_assets.audio.stream import AudioStream, Samples
 from prep_assets.backends import Location
@@ -93,6 +94,8 @@ _BLOCK_FRAMES = 1 << 22
 """Of mono. It is divided among more channels, so that their blocks take no more memory."""
 _OGG_PAGE_FRAMES = 1 << 20
 """The most that one page of Vorbis can hold."""
+_MP3_PADDING_S = 0.3
+"""The most that a Xing header has a decoder leave out: four frames at the lowest rate."""
 
 
 class Libsndfile(AudioStream):
@@ -102,6 +105,25 @@ class Libsndfile(AudioStream):
         self.rate, self.channels, self.frames = self._file.samplerate, self._file.channels, self._file.frames
         if is_guess or self.frames >= 1 << 62 or not self._file.seekable():  # As when it was written to a pipe.
             raise UnreadableError("its header gives no length")
+        if self._misjudges_length():
+            raise UnreadableError("its header gives another length than its packets have")
+
+    def _misjudges_length(self) -> bool:
+        """libsndfile closes the gaps in an Ogg file, and guesses the length of MP3 inside WAV from the first frame."""
+        is_wrapped_mp3 = self._file.subtype == "MPEG_LAYER_III" and self._file.format != "MP3"
+        if not (is_wrapped_mp3 or self._file.format == "OGG"):
+            return False
+        from prep_assets.audio.ffmpeg import seconds_in_packets  # Slow to import.
+
+        position = self._source.tell()
+        held = seconds_in_packets(self._source)
+        self._source.seek(position)
+        if held is None:
+            return False
+        least = self.seconds - TOLERANCE_S
+        if held < least:  # Packets are only a hint. The decoders round differently, so none is changed without need.
+            return sum(map(len, self.blocks(self.rate))) / self.rate < least
+        return is_wrapped_mp3 and held > self.seconds + _MP3_PADDING_S
 
     def _decode_blocks(self, start: int, stop: int) -> Iterator[Samples]:
         frames = _BLOCK_FRAMES // self.channels

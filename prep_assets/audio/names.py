@@ -9,6 +9,7 @@ from prep_assets.errors import one_line
 EXTENSIONS = (
     *(".wav", ".wave", ".w64", ".rf64", ".flac", ".aif", ".aiff", ".aifc", ".caf", ".au", ".sph", ".wv", ".ape"),
     *(".m4a", ".mp4", ".aac", ".mp3", ".mp2", ".ogg", ".oga", ".opus", ".webm", ".mka", ".wma", ".ac3", ".amr"),
+    *(".m4b", ".mkv", ".mov"),
 )
 """Lossless formats first: of two files that differ only in extension, the earlier is used."""
 
