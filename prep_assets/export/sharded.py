@@ -24,6 +24,7 @@ from typing_extensions import Buffer
 
 from prep_assets.backends import Sink
 from prep_assets.backends.base import map_ahead
+from prep_assets.config.fields import QUALITY, column_for, first_texts, is_scored, with_scores
 from prep_assets.errors import printable
 from prep_assets.export.folder import CARD
 from prep_assets.export.scan import read_metas, threads_for
@@ -165,12 +166,25 @@ def _groups_of(store: Store, contents: Contents, split: str) -> Iterator[_ShardG
     for piece in contents.splits[split].pieces:
         if piece.rows:
             index = store.table(piece.file)
-            # Records share a file with their arrays, so a score in them would have every array written again.
             shards = to_numpy(index["shard"])
-            index = index.select([name for name in index.column_names if name not in ("shard", SCORES)])
+            index = index.drop_columns("shard")
             order = np.argsort(shards, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1):
-                yield _ShardGroup(split, contents.shards[piece.first_shard + shards[rows[0]]], index.take(rows))
+                shard = contents.shards[piece.first_shard + shards[rows[0]]]
+                yield _ShardGroup(split, shard, _with_own_scores(index.take(rows)))
+
+
+def _with_own_scores(rows: pa.Table) -> pa.Table:
+    """Put a scored `quality` in its column. Rows with no scores hash alike, whether or not other rows have any."""
+    if SCORES not in rows.column_names:
+        return rows
+    if rows[SCORES].null_count == len(rows):
+        return rows.drop_columns(SCORES)
+    scored = with_scores(rows, [QUALITY])
+    if not is_scored(scored, QUALITY):
+        return rows
+    quality = first_texts(column_for(scored, QUALITY)).cast(pa.float64())
+    return rows.set_column(rows.column_names.index(QUALITY), QUALITY, quality)
 
 
 def _batches_of(store: Store, contents: Contents, group: _ShardGroup) -> Iterator[tuple[pa.Table, list[Arrays]]]:
