@@ -1,5 +1,6 @@
 """Where the store keeps what steps made of a file, and the ledger that leads there from the file's name."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -171,21 +172,22 @@ class PartResults:
         known = map(self.identified, sources)
         return map_ahead(self._load, known, REQUESTS_AT_ONCE) if self.store.root.remote else map(self._load, known)
 
-    def rewrite(self, source: SourceFile, step: Step, result: Encoding | None) -> None:
-        """Replace what a step made of a whole file. None removes it, so that the next build runs the step again."""
-        path = result_path(step, source.content, [Row()])
+    def rewrite(self, source: SourceFile, step: Step, row: Row, result: Encoding | None) -> None:
+        """Replace a step's result that has one row. None removes it, so that the next build runs the step again."""
+        path = result_path(step, source.content, [row])
         if result:
-            save_encoding(self.store, path, result)
+            save_answers(self.store, path, {row.key: result})
         else:
             (self.store.root / path).delete()
 
     def _load(self, source: SourceFile) -> Results:
-        results: dict[str, Mapping[Stretch, Encoding]] = {}
+        results = defaultdict[str, dict[Stretch, Encoding]](dict)
         for step in self.steps:
-            rows = step.rows(source, results)
-            path = result_path(step, source.content, rows)
-            stored = load_answers(self.store, path)
-            if stored is None:
-                raise ChangedError(f"{self.store.root / path}, for {source.name}, is missing or damaged. Build again.")
-            results[step.name] = by_stretch(rows, stored.answers)
-        return results
+            for rows in step.row_groups(source, results):
+                path = result_path(step, source.content, rows)
+                stored = load_answers(self.store, path)
+                if stored is None:
+                    place = self.store.root / path
+                    raise ChangedError(f"{place}, for {source.name}, is missing or damaged. Build again.")
+                results[step.name] |= by_stretch(rows, stored.answers)
+        return dict(results)

@@ -43,13 +43,15 @@ class Decoding:
     channels: int
     misnamed_format: str | None
     """The format that the file holds, if its name says another."""
+    has_tags: bool
+    """Whether the file has any of the embedded tags that `read_tags` gives."""
     blocks: Iterator[Samples]
     """Finite samples of shape (frames, channels), a few seconds at a time."""
     frames: int = 0
     """How many `excerpts` has passed."""
 
     def excerpts(self, stretches: Sequence[Stretch]) -> Iterator[Excerpt]:
-        """Yield the samples of each stretch as they go by. Stretches may overlap."""
+        """Yield the samples of each stretch as they go by, of its own channels. Stretches may overlap."""
         bounds = [
             (round(start * self.rate), None if end is None else round(end * self.rate)) for start, end, _ in stretches
         ]
@@ -62,12 +64,14 @@ class Decoding:
             for number in list(begun):
                 start, stop = bounds[number]
                 is_last = stop is not None and stop <= self.frames
-                yield Excerpt(number, block[max(start - first, 0) : None if stop is None else stop - first], is_last)
+                samples = block[max(start - first, 0) : None if stop is None else stop - first]
+                channels = stretches[number].channels
+                yield Excerpt(number, samples[:, channels] if channels else samples, is_last)
                 if is_last:
                     begun.remove(number)
 
 
-def listen(audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding], T]]) -> list[T]:
+def listen(audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding], T]], *, has_tags: bool) -> list[T]:
     """Return what each listener makes of a recording. A file that is not whole, finite sound raises `UnreadableError`.
 
     The first listener runs in this thread and sets the pace. Each other one follows it in a thread of its own.
@@ -75,7 +79,7 @@ def listen(audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding
     queues = [Queue[Samples | None](_BLOCKS_AHEAD) for _ in listeners[1:]]
 
     def hear(listener: Callable[[Decoding], T], blocks: Iterator[Samples]) -> T:
-        return listener(Decoding(name, audio.rate, audio.channels, audio.misnamed_format, blocks))
+        return listener(Decoding(name, audio.rate, audio.channels, audio.misnamed_format, has_tags, blocks))
 
     def shared() -> Iterator[Samples]:
         for block in _checked_blocks(audio):

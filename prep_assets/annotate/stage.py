@@ -9,17 +9,17 @@ goes through the stream again.
 
 import math
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
 from prep_assets.annotate import results
-from prep_assets.annotate.results import Answers, Entries, Ledger, LedgerEntry
-from prep_assets.annotate.step import SourceFile, Step
-from prep_assets.annotate.work import Due, FileWork, Outcome, Work
+from prep_assets.annotate.results import Answers, Entries, Ledger, LedgerEntry, StoredAnswers
+from prep_assets.annotate.step import Results, Row, SourceFile, Step
+from prep_assets.annotate.work import Due, FileWork, Outcome, Saved, Work
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.errors import ConfigError, PrepError, StorageError, as_prep_error
 from prep_assets.records.record import Stretch
@@ -91,8 +91,22 @@ class _Lookup(NamedTuple):
     source: SourceFile
     found: list[File]
     due: list[Due]
-    is_blocked: bool
-    """Whether a step cannot be looked up until one that is due has run."""
+    earlier: Results
+    """The results that were found."""
+    blocked: list[Step]
+    """The steps that cannot be looked up until one that is due has run."""
+
+    def has_more_after(self, outcome: list[Saved]) -> bool:
+        """Say whether a blocked step has anything to ask, now that those which were due have run."""
+        earlier = dict(self.earlier)
+        for due, saved in zip(self.due, outcome, strict=True):
+            if due.is_read:
+                earlier[saved.step] = results.by_stretch(due.rows, saved.answers)
+        return any(not _can_ask(step, earlier) or step.row_groups(self.source, earlier) for step in self.blocked)
+
+
+def _can_ask(step: Step, earlier: Results) -> bool:
+    return earlier.keys() >= set(step.reads)
 
 
 class _Stage:
@@ -104,6 +118,8 @@ class _Stage:
         self._recent = deque[str](maxlen=_RECENT)
         self._forced: set[str] = set()
         """The results that `force` has had made again, which it does once."""
+        self._counted: dict[str, set[str]] = {}
+        """The steps that have run on each file which must return, by its content. A file counts once for each."""
         self._worked = self._done_bytes = 0
         self._total_bytes = total_bytes
 
@@ -130,7 +146,7 @@ class _Stage:
                 self._fail(part, lookup)
                 continue
             has_copy = any(due.path in self._running or due.path in self._recent for due in lookup.due)
-            part.must_return |= has_copy or (lookup.is_blocked and bool(lookup.due))
+            part.must_return |= has_copy
             if has_copy or not lookup.due:
                 self._settle(part, lookup.source, lookup.found)
             else:
@@ -169,25 +185,33 @@ class _Stage:
         return part, lookup
 
     def _look_up(self, part: _OpenPart, source: SourceFile) -> _Lookup:
-        earlier: dict[str, Mapping[Stretch, Encoding]] = {}
-        found, due = [], []
         if source.is_taken_down(part.files.excluded):
-            return _Lookup(source, [], [], False)
+            return _Lookup(source, [], [], {}, [])
+        earlier = defaultdict[str, dict[Stretch, Encoding]](dict)
+        found, due, blocked = [], [], []
         for step in part.files.steps:
-            if not earlier.keys() >= set(step.reads):
+            if not _can_ask(step, earlier):
+                blocked.append(step)
                 continue
-            rows = step.rows(source, earlier)
-            path = results.result_path(step, source.content, rows)
-            stored = results.load_answers(self._store, path)
-            known = stored.answers if stored else self._answers_before(part, source, step)
-            if part.files.force and path not in self._forced:  # The decoder, or the step, may have changed since.
-                known = {key: each for key, each in known.items() if step.has_version and not each.drop}
-            if stored and len(known) == len(stored.answers):
-                earlier[step.name] = results.by_stretch(rows, known)
-                found.append(stored.file)
-            else:
-                due.append(Due(step, path, rows, {row.key: known[row.key] for row in rows if row.key in known}))
-        return _Lookup(source, found, due, len(found) + len(due) < len(part.files.steps))
+            for rows in step.row_groups(source, earlier):
+                result = self._look_up_rows(part, source, step, rows)
+                if isinstance(result, Due):
+                    due.append(result)
+                else:
+                    earlier[step.name] |= results.by_stretch(rows, result.answers)
+                    found.append(result.file)
+        return _Lookup(source, found, due, earlier, blocked)
+
+    def _look_up_rows(self, part: _OpenPart, source: SourceFile, step: Step, rows: list[Row]) -> StoredAnswers | Due:
+        path = results.result_path(step, source.content, rows)
+        stored = results.load_answers(self._store, path)
+        known = stored.answers if stored else self._answers_before(part, source, step)
+        if part.files.force and path not in self._forced:  # The decoder, or the step, may have changed since.
+            known = {key: each for key, each in known.items() if step.has_version and not each.drop}
+        if stored and len(known) == len(stored.answers):
+            return stored
+        is_read = any(step.name in other.reads for other in part.files.steps)
+        return Due(step, path, rows, {row.key: known[row.key] for row in rows if row.key in known}, is_read)
 
     def _answers_before(self, part: _OpenPart, source: SourceFile, step: Step) -> Answers:
         """Return what a step said of this file when it had other rows, since most of them have not moved."""
@@ -209,9 +233,13 @@ class _Stage:
         self._recent.extend(made)
         if part.files.force:
             self._forced.update(made)
-        ran = [saved.step for saved in outcome if saved.has_run]
-        part.files.ran.update(ran)
-        self._worked += bool(ran)
+        counted = self._counted.pop(lookup.source.content, set())
+        ran = {saved.step for saved in outcome if saved.has_run}
+        part.files.ran.update(ran - counted)
+        self._worked += bool(ran and not counted)
+        if lookup.has_more_after(outcome):
+            part.must_return = True
+            self._counted[lookup.source.content] = ran | counted
         self._settle(part, lookup.source, [*lookup.found, *(saved.file for saved in outcome)])
         self._checkpoint(part)
         self._report()

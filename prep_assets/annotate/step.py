@@ -105,6 +105,7 @@ class Step(ABC):
     """
 
     name: ClassVar[str]
+    """Steps that answer different stretches in the same way may share one. Their results are then given together."""
     reads: ClassVar[tuple[str, ...]] = ()
     """The names of the earlier steps whose results `rows` needs."""
     has_version: ClassVar[bool] = True
@@ -118,6 +119,10 @@ class Step(ABC):
     def rows(self, source: SourceFile, earlier: Results) -> list[Row]:
         """List what to ask about a file, each stretch once. By default, that is the whole of it."""
         return [Row()]
+
+    def row_groups(self, source: SourceFile, earlier: Results) -> list[list[Row]]:
+        """List the rows of each result that is stored for a file. By default, one result holds all of `rows`."""
+        return [self.rows(source, earlier)]
 
     @abstractmethod
     def run(self, sound: Decoding, rows: Sequence[Row]) -> list[Encoding]:
@@ -138,10 +143,13 @@ class Prepared(NamedTuple):
 
 
 class BatchedStep(Step):
-    """A step on whole recordings whose model one process may hold, as on a GPU, while workers only `prepare`."""
+    """A step on whole recordings whose model one process may hold, as on a GPU, while workers only `prepare`.
+
+    Each of its results has one row.
+    """
 
     @abstractmethod
-    def prepare(self, sound: Decoding) -> Prepared:
+    def prepare(self, sound: Decoding, row: Row) -> Prepared:
         """Do the work that needs no model. A recording that is too long to hold in memory goes to `run` instead."""
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Runs steps on files and stores each result at once: in a process for each core, or in batches for one model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,7 @@ from prep_assets.annotate.step import BatchedStep, Prepared, Row, SourceFile, St
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends import concurrently
 from prep_assets.backends.base import map_ahead
+from prep_assets.backends.local import map_os_errors
 from prep_assets.backends.processes import unordered_map
 from prep_assets.errors import ChangedError, PrepError, UnexpectedError, as_prep_error
 from prep_assets.store import Store
@@ -36,6 +37,8 @@ class Due(NamedTuple):
     rows: list[Row]
     known: Answers
     """The rows that the step has answered before."""
+    is_read: bool
+    """Whether another step reads the result."""
 
     @property
     def new_rows(self) -> list[Row]:
@@ -52,11 +55,14 @@ class Saved(NamedTuple):
     file: File
     has_run: bool
     """False if the step had nothing new to answer, or dropped all that it was asked about."""
+    answers: Answers
+    """Empty unless another step reads them."""
 
 
 Outcome = list[Saved] | PrepError
 _Progress = list[Saved | Prepared | None]
 """For each step that is due. None leaves a recording that is too long for a batch to the process with the model."""
+_Made = list[Encoding] | Prepared | None
 _Batch = list[tuple[FileWork, _Progress | PrepError]]
 
 
@@ -81,9 +87,9 @@ class Work:
             )
 
     def _run_steps(self, is_batched: bool, request: FileWork) -> _Progress:
-        """Run a file's steps on one decoding of it. If `is_batched`, a step that runs in batches is only prepared."""
+        """Run a file's steps. If `is_batched`, a step that runs in batches is only prepared."""
         asked = [due for due in request.due if due.new_rows]
-        made = dict(zip((due.path for due in asked), _decoded_for(request.source, asked, is_batched), strict=True))
+        made = _decoded_for(request.source, asked, is_batched)
         progress: _Progress = []
         for due in request.due:
             found = made.get(due.path, [])
@@ -128,34 +134,51 @@ class Work:
         if self.lease:
             expect_lease(self.store, self.lease)
         answers = due.known | {row.key: each for row, each in zip(due.new_rows, made, strict=True)}
-        return Saved(due.step.name, save_answers(self.store, due.path, answers), any(not each.drop for each in made))
+        file = save_answers(self.store, due.path, answers)
+        return Saved(due.step.name, file, any(not each.drop for each in made), answers if due.is_read else {})
 
 
-def _decoded_for(source: SourceFile, asked: list[Due], is_batched: bool) -> list[list[Encoding] | Prepared | None]:
+def _decoded_for(source: SourceFile, asked: list[Due], is_batched: bool) -> dict[str, _Made]:
     """Decode a file for some steps, and check that it had the bytes that were hashed, whatever its version says."""
     from prep_assets.annotate.sound import listen
     from prep_assets.audio.decode import audio_in
+    from prep_assets.audio.tags import has_tags
 
-    def hear(due: Due, seconds: float, sound: "Decoding") -> list[Encoding] | Prepared | None:
+    def hear(due: Due, seconds: float, sound: "Decoding") -> _Made:
         if is_batched and isinstance(due.step, BatchedStep):
-            return due.step.prepare(sound) if seconds <= _LONGEST_BATCHED_S else None
+            return due.step.prepare(sound, due.rows[0]) if seconds <= _LONGEST_BATCHED_S else None
         return due.step.run(sound, due.new_rows)
 
     if not asked:
-        return []
+        return {}
+    made: dict[str, _Made] = {}
     with source.open() as file:
+        with map_os_errors(source.location):
+            is_tagged = has_tags(file)
         try:
             if not source.size:
                 raise UnreadableError("it has no bytes", "empty")
-            with audio_in(file, source.location) as audio:
-                made = listen(audio, str(source.location), [partial(hear, due, audio.seconds) for due in asked])
+            for together in _decodings(asked):
+                with audio_in(file, source.location) as audio:
+                    listeners = [partial(hear, due, audio.seconds) for due in together]
+                    heard = listen(audio, str(source.location), listeners, has_tags=is_tagged)
+                made |= zip((due.path for due in together), heard, strict=True)
         except UnreadableError as error:
-            made = [[Encoding(drop=(error.reason, str(error)))] * len(due.new_rows) for due in asked]
+            made = {due.path: [Encoding(drop=(error.reason, str(error)))] * len(due.new_rows) for due in asked}
         if content_hash(file) != source.content:
             raise ChangedError(
                 f"{source.location} changed while it was being read. Build again once it has stopped changing."
             )
     return made
+
+
+def _decodings(asked: list[Due]) -> list[list[Due]]:
+    """Group steps by the decoding that they share. Steps of one name take turns, so no model runs in two threads."""
+    turns, decodings = Counter[str](), defaultdict[int, list[Due]](list)
+    for due in asked:
+        decodings[turns[due.step.name]].append(due)
+        turns[due.step.name] += 1
+    return list(decodings.values())
 
 
 def _attempt(function: Callable[..., T], argument: object) -> T | PrepError:

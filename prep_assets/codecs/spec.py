@@ -4,12 +4,12 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Settings
@@ -22,6 +22,13 @@ class CodecOptions(Settings):
     revision: str | None = Field(None, min_length=1)
     """A branch, tag or commit on the hub. Of a folder or a class, the revision that it must have."""
     device: str | None = None
+    channels: int = Field(1, ge=1, le=2)
+    """With 2, the model encodes the left and the right side apart, and a frame has the codebooks of both."""
+
+    @model_serializer(mode="wrap")
+    def _without_mono(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Keep the fingerprints and recorded settings of a bundle that does not set `channels`."""
+        return {key: value for key, value in dump(self).items() if key != "channels" or self.channels > 1}
 
     @field_validator("device")
     @classmethod
@@ -29,6 +36,11 @@ class CodecOptions(Settings):
         if device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device.lower()):
             raise ValueError(f"it should be cpu, cuda, cuda:N or mps, not {device!r}")
         return device and device.lower()
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What decides a recording's tokens besides `CodecSpec.identity`."""
+        return self.model_dump(include={"channels"})
 
     @property
     def names_class(self) -> bool:
@@ -58,7 +70,7 @@ class CodecSpec:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that decides a recording's tokens."""
+        """All that decides a signal's tokens."""
         return {"model": self.model, "revision": self.revision, "codebooks": self.codebooks, "resampler": RESAMPLER}
 
     @property
@@ -91,6 +103,11 @@ class CodecSpec:
         if first.name == "semantic":
             return [0] * first.codebooks + [1] * (self.codebooks - first.codebooks)
         return list(range(self.codebooks))
+
+    def in_stereo(self) -> "CodecSpec":
+        """Describe frames that hold the left side's codebooks, and then the right side's."""
+        streams = (each._replace(name=f"{each.name}_{side}") for side in ("left", "right") for each in self.streams)
+        return replace(self, streams=tuple(streams))
 
 
 def first_codebooks(model: str, streams: Iterable[CodecStream], count: int) -> tuple[CodecStream, ...]:

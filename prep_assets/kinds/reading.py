@@ -55,8 +55,12 @@ class Rows(RowAccess, Protocol):
 
 class Sound(NamedTuple):
     samples: NDArray[np.float32]
-    """Mono, with full scale at 1."""
+    """Of shape (frames,), or (frames, 2) for stereo, with full scale at 1."""
     rate: int
+
+    @property
+    def channels(self) -> int:
+        return self.samples.shape[1] if self.samples.ndim > 1 else 1
 
 
 class SilentError(ConfigError):

@@ -83,15 +83,16 @@ def write_audio(
         raise PrepError(f"{target} exists, and `listen` did not write it. Move it, or choose another name.")
     contents = store.contents(release)
     reader = kind_named(contents.kind).reader(contents.layout)
-    pieces, placed, length, rate = [], [], 0, 1
+    pieces, placed, length, rate, channels = [], [], 0, 1, 1
     for row in rows:
         for _, piece, place in open_rows(store, contents, row["split"], [row["row"]]):
-            samples, rate = reader.audio(piece, place, playback)
+            sound = reader.audio(piece, place, playback)
+            samples, rate, channels = sound.samples, sound.rate, sound.channels
             pieces.append(to_pcm16(samples))
             times = {"at_s": round(length / rate, 3), "seconds": round(len(samples) / rate, 3)}
             placed.append({key: row[key] for key in ("split", "row", "segment", "stretch") if key in row} | times)
             length += len(samples)
-    target.write(wav_file(pieces, rate))
+    target.write(wav_file(pieces, rate, channels))
     return WrittenAudio(str(target), release.number, rate, round(length / rate, 3), placed)
 
 
@@ -101,11 +102,11 @@ SOFTWARE_TAG = b"ISFT\x0c\0\0\0prep-assets\0"
 
 def to_pcm16(samples: NDArray[Any]) -> bytes:
     """Convert samples from -1 to 1. Those beyond are clipped."""
-    return bytes(np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1).astype("<i2").data)
+    return bytes(np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1).astype("<i2").ravel().data)
 
 
-def wav_file(pcm16: Iterable[bytes], rate: int) -> bytes:
-    form = _chunk(b"fmt ", struct.pack("<HHIIHH", 1, 1, rate, 2 * rate, 2, 16))
+def wav_file(pcm16: Iterable[bytes], rate: int, channels: int) -> bytes:
+    form = _chunk(b"fmt ", struct.pack("<HHIIHH", 1, channels, rate, 2 * channels * rate, 2 * channels, 16))
     return _chunk(b"RIFF", b"WAVE", form, _chunk(b"LIST", b"INFO", SOFTWARE_TAG), _chunk(b"data", *pcm16))
 
 

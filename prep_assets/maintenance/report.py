@@ -87,11 +87,11 @@ class _Player:
             return None
         try:
             reader = kind_named(self._contents.kind).reader(self._contents.layout)
-            samples, rate = reader.audio(rows, row, self._playback, _SOUND_S)
+            sound = reader.audio(rows, row, self._playback, _SOUND_S)
         except PrepError as error:
             self._playback, self.why_silent = None, "" if isinstance(error, SilentError) else str(error)
             return None
-        return wav_file([to_pcm16(samples)], rate)
+        return wav_file([to_pcm16(sound.samples)], sound.rate, sound.channels)
 
 
 def _samples(

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 
-from prep_assets.annotate.results import Ledger
+from prep_assets.annotate.results import Ledger, load_answers
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
 from prep_assets.export.registry import Export, Version
 from prep_assets.store import paths
-from prep_assets.store.encodings import load_encoding
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.format import File
 from prep_assets.store.hashing import short_hash
@@ -128,8 +127,9 @@ def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions], met: dic
                 taken[source].update(times or [ALL_OF_IT])
 
     def holds_any(file: File) -> bool:
-        result = load_encoding(store, file.path)
-        return not (result and result.encoding.taken_down >= taken[file.hash])
+        stored = load_answers(store, file.path)
+        answers = list(stored.answers.values()) if stored else []
+        return not (answers and all(each.taken_down >= taken[file.hash] for each in answers))
 
     suspects = list(
         {file.path: file for each in ledgers.values() for file in each.files if file.hash in taken}.values()

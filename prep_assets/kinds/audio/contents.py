@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from prep_assets.annotate.channels import all_of
 from prep_assets.annotate.results import hashed
 from prep_assets.audio.names import extension, is_audio, uid_of
 from prep_assets.backends import Location
@@ -107,17 +108,20 @@ class PartContents:
 
 
 def _stretches(uid: str, records: list[Record]) -> Iterable[Stretch]:
-    """Yield the times of all that may become a row, other than windows of the whole recording."""
-    for piece in listed_pieces(uid, records, 0):
-        if piece.is_stretch and not piece.fault:
-            yield Stretch(piece.stretch.start, piece.end)
+    """Yield the times and channels of all that may become a row, other than windows of all channels."""
+    pieces = listed_pieces(uid, records, 0)
+    choices = {piece.channels for piece in pieces}
+    yield from (all_of(channels) for channels in choices if channels)
+    yield from (piece.stretch for piece in pieces if piece.is_stretch and not piece.fault)
     for record in records:
         segments = record.fields.get("text_segments")
+        # Those of a sidecar or an overlay take the channels of whichever line they are joined to.
+        own = choices & {record.channels} if record.layer == MANIFEST else choices
         for segment in segments if isinstance(segments, list) else ():
             with suppress(KeyError, TypeError, ValueError):
                 start, end = segment_times(segment)
                 if start < end:
-                    yield Stretch(start, end)
+                    yield from (Stretch(start, end, channels) for channels in own)
 
 
 def _without_file(record: Record) -> Drop:

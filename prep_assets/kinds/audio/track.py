@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prep_assets.annotate.channels import Channels, all_of
 from prep_assets.annotate.results import PartResults
-from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.annotate.step import Row, SourceFile, Step
 from prep_assets.kinds.uidwise import Segment
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import overlap
@@ -24,9 +25,10 @@ _Span = tuple[int, int]
 
 @dataclass
 class Track:
-    """All the files of a part that have the same bytes share one, as they share the cached result."""
+    """The tokens of some channels. The files of a part that have the same bytes share one, as they share the result."""
 
     encoding: Encoding
+    channels: Channels
     source: SourceFile
     step: Step
     results: PartResults
@@ -43,7 +45,7 @@ class Track:
     def tokens_for(self, segments: Sequence[Segment]) -> NDArray[Any]:
         erased = self.encoding.fields.get("erased", ())
         if any(start < each.stop and each.start < stop for start, stop in erased for each in segments):
-            self.results.rewrite(self.source, self.step, None)
+            self._rewrite(None)
             self.is_spoilt = True
         return self.encoding.array
 
@@ -65,7 +67,14 @@ class Track:
         if fields != before:
             tokens = self.encoding.array.copy()
             tokens[mask] = 0
-            self.results.rewrite(self.source, self.step, Encoding(tokens, fields))
+            self._rewrite(Encoding(tokens, fields))
+
+    def _rewrite(self, encoding: Encoding | None) -> None:
+        self.results.rewrite(self.source, self.step, Row(all_of(self.channels)), encoding)
+
+
+Tracks = dict[Channels, Track]
+"""All that was encoded of one recording: all of its channels together, and each choice of them that a row needs."""
 
 
 def _mask(spans: Iterable[Sequence[int]], frames: int) -> NDArray[np.bool_]:

@@ -155,8 +155,11 @@ class TokensOptions(CutOptions):
             if unknown := [name for name in self.codec.streams or () if name not in names]:
                 hint = suggest(unknown[0], names).removesuffix(".")
                 raise ValueError(f"`codec.streams` names {unknown[0]!r}, which the layout lacks. {hint}")
+            if sum(stream.codebooks for stream in self._codec_streams) % self.codec.channels:
+                raise ValueError("`codec.channels` is 2, and the codebooks of `layout.streams` have no two halves")
             if self.codec.codebooks not in (None, count):
-                raise ValueError(f"`codec.codebooks` is {self.codec.codebooks}, and `layout.streams` has {count}")
+                each = " for each channel" if self.codec.channels > 1 else ""
+                raise ValueError(f"`codec.codebooks` is {self.codec.codebooks}, and `layout.streams` has {count}{each}")
         return self
 
     @model_serializer(mode="wrap")
@@ -165,13 +168,18 @@ class TokensOptions(CutOptions):
         return {key: value for key, value in dump(self).items() if key != "codec" or self.codec}
 
     @property
+    def _codec_streams(self) -> list[Stream]:
+        named = self.codec.streams if self.codec else None
+        return [stream for stream in self.layout.streams if not named or stream.name in named]
+
+    @property
     def codec_identity(self) -> dict[str, Any] | None:
         """As much of `CodecSpec.identity` as the settings say."""
         if not self.codec:
             return None
-        own = [stream for stream in self.layout.streams if stream.name in (self.codec.streams or [stream.name])]
-        identity: dict[str, Any] = self.codec.model_dump(include={"model", "revision"}, exclude_none=True)
-        identity["codebooks"] = sum(stream.codebooks for stream in own)
+        own = self._codec_streams
+        identity: dict[str, Any] = self.codec.model_dump(include={"model", "revision", "channels"}, exclude_none=True)
+        identity["codebooks"] = sum(stream.codebooks for stream in own) // self.codec.channels
         if len(own) < len(self.layout.streams):
             identity["streams"] = [stream.name for stream in own]
         return identity

@@ -36,7 +36,7 @@ class TokensReader(Reader):
     """Reads token rows. Its keywords are the read options of `tokens` and `audio`, which `open_dataset` passes on.
 
     Args:
-        pad_to: Whether a batch is padded to the layout's `row_frames`, or to its longest row.
+        pad_to: Whether a batch is padded to the layout's `row_frames`, or to its longest row, as `audio` is by default.
         delays: Frames to delay each codebook by. True is the layout's, or else 0 for the first stream, then 50, 55...
         tokenizer: Gives the ids for a row's text. It is the short form of `prompt`.
         prompt: Gives the ids for a row's metadata.
@@ -166,9 +166,9 @@ class TokensReader(Reader):
                 rates.add(stream.get("rate_hz", layout["rate_hz"]))
             first += stream["codebooks"]
         codec = playback.codec(identity)
-        spec = codec.spec
+        spec, channels = codec.spec, identity.get("channels", 1)
         is_one_rate = all(math.isclose(rate, spec.rate_hz, rel_tol=0.01) for rate in rates)
-        if not is_one_rate or sizes != spec.sizes:
+        if not is_one_rate or sizes != spec.sizes * channels:
             raise ConfigError(
                 f"{spec.model} has {_shape({spec.rate_hz}, spec.sizes)}, and the release has {_shape(rates, sizes)}. "
                 "Correct the bundle's `codec` or `layout`, or name the codec's own streams in `codec.streams`."
@@ -176,7 +176,9 @@ class TokensReader(Reader):
         frames = min(map(len, columns))
         if seconds is not None:
             frames = min(frames, math.ceil(seconds * spec.rate_hz))
-        return Sound(codec.decode(np.hstack([each[:frames] for each in columns])), spec.sample_rate)
+        tokens = np.hstack([each[:frames] for each in columns])
+        sides = [codec.decode(side) for side in np.hsplit(tokens, channels)]
+        return Sound(np.stack(sides, axis=1) if channels > 1 else sides[0], spec.sample_rate)
 
     @classmethod
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
@@ -188,6 +190,8 @@ class TokensReader(Reader):
         if not (ours and theirs):
             models = [each["model"] if each else "none" for each in (ours, theirs)]
             raise LayoutConflictError("codec", models[0], models[1], _NAME_THE_CODEC)
+        if ours.get("channels") != theirs.get("channels"):
+            raise LayoutConflictError("`codec.channels`", ours.get("channels", 1), theirs.get("channels", 1))
         if not _is_one_codec(ours, theirs):
             raise LayoutConflictError("codec", _named(ours, theirs), _named(theirs, ours))
         lesser, fuller = sorted((first, second), key=lambda layout: ("delays" in layout, len(layout["streams"])))
