@@ -153,6 +153,8 @@ class Soundtrack(NamedTuple):
 
 class Readable:
     reader: ClassVar[type[Reader]]
+    read_defaults: ClassVar[dict[str, Any]] = {}
+    """The read options whose defaults for this kind are not those of `reader`."""
     unit: ClassVar[str] = "hours"
     """What users count this kind in: hours, or else a word for its rows."""
 

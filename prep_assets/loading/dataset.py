@@ -124,7 +124,7 @@ class Dataset:
         self.kind, self.layout = contents.kind, contents.layout
         self.contents_hash, self.read_options = release.contents.hash, options
         self._store, self._release, self._cache_settings = store, release, (cache.folder, cache.size)
-        self.reader = _open_reader(kind.reader, contents.layout, options)
+        self.reader = _open_reader(kind.reader, contents.layout, kind.read_defaults | options)
         if taken_down is None:
             taken_down = {} if options["allow_taken_down"] else taken_down_rows(store, release, contents)
         self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache, taken_down=taken_down)
@@ -162,7 +162,9 @@ class Dataset:
         return self._stored.meta(self._row(index))
 
     def audio(self, index: SupportsIndex, *, codec: str | os.PathLike[str] | None = None) -> Sound:
-        """Return a row's mono samples and their rate. Tokens are decoded by the release's codec, at its revision.
+        """Return a row's samples and their rate. Tokens are decoded by the release's codec, at its revision.
+
+        The samples have the shape (frames,), or (frames, 2) if the codec has `channels: 2`.
 
         Args:
             index: The row.

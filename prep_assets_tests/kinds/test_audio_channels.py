@@ -242,3 +242,9 @@ def test_tokens_may_declare_a_stereo_codec(site):
     assert np.array_equal(rows.audio(0).samples, rows.audio(1).samples)
     stream["codebooks"] = 17
     assert "have no two halves" in site.run("build", code=2).err
+
+
+def test_batches_are_padded_to_their_longest_row(site):
+    talks(site, {"a.wav": 2, "b.wav": 3}).build()
+    assert site.open().batch([0, 1])["tokens"].shape == (2, 75, 8)
+    assert site.open(pad_to="row").batch([0, 1])["tokens"].shape == (2, 6016, 8)

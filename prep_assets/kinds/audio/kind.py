@@ -49,6 +49,7 @@ def audio_schema(extra_fields: Iterable[str] = ()) -> Schema:
 class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     options_type = AudioOptions
     reader = Tokens.reader
+    read_defaults = {"pad_to": "longest"}
     code_version = "2"
     arrays_stored = ("tokens",)
     extra_columns = {**Tokens.extra_columns, "speaker": "string", FILE_HASH: "uint64"}
