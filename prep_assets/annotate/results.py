@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from prep_assets.annotate.step import Results, Row, SourceFile, Step
+from prep_assets.audio.source import UnreadableError
 from prep_assets.backends.base import REQUESTS_AT_ONCE, Entry, map_ahead
 from prep_assets.errors import ChangedError
 from prep_assets.records.record import Stretch
@@ -22,6 +23,8 @@ S = TypeVar("S", bound=SourceFile)
 
 _CHUNK_BYTES = 1 << 20
 _WHOLE_KEY = Row().key
+DECODER_VERSION = 1
+"""Raise this, and the kinds' `code_version`, when files that were `cut_off` may decode. Only those are tried again."""
 
 Answers = dict[str, Encoding]
 """One step's results for one file, by each row's key."""
@@ -138,6 +141,15 @@ def load_answers(store: Store, path: str) -> StoredAnswers | None:
         answers[key] = Encoding(array, fields, drop and tuple(drop))
         offset += array.nbytes
     return StoredAnswers(answers, stored.file)
+
+
+def decoding_drop(error: UnreadableError) -> Encoding:
+    return Encoding(fields={"decoder": DECODER_VERSION}, drop=(error.reason, str(error)))
+
+
+def is_outdated(answer: Encoding) -> bool:
+    """Say whether an earlier decoder took the file for cut off."""
+    return answer.drop is not None and answer.drop[0] == "cut_off" and answer.fields.get("decoder") != DECODER_VERSION
 
 
 def by_stretch(rows: Iterable[Row], answers: Answers) -> dict[Stretch, Encoding]:

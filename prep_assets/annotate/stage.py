@@ -206,6 +206,7 @@ class _Stage:
         path = results.result_path(step, source.content, rows)
         stored = results.load_answers(self._store, path)
         known = stored.answers if stored else self._answers_before(part, source, step)
+        known = {key: each for key, each in known.items() if not results.is_outdated(each)}
         if part.files.force and path not in self._forced:  # The decoder, or the step, may have changed since.
             known = {key: each for key, each in known.items() if step.has_version and not each.drop}
         if stored and len(known) == len(stored.answers):

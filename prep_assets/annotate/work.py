@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from prep_assets.annotate.results import Answers, content_hash, save_answers
+from prep_assets.annotate.results import Answers, content_hash, decoding_drop, save_answers
 from prep_assets.annotate.step import BatchedStep, Prepared, Row, SourceFile, Step
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends import concurrently
@@ -164,7 +164,7 @@ def _decoded_for(source: SourceFile, asked: list[Due], is_batched: bool) -> dict
                     heard = listen(audio, str(source.location), listeners, has_tags=is_tagged)
                 made |= zip((due.path for due in together), heard, strict=True)
         except UnreadableError as error:
-            made = {due.path: [Encoding(drop=(error.reason, str(error)))] * len(due.new_rows) for due in asked}
+            made = {due.path: [decoding_drop(error)] * len(due.new_rows) for due in asked}
         if content_hash(file) != source.content:
             raise ChangedError(
                 f"{source.location} changed while it was being read. Build again once it has stopped changing."

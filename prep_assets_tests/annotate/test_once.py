@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 
 from prep_assets.annotate import builtin, sound
+from prep_assets.audio.source import UnreadableError
 from prep_assets.backends import LocalLocation
 from prep_assets.codecs.spec import Codec
+from prep_assets.kinds import kind_named
+from prep_assets.store.encodings import Encoding
 from prep_assets_tests.support.encoding import results, talks, wav
 from prep_assets_tests.support.maintenance import flip, once_before, truncate
 from prep_assets_tests.support.recordings import tar
@@ -56,6 +59,28 @@ def test_only_new_audio_is_encoded(any_site, log):
     site.put("talks/a.wav", wav("another"))
     assert "Files encoded: 1." in site.run("build", "-j", 1).out
     assert len(log()) == 5
+
+
+def test_what_an_earlier_decoder_took_for_cut_off_is_tried_once_more(site, monkeypatch):
+    def listen(audio, name, listeners):
+        heard.append(Path(name).stem)
+        if heard[-1] in refused:
+            raise UnreadableError("it is cut off", "cut_off")
+        return real_listen(audio, name, listeners)
+
+    real_listen, heard, refused = sound.listen, [], {"b", "c"}
+    monkeypatch.setattr(sound, "listen", listen)
+    talks(site).settings["datasets"]["music"]["max_invalid_fraction"] = 0.9
+    with monkeypatch.context() as earlier:
+        earlier.setattr(kind_named("audio"), "code_version", "2")
+        earlier.setattr("prep_assets.annotate.work.decoding_drop", lambda error: Encoding(drop=(error.reason, "")))
+        assert work(site) == (1, 1)
+    heard, refused = [], {"c"}
+    assert work(site) == (1, 1)
+    assert (sorted(heard), set(tokens(site))) == (["b", "c"], {"a", "b"})
+    site.put("talks/a.txt", b"A transcript.")
+    assert work(site) == (1, 0)
+    assert len(heard) == 2
 
 
 def test_another_codec_encodes_again_and_the_first_is_remembered(site):

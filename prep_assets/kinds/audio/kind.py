@@ -50,7 +50,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     options_type = AudioOptions
     reader = Tokens.reader
     read_defaults = {"pad_to": "longest"}
-    code_version = "2"
+    code_version = "3"
     arrays_stored = ("tokens",)
     extra_columns = {**Tokens.extra_columns, "speaker": "string", FILE_HASH: "uint64"}
     training_split = Tokens.training_split

@@ -40,7 +40,7 @@ _LOSSY_GROWTH = 8
 class Speakers(UidwiseKind[SpeakersOptions, NDArray[Any]]):
     options_type = SpeakersOptions
     reader = SpeakersReader
-    code_version = "3"
+    code_version = "4"
     arrays_stored = ("pcm16", "floats")
     """A file is in the first if 16 bits hold it exactly, and otherwise in the second."""
     extra_columns = {

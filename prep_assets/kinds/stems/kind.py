@@ -37,7 +37,7 @@ _NOT_FOR_SPLEETER = (
 class Stems(UidwiseKind[StemsOptions, "Tracks"]):
     options_type = StemsOptions
     reader = StemsReader
-    code_version = "2"
+    code_version = "3"
     arrays_stored = ("spectrograms", "decibels")
     extra_columns = {"stems_split": "string"}
 

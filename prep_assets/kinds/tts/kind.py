@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
     options_type = TtsOptions
     reader = TtsReader
-    code_version = "3"
+    code_version = "4"
     arrays_stored = ("tokens", "speakers")
     extra_columns = {"manifest": "string", "key": "string", FILE_HASH: "uint64"}
     schema = SCHEMA
