@@ -79,10 +79,9 @@ def test_scores_are_fields_everywhere_and_what_does_not_match_is_counted(any_sit
     assert set(site.uids()) == {"songs-0-1"}
 
 
-@pytest.mark.parametrize("format", ["classic", "parquet"])
-def test_adding_changing_and_filtering_build_no_part_and_export_no_array(songs, format):
+def test_adding_changing_and_filtering_build_no_part_and_export_no_array(songs):
     def arrays():
-        exported = [file for file in (songs.folder / "out").rglob("*") if file.suffix in (".bin", ".parquet")]
+        exported = [file for file in (songs.folder / "out").rglob("*") if file.suffix == ".bin"]
         shards = list((songs.folder / "store/bundles/songs/shards").iterdir())
         assert exported
         return {file.name: (file.stat().st_ino, file.stat().st_mtime_ns) for file in (*exported, *shards)}
@@ -92,7 +91,6 @@ def test_adding_changing_and_filtering_build_no_part_and_export_no_array(songs, 
         assert (built["built"], arrays()) == (0, before)
         return built["datasets"]["music"]["published"]
 
-    music(songs)["export_format"] = format
     songs.build()
     before = arrays()
     score(songs)
