@@ -46,6 +46,8 @@ class Locator:
     """Whether extra slashes at the ends of a prefix are part of it, as they may be in keys that others wrote."""
     reserved: tuple[str, ...] = ()
     """The project's own files and folders, as written. They are no part of a source that they lie in."""
+    spoken_for: tuple[str, ...] = ()
+    """The manifests, overlays and score tables that any bundle of the project names, as written."""
 
     def __call__(self, where: str | os.PathLike[str]) -> Location:
         text = os.fspath(where)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,16 @@ class Project:
         s3 = validate(S3Config, options.get("s3", {}), self.origin, (*where, "s3"))
         exports = (dataset.export for dataset in self.config.datasets.values() if dataset.export)
         reserved = (self.path.name, *_BESIDE_CONFIG, self.config.store.path, *exports)
-        return replace(self.locate, access=s3.access, exact=True, reserved=reserved)
+        return replace(self.locate, access=s3.access, exact=True, reserved=reserved, spoken_for=self._named_tables)
+
+    @cached_property
+    def _named_tables(self) -> tuple[str, ...]:
+        """Collect paths from the bundles' settings as they are written, since those have yet to be checked."""
+        keys = ("manifest", "overlays", "scores", "trials")
+        given = [options.get(key) for options in self.config.bundles.values() for key in keys]
+        given = [each.get("path") if isinstance(each, dict) else each for each in given]
+        listed = (path for each in given for path in (each if isinstance(each, list) else [each]))
+        return tuple(path for path in listed if isinstance(path, str))
 
     def _check_datasets(self) -> None:
         exports: dict[str, str] = {}

@@ -20,7 +20,7 @@ class PartRange:
     """
 
     def __init__(self, ranges: str | Sequence[str] | None, keys: Collection[str]) -> None:
-        self._keys = keys
+        self._keys, self.is_all = keys, ranges is None
         self._numbers: list[tuple[int, int | None]] = []
         self._names: list[tuple[str, str]] = [("", "")] if ranges is None else []
         """Inclusive spans. An empty end is open."""

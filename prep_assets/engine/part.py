@@ -33,6 +33,7 @@ from prep_assets.errors import (
     printable,
 )
 from prep_assets.inputs.json import dumps, loads
+from prep_assets.kinds.arranging import OWN_SPLIT
 from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch, Part
 from prep_assets.kinds.building import steps_of
 from prep_assets.kinds.gather import described_again
@@ -185,7 +186,11 @@ def _run_stages(task: Task) -> PartRecord:
         done: dict[object, Any] = dict(zip(writers, concurrently(methodcaller("finish"), writers), strict=True))
     files = {name: done[writer] for name, writer in stages.items()}
     finished = {name: done[arrays[name]] for name in task.kind.arrays_stored if name in arrays}
-    shard = Shard(plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches) if rows in done else None
+    shard = None
+    if rows in done:
+        shard = Shard(
+            plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches, _listed(counters.splits)
+        )
     seconds = round(counters.seconds, 6)
     identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
     sighted = digest_of(counters.sightings)
@@ -203,6 +208,7 @@ class _Counters:
         self._uids, self._segments = Tally(), Tally()
         self._uid_drops, self._segment_drops = Counter[str](), Counter[str]()
         self.seconds, self.has_stretches = 0.0, False
+        self.splits: set[str] = set()
         self.notes: dict[str, Note] = {}
         self.sightings: list[Sighting] = []
 
@@ -217,6 +223,7 @@ class _Counters:
                 self.seconds += float(tables.to_numpy(kept["duration_s"].drop_null()).sum())
         if batch.rows is not None and "is_stretch" in batch.rows.column_names:
             self.has_stretches |= batch.rows["is_stretch"].null_count < len(batch.rows)
+        self.splits |= _splits_of(batch.rows)
         if batch.drops is not None:
             reasons, segment = batch.drops["reason"], batch.drops["segment"]
             self._uid_drops.update(reasons.filter(segment.is_null()).to_pylist())
@@ -246,9 +253,20 @@ def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRec
     with ExitStack() as stack:
         file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES)
         writer = TableWriter(file, tables.ROWS)
+        splits: set[str] = set()
         for batch in described_again(kind, records, uids, rows):
             writer.append(batch)
-        return replace(record, shard=replace(record.shard, rows=writer.finish()))
+            splits |= _splits_of(batch)
+        return replace(record, shard=replace(record.shard, rows=writer.finish(), splits=_listed(splits)))
+
+
+def _splits_of(rows: pa.Table | None) -> set[str]:
+    has_splits = rows is not None and OWN_SPLIT in rows.column_names
+    return {name or "" for name in pc.unique(rows[OWN_SPLIT]).to_pylist()} if rows and has_splits else set()
+
+
+def _listed(splits: set[str]) -> tuple[str, ...]:
+    return tuple(sorted(splits)) if any(splits) else ()
 
 
 def with_bundle_fields(rows: pa.Table, fields: Mapping[str, Any]) -> pa.Table:

@@ -96,7 +96,7 @@ class PartPlan:
         folder = paths.bundle(self.bundle)
         if not record.shard:
             return folder.record(self.part.key, self.key, list(record.tables)[-1])
-        shard = replace(record.shard, rows=File("", 0)) if self.description else record.shard
+        shard = replace(record.shard, rows=File("", 0), splits=()) if self.description else record.shard
         record = replace(record, shard=shard, inputs=None, checked_at=None)
         return folder.record(self.part.key, self.key, digest(format.encode(record))[:16] + self.description)
 

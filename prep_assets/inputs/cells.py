@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from prep_assets.inputs.json import Complain, Notice, check_nesting, dumps, loads
+from prep_assets.inputs.json import NOT_A_TIME, START_KEY, Complain, Notice, check_nesting, dumps, loads
 from prep_assets.inputs.keys import fold_key
 
 NUMBER_IN_TEXT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -28,11 +28,11 @@ _UNKNOWN_ESCAPE = re.compile(r"""\\[^\\'"nrtxuU]""")  # Python would print a war
 
 
 class RowConverter:
-    """Converts the rows of one table, in order."""
+    """Converts the rows of one table, in order. `names` gives a heading another name, by which its type is told."""
 
-    def __init__(self, headings: Iterable[str], complain: Complain) -> None:
-        self._converters = {heading: _converter_for(heading) for heading in headings if heading}
-        self._may_be_numbers = [heading for heading, convert in self._converters.items() if convert is _value]
+    def __init__(self, headings: Iterable[str], complain: Complain, names: Mapping[str, str] = {}) -> None:
+        self._converters = {heading: _converter_for(names.get(heading, heading)) for heading in headings if heading}
+        self._may_be_numbers = [heading for heading, convert in self._converters.items() if convert in (_value, _start)]
         self._complain, self._has_decimal_commas, self._warned = complain, False, set[str]()
 
     def record(self, cells: Mapping[str, str], where: str) -> dict[str, Any]:
@@ -70,6 +70,8 @@ def _converter_for(heading: str) -> Callable[[str], Any]:
         return _reference
     if fold_key(heading) == "tags":
         return _collection
+    if START_KEY.fullmatch(heading):
+        return _start
     words = _WORD.findall(heading)
     return str if words and _TEXT_COLUMNS.fullmatch(words[-1].lower()) else _value
 
@@ -79,6 +81,10 @@ def _reference(cell: str) -> str | None:
     if cell.lower() in _NO_REFERENCE:
         return None
     return cell[:-2] if re.fullmatch(r"[0-9]+\.0", cell) else cell
+
+
+def _start(cell: str) -> Any:
+    return NOT_A_TIME if cell.lower() == "nan" else _value(cell)
 
 
 def _value(cell: str) -> Any:

@@ -51,16 +51,16 @@ class TableReader:
     A bad byte or a stray quote costs its own line: reading goes on at the next.
     """
 
-    def __init__(self, file: BinaryIO, name: str, keys: Collection[str]) -> None:
+    def __init__(self, file: BinaryIO, name: str, keys: Collection[str], delimiter: str | None = None) -> None:
         self._unread, self._put_back = _numbered_lines(file, name), deque[tuple[int, str]]()
-        self.delimiter, self.headings = self._find_header(name, keys)
+        self.delimiter, self.headings = self._find_header(name, keys, delimiter)
         counts = Counter(map(fold_key, filter(None, self.headings)))
         if twice := sorted({column_name(heading) for heading in self.headings if counts[fold_key(heading)] > 1}):
             raise CorruptError(f"{name} has more than one column {abbreviate(twice)}. Remove or rename the others.")
 
-    def _find_header(self, name: str, keys: Collection[str]) -> tuple[str, list[str]]:
+    def _find_header(self, name: str, keys: Collection[str], given: str | None) -> tuple[str, list[str]]:
         wanted, first = set(map(fold_key, keys)), None
-        delimiters = "\t" * (".tsv" in name.lower()) + _DELIMITERS
+        delimiters = given or "\t" * (".tsv" in name.lower()) + _DELIMITERS
         filled = (found for found in self._unread if found[1].strip(f"{_DELIMITERS} \n"))
         for number, text in islice(filled, _ROWS_ABOVE_HEADER):
             first = first or text.strip()
@@ -135,7 +135,12 @@ def _parse(lines: Iterable[str], delimiter: str) -> list[str] | None:
 
 def _split_line(text: str, delimiter: str) -> list[str] | None:
     """Parse one line alone, allowing spaces after a closing quote."""
-    return _parse([re.sub(rf'" +(?=[{delimiter}\n])', '"', text)], delimiter)
+    return _parse([re.sub(rf'" +(?=[{re.escape(delimiter)}\n])', '"', text)], delimiter)
+
+
+def split_cells(line: str, delimiter: str) -> list[str]:
+    """Split one line of a CSV file. If it has a stray quote, that is text."""
+    return _tidy(_split_line(f"{line}\n", delimiter) or line.split(delimiter))
 
 
 def _tidy(row: list[str]) -> list[str]:

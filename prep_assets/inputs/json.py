@@ -17,6 +17,10 @@ MAX_NESTING = 100
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 # Python writes NaN, Infinity and half an emoji into JSON, which strict parsers refuse.
 _python_json = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
+_with_constants = json.JSONDecoder(parse_constant=str, strict=False)
+START_KEY = re.compile(r"offset|(start|begin)([ _-]?time)?([ _-]?s(ec)?)?", re.IGNORECASE)
+NOT_A_TIME = "NaN"
+"""What a record has under a `START_KEY` for NaN or infinity. Elsewhere those mean no value, which here would mean 0."""
 _SPACE = re.compile(r"[ \t\r\n]*")
 _NOT_LINES = re.compile(rb"\s*(\[\s*(\{|\]\s*$)|\{[ \t]*[\r\n])")  # An array, or objects spread over several lines.
 
@@ -93,9 +97,15 @@ def line_object(line: bytes, where: str, complain: Complain) -> dict[str, Any] |
             complain(f"{where} is not valid JSON ({getattr(error, 'msg', error)})")
     else:
         if isinstance(value, dict):
-            return value
+            return _with_bad_starts(value, line.decode("utf-8-sig")) if b"NaN" in line or b"Inf" in line else value
         complain(f"{where} is not a JSON object")
     return None
+
+
+def _with_bad_starts(record: dict[str, Any], text: str) -> dict[str, Any]:
+    empty = [key for key, value in record.items() if value is None and START_KEY.fullmatch(key)]
+    written = _with_constants.decode(text) if empty else {}
+    return record | {key: NOT_A_TIME for key in empty if written[key] is not None}
 
 
 def members(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
@@ -190,8 +200,8 @@ class _ValueStream:
                 raise self.error(f"a value nests deeper than {MAX_NESTING} levels, or is a vast number") from error
             else:
                 if len(self._text) - end >= 16 or not self._read_more():  # A number may go on in the next block.
-                    self._position = end
-                    return value
+                    start, self._position = self._position, end
+                    return _with_bad_starts(value, self._text[start:end]) if isinstance(value, dict) else value
 
     def _read_more(self) -> bool:
         """Read on, by about as much as is held of the current value, so that parsing it again stays linear."""

@@ -5,6 +5,7 @@ import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
 from typing import Any, BinaryIO
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep_assets.errors import CorruptError, abbreviate
-from prep_assets.inputs.json import Complain, Found
+from prep_assets.inputs.json import NOT_A_TIME, START_KEY, Complain, Found
 
 _ROWS_AT_ONCE = 1024
 _BUFFER_BYTES = 1 << 20
@@ -26,32 +27,42 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, 
 
 def parquet_records(file: BinaryIO, name: str, complain: Complain) -> Iterator[Found]:
     """Yield each row without its nulls, which in a table made from JSON usually stand for absent keys."""
+    with opened_parquet(file, name) as table:
+        records = (record for batch in table.iter_batches(_ROWS_AT_ONCE) for record in records_of(batch))
+        for number, record in enumerate(records, 1):
+            if record is None:
+                complain(f"{name}, row {number} is not UTF-8")
+            else:
+                yield f"{name}, row {number}", record
+
+
+@contextmanager
+def opened_parquet(file: BinaryIO, name: str) -> Iterator[pq.ParquetFile]:
+    """Open a file to be read as a stream. A fault that is met while it is open raises `CorruptError`."""
     try:
-        table, number = pq.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES), 0
+        table = pq.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES)
         if twice := [column for column, count in Counter(table.schema_arrow.names).items() if count > 1]:
             raise CorruptError(f"{name} has more than one column {abbreviate(twice)}. Remove or rename the others.")
-        for batch in table.iter_batches(_ROWS_AT_ONCE):
-            for record in _records(batch):
-                number += 1
-                if record is None:
-                    complain(f"{name}, row {number} is not UTF-8")
-                else:
-                    yield f"{name}, row {number}", record
+        yield table
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):
             raise
         raise CorruptError(f"{name} is not a readable Parquet file ({error}). Write it again.") from error
 
 
-def _records(batch: pa.RecordBatch) -> list[dict[str, Any] | None]:
+def records_of(batch: pa.RecordBatch) -> list[dict[str, Any] | None]:
     """Convert a batch's rows. One whose text is not UTF-8 becomes None."""
     try:
         columns = list(map(_values, batch.columns))
     except UnicodeDecodeError:
         if len(batch) == 1:
             return [None]
-        return [record for row in range(len(batch)) for record in _records(batch.slice(row, 1))]
+        return [record for row in range(len(batch)) for record in records_of(batch.slice(row, 1))]
     names = batch.schema.names
+    for place, column in enumerate(batch.columns):
+        if START_KEY.fullmatch(names[place]) and pa.types.is_floating(column.type):
+            pairs = zip(columns[place], column.is_valid().to_pylist(), strict=True)
+            columns[place] = [NOT_A_TIME if value is None and is_given else value for value, is_given in pairs]
     return [
         {key: value for key, value in zip(names, row, strict=True) if value is not None}
         for row in zip(*columns, strict=True)

@@ -140,6 +140,19 @@ def line_batches(blocks: Iterator[bytes], name: str, first: int = 1) -> Iterator
     yield number, rest.splitlines()
 
 
+def text_lines(file: BinaryIO, name: str, complain: Callable[[str], None]) -> Iterator[tuple[str, str]]:
+    """Yield the position and the stripped text of each line that is not blank. One that is not UTF-8 is a complaint."""
+    for first, lines in line_batches(utf8_blocks(file, name), name):
+        for number, line in enumerate(lines, first):
+            try:
+                text = line.decode().removeprefix("\ufeff").strip()
+            except UnicodeDecodeError:
+                complain(f"{name}, line {number} is not UTF-8 (save the file as UTF-8)")
+            else:
+                if text:
+                    yield f"{name}, line {number}", text
+
+
 def read_text(data: bytes, name: str) -> str:
     """Decode a small file. Line endings are kept as they are."""
     plain = b"".join(utf8_blocks(io.BytesIO(data), name))

@@ -13,6 +13,9 @@ from prep_assets.store.format import Check
 if TYPE_CHECKING:
     import pyarrow as pa
 
+OWN_SPLIT = "own_split"
+"""The column of a shard that gives each row's split, in a kind that `has_named_splits`. Null is the training split."""
+
 
 @dataclass
 class Arrangement:
@@ -49,9 +52,11 @@ def dropping(rows: pa.Table, reason: str, detail: str | pa.Array) -> pa.Table:
 
 
 class Arranger:
-    """By default, all rows form one training split, in part order."""
+    """By default, rows keep their parts' order, and form one training split."""
 
     training_split: ClassVar[str] = "train"
+    has_named_splits: ClassVar[bool] = False
+    """Whether its sources say each row's split, which building then stores as `OWN_SPLIT`."""
     splits_overlap: ClassVar[bool] = False
     """Whether the kind's own splits share uids by design, which is then no leak."""
     check_names: ClassVar[tuple[str, ...]] = ()
@@ -68,7 +73,13 @@ class Arranger:
 
         `rows` is in part order. It has `tables.ROWS` and the kind's own columns, less `meta`, plus `shard` and `row`.
         """
-        return Arrangement({self.training_split: rows})
+        if not self.has_named_splits:
+            return Arrangement({self.training_split: rows})
+        import pyarrow.compute as pc
+
+        named, rows = rows[OWN_SPLIT].fill_null(self.training_split), rows.drop_columns(OWN_SPLIT)
+        splits = dict.fromkeys([self.training_split, *pc.unique(named).to_pylist()])
+        return Arrangement({name: rows.filter(pc.equal(named, name)) for name in splits})
 
     @classmethod
     def combine(cls, arranged: Mapping[str, Arrangement]) -> None:

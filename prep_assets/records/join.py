@@ -1,7 +1,7 @@
 """The one join: lays the records of a uid over each other, and gives each of its rows its fields. No I/O.
 
-A later source overrides an earlier one: the bundle's `fields`, sidecars, the manifest, each overlay. Within one
-source, a line for a stretch overrides a line for the whole uid.
+A later source overrides an earlier one: the bundle's `fields`, tags, sidecars, the manifest, each overlay. Within
+one source, a line for a stretch overrides a line for the whole uid.
 """
 
 from collections import defaultdict
@@ -12,13 +12,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prep_assets.errors import CorruptError, abbreviate
+from prep_assets.records.columns import captions_in, one_or_all, split_of_value
 from prep_assets.records.names import RowTimes, Target, may_be_one_file, split_stretch, stem_of
-from prep_assets.records.record import END_SLACK_S, MANIFEST, SIDECAR, Record, Stretch, timed
+from prep_assets.records.record import END_SLACK_S, MANIFEST, SIDECAR, Record, Stretch, placed, timed
+from prep_assets.records.splits import strictest
 from prep_assets.store.exclusions import whole_of
 
 Fields = dict[str, Any]
 
-_TEXTS = ("text", "lyrics")
+_TEXTS = ("text", "lyrics", "raw_text")
 _TIMES = ("offset", "duration", "text_segments")
 _NEARLY_WHOLE_S = 0.5
 
@@ -67,6 +69,33 @@ def with_first_stretch(lines: list[Record]) -> list[Record]:
         else timed(replace(line), 0, line.fields["duration"])
         for line in lines
     ]
+
+
+def combined(records: Sequence[Record]) -> list[Record]:
+    """Make one line of all that a corpus's tables say of one row of a uid, and pass its other records on.
+
+    Every caption is kept, and the strictest split holds, also if a line for the whole recording gives it.
+    """
+    lines = [record for record in records if record.layer == MANIFEST]
+    if len(lines) < 2:
+        return list(records)
+    rows = defaultdict[tuple[bool, Stretch, str], list[Record]](list)
+    for line in with_first_stretch(lines):
+        rows[line.is_stretch, line.stretch, line.fault].append(line)
+    wholes, joined = [line for (is_stretch, *_), own in rows.items() for line in own if not is_stretch], []
+    for own in rows.values():
+        captions = [caption for line in own for caption in captions_in(line.fields.get("caption"))]
+        splits = {
+            split_of_value(each.fields["split"]): each.fields["split"]
+            for each in (*own, *wholes)
+            if "split" in each.fields
+        }
+        fields = merged(own) | ({"caption": one_or_all(captions)} if captions else {})
+        if splits:
+            fields["split"] = splits[strictest(splits)]
+        path, given_id = (next(filter(None, (getattr(line, key) for line in own)), "") for key in ("path", "id"))
+        joined.append(replace(own[-1], fields=fields, path=path, id=given_id))
+    return [*joined, *(record for record in records if record.layer != MANIFEST)]
 
 
 def merged(records: Iterable[Record]) -> Fields:
@@ -166,7 +195,7 @@ def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[R
         last = lines[-1] if lines else Record(uid, {})
         whole = replace(last, fields=merged([*sidecars, last]))
         is_timed = any(sidecar.is_stretch for sidecar in sidecars)
-        return [timed(whole, whole.fields["offset"], whole.fields.get("duration")) if is_timed else whole]
+        return [placed(whole) if is_timed else whole]
 
     wholes = [line for line in lines if not line.is_stretch]
     shared = [_without(record, (*_TEXTS, *_TIMES)) for record in (*sidecars, *wholes)]

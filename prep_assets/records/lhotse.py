@@ -5,12 +5,28 @@ from typing import Any, NamedTuple
 
 from prep_assets.inputs.json import Complain
 from prep_assets.inputs.keys import value_at
+from prep_assets.records.commands import Source, source_of
 from prep_assets.records.record import finite_float
 from prep_assets.records.schema import tidy_name
 
-_STRUCTURE = frozenset({"supervisions", "recording", "features", "custom", "type", "start", "alignment", "channel"})
+_STRUCTURE = frozenset(
+    {
+        "supervisions",
+        "recording",
+        "features",
+        "custom",
+        "type",
+        "start",
+        "alignment",
+        "channel",
+        "sources",
+        "transforms",
+    }
+)
 _CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut")
 _TIME_DIGITS = 6
+SHAR = "shar"
+"""The key of a flat line whose sound is in the `recording` tar of its cuts' number, under the cut's id."""
 
 
 class FlatLine(NamedTuple):
@@ -50,7 +66,8 @@ def whole_cut(line: dict[str, Any]) -> FlatLine:
 def supervisions(line: dict[str, Any], where: str, complain: Complain) -> Iterator[FlatLine]:
     """Yield each supervision of a cut. A cut with none, a supervision and a recording each give themselves."""
     recording = line["recording"] if isinstance(line.get("recording"), dict) else line
-    if "tracks" in line or line.get("type") == "PaddingCut" or recording.get("transforms"):
+    transforms = [each.get("name") if isinstance(each, dict) else each for each in _listed(recording.get("transforms"))]
+    if "tracks" in line or line.get("type") == "PaddingCut" or any(name != "Resample" for name in transforms):
         complain(f"{where} is a mixed, padded or perturbed cut, whose sound is in no file (save its audio first)")
         return
     listed, start = line.get("supervisions") or [], finite_float(line.get("start", 0))
@@ -59,17 +76,41 @@ def supervisions(line: dict[str, Any], where: str, complain: Complain) -> Iterat
         return
     for own in listed or [{"start": 0, "duration": line.get("duration")}]:
         after = finite_float(own.get("start"))
-        channels = _listed(line.get("channel") if own.get("channel") is None else own["channel"])
-        files = _files(line, own, recording, channels)
         if start is None or after is None or "duration" not in own:
             complain(f"{where} lacks a `start` or a `duration` in seconds")
-        elif not files:
-            complain(f"{where} has no one file that holds its channels")
+            continue
+        try:
+            files, sound = _sound(line, own, recording)
+        except ValueError as error:
+            complain(f"{where} has no one file that holds its sound: {error}")
         else:
-            fields = _flat(line) | _flat(own) | {"offset": round(start + after, _TIME_DIGITS)}
-            if channels and len(_sources(recording)) < 2:  # Of several sources, the one for its channels is used whole.
-                fields["channel"] = channels
-            yield FlatLine(files, fields)
+            yield FlatLine(files, _flat(line) | _flat(own) | {"offset": round(start + after, _TIME_DIGITS)} | sound)
+
+
+def _sound(cut: dict[str, Any], own: dict[str, Any], recording: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Return the names of a supervision's file, and the fields that say where in it. Raises `ValueError`.
+
+    A recording numbers its channels across all of its sources, and a file from 0.
+    """
+    wanted, sources = _listed(cut.get("channel") if own.get("channel") is None else own["channel"]), _sources(recording)
+    names = [*recording_names(cut), *recording_names(own)]
+    if not sources and names:
+        return names, {"channel": wanted} if wanted else {}
+    heard: list[Source] = []
+    for source in sources:
+        channels = _listed(source.get("channels"))
+        places = [place for place, channel in enumerate(channels) if channel in wanted or not wanted]
+        if source.get("type") == "command" and places:
+            heard.append(source_of(str(source.get("source"))))
+        elif source.get("type") != "memory":
+            path = tidy_name(cut.get("id") if source.get("type") == SHAR else source.get("source"))
+            heard += [Source(path, place) for place in places] if channels else [Source(path)]
+    files = {tidy_name(each.file) for each in heard}
+    if len(files) != 1 or not all(files):
+        raise ValueError(f"its channels are in {len(files)} files")
+    picked = [each.channel for each in heard]
+    fields: dict[str, Any] = {} if None in picked or not wanted else {"channel": picked}
+    return list(files), fields | ({SHAR: True} if sources[0].get("type") == SHAR else {})
 
 
 def _flat(line: dict[str, Any]) -> dict[str, Any]:
@@ -85,15 +126,3 @@ def _listed(value: Any) -> list[Any]:
 
 def _sources(recording: dict[str, Any]) -> list[dict[str, Any]]:
     return [each for each in _listed(recording.get("sources")) if isinstance(each, dict)]
-
-
-def _files(cut: dict[str, Any], own: dict[str, Any], recording: dict[str, Any], channels: list[Any]) -> list[str]:
-    """Return the path of the source that holds `channels` or, where no path is given, the recording's id."""
-    sources = _sources(recording)
-    if len(sources) > 1:
-        holders = [each for each in sources if all(channel in _listed(each.get("channels")) for channel in channels)]
-        path = tidy_name(holders[0].get("source")) if len(holders) == 1 else ""
-        return [path] if path else []
-    if sources and sources[0].get("type") == "memory":
-        return []
-    return [*recording_names(cut), *recording_names(own)]

@@ -204,7 +204,7 @@ class RowTimes:
         """
         step, distances = int(stretch.start / self._slack_s), {}
         for number, row in (each for near in (step - 1, step, step + 1) for each in self._by_start.get(near, ())):
-            if stretch.channels and row.channels and stretch.channels != row.channels:
+            if stretch.channels and row.channels and not set(row.channels) <= set(stretch.channels):
                 continue
             distance = abs(row.start - stretch.start)
             if stretch.end is not None and row.end is not None:

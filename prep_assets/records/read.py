@@ -1,18 +1,18 @@
 """Reads a manifest, an overlay or a score table of any format into records, which still have the names of its lines."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, BinaryIO, Literal
 
+from prep_assets.audio.names import is_audio
 from prep_assets.errors import CorruptError
 from prep_assets.inputs.cells import RowConverter
 from prep_assets.inputs.csv import TableReader
-from prep_assets.inputs.json import Complain, Found, Notice, as_uid, is_plain_lines, members, objects
+from prep_assets.inputs.json import NOT_A_TIME, Complain, Found, Notice, as_uid, is_plain_lines, members, objects
 from prep_assets.inputs.text import compression_of
-from prep_assets.records import lhotse
-from prep_assets.records.ljspeech import is_ljspeech, ljspeech_records
-from prep_assets.records.record import MANIFEST, Record, timed
+from prep_assets.records import lhotse, lists
+from prep_assets.records.record import MANIFEST, Record, placed
 from prep_assets.records.schema import AUDIO_KEYS, ID_KEYS, NAME_KEYS, PATH_KEYS, Schema, name_in, tidy_name
 
 MOST_LEADING_FAULTS = 1000
@@ -84,10 +84,11 @@ class RecordReader:
             return False
         if not is_json(file, self.label) or not is_plain_lines(file, self.label):
             return False
-        return not self._is_keyed(file) and not self._is_ljspeech(file)
+        return not self._is_keyed(file) and not self._piped_lines(file)
 
     def of_line(self, where: str, line: dict[str, Any], complain: Complain) -> Iterable[Record]:
         """Convert one line. Most give one record."""
+        line = self.schema.line(line)
         if self.schema.lhotse == "supervisions" and lhotse.is_lhotse(line) and not name_in(line, PATH_KEYS)[1]:
             found = lhotse.supervisions(line, where, complain)
             return [record for each in found for record in self._of_lhotse(where, each, complain)]
@@ -120,7 +121,9 @@ class RecordReader:
 
     def _of_lhotse(self, where: str, flat: lhotse.FlatLine, complain: Complain) -> Iterable[Record]:
         file = flat.files[0]
-        return self._record(where, file, flat.fields, complain, file, name_in(flat.fields, _OWN_ID_KEYS)[1])
+        return self._record(
+            where, file, self.schema.line(flat.fields), complain, file, name_in(flat.fields, _OWN_ID_KEYS)[1]
+        )
 
     def _by_key(self, where: str, items: Iterable[tuple[str, Any]], complain: Complain) -> Iterator[Record]:
         for name, value in items:
@@ -128,7 +131,7 @@ class RecordReader:
             if not as_uid(name):
                 complain(f"{where} has an entry named {name!r}")
             elif isinstance(value, dict):
-                yield from self._record(place, name, value, complain, "")
+                yield from self._record(place, name, self.schema.line(value), complain, "")
             elif self.schema.bare_value:
                 yield from self._record(place, name, {self.schema.bare_value: value}, complain, "")
             else:
@@ -137,26 +140,30 @@ class RecordReader:
     def _record(
         self, where: str, name: str, line: dict[str, Any], complain: Complain, path: str, own_id: str = ""
     ) -> Iterable[Record]:
+        if self.layer > MANIFEST and line.get("offset") == NOT_A_TIME:  # As pandas writes a line for a whole uid.
+            del line["offset"]
         fields = self.schema.respell(line, where, complain)
         if fields is None:
             return ()
         record = Record(name, fields, path=path, id=own_id, layer=self.layer, source=self.source, where=where)
-        if fields.get("offset") not in (None, ""):
-            timed(record, fields["offset"], fields.get("duration"))
-            record.channels = _channels(fields.get("channel"))
+        placed(record)
         if record.is_stretch and self.layer > MANIFEST:
             for key in ("offset", "duration", "channel") if record.channels else ("offset", "duration"):
                 fields.pop(key, None)
         return (record,)
 
     def _lines(self, file: BinaryIO, complain: Complain) -> Iterator[Found]:
-        if self._is_ljspeech(file):
-            return ljspeech_records(file, self.label, complain)
+        piped = self._piped_lines(file)
+        if piped:
+            return lists.list_records(file, self.label, lists.list_format(piped, self.label, "|", bool), complain)
         return read_records(file, self.label, complain, NAME_KEYS, look_ahead=self.look_ahead)
 
-    def _is_ljspeech(self, file: BinaryIO) -> bool:
-        may_be = self.layer == MANIFEST and format_named(self.label) in ("CSV", None)
-        return may_be and format_of(file, self.label) != "Parquet" and is_ljspeech(file, self.label, NAME_KEYS)
+    def _piped_lines(self, file: BinaryIO) -> list[str]:
+        """Return the first lines of a manifest that has bars between its cells and no header, or else nothing."""
+        if self.layer > MANIFEST or format_named(self.label) not in ("CSV", None):
+            return []
+        lines = lists.first_lines(file, self.label) if format_of(file, self.label) != "Parquet" else []
+        return lines if lists.is_piped(lines) and not lists.has_header(lines[:3], _is_like_a_name) else []
 
     def _is_keyed(self, file: BinaryIO) -> bool:
         """Tell whether a file is one JSON object of fields by name, and not a list of records."""
@@ -175,9 +182,8 @@ class RecordReader:
         return CorruptError(f"{self.label} has no usable record: {cause}. {_EXPECTED}.")
 
 
-def _channels(given: Any) -> tuple[int, ...]:
-    listed = given if isinstance(given, list) else [given]
-    return tuple(listed) if all(type(each) is int and 0 <= each < 1 << 16 for each in listed) else ()
+def _is_like_a_name(cell: str) -> bool:
+    return is_audio(cell) or (" " not in cell and any(map(str.isdigit, cell)))
 
 
 Format = Literal["JSON", "JSON Lines", "CSV", "Parquet"]
@@ -228,12 +234,14 @@ def read_records(
 
         return parquet_records(file, name, complain)
     if found == "CSV":
-        return _table_records(TableReader(file, name, keys), name, complain, look_ahead)
+        return table_records(TableReader(file, name, keys), name, complain, look_ahead)
     return objects(file, name, complain)
 
 
-def _table_records(table: TableReader, name: str, complain: Complain, look_ahead: int) -> Iterator[Found]:
-    converter, lines = RowConverter(table.headings, complain), iter(table)
+def table_records(
+    table: TableReader, name: str, complain: Complain, look_ahead: int = 0, names: Mapping[str, str] = {}
+) -> Iterator[Found]:
+    converter, lines = RowConverter(table.headings, complain, names), iter(table)
     head = list(islice(lines, look_ahead))
     for line in head:
         converter.note_decimal_commas(line.cells)

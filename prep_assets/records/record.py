@@ -91,6 +91,16 @@ def timed(record: Record, offset: Any, duration: Any) -> Record:
     return record
 
 
+def placed(record: Record) -> Record:
+    """Give a record the times and the channels that its fields say, if they have an `offset`."""
+    fields = record.fields
+    if fields.get("offset") not in (None, ""):
+        timed(record, fields["offset"], fields.get("duration"))
+        named: list[Any] = fields["channel"] if isinstance(fields.get("channel"), list) else [fields.get("channel")]
+        record.channels = tuple(named) if all(type(each) is int and 0 <= each < 1 << 16 for each in named) else ()
+    return record
+
+
 def finite_float(value: Any) -> float | None:
     """Return `value` as a float, or None if it is no finite number. A boolean is none."""
     try:

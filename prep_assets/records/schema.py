@@ -16,21 +16,24 @@ AUDIO_KEYS = ("audio_filepath", "audio_path", "audio", "file")
 PATH_KEYS = (
     *AUDIO_KEYS,
     *("path", "file_name", "filename", "file_path", "filepath"),
-    *("audio_file", "audio_filename", "wav", "wav_path", "wav_file", "wav_filename"),
+    *("audio_file", "audio_filename", "wav", "wav_path", "wav_file", "wav_filename", "audio_file_name"),
 )
 """Where NeMo, Pheme, audiocraft, Hugging Face, SpeechBrain and others put a record's file. The first one wins."""
 ID_KEYS = ("name", "id", "uid", "utt_id", "utterance_id", "utt", "key")
 NAME_KEYS = (*PATH_KEYS, *ID_KEYS, "recording_id")
 """A table's header has one of these."""
 
-TEXT_KEYS = ("text", "transcription", "transcript", "sentence", "normalized_text", "lyrics", "caption", "description")
+PLAIN_TEXT_KEYS = ("text", "transcription", "transcript", "sentence", "lyrics")
+NORMALIZED_KEYS = ("normalized_text", "text_normalized", "normalized_transcription", "normalized_transcript")
+RAW_TEXT_KEYS = ("raw_text", "text_raw", "original_text", "text_original", "orig_text", "raw_transcription")
+TEXT_KEYS = (*PLAIN_TEXT_KEYS, *NORMALIZED_KEYS, *RAW_TEXT_KEYS)
 LANG_KEYS = ("lang", "language")
 SPEAKER_KEYS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
 COLUMN_KEYS = ("lang", "tags", "audio_quality", "original_id", "parent_id")
 """The keys that `filter_columns` reads."""
 
 _OF_EACH_ROW = ("id", "uid", "offset", "duration", "text_segments", "start_s", "end_s", "dataset", "task")
-_SEGMENT_KEYS = KnownKeys(["start_s", "end_s", "vocal_start_s", "vocal_end_s", "line_start_s", "text"])
+_SEGMENT_KEYS = KnownKeys(["start_s", "end_s", "vocal_start_s", "vocal_end_s", "line_start_s", "text", "speaker"])
 
 
 class Schema:
@@ -47,6 +50,9 @@ class Schema:
         has_uid_for_each_line: Whether a stretch is a uid of its own, so that a later line of a uid always replaces
             an earlier one.
     """
+
+    has_line_for_each_caption = False
+    """Whether a manifest's lines that differ in their `caption` add to each other, and do not replace each other."""
 
     def __init__(
         self,
@@ -67,6 +73,14 @@ class Schema:
         others = (key for keys in self._aliases.values() for key in keys)
         self._keys = KnownKeys([*self._kept, *others, "offset", "duration"])
 
+    def renamed(self, keys: Iterable[str]) -> dict[str, str]:
+        """Give each key that is read the name that it is read under."""
+        return {key: key for key in keys}
+
+    def line(self, written: dict[str, Any]) -> dict[str, Any]:
+        """Return a line with its keys `renamed`."""
+        return written
+
     def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
         """Return a line's fields under their known keys, or None if it is ambiguous, which goes to `complain`."""
         fields = self._keys.respell(written, where, complain)
@@ -74,7 +88,7 @@ class Schema:
             return None
         for field, keys in self._aliases.items():
             for key in keys:
-                if key in fields and (text := _as_text(fields[key])):
+                if key in fields and (text := as_text(fields[key])):
                     fields[field] = text
                     break
         segments = fields.get("text_segments") if "text_segments" in self._kept else None
@@ -96,10 +110,10 @@ class Schema:
 
 def first_text(fields: Mapping[str, Any], keys: Iterable[str]) -> str | None:
     """Return the first value of `keys`, in any spelling, that is text or a number."""
-    return next(filter(None, (_as_text(value_at(fields, key)) for key in keys)), None)
+    return next(filter(None, (as_text(value_at(fields, key)) for key in keys)), None)
 
 
-def _as_text(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value if value.strip() else None
     if value is None or isinstance(value, bool):
@@ -118,9 +132,9 @@ def default_fields(written: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"`{key}` cannot be the same for every row. Leave it out")
         if name in fields:
             raise ValueError(f"`{key}` and another of these keys both give `{name}`. Remove one")
-        if name in ("speaker", "lang") and not _as_text(value):
+        if name in ("speaker", "lang") and not as_text(value):
             raise ValueError(f"`{key}` must be text, not {value!r:.60}")
-        fields[name] = _as_text(value) if name in ("speaker", "lang") else value
+        fields[name] = as_text(value) if name in ("speaker", "lang") else value
     return fields
 
 

@@ -31,6 +31,7 @@ from prep_assets.errors import suggest
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.arranging import spans_parts
 from prep_assets.kinds.base import Arrangement, Kind, dropping
+from prep_assets.records.splits import held_out_split
 from prep_assets.release.accounts import row_keys
 from prep_assets.store.format import File, PartRecord, Shard
 from prep_assets.store.hashing import hash64
@@ -100,7 +101,7 @@ class PartGroup:
         choosers = defaultdict[tuple[str, str, str | None], Chooser](Chooser)
         taken, task = [], own_task(selection, self.bundle)
         for route in self.routes:
-            rows = _of_shards(splits[route.own_split], route.shards)
+            rows = _of_shards(splits.get(route.own_split, next(iter(splits.values()))[:0]), route.shards)
             rows = choosers[route.target].choose(rows, [(*each, seen[each]) for each in route.conditions])
             taken.append(with_task(rows, self.bundle, task, route.task))
         refused = [
@@ -145,15 +146,15 @@ def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
         members = [group for group in groups if group.bundle == choice.bundle]
         if not members:
             continue
-        training, arrangement = selection.plans[choice.bundle].kind.training_split, members[0].arrangement
-        own_splits = list(arrangement.splits) if arrangement else [training]
+        kind = selection.plans[choice.bundle].kind
+        own_splits = _own_splits(kind, members)
         pairs = [(name, name) for name in own_splits]
         if choice.split is not None:
-            own = choice.own_split or (choice.split if choice.split in own_splits else training)
-            if own not in own_splits:
-                cause = f"the bundle {choice.bundle!r} has no split {own!r}. {suggest(own, own_splits)}"
-                raise selection.project.origin.error(("datasets", selection.name, "splits", choice.split), cause)
-            pairs = [(choice.split, own)]
+            pairs = [(choice.split, own) for own in _sources(choice, kind, own_splits)]
+            if choice.own_split and choice.own_split not in own_splits:
+                cause = f"the bundle {choice.bundle!r} has no split {choice.own_split!r}."
+                where = ("datasets", selection.name, "splits", choice.split)
+                raise selection.project.origin.error(where, f"{cause} {suggest(choice.own_split, own_splits)}")
         for split, own in pairs:
             splits[split], rank = None, rank + 1
             entry = Route(rank, split, own, [], task_of(selection, choice), choice.conditions)
@@ -164,6 +165,33 @@ def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
                 if wanted - taken:
                     group.routes.append(entry._replace(shards=sorted(wanted - taken)))
     return list(splits)
+
+
+def _own_splits(kind: Kind[Any], groups: Sequence[PartGroup]) -> list[str]:
+    """List the splits that a bundle's kind has put its rows in, the training split first."""
+    if groups[0].arrangement:
+        return list(groups[0].arrangement.splits)
+    named = {name for group in groups for shard in group.shards if shard.arrays for name in shard.splits or [""]}
+    return [name or kind.training_split for name in sorted(named or [""])]
+
+
+def _sources(choice: Choice, kind: Kind[Any], own_splits: list[str]) -> list[str]:
+    """Name the kind's own splits that an entry of a dataset's split takes its rows from."""
+    assert choice.split
+    if choice.own_split or (choice.split in own_splits and not kind.has_named_splits):
+        return [choice.own_split or choice.split]
+    if not kind.has_named_splits:
+        return [kind.training_split]
+    if any(name == "split" for name, _ in choice.conditions):
+        return own_splits
+    meant = held_out_split(choice.split)
+    if meant is None:
+        return [kind.training_split]
+    if choice.parts.is_all and not choice.conditions:
+        for name in (meant, {"dev": "val", "val": "dev"}.get(meant)):
+            if name in own_splits:
+                return [name]
+    return [kind.training_split] if kind.training_split in own_splits else own_splits
 
 
 def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[PartRecord]]:
@@ -273,7 +301,7 @@ def check_tasks(selection: Selection) -> None:
             kind = selection.plans[choice.bundle].kind.options.kind
             cause = f"the rows of {choice.bundle!r}, of the kind {kind}, have no task. Remove `task` from the entries."
             raise selection.project.origin.error(place, cause)
-        endings = [f"_{task}"] if task != own else ["", *_LYRICS] if own == "default" else [""]
+        endings = [f"_{task}"] if task != own else ["", *_LYRICS] if own in ("default", "music") else [""]
         for name in (choice.bundle + ending for ending in endings):
             other = tasks.setdefault((choice.split, name), task)
             if other != task:

@@ -11,9 +11,11 @@ from typing import Any
 from prep_assets.audio.names import extension, is_audio
 from prep_assets.backends import Locator
 from prep_assets.errors import ConfigError, PrepError, abbreviate, one_line
+from prep_assets.records.files import is_paperwork
+from prep_assets.records.splits import held_out_split
 from prep_assets.scaffold.detectors import audio, speakers, stems, text, tokens, tts
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.names import corpus_of, held_out_split, is_paperwork
+from prep_assets.scaffold.detectors.names import corpus_of
 from prep_assets.scaffold.detectors.tree import Tree, ancestors
 from prep_assets.scaffold.project_files import write_config, write_dagster_files
 

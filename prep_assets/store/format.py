@@ -77,6 +77,8 @@ class Shard(Struct, omit_defaults=True):
     arrays: dict[str, Array]
     has_stretches: bool = False
     """Whether any row has `is_stretch` set. The index does not say, and this spares reading every shard to find out."""
+    splits: tuple[str, ...] = ()
+    """Its kind's own splits that it has rows of, unless all are for training. That split is the empty string."""
 
     @property
     def files(self) -> list[File]:

@@ -86,7 +86,6 @@ def test_text_segments_have_their_records_channel(site):
     assert [meta["text"] for meta in metas(site) if meta["peak_db"] < -25] == ["b"]
 
 
-@pytest.mark.xfail(strict=True, reason="No reader gives channels to a record without an offset yet")
 def test_a_record_of_a_whole_file_has_its_channel(site):
     call(site, *({"audio_filepath": "call.wav", "channel": n, "text": text} for n, text in enumerate("ab"))).build()
     assert heard(site) == {"a": ([0], tokens(A)), "b": ([1], tokens(B))}

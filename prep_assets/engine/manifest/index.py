@@ -34,7 +34,7 @@ from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import digest, fingerprint
 
 _FILES_AT_ONCE = 16
-_READER_VERSION = 4
+_READER_VERSION = 5
 """Raise this when the same manifest would give other records. Only parts whose records change are rebuilt."""
 
 _Listed = dict[str, ListedUids]

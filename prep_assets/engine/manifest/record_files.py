@@ -62,6 +62,8 @@ def encode_line(schema: Schema, record: Record, excluded: frozenset[str]) -> byt
     """Encode a record, without the fields that its kind does not keep. Of one that was taken down, little is left."""
     is_listing = record.layer == MANIFEST
     variant = "" if schema.has_uid_for_each_line else _variant(record)
+    if is_listing and schema.has_line_for_each_caption and "caption" in record.fields:
+        variant += digest(dumps(record.fields["caption"]))[:16]
     identity = dumps((record.source, record.uid, record.layer, variant))[:-1] + b","
     if record.uid in excluded:
         return identity + _NO_FIELDS if is_listing else b""

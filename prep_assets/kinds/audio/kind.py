@@ -2,48 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from prep_assets.annotate.builtin import HAS_TAGS, Encode, EncodeChannels, Measure
-from prep_assets.annotate.channels import IN_PLACE_OF_MIX, Channels, all_of, channels_to_encode, lacking, narrowed
+from prep_assets.annotate.channels import channels_to_encode
 from prep_assets.annotate.step import WHOLE, Results, Step
 from prep_assets.codecs import CodecSpec, describe_codec
 from prep_assets.errors import CorruptError, ErasedError, abbreviate
+from prep_assets.inputs.json import Complain
+from prep_assets.kinds.arranging import OWN_SPLIT
 from prep_assets.kinds.audio.contents import PartContents
-from prep_assets.kinds.audio.manifest import Finder, placed_records
+from prep_assets.kinds.audio.manifest import CorpusRecords
 from prep_assets.kinds.audio.options import AudioOptions
+from prep_assets.kinds.audio.rows import AudioCutter, cut_from
 from prep_assets.kinds.audio.source import AudioSource, recordings
-from prep_assets.kinds.audio.survey import AudioSurvey, is_tar, survey_folder
+from prep_assets.kinds.audio.survey import AudioSurvey, is_archive, survey_folder
 from prep_assets.kinds.audio.track import Track, Tracks
 from prep_assets.kinds.base import ExportFolder, HasManifests, HasSteps, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.kinds.tokens.metadata import Describer
-from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Cutter, Times
+from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Times
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
-from prep_assets.records.join import ids_of
-from prep_assets.records.manifest import Manifest, ManifestFile, ManifestStream
-from prep_assets.records.names import Target
-from prep_assets.records.read import RecordReader
-from prep_assets.records.record import Record, Stretch, finite_float
-from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS, Schema, first_text
-from prep_assets.records.sidecars import Sidecars, read_sidecars, sidecar_record
-from prep_assets.store.encodings import Encoding
+from prep_assets.records.accounting import UnreadError
+from prep_assets.records.columns import STANDARD_FIELDS, Columns
+from prep_assets.records.manifest import Manifest, ManifestStream
+from prep_assets.records.record import Record, finite_float
+from prep_assets.records.sidecars import EXTENSIONS, STRUCTURED, lyrics_fields, sidecar_record
 from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 from prep_assets.store.hashing import fingerprint, short_hash
 
 _DURATION_SLACK_S = 0.5
-_STANDARD_FIELDS = (*DESCRIBING_FIELDS, "speaker")
-_NOT_MEASURED = ("frames", "sources", "sidecar", "stretches", "names")
-"""A uid's other facts are the measured fields of its whole recording."""
-_TRACK = "track"
-"""The key of a segment's `columns` that gives the channels whose tokens it is cut from. It is not stored."""
-
-
-def audio_schema(extra_fields: Iterable[str] = ()) -> Schema:
-    aliases = {"text": TEXT_KEYS, "lang": LANG_KEYS, "speaker": SPEAKER_KEYS}
-    return Schema([*_STANDARD_FIELDS, *extra_fields], cutting=CUTTING_FIELDS, aliases=aliases, lhotse="supervisions")
 
 
 class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
@@ -52,35 +42,41 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     read_defaults = {"pad_to": "longest"}
     code_version = "3"
     arrays_stored = ("tokens",)
-    extra_columns = {**Tokens.extra_columns, "speaker": "string", FILE_HASH: "uint64"}
+    extra_columns = {**Tokens.extra_columns, "speaker": "string", OWN_SPLIT: "string", FILE_HASH: "uint64"}
     training_split = Tokens.training_split
+    has_named_splits = True
 
     @cached_property
     def spec(self) -> CodecSpec:
         return describe_codec(self.options.codec, self.locate.base)
 
     @cached_property
-    def schema(self) -> Schema:
-        return audio_schema(self._extra_fields)
+    def schema(self) -> Columns:
+        named = self.options.kept_besides(())
+        return Columns(DESCRIBING_FIELDS, CUTTING_FIELDS, named, self.options.ignored)
 
     @property
     def _extra_fields(self) -> list[str]:
-        return self.options.kept_besides(_STANDARD_FIELDS + CUTTING_FIELDS)
+        return self.options.kept_besides(DESCRIBING_FIELDS + CUTTING_FIELDS + STANDARD_FIELDS)
 
     def survey(self) -> AudioSurvey:
         return survey_folder(self.root, self.options, self.locate)
 
     def may_vanish(self, part: str) -> bool:
-        return not is_tar(part)
+        return not is_archive(part)
 
     def recipe(self) -> dict[str, Any]:
         options = self.options
         return {
-            **options.model_dump(include={"task", "random_offset"}),
-            "kept": sorted(self._extra_fields),  # Only a build reads the sidecars that may have them.
+            **options.model_dump(include={"task", "random_offset", "ignore", "min_seconds"}),
+            "is_music": options.is_music,
+            "has_one_speaker": "speaker" in options.fields,
+            "kept": sorted(
+                {*self._extra_fields, *options.keep_fields}
+            ),  # Only a build reads the sidecars that may have them.
             "layout": self.layout(),
             "steps": [Encode.version, Measure.version],
-            "seed": self.seed if options.random_offset and options.task == "default" else None,
+            "seed": self.seed if options.has_random_offsets else None,
             "has_manifest": bool(options.manifest),
         }
 
@@ -96,16 +92,17 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     def manifests(self, survey: Survey) -> list[Manifest]:
         """List all as one: a line's file depends on which files there are, and an overlay may use a manifest's ids."""
         assert isinstance(survey, AudioSurvey)
-        places = {label: self.root / entry.name for label, entry in survey.found_manifests.items()}
-        places |= {path: self.locate(path) for path in filter(None, [self.options.manifest])}
-        tables = [
-            ManifestFile(RecordReader(label, self.schema), at, survey.manifests[label]) for label, at in places.items()
-        ]
         overlays = self.options.overlay_files(survey, self.schema, self.locate)
-        files = [sorted(part.inputs) for part in survey.parts]
+        counts_samples = self.options.manifest and self.options.manifest.time_unit == "samples"  # At each file's rate.
+        files = [
+            [(name, counts_samples and entry.version) for name, entry in sorted(part.inputs.items())]
+            for part in survey.parts
+        ]
         version = fingerprint([[entry.version for entry in survey.manifests.values()], files])
-        finder = Finder(self.root, survey.parts, self.options.parts)
-        return [ManifestStream(version, partial(placed_records, finder, tables, overlays))]
+        return [ManifestStream(version, lambda warn: self.corpus_records(survey, warn).read(overlays))]
+
+    def corpus_records(self, survey: AudioSurvey, warn: Complain) -> CorpusRecords:
+        return CorpusRecords(self.root, self.options, survey, self.schema, warn)
 
     def steps(self) -> list[Step]:
         codec = self.options.codec.model_copy(update={"revision": self.spec.revision})
@@ -114,9 +111,9 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
 
     def sources(self, job: Job) -> Iterator[AudioSource]:
         """Yield the recordings that building a part uses. None is taken down, unlisted or a second of its uid."""
-        part = self._contents(job)
-        wanted: Iterable[AudioSource] = part.wanted((".json",))
-        if is_tar(job.part.key):
+        part = self.contents(job)
+        wanted: Iterable[AudioSource] = part.wanted(STRUCTURED)
+        if is_archive(job.part.key):
             # A member's sidecar may come after it. The tar is read again only for those whose sidecars list stretches.
             members = []
             for member in wanted:
@@ -124,22 +121,26 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
                 yield members[-1]
             part.match_sidecars()
             again = {member.name for member in members if part.with_stretches(member) != member}
-            wanted = (each for each in self._contents(job).wanted(()) if each.name in again) if again else ()
+            wanted = (each for each in self.contents(job).wanted(()) if each.name in again) if again else ()
         else:
             wanted = list(wanted)
             part.match_sidecars()
         yield from map(part.with_stretches, wanted)
 
     def possible_sources(self, part: Part) -> Iterator[AudioSource]:
-        return recordings(self.root, part, {}, ())
+        return recordings(self.root, part, {}, (), self.options.ignored)
 
-    def _contents(self, job: Job) -> PartContents:
+    def contents(self, job: Job) -> PartContents:
         return PartContents(self.root, job, self.schema, bool(self.options.manifest))
 
     def find_uids(self, job: Job) -> Iterator[Item[Tracks] | Drop]:
         assert job.results
-        part = self._contents(job)
-        wanted = [job.results.identified(recording) for recording in part.wanted((".json", ".txt"))]
+        part = self.contents(job)
+        wanted, members_tags = [], {}
+        for recording in part.wanted(EXTENSIONS):
+            wanted.append(job.results.identified(recording))
+            if recording.is_member:  # It cannot be opened later.
+                members_tags[recording.uid] = recording.tags()
         notes = part.match_sidecars()
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
         wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
@@ -150,7 +151,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             uid, tracks = recording.uid, by_content[recording.content]
             for (_, _, channels), encoding in results[Encode.name].items():
                 tracks.setdefault(channels, Track(encoding, channels, recording, job.results.steps[0], job.results))
-            found = self._item(recording, tracks, results, part.records.get(uid, []), part.sidecars.get(uid, {}))
+            found = self._item(part, recording, tracks, results, members_tags.get(uid))
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
@@ -166,88 +167,79 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         yield from part.drops
 
     def _item(
-        self, recording: AudioSource, tracks: Tracks, results: Results, records: list[Record], sidecars: Sidecars
+        self, part: PartContents, recording: AudioSource, tracks: Tracks, results: Results, tags: dict[str, str] | None
     ) -> Item[Tracks] | Drop:
         uid, tokens, measured = recording.uid, tracks[()].encoding, results[Measure.name]
         if drop := tokens.drop or measured[WHOLE].drop:
             return Drop(drop[0], f"{recording.name}: {drop[1]}", uid)
-        notes: dict[str, str] = {}
+        records, notes = part.records.get(uid, []), dict[str, str]()
         try:
-            beside = read_sidecars(sidecars, self.schema, lambda message: notes.update(sidecar=message))
+            beside = part.said_beside(uid, lambda message: notes.update(sidecar=message))
+        except UnreadError:
+            raise
         except CorruptError as error:
             return Drop("unreadable", str(error), uid)
-        notes |= _doubts([sidecar_record(uid, beside), *records], measured[WHOLE].fields)
-        count, sides = measured[WHOLE].fields["source_channels"], self.options.codec.channels
-        stretches = {_key(each, count): _described(each, measured, sides) for each in recording.stretches}
-        stretches.pop(_key(WHOLE, count), None)
-        for_cutting = {"sidecar": beside, "stretches": stretches, "names": ids_of(uid, records)}
-        whole = _described(WHOLE, measured, sides)
-        facts = {"frames": len(tokens.array), "sources": [recording.name, *sidecars], **whole}
-        facts |= {key: value for key, value in for_cutting.items() if value}
+        said = [sidecar_record(uid, beside), *records]
+        notes |= _doubts(said, measured[WHOLE].fields)
+        has_words = any(each.fields.get(key) for each in said for key in ("text", "text_segments"))
+        speaker = part.speaker_of_folder(uid)
+        if speaker and has_words and not (self.options.is_music or "speaker" in self.options.fields):
+            beside = {"speaker": speaker} | beside
+        if measured[WHOLE].fields[HAS_TAGS]:
+            is_described = has_words or any(each.is_stretch for each in said)
+            own = self.schema.line(recording.tags() if tags is None else tags)
+            beside = self._of_tags(own, len(tokens.array), notes, wants_lyrics=not is_described) | beside
+        sources = [recording.name, *(sidecar.name for sidecar in part.sidecars.get(uid, ()))]
+        facts = {
+            "frames": len(tokens.array),
+            "sources": sources,
+            **self._cutter.facts_of(uid, records, beside, measured),
+        }
         # Mixes that cancel are all alike, and would pass for copies of each other.
-        content = tracks[channels_to_encode(WHOLE, measured, sides)].content
+        content = tracks[channels_to_encode(WHOLE, measured, self.options.codec.channels)].content
         return Item(uid, tracks, facts, content, notes, records, short_hash(recording.content))
 
+    def _of_tags(
+        self, tags: dict[str, Any], frames: int, notes: dict[str, str], *, wants_lyrics: bool
+    ) -> dict[str, Any]:
+        """Return the fields that tags give. Nobody asked for their lyrics, so those never cost a song its rows.
+
+        Under a task for speech they are not used: a podcast keeps its notes there.
+        """
+        lyrics, is_speech = tags.pop("lyrics", ""), self.options.task != "default" and not self.options.is_music
+        if not (lyrics and wants_lyrics) or is_speech:
+            return tags
+        try:
+            words = lyrics_fields(lyrics, "its tag of lyrics")
+        except CorruptError as error:
+            notes["lyrics_unused"] = str(error)
+            return tags
+        if "lyrics" in words and frames > self.options.token_layout(self.spec).row_frames:
+            notes["lyrics_unused"] = "its embedded lyrics have no times, and it is longer than a row. Add an .lrc file"
+            return tags
+        return tags | words
+
     @cached_property
-    def _cutter(self) -> Cutter:
+    def _cutter(self) -> AudioCutter:
         layout = self.options.token_layout(self.spec)
-        describer = Describer(self.options.task, ["speaker", *self._extra_fields], layout.rate_hz, self.name)
-        return Cutter(self.options, describer, layout.row_frames, self.seed)
+        describer = Describer(self.options, [*STANDARD_FIELDS, *self._extra_fields], layout.rate_hz, self.name)
+        return AudioCutter(self.options, describer, layout.row_frames, self.seed)
 
     def cut(self, item: Item[Tracks]) -> Iterator[Segment | Drop]:
-        facts, records = item.facts, item.records
-        if "sidecar" in facts:
-            records = [sidecar_record(item.uid, facts["sidecar"]), *records]
-        of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
-        count, stretches = facts["source_channels"], facts.get("stretches", {})
-        unusable: dict[Segment, Drop] = {}
-
-        def finish(row: Segment, piece: Record, times: Times | None) -> None:
-            measured = of_whole | stretches.get(_key(all_of(piece.channels), count), {})
-            if times:
-                measured |= stretches.get(_key(Stretch(*times, piece.channels), count), {})
-                row.columns["is_stretch"] = True
-            channels = measured.pop("channel", [])
-            row.meta |= measured
-            if channels:
-                row.meta.setdefault("channel", channels)
-            row.columns |= {"speaker": first_text(row.meta, ["speaker"]), _TRACK: tuple(channels)}
-            if absent := lacking(piece.channels, count):
-                cause = f"its record names channel {absent[0]}, and the file has {count}, counted from 0"
-                name = str(Target(item.uid, Stretch(*times))) if times else None
-                unusable[row] = Drop("bad_value", cause, segment=row, stretch=name)
-
-        for found in self._cutter.cut(item, records, finish):
-            yield unusable.get(found, found) if isinstance(found, Segment) else found
+        return self._cutter.rows(item)
 
     def arrays(self, item: Item[Tracks], segments: list[Segment]) -> Iterator[Piece]:
         for channels, track in sorted(item.data.items()):
-            own = _cut_from(channels, segments)
+            own = cut_from(channels, segments)
             yield from covering("tokens", track.tokens_for(own), own)
 
     def forget(self, item: Item[Tracks], times: Sequence[Times], kept: Sequence[Segment]) -> None:
         for channels, track in item.data.items():
-            track.uses.append((times, {(each.start, each.stop) for each in _cut_from(channels, kept)}))
+            track.uses.append((times, {(each.start, each.stop) for each in cut_from(channels, kept)}))
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         Tokens.export(contents, splits, folder)
-
-
-def _key(stretch: Stretch, count: int) -> str:
-    """Name a stretch among the facts of a recording that has `count` channels."""
-    return " ".join(map(str, [Target("", stretch), *narrowed(stretch.channels, count)]))
-
-
-def _described(stretch: Stretch, measured: Mapping[Stretch, Encoding], sides: int) -> dict[str, Any]:
-    """Return the measured fields of a stretch's rows, with their `channel` unless they are made of all."""
-    fields = {key: value for key, value in measured[stretch].fields.items() if key not in (HAS_TAGS, IN_PLACE_OF_MIX)}
-    channels = channels_to_encode(stretch, measured, sides)
-    return fields | {"channel": list(channels)} if channels else fields
-
-
-def _cut_from(channels: Channels, segments: Sequence[Segment]) -> list[Segment]:
-    return [segment for segment in segments if segment.columns[_TRACK] == channels]
 
 
 def _doubts(records: list[Record], measured: dict[str, Any]) -> dict[str, str]:

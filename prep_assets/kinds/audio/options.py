@@ -1,11 +1,16 @@
 """The options of an `audio` bundle."""
 
+from functools import cached_property
+
 from pydantic import Field
 
 from prep_assets.codecs import CodecOptions, CodecSpec
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Settings
+from prep_assets.kinds.building import Paths
 from prep_assets.kinds.tokens.options import CutOptions, Layout, Stream
+from prep_assets.records.accounting import Ignored
+from prep_assets.records.columns import ManifestOptions
 
 
 class RowLayout(Settings):
@@ -16,9 +21,26 @@ class RowLayout(Settings):
 
 class AudioOptions(CutOptions):
     codec: CodecOptions
+    manifest: ManifestOptions | None = None
+    ignore: Paths = ()
+    """Globs of files, and names of columns, that have been seen and are not wanted."""
+    min_seconds: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The shortest row. By default one frame for a row with text, and 1 s for any other."""
     layout: RowLayout = RowLayout()
     parts: int = Field(64, ge=1, le=100_000)
     """Among how many parts the files outside tars are divided."""
+
+    @property
+    def manifest_path(self) -> str | None:
+        return self.manifest.path if self.manifest else None
+
+    @property
+    def is_music(self) -> bool:
+        return self.task in ("music", "default") and "task" in self.model_fields_set
+
+    @cached_property
+    def ignored(self) -> Ignored:
+        return Ignored(self.ignore, self.path)
 
     def token_layout(self, spec: CodecSpec) -> Layout:
         row_frames = self.layout.row_frames or spec.row_frames

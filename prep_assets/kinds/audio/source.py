@@ -1,4 +1,4 @@
-"""The recordings of a part, and the sidecars that lie beside them, in a folder or in a tar."""
+"""The recordings of a part, and the sidecars that lie beside them, in a folder, a tar or a Parquet file."""
 
 import io
 import re
@@ -12,12 +12,15 @@ from functools import partial
 from typing import IO, BinaryIO, Self, cast
 
 from prep_assets.annotate.step import SourceFile
-from prep_assets.audio.names import extension, is_audio, is_hidden, preference, tidy, without_extension
+from prep_assets.audio.names import extension, is_audio, is_hidden, preference, tidy, uid_of, without_extension
 from prep_assets.backends import Location, concurrently
+from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import CorruptError, printable
+from prep_assets.inputs.json import dumps
 from prep_assets.inputs.text import decompressed
-from prep_assets.kinds.audio.survey import is_tar, tar_folder
 from prep_assets.kinds.base import Part
+from prep_assets.records.accounting import Ignored, to_leave_out
+from prep_assets.records.files import archive_folder, is_opaque, is_parquet, is_tar
 from prep_assets.records.sidecars import MAX_SIDECAR_BYTES, Sidecars
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.hashing import short_hash
@@ -27,9 +30,9 @@ _SPOOL_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class AudioSource(SourceFile):
-    """One audio file, or one member of a tar, which can be read only until the next is listed.
+    """One audio file, or one member of an archive, which can be read only until the next is listed.
 
-    Its name is its path below the bundle's. A tar counts as a folder, named without `.tar`.
+    Its name is its path below the bundle's. An archive counts as a folder, named without `.tar` or `.parquet`.
     """
 
     is_link: bool = False
@@ -42,15 +45,27 @@ class AudioSource(SourceFile):
     def is_taken_down(self, excluded: Exclusions) -> bool:
         return ALL_OF_IT in excluded.contents.get(short_hash(self.content), ())
 
+    def tags(self) -> dict[str, str]:
+        """Read its embedded tags. Of a file on its own, only the bytes that hold them are transferred."""
+        from prep_assets.audio.tags import read_tags
 
-def recordings(root: Location, part: Part, others: Sidecars, extensions: tuple[str, ...]) -> Iterator[AudioSource]:
+        with self.open() if self.is_member else self.location.open(self.version) as file, map_os_errors(self.location):
+            return read_tags(file)
+
+
+def recordings(
+    root: Location, part: Part, others: Sidecars, extensions: tuple[str, ...], ignored: Ignored
+) -> Iterator[AudioSource]:
     """Yield a part's recordings. Of several with one uid, the one to use comes first.
 
-    The part's other files are added to `others`, with their bytes if they have one of `extensions`. That is complete
-    once the last recording has been yielded, since a tar may hold them in any order.
+    The part's other files are added to `others`, those on their own only if they have one of `extensions`. That is
+    complete once the last recording has been yielded, since a tar may hold them in any order.
     """
     if is_tar(part.key):
-        yield from _members(root, part, others, extensions)
+        yield from _members(root, part, others, ignored)
+        return
+    if is_parquet(part.key):
+        yield from _rows(root, part, others, ignored)
         return
     beside = [entry for entry in part.inputs.values() if extension(entry.name) in extensions]
     small = [entry for entry in beside if entry.size <= MAX_SIDECAR_BYTES]
@@ -64,30 +79,45 @@ def recordings(root: Location, part: Part, others: Sidecars, extensions: tuple[s
         yield AudioSource(name, uids, entry.version, entry.size, location, fetch, change_id=entry.change_id)
 
 
-def _members(root: Location, part: Part, others: Sidecars, extensions: tuple[str, ...]) -> Iterator[AudioSource]:
+def _rows(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Iterator[AudioSource]:
+    """A row's other columns are its sidecar."""
+    from prep_assets.kinds.audio.parquet import clips_in
+
+    location, entry = root / part.key, part.inputs[part.key]
+    source = partial(AudioSource, is_member=True, change_id=entry.change_id)
+    with location.open(entry.version) as file:
+        for clip in clips_in(file, str(location), ignored):
+            name = f"{archive_folder(part.key)}/{clip.name}"
+            others[f"{uid_of(name)}.json"] = dumps(clip.fields)
+            with io.BytesIO(clip.data) as data, _Spool(data) as spool:
+                yield source(name, (uid_of(name),), entry.version, len(clip.data), location, spool.open)
+
+
+def _members(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Iterator[AudioSource]:
+    """A file that is no sidecar comes with its bytes too, since it may be a table."""
     location, tar, has_audio = root / part.key, part.inputs[part.key], False
     source = partial(AudioSource, is_member=True, change_id=tar.change_id)
     with location.open(tar.version) as file:
         for member, data in tar_members(file, str(location)):
             inner = printable(tidy(member.name)).lstrip("/")
-            name = f"{tar_folder(part.key)}/{inner}"
-            if is_hidden(inner.replace("../", "")):
+            name = f"{archive_folder(part.key)}/{inner}"
+            if is_hidden(inner.replace("../", "")) or ignored.has_file(name):
                 continue
             if is_audio(name):
                 has_audio, uids = True, (without_extension(name),)
                 with _Spool(data) as spool:
                     yield source(name, uids, tar.version, member.size, location, spool.open, is_link=not data)
             elif name not in others:
-                is_read = extension(name) in extensions and member.size <= MAX_SIDECAR_BYTES
+                is_read = not is_opaque(name) and member.size <= MAX_SIDECAR_BYTES
                 others[name] = data.read() if data and is_read else None
     if not has_audio:
-        raise CorruptError(f"{location} holds no audio file. Move it out of the bundle's folder.")
+        raise CorruptError(f"{location} holds no audio file. {to_leave_out(part.key)}")
 
 
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
     """A member's bytes, copied out of the stream when they are first asked for."""
 
-    def __init__(self, data: "MemberData | None") -> None:
+    def __init__(self, data: "MemberData | io.BytesIO | None") -> None:
         super().__init__(_SPOOL_BYTES)
         self._unread = data
 

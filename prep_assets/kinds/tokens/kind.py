@@ -46,7 +46,7 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
         super().__init__(name, options, seed, locate)
         self.arrays_stored = tuple(dict.fromkeys(["tokens", *options.layout.arrays]))
         self._extra_fields = options.kept_besides(DESCRIBING_FIELDS + CUTTING_FIELDS)
-        describer = Describer(options.task, self._extra_fields, options.layout.rate_hz, name)
+        describer = Describer(options, self._extra_fields, options.layout.rate_hz, name)
         self._cutter = Cutter(options, describer, options.layout.row_frames, seed)
 
     @cached_property
@@ -63,7 +63,7 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
 
     def recipe(self) -> dict[str, Any]:
         recipe = self.options.model_dump(exclude={"path", "manifest", "overlays", "codec", "keep_fields", "fields"})
-        seed = self.seed if self.options.random_offset and self.options.task == "default" else None
+        seed = self.seed if self.options.has_random_offsets else None
         given = {
             "has_manifest": bool(self.options.manifest),
             "has_axis": "time_axis" in self.options.layout.model_fields_set,

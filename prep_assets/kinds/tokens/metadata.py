@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from prep_assets.inputs.languages import is_english
+from prep_assets.kinds.tokens.options import CutOptions
 from prep_assets.kinds.uidwise import Segment
 from prep_assets.records.schema import filter_columns
 
@@ -29,8 +30,8 @@ class TrackFields(NamedTuple):
 
 
 class Describer:
-    def __init__(self, task: str, kept: Iterable[str], rate_hz: float, bundle: str) -> None:
-        self._task, self.rate_hz, self.bundle = task, rate_hz, bundle
+    def __init__(self, options: CutOptions, kept: Iterable[str], rate_hz: float, bundle: str) -> None:
+        self._task, self._is_music, self.rate_hz, self.bundle = options.task, options.is_music, rate_hz, bundle
         self._kept = ("audio_quality", *kept)
 
     def of_track(self, uid: str, frames: int, record: dict[str, Any]) -> TrackFields:
@@ -43,7 +44,7 @@ class Describer:
         copied = {key: record[key] for key in COPIED_FIELDS if key in record}
         duration_s = round(frames / self.rate_hz, 2)
         lang, label = record.get("lang"), self.bundle
-        if self._task == "default":
+        if self._is_music:
             label += "_lyrics" if is_english(lang) else "_lyrics_foreign"
         return TrackFields(uid, duration_s, lang, label, copied, trailing, filter_columns(record))
 

@@ -1,5 +1,6 @@
 """The options of a `tokens` bundle."""
 
+from abc import abstractmethod
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -109,11 +110,23 @@ class Layout(Settings):
 class CutOptions(Options):
     """The options of every kind whose rows are cut from tracks of tokens."""
 
-    manifest: str | None = None
     overlays: tuple[str, ...] = ()
     task: str = "default"
     random_offset: bool = True
     keep_fields: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def manifest_path(self) -> str | None: ...
+
+    @property
+    def is_music(self) -> bool:
+        """Whether rows with text are labelled as lyrics, and those without may start at random offsets."""
+        return self.task == "default"
+
+    @property
+    def has_random_offsets(self) -> bool:
+        return self.random_offset and self.is_music
 
     def kept_besides(self, standard: Collection[str]) -> list[str]:
         """List the fields that rows keep besides their standard ones: `keep_fields`, and those that `fields` gives."""
@@ -122,7 +135,7 @@ class CutOptions(Options):
     def manifest_entries(self, locate: Locator) -> dict[str, Entry]:
         """List the manifest and the overlays, by their paths as written."""
         entries = {}
-        for path in filter(None, (self.manifest, *self.overlays)):
+        for path in filter(None, (self.manifest_path, *self.overlays)):
             entry = locate(path).stat()
             if entry is None:
                 raise MissingError(f"{locate(path)} does not exist. Check the `manifest` and `overlays` options.")
@@ -144,9 +157,14 @@ class DeclaredCodec(CodecOptions):
 
 
 class TokensOptions(CutOptions):
+    manifest: str | None = None
     metas: bool = True
     layout: Layout = Layout()
     codec: DeclaredCodec | None = None
+
+    @property
+    def manifest_path(self) -> str | None:
+        return self.manifest
 
     @model_validator(mode="after")
     def _codec_fits(self) -> Self:

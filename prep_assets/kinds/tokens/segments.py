@@ -31,7 +31,7 @@ class Span(Struct, gc=False):
     times: Times | None = None
     """Of the record's stretch or the text segment that it is cut from. None for a window of the whole track."""
     fields: dict[str, Any] | None = None
-    """What overlays say of this row alone."""
+    """What is said of this row alone."""
 
 
 Finish = Callable[[Segment, Record, Times | None], None]
@@ -43,7 +43,7 @@ class Cutter:
 
     def __init__(self, options: CutOptions, describer: Describer, row_frames: int, seed: int) -> None:
         self._describer, self._rate, self._row_frames, self._seed = describer, describer.rate_hz, row_frames, seed
-        self._is_offset = options.random_offset and options.task == "default"
+        self._is_offset = options.has_random_offsets
         self._defaults = options.fields
 
     def cut(self, item: Item[Any], records: Sequence[Record], finish: Finish | None = None) -> Iterator[Segment | Drop]:
@@ -55,7 +55,8 @@ class Cutter:
         joined = join(item.uid, records, self._defaults, frames / rate, rate)
         spans = [self._spans(item, frames, piece, len(joined.pieces) == 1) for piece in joined.pieces]
         if joined.overlays:
-            self._correct([span for own in spans for span in own if isinstance(span, Span)], joined)
+            pairs = zip(joined.pieces, spans, strict=True)
+            self._correct([(piece, span) for piece, own in pairs for span in own if isinstance(span, Span)], joined)
 
         for piece, own in zip(joined.pieces, spans, strict=True):
             track = self._describer.of_track(item.uid, frames, piece.fields)
@@ -71,27 +72,33 @@ class Cutter:
                     row.columns["is_stretch"] = True
                 if finish:
                     finish(row, piece, span.times)
-                fits = rate <= span.stop - span.start <= self._row_frames
+                fits = self._least_seconds(span, piece) * rate <= span.stop - span.start <= self._row_frames
                 yield row if fits else self._drop(item.uid, frames, piece, span, row)
 
-    def _correct(self, spans: list[Span], joined: Joined) -> None:
+    def _correct(self, spans: list[tuple[Record, Span]], joined: Joined) -> None:
         """Give single spans what overlays say of them."""
-        times = [Stretch(span.start / self._rate, span.stop / self._rate) for span in spans]
+        times = [Stretch(span.start / self._rate, span.stop / self._rate, piece.channels) for piece, span in spans]
         for number, fields in joined.corrections(times, self._rate).items():
-            spans[number].fields = fields
+            _, span = spans[number]
+            span.fields = (span.fields or {}) | fields
             if "text" in fields or "lyrics" in fields:
-                spans[number].text = _text_in(fields)
+                span.text = text_in(fields)
 
     def _drop(self, uid: str, frames: int, piece: Record, span: Span | Drop, row: Segment | None = None) -> Drop:
         name = None if piece.start is None else str(Target(uid, piece.stretch))
         if isinstance(span, Drop):
             return Drop(span.reason, span.detail, stretch=name)
-        which = f"frames {span.start} to {span.stop}"
-        if span.stop - span.start < self._rate:
-            return Drop("too_short", f"{which} of {frames} last under 1 s", segment=row, stretch=name)
-        return Drop(
-            "too_long", f"{which} are more than layout.row_frames, {self._row_frames}", segment=row, stretch=name
-        )
+        if span.stop - span.start > self._row_frames:
+            return Drop("too_long", self._too_long(span), segment=row, stretch=name)
+        least = max(self._least_seconds(span, piece), 1 / self._rate)
+        cause = f"frames {span.start} to {span.stop} of {frames} last under {least:g} s"
+        return Drop("too_short", cause, segment=row, stretch=name)
+
+    def _least_seconds(self, span: Span, piece: Record) -> float:
+        return 1
+
+    def _too_long(self, span: Span) -> str:
+        return f"frames {span.start} to {span.stop} are more than layout.row_frames, {self._row_frames}"
 
     def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Sequence[Span | Drop]:
         try:
@@ -113,7 +120,7 @@ class Cutter:
 
     def _windows(self, uid: str, piece: Record, covered: range, times: Times | None) -> list[Span]:
         """Cut consecutive windows, with the record's text on the first."""
-        text, size, last = _text_in(piece.fields), self._row_frames, covered.stop
+        text, size, last = text_in(piece.fields), self._row_frames, covered.stop
         second = covered.start + (size if text or piece.is_stretch else self._first_window(uid))
         later = [Span(start, min(start + size, last), None, NO_TIMING, times) for start in range(second, last, size)]
         return [Span(covered.start, min(second, last), text, NO_TIMING, times), *later]
@@ -155,7 +162,7 @@ def segment_times(segment: Any) -> tuple[float, float]:
     return max(_number(segment["start_s"]), 0.0), _number(segment["end_s"])
 
 
-def _text_in(fields: dict[str, Any]) -> str | None:
+def text_in(fields: dict[str, Any]) -> str | None:
     return _text(fields.get("text")) or _text(fields.get("lyrics"))
 
 

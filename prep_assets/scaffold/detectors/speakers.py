@@ -12,17 +12,11 @@ from prep_assets.audio.names import is_audio
 from prep_assets.errors import CorruptError, StorageError, abbreviate
 from prep_assets.inputs.text import line_batches, utf8_blocks
 from prep_assets.kinds.speakers.trials import Trials, is_laid_out, read_trials, resolve_trials, speaker_of
+from prep_assets.records.folders import SPEAKER_ID
 from prep_assets.records.names import stem_of
+from prep_assets.records.splits import held_out_split, is_wrapper, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.names import (
-    bundle_name,
-    corpus_of,
-    held_out_split,
-    is_binary,
-    is_wrapper,
-    split_named,
-    unwrapped,
-)
+from prep_assets.scaffold.detectors.names import bundle_name, corpus_of, is_binary, unwrapped
 from prep_assets.scaffold.detectors.tree import Tree
 
 _NAME = re.compile(r"veri|trial", re.IGNORECASE)
@@ -102,7 +96,6 @@ def _head(tree: Tree, name: str, count: int) -> list[str]:
     return []
 
 
-_SPEAKER_ID = re.compile(r"(?!cd|dis[ck]|vol|part|fold|shard|batch|day|session|vox)[a-z_-]{0,12}\d+", re.IGNORECASE)
 _VOXCELEB_ID = re.compile(r"id\d{5}")
 _YOUTUBE_ID = re.compile(r"(?=.*[A-Z])[\w-]{11}")
 """Among VoxCeleb's, a few hold a word such as `dev` by chance."""
@@ -177,7 +170,7 @@ def _are_speakers(audio: Tree, folder: str, children: list[str], tried: set[str]
     names, parent = list(map(posixpath.basename, children)), audio.at(folder).name
     if tried.intersection(names):
         return True
-    if 2 * sum(bool(_SPEAKER_ID.fullmatch(name)) for name in names) > len(names):
+    if 2 * sum(bool(SPEAKER_ID.fullmatch(name)) for name in names) > len(names):
         is_numbered = any(re.search(r"\d[^/]*\.\w+$", audio.below(child)[0]) for child in children)
         return is_numbered and bool(len(names) > 1 or is_wrapper(parent) or split_named(parent))
     return len(names) > 1 and parent.lower() in ("wav", "aac")

@@ -12,8 +12,9 @@ from prep_assets.kinds.arranging import is_held_out
 from prep_assets.kinds.stems import packed, songs
 from prep_assets.kinds.stems.options import SPLIT_KEYS, StemsSettings, read_config
 from prep_assets.kinds.stems.source import places_near
+from prep_assets.records.splits import held_out_split, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.names import bundle_name, held_out_split, split_named
+from prep_assets.scaffold.detectors.names import bundle_name
 from prep_assets.scaffold.detectors.tree import Tree
 
 _MAX_BYTES = {".json": 64 << 10, ".csv": 16 << 20, ".tsv": 16 << 20}

@@ -15,8 +15,10 @@ from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.inputs.languages import language_code
 from prep_assets.inputs.text import compression_of
 from prep_assets.kinds.text.lines import read_chunks
+from prep_assets.records.files import is_paperwork
+from prep_assets.records.splits import split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.names import bundle_name, is_binary, is_paperwork, split_named, table_stem
+from prep_assets.scaffold.detectors.names import bundle_name, is_binary, table_stem
 from prep_assets.scaffold.detectors.tree import Tree
 
 _DEPTH = 4

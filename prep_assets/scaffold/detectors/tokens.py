@@ -19,16 +19,11 @@ from prep_assets.kinds.tokens.source import numbered_files, uid_of
 from prep_assets.records.manifest import ManifestFile
 from prep_assets.records.names import leaf_of
 from prep_assets.records.read import RecordReader
+from prep_assets.records.splits import held_out_split, split_named
 from prep_assets.scaffold.detectors import codes
 from prep_assets.scaffold.detectors.codes import duration_of
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, leak, marked_records
-from prep_assets.scaffold.detectors.names import (
-    bundle_name,
-    held_out_split,
-    is_marked_held_out,
-    split_named,
-    table_stem,
-)
+from prep_assets.scaffold.detectors.names import bundle_name, is_marked_held_out, table_stem
 from prep_assets.scaffold.detectors.tree import Tree
 
 _LEVELS_UP = 4

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from prep_assets.audio.names import is_hidden
-from prep_assets.backends import Entry, Location
+from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import StorageError
-from prep_assets.scaffold.detectors.names import held_out_split, is_wrapper
+from prep_assets.records.splits import held_out_split, is_wrapper
 
 
 class Tree:
@@ -41,6 +41,11 @@ class Tree:
         rest = Tree(self.root, {name: each for name, each in self.entries.items() if name not in names}, self._project)
         rest.whole, rest.claimed_folders = self.whole, self.claimed_folders.union(claimed_folders)
         return rest
+
+    @property
+    def locate(self) -> Locator:
+        """As the project that `init` writes will have it."""
+        return Locator(self._project, reserved=("workspace.yaml", "dagster.yaml", "store"))
 
     def files_in(self, folder: str) -> list[str]:
         return self._files.get(folder, [])

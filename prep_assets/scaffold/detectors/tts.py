@@ -13,15 +13,10 @@ from prep_assets.inputs.npz import MAX_ARRAY_BYTES, BadArrayError, parse_npy
 from prep_assets.kinds.tts.manifest import TokenFiles, named_records
 from prep_assets.kinds.tts.options import ACOUSTIC_FOLDERS, SEMANTIC_FOLDER, TtsOptions
 from prep_assets.records.names import Names
+from prep_assets.records.splits import held_out_split, split_named
 from prep_assets.scaffold.detectors import codes
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, marked_records
-from prep_assets.scaffold.detectors.names import (
-    bundle_name,
-    held_out_split,
-    is_marked_held_out,
-    split_named,
-    table_stem,
-)
+from prep_assets.scaffold.detectors.names import bundle_name, is_marked_held_out, table_stem
 from prep_assets.scaffold.detectors.tree import Tree
 from prep_assets.store.exclusions import whole_of
 

@@ -1,0 +1,138 @@
+"""Cuts a recording into rows by its records, and gives each its measured fields, channels and split. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from prep_assets.annotate.builtin import HAS_TAGS
+from prep_assets.annotate.channels import IN_PLACE_OF_MIX, Channels, all_of, channels_to_encode, lacking, narrowed
+from prep_assets.annotate.step import WHOLE
+from prep_assets.kinds.arranging import OWN_SPLIT
+from prep_assets.kinds.audio.options import AudioOptions
+from prep_assets.kinds.tokens.metadata import NO_TIMING, Describer
+from prep_assets.kinds.tokens.segments import Cutter, Span, Times, text_in
+from prep_assets.kinds.uidwise import Drop, Item, Segment
+from prep_assets.records.columns import captions_in, split_of_value
+from prep_assets.records.join import combined, ids_of
+from prep_assets.records.names import Target
+from prep_assets.records.record import Record, Stretch
+from prep_assets.records.schema import first_text
+from prep_assets.records.sidecars import sidecar_record
+from prep_assets.records.splits import REJECTED, TRAIN
+from prep_assets.store.encodings import Encoding
+
+REJECTED_DETAIL = "its corpus has rejected it, or has put it in none of its splits"
+
+_NOT_MEASURED = ("frames", "sources", "sidecar", "stretches", "names")
+"""A uid's other facts are the measured fields of its whole recording."""
+_TRACK = "track"
+"""The key of a segment's `columns` that gives the channels whose tokens it is cut from. It is not stored."""
+
+
+class AudioCutter(Cutter):
+    """Cuts as for `tokens`, except that words are never given to part of their sound, however short or long it is."""
+
+    def __init__(self, options: AudioOptions, describer: Describer, row_frames: int, seed: int) -> None:
+        super().__init__(options, describer, row_frames, seed)
+        self._min_seconds, self._sides = options.min_seconds, options.codec.channels
+
+    def facts_of(
+        self,
+        uid: str,
+        records: Sequence[Record],
+        beside: dict[str, Any],
+        measured: Mapping[Stretch, Encoding],
+    ) -> dict[str, Any]:
+        """Return what `rows` needs besides a uid's records. `beside` is what its tags, folders and sidecars say."""
+        count = measured[WHOLE].fields["source_channels"]
+        stretches = {_key(each, count): self._described(each, measured) for each in measured}
+        del stretches[_key(WHOLE, count)]
+        for_cutting = {"sidecar": beside, "stretches": stretches, "names": ids_of(uid, combined(records))}
+        return self._described(WHOLE, measured) | {key: value for key, value in for_cutting.items() if value}
+
+    def rows(self, item: Item[Any]) -> Iterator[Segment | Drop]:
+        facts, records = item.facts, combined(item.records)
+        if "sidecar" in facts:
+            records.insert(0, sidecar_record(item.uid, facts["sidecar"]))
+        of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
+        count, stretches = facts["source_channels"], facts.get("stretches", {})
+        unusable: dict[Segment, Drop] = {}
+
+        def finish(row: Segment, piece: Record, times: Times | None) -> None:
+            measured = of_whole | stretches.get(_key(all_of(piece.channels), count), {})
+            if times:
+                measured |= stretches.get(_key(Stretch(*times, piece.channels), count), {})
+                row.columns["is_stretch"] = True
+            channels = measured.pop("channel", [])
+            row.meta |= measured
+            if channels:
+                row.meta.setdefault("channel", channels)
+            if "text" not in row.meta and row.meta.get("caption"):
+                row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
+            split = split_of_value(row.meta.get("split"))
+            row.columns |= {"speaker": first_text(row.meta, ["speaker"]), _TRACK: tuple(channels)}
+            row.columns[OWN_SPLIT] = None if split == TRAIN else split
+            name, absent = str(Target(item.uid, Stretch(*times))) if times else None, lacking(piece.channels, count)
+            if absent:
+                cause = f"its record names channel {absent[0]}, and the file has {count}, counted from 0"
+                unusable[row] = Drop("bad_value", cause, segment=row, stretch=name)
+            elif split == REJECTED:
+                unusable[row] = Drop(REJECTED, REJECTED_DETAIL, segment=row, stretch=name)
+
+        for found in self.cut(item, records, finish):
+            yield unusable.get(found, found) if isinstance(found, Segment) else found
+
+    def _least_seconds(self, span: Span, piece: Record) -> float:
+        if self._min_seconds is not None:
+            return self._min_seconds
+        is_described = span.text or (
+            piece.fields.get("caption") and span.start == round((piece.start or 0) * self._rate)
+        )
+        return 0 if is_described else super()._least_seconds(span, piece)
+
+    def _too_long(self, span: Span) -> str:
+        return (
+            f"{super()._too_long(span)}, and its text is never given to part of its sound. Give it timed text or "
+            f"stretches, or raise `layout.row_frames` to {span.stop - span.start}"
+        )
+
+    def _windows(self, uid: str, piece: Record, covered: range, times: Times | None) -> list[Span]:
+        text = text_in(piece.fields)
+        return (
+            [Span(covered.start, covered.stop, text, NO_TIMING, times)]
+            if text
+            else super()._windows(uid, piece, covered, times)
+        )
+
+    def _timed(self, segment: Any, frames: int) -> Span | Drop:
+        """A segment may have its own speaker, and one whose `end_s` is null lasts to the recording's end."""
+        is_open = is_open_ended(segment)
+        span = super()._timed(segment | {"end_s": frames / self._rate} if is_open else segment, frames)
+        if isinstance(span, Drop) or not span.times:
+            return span
+        speaker = first_text(segment, ["speaker"])
+        return replace(
+            span,
+            times=(span.times[0], None) if is_open else span.times,
+            fields={"speaker": speaker} if speaker else None,
+        )
+
+    def _described(self, stretch: Stretch, measured: Mapping[Stretch, Encoding]) -> dict[str, Any]:
+        """Return the measured fields of a stretch's rows, with their `channel` unless they are made of all."""
+        fields = {key: each for key, each in measured[stretch].fields.items() if key not in (HAS_TAGS, IN_PLACE_OF_MIX)}
+        channels = channels_to_encode(stretch, measured, self._sides)
+        return fields | {"channel": list(channels)} if channels else fields
+
+
+def is_open_ended(segment: Any) -> bool:
+    return isinstance(segment, dict) and segment.get("end_s", 0) is None
+
+
+def cut_from(channels: Channels, segments: Sequence[Segment]) -> list[Segment]:
+    return [segment for segment in segments if segment.columns[_TRACK] == channels]
+
+
+def _key(stretch: Stretch, count: int) -> str:
+    """Name a stretch among the facts of a recording that has `count` channels."""
+    return " ".join(map(str, [Target("", stretch), *narrowed(stretch.channels, count)]))

@@ -1,0 +1,220 @@
+"""Reads one table of an `audio` bundle, and gives each record its uid. A file that is no clear table stops here."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import chain, islice
+from typing import BinaryIO
+
+from prep_assets.audio.source import UnreadableError
+from prep_assets.backends import Entry, Location
+from prep_assets.errors import CorruptError
+from prep_assets.inputs.json import Complain, as_uid
+from prep_assets.kinds.audio.finder import Finder
+from prep_assets.kinds.audio.tables import Table, Use
+from prep_assets.records import files
+from prep_assets.records.accounting import UnreadError, first_mention, manifest_setting, to_leave_out, unread_file
+from prep_assets.records.columns import Columns, ManifestOptions
+from prep_assets.records.lhotse import SHAR
+from prep_assets.records.names import Target
+from prep_assets.records.record import Record, timed
+from prep_assets.records.schema import tidy_name
+from prep_assets.records.splits import REJECTED
+from prep_assets.records.tables import CorpusReader
+
+_RECORDS_TO_TELL = 200
+_SAYS = ("text", "caption", "text_segments", "speaker", "split")
+_LATER_RECORD = re.compile(r"-sub\d+(?=(\.\w+)?$)")
+"""NeMo stores a file once in a tar, and calls its later records `-sub1` and so on."""
+_LINK = re.compile(r"^DUMMY\d*/")
+"""VITS's lists reach the recordings through a link that each user makes."""
+
+
+class TableRecords:
+    def __init__(
+        self,
+        table: Table,
+        entries: Mapping[str, Entry],
+        schema: Columns,
+        options: ManifestOptions | None,
+        finder: Finder,
+        root: Location,
+    ) -> None:
+        self.table, self._entry, self._finder, self._root = table, entries[table.label], finder, root
+        self._options = options = options if table.use is Use.GIVEN else None
+        if options:
+            schema = schema.for_table(options.columns if isinstance(options.columns, dict) else {}, options.time_unit)
+        partners = {
+            name: partial((table.location.parent / name).open, entries[label].version)
+            for name, label in table.partners.items()
+        }
+        source = "manifest" if table.use is Use.GIVEN else table.name
+        self._reader = CorpusReader(
+            table.label, schema, source=source, is_recording=finder.may_have, options=options, partners=partners
+        )
+        self.folder = "" if table.is_beside else posixpath.dirname(table.name)
+        self.scope = finder.scope_of(table.name)
+        self._rate_of = lru_cache(1024)(self._file_rate)
+
+    def use(self) -> Use | None:
+        """Decide a doubtful file by what it holds. None means that it is not about the recordings."""
+        table = self.table
+        if table.use is Use.SPLIT_ALONE or table.use is Use.GIVEN or (table.use is Use.KNOWN and not table.split):
+            return table.use
+        with table.location.open(self._entry.version) as file:
+            line = 1 if table.use is Use.KNOWN else self._first_mention(file)
+            if line is None:
+                if self._entry.size and not table.is_beside and (table.split or files.is_telling(table.name)):
+                    self._expect_no_list(f"{table.label} names no recording, though its name says that it is of some")
+                return None
+            try:
+                return self._use_of(file, f"{table.label}, line {line} names a recording")
+            except UnreadError as error:
+                raise UnreadError(f"{error} {to_leave_out(table.name)}") from error
+
+    def _first_mention(self, file: BinaryIO) -> int | None:
+        finder, label = self._finder, self.table.label
+        if files.is_parquet(label):
+            return 1
+        line = first_mention(file, label, finder.leaves, has_archives=finder.has_archives)
+        file.seek(0)
+        return line
+
+    def _expect_no_list(self, cause: str) -> None:
+        """A file that is held out only by its folder, as `test/about.txt` is, is no list of a split."""
+        table = self.table
+        if files.is_telling(table.name) or files.is_named_for_split(table.name):
+            raise unread_file(table.label, table.name, cause)
+
+    def _use_of(self, file: BinaryIO, mention: str) -> Use:
+        table = self.table
+        format = self._reader.list_format(file)
+        try:
+            head = list(islice(self._reader.read(file, lambda _: None), _RECORDS_TO_TELL))
+        except UnreadError:
+            raise
+        except CorruptError as error:
+            raise UnreadError(f"{mention}, and it cannot be read: {error}") from error
+        says = {key for record in head for key in _SAYS if record.fields.get(key)}
+        if head and files.is_named_for_split(table.name) and table.split and not says:
+            return Use.SPLIT_ALONE
+        if table.use is Use.KNOWN:
+            return table.use
+        if table.use is Use.UNWANTED:
+            if table.is_beside:
+                raise UnreadError(f"{mention}, and lies outside the bundle. To read it, set `path` to its folder.")
+            raise UnreadError(
+                f"{mention}, and is not the bundle's `manifest`. To read it, give it a bundle of its own."
+            )
+        is_prose = format and format.delimiter != "|" and not (table.split or files.is_named_for_words(table.name))
+        if not says or is_prose or files.is_named_for_other_words(table.name):
+            raise UnreadError(f"{mention}, and nothing says what it is. To read it, {_setting(table)}.")
+        return Use.GUESSED
+
+    def named(self, warn: Complain) -> Iterator[Record]:
+        """Yield the records, which still have the names that their lines give."""
+        table = self.table
+        may_be_empty = table.use is not Use.GIVEN and table.split
+        with table.location.open(self._entry.version) as file:
+            yield from (self._reader.read if may_be_empty else self._reader.read_usable)(file, warn)
+
+    def placed(self, warn: Complain) -> Iterator[Record]:
+        """Yield a record for each file or stretch. One whose file is absent goes to the part that it would be in."""
+        finder, inside, records = self._finder, self._shared_from_above(), self.named(warn)
+        head = list(islice(records, _RECORDS_TO_TELL))
+        has_offsets = any(record.start for record in head)
+        is_any_kept, is_any_found = not head, not head
+        for record in chain(head, records):
+            path, stretch = finder.split(self._path_of(record), self.folder)
+            record.path = path
+            if inside and _is_relative(path):
+                if not path.startswith(inside):
+                    continue
+                path = finder.whole_path(path.removeprefix(inside))
+            uids = self._find(path, record)
+            is_any_kept, is_any_found = True, is_any_found or bool(uids)
+            if len(uids) != 1:
+                record.fields, record.candidates = {}, tuple(uids[:4])
+                uids = [finder.expected(path, self.folder)]
+            Target(uids[0], stretch).locate(record).part = finder.part_of(uids[0])
+            if has_offsets and not record.is_stretch and record.fields.get("duration") not in (None, ""):
+                timed(record, 0, record.fields["duration"])
+            if self._options and self._options.time_unit == "samples" and record.fields:
+                self._count_in_seconds(record)
+            yield record
+        label = self.table.label
+        if not is_any_kept:
+            raise CorruptError(
+                f"{label} has no usable record: none of its paths starts with {inside}. Check `manifest`."
+            )
+        if not is_any_found and self.table.use is Use.GUESSED and self.table.split != REJECTED:
+            cause = f"{head[0].where} names {head[0].path!r:.100}, and no line of it names a recording of the bundle"
+            raise unread_file(label, self.table.name, cause)
+
+    def _path_of(self, record: Record) -> str:
+        path = _LINK.sub("", tidy_name(record.uid))
+        if record.fields.get(SHAR):
+            tar = posixpath.basename(self.table.label).partition(".jsonl")[0].replace("cuts", "recording", 1)
+            return f"{tar}/{path}"
+        return _LATER_RECORD.sub("", path) if "shard_id" in record.fields and self._finder.has_archives else path
+
+    def _find(self, path: str, record: Record) -> list[str]:
+        uids = self._finder.find(path, self.folder, self.scope)
+        shard = as_uid(record.fields.get("shard_id"))
+        if not uids and shard:
+            return self._finder.find_in_shard(record.path, shard, self.scope)
+        reaches_further = self.scope and not files.is_metadata(self.table.name)
+        if not uids and reaches_further and ("/" in path or self.table.use is Use.GIVEN):
+            return self._finder.find(path, self.folder)
+        return uids
+
+    def _count_in_seconds(self, record: Record) -> None:
+        assert self._options
+        stated = record.fields.get("sample_rate") or record.fields.get("sampling_rate")
+        rate = self._options.sample_rate or (stated if isinstance(stated, int) else self._rate_of(record.uid))
+        for key in ("offset", "duration"):
+            if isinstance(record.fields.get(key), int | float):
+                record.fields[key] /= rate
+        if record.start is not None and not record.fault and "offset" in record.fields:
+            timed(record, record.fields["offset"], record.fields.get("duration"))
+
+    def _file_rate(self, uid: str) -> int:
+        from prep_assets.audio.decode import open_audio
+
+        name = self._finder.files.get(uid)
+        if name is None:
+            raise UnreadError(f"{self.table.label} counts the samples of {uid}. Give `manifest` their `sample_rate`.")
+        try:
+            with open_audio(self._root / name, self._finder.entries[name].version) as audio:
+                return audio.rate
+        except UnreadableError:
+            return 1  # Building drops the file, and says why.
+
+    def _shared_from_above(self) -> str:
+        """Return the bundle's path from the table's folder, if the table lies above it and its paths start there.
+
+        The records of other folders are then not this bundle's, though their files may have the same names. The first
+        line that is about this bundle tells.
+        """
+        finder, above = self._finder, self.table.location.parent
+        inside = finder.path_from(above)
+        paths = (tidy_name(record.uid) for record in self.named(lambda _: None)) if inside else ()
+        for number, path in enumerate(filter(_is_relative, paths)):
+            if path.startswith(inside):
+                return "" if finder.has(path) else inside
+            if finder.has(path):
+                if not (above / path).stat():
+                    return ""
+            elif not number and "/" in path and files.is_metadata(self.table.label) and (above / path).stat():
+                return inside
+        return ""
+
+
+def _setting(table: Table) -> str:
+    return manifest_setting(table.label, "[file, text]")
+
+
+def _is_relative(path: str) -> bool:
+    """Tell whether a path leads down from some folder, and not from a root, a drive, a bucket or further up."""
+    return not re.match(r"/|\.\.|\w+:/", path)

@@ -1,0 +1,330 @@
+"""Accounts for each column of a corpus's records: it gives a standard field, is kept or ignored by name, or stops."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from copy import copy
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from prep_assets.inputs.json import Complain
+from prep_assets.inputs.keys import fold_key, value_at
+from prep_assets.inputs.settings import Settings
+from prep_assets.records.accounting import Ignored, UnreadError, ignore_setting
+from prep_assets.records.record import finite_float
+from prep_assets.records.schema import (
+    LANG_KEYS,
+    NAME_KEYS,
+    NORMALIZED_KEYS,
+    PLAIN_TEXT_KEYS,
+    RAW_TEXT_KEYS,
+    SPEAKER_KEYS,
+    Schema,
+    as_text,
+)
+from prep_assets.records.splits import REJECTED, split_named, words_of
+
+STANDARD_FIELDS = ("speaker", "raw_text", "caption", "title", "genre", "split")
+"""What rows keep besides the fields of `tokens`."""
+
+_NAMES = {
+    "text": PLAIN_TEXT_KEYS,
+    "normalized": NORMALIZED_KEYS,
+    "raw": RAW_TEXT_KEYS,
+    "split": ("split", "subset", "set", "partition", "data_split", "set_split", "split_name"),
+    "channel": ("channel", "channel_selector"),
+    "segments": ("segments",),
+}
+_ROLES = {fold_key(name): role for role, names in _NAMES.items() for name in names}
+_UNIT = r"(time)?(s|secs?|seconds|ms|samples?)?"
+_ROLES_BY_FORM = {
+    "caption": re.compile(r"(captions?|description|prompt)\d*"),
+    "start": re.compile(rf"(start|begin|onset){_UNIT}"),
+    "end": re.compile(rf"(end|stop){_UNIT}"),
+}
+_LIKE_TEXT = re.compile(r"\b(texts?|txt|trans\w*|sentences?|lyrics?|captions?|words?|wrd|utterance|subtitles?|said)\b")
+_LIKE_TIMES = re.compile(r"\b(start|begin|onset|offset|end|stop|timestamps?|from|to|tmin|tmax|xmin|xmax)\b")
+_LIKE_SPLIT = re.compile(r"\b(split|holdout|held out)\b|^is (train|test|val|dev|eval)")
+_DESCRIPTIVE = re.compile(
+    r"\b(id|ids|uid|key|path|file|filename|url|link|len|length|count|n|num|rate|per|score|lang|language|domain|type"
+    r"|name|title|album|artist|composer|author|genres?|tags?|keywords?|moods?|instruments?|labels?|category|style"
+    r"|accents?|variant|dialect|gender|age|emotion|licen[cs]e|copyright|source|book|chapter|date|channel|fps)\b"
+)
+"""Words in the names of columns that hold neither speech nor times, though they may hold several words."""
+_SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")
+_LONGEST_WHOLE_SECONDS = 200
+"""Whole numbers that lie further apart than this are more likely milliseconds or samples."""
+_MOST_REMEMBERED = 4096
+
+TimeUnit = Literal["seconds", "milliseconds", "samples"]
+_UNITS = {"s": "seconds", "sec": "seconds", "second": "seconds", "ms": "milliseconds", "sample": "samples"}
+
+
+class ManifestOptions(Settings):
+    """A bundle's `manifest`. A bare string is short for `{path: ...}`."""
+
+    path: str = Field(min_length=1)
+    delimiter: str | None = Field(None, pattern=r"^[^\w\r\n\"]$")
+    columns: tuple[str, ...] | dict[str, str] | None = None
+    """Each column of a file with no header, in order. Or for each standard name, the heading that the file has."""
+    time_unit: TimeUnit | None = None
+    sample_rate: PositiveInt | None = None
+    """What `samples` count at, if not at each file's own rate."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"path": given}
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spelled_out(cls, given: Any) -> Any:
+        return {"\\t": "\t", "tab": "\t", "space": " "}.get(given, given) if isinstance(given, str) else given
+
+    @field_validator("time_unit", mode="before")
+    @classmethod
+    def _in_full(cls, given: Any) -> Any:
+        return _UNITS.get(given.lower(), given.lower()) if isinstance(given, str) else given
+
+    @field_validator("columns")
+    @classmethod
+    def _names_the_file(cls, given: tuple[str, ...] | dict[str, str] | None) -> Any:
+        if isinstance(given, tuple) and set(map(fold_key, NAME_KEYS)).isdisjoint(map(fold_key, given)):
+            raise ValueError("one of them must be `file`, which names the recording")
+        names = list(map(fold_key, given.values() if isinstance(given, dict) else given or ()))
+        if len(set(names)) < len(names):
+            raise ValueError("a column is named twice. Give each its own name")
+        return given
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        given = {key: value for key, value in serialize(self).items() if value is not None}
+        return given if len(given) > 1 else self.path
+
+
+class Columns(Schema):
+    """The schema of `audio`. `kept` are the further fields that the bundle names, which so are accounted for."""
+
+    has_line_for_each_caption = True
+
+    def __init__(self, known: Iterable[str], cutting: Iterable[str], kept: Iterable[str], ignored: Ignored) -> None:
+        aliases = {"lang": LANG_KEYS, "speaker": SPEAKER_KEYS}
+        fields = [*known, *STANDARD_FIELDS, *kept]
+        super().__init__(fields, cutting=[*cutting, "split", "channel"], aliases=aliases, lhotse="supervisions")
+        self.ignored = ignored
+        self.time_unit: TimeUnit | None = None
+        self._named = frozenset(map(fold_key, kept))
+        self._accounted = frozenset(map(fold_key, [*fields, *cutting, *LANG_KEYS, *SPEAKER_KEYS, *NAME_KEYS]))
+        self._renames: dict[str, str] = {}
+        self._roles: dict[str, str] = {}
+
+    def for_table(self, renames: Mapping[str, str], time_unit: TimeUnit | None = None) -> Self:
+        """Return the schema for one table. `renames` gives, for each standard name, the heading that the table has."""
+        own = copy(self)
+        own._renames = {fold_key(theirs): ours for ours, theirs in renames.items()}
+        own.time_unit = time_unit
+        return own
+
+    def renamed(self, keys: Iterable[str]) -> dict[str, str]:
+        """A column that `renames` names displaces any that has the standard name already."""
+        names = {key: self._renames.get(fold_key(key)) for key in keys if self._role(key) != "ignored"}
+        taken = {fold_key(name) for name in names.values() if name}
+        return {key: name or key for key, name in names.items() if name or fold_key(key) not in taken}
+
+    def line(self, written: dict[str, Any]) -> dict[str, Any]:
+        if not (self._renames or self.ignored):
+            return written
+        return {name: written[key] for key, name in self.renamed(written).items()}
+
+    def respell(self, written: dict[str, Any], where: str, complain: Complain) -> dict[str, Any] | None:
+        fields = super().respell(written, where, complain)
+        if fields is None:
+            return None
+        by_role: dict[str, dict[str, Any]] = {}
+        for key, value in fields.items():
+            if value not in (None, "", []):
+                by_role.setdefault(self._role(key), {})[key] = value
+        by_role.pop("ignored", None)
+        standard = self._words(by_role, where) | self._times(by_role, fields, where) | self._split(by_role, where)
+        for key, value in by_role.get("unknown", {}).items():
+            self._expect_harmless(key, value, where, has_words=bool({"text", "caption"} & standard.keys()))
+        if "text_segments" in standard or fields.get("text_segments"):
+            standard.pop("raw_text", None)  # It is that of all the segments together.
+        return {key: value for key, value in fields.items() if key not in ("split", "raw_text")} | standard
+
+    def _role(self, key: str) -> str:
+        if key not in self._roles:
+            folded = fold_key(key.replace(".", "_"))
+            by_form = (role for role, pattern in _ROLES_BY_FORM.items() if pattern.fullmatch(folded))
+            is_accounted = folded in self._accounted or _DESCRIPTIVE.search(words_of(key))
+            role = _ROLES.get(folded) or next(by_form, "accounted" if is_accounted else "unknown")
+            if len(self._roles) >= _MOST_REMEMBERED:
+                self._roles.clear()
+            self._roles[key] = "ignored" if self.ignored.has_column(key) else role
+        return self._roles[key]
+
+    def _words(self, by_role: Mapping[str, dict[str, Any]], where: str) -> dict[str, Any]:
+        """The text is as it is spoken. A list of texts, as LAION has, is one of captions."""
+        given = by_role.get("text", {})
+        listed = [value for value in given.values() if isinstance(value, list)]
+        captions = [each for value in (*listed, *by_role.get("caption", {}).values()) for each in captions_in(value)]
+        texts = {key: as_text(value) or "" for key, value in given.items() if as_text(value)}
+        for key, value in given.items():
+            if isinstance(value, dict | list) and not captions_in(value) and fold_key(key) not in self._named:
+                raise self._unread(where, key, "which holds neither a text nor a list of texts", "")
+        first, *others = sorted(texts, key=lambda key: _NAMES["text"].index(fold_key(key))) or [""]
+        for other in others:
+            if texts[other].split() != texts[first].split() and fold_key(other) not in self._named:
+                raise self._unread(where, other, f"whose words differ from those of `{first}`", "text")
+        normalized, raw = (next(map(as_text, by_role.get(role, {}).values()), None) for role in ("normalized", "raw"))
+        found = {
+            "text": normalized or texts.get(first) or raw,
+            "raw_text": raw or (texts.get(first) if normalized else None),
+            "caption": one_or_all(captions),
+        }
+        return {key: value for key, value in found.items() if value}
+
+    def _times(self, by_role: Mapping[str, dict[str, Any]], fields: Mapping[str, Any], where: str) -> dict[str, Any]:
+        """Return the `offset`, `duration`, `channel` and `text_segments` that other columns give."""
+        found: dict[str, Any] = {}
+        if self.time_unit == "milliseconds":
+            found = {key: _scaled(fields[key], 1000) for key in ("offset", "duration") if key in fields}
+        starts, ends = (self._bound(by_role.get(role, {}), fields, where) for role in ("start", "end"))
+        if starts or ends:
+            found |= self._stretch(starts, ends, found.get("duration", fields.get("duration")), where)
+        for value in by_role.get("channel", {}).values():
+            side = _SIDES.get(value.strip().lower(), value) if isinstance(value, str) else value
+            found["channel"] = int(side) if isinstance(side, float) and side.is_integer() else side
+            if not isinstance(side, str) and fields.get("offset") in (None, "") and "offset" not in found:
+                found |= {"offset": 0, "duration": None}
+        for key, value in by_role.get("segments", {}).items():
+            if isinstance(value, list) and all(isinstance(each, dict) and "text" in each for each in value):
+                found["text_segments"] = list(filter(None, map(_whisper_segment, value)))
+            elif isinstance(value, list) and fold_key(key) not in self._named:
+                raise self._unread(where, key, "which is no list of objects with a `start`, an `end` and a `text`", "")
+        return found
+
+    def _bound(self, given: Mapping[str, Any], fields: Mapping[str, Any], where: str) -> tuple[str, Any] | None:
+        """Return the column that gives the start or the end, and its value. Beside an `offset`, a kept one is data."""
+        if fields.get("offset") not in (None, ""):
+            given = {key: value for key, value in given.items() if fold_key(key) not in self._named}
+            for key in given:
+                raise self._unread(where, key, "beside an `offset`", "")
+        for key in list(given)[1:]:
+            raise self._unread(where, key, f"beside `{next(iter(given))}`", "")
+        return next(iter(given.items()), None)
+
+    def _stretch(
+        self, start: tuple[str, Any] | None, end: tuple[str, Any] | None, duration: Any, where: str
+    ) -> dict[str, Any]:
+        key = (start or end or ("",))[0]
+        unit = self.time_unit or _unit_named(key)
+        first, last = (_seconds(each[1], unit) if each else None for each in (start, end))
+        if start and not end and duration in (None, ""):
+            if fold_key(key) in self._named:
+                return {}
+            raise self._unread(where, key, "and neither an `end` nor a `duration`", "offset")
+        if start and not isinstance(first, int | float):
+            return {"offset": first}
+        if not isinstance(last, int | float):
+            return {"offset": first or 0, "duration": last if end else duration}
+        length = round(last - (first or 0), 9)
+        is_whole = end and all(isinstance(each[1], int) for each in (start, end) if each)
+        if (unit is None and is_whole and length > _LONGEST_WHOLE_SECONDS) or unit == "samples" != self.time_unit:
+            raise UnreadError(
+                f"{where} has a `{key}` that may not be in seconds. Name the table as `manifest: {{path: ..., "
+                f"time_unit: samples}}`, or with `milliseconds` or `seconds`. If its recordings are cut out already, "
+                f"give the bundle {ignore_setting(*(each[0] for each in (start, end) if each))}."
+            )
+        return {"offset": first or 0, "duration": length}
+
+    def _split(self, by_role: Mapping[str, dict[str, Any]], where: str) -> dict[str, Any]:
+        """The value stays as it is written. A `subset` or a `set` may well be no split."""
+        for key, value in by_role.get("split", {}).items():
+            if split_of_value(value) or (key == "split" and key in self._named):
+                return {"split": value}
+            if "split" in key.lower() and fold_key(key) not in self._named:
+                raise self._unread(where, key, f"whose {value!r:.40} is neither train, dev, val nor test", "")
+        return {}
+
+    def _expect_harmless(self, key: str, value: Any, where: str, *, has_words: bool) -> None:
+        name, is_number = words_of(key), finite_float(value) is not None
+        if _LIKE_SPLIT.search(name):
+            raise self._unread(where, key, "which looks like a split", "split")
+        if _LIKE_TIMES.search(name) and (is_number or isinstance(value, list) or _CLOCK.fullmatch(str(value))):
+            raise self._unread(where, key, "which looks like a time", "start")
+        inner = value[0] if isinstance(value, list) else value
+        if isinstance(inner, dict) and not has_words:
+            inner = value_at(inner, "text")
+        if isinstance(inner, str) and not is_number and (_LIKE_TEXT.search(name) or is_prose(inner, 3 + has_words)):
+            raise self._unread(where, key, "which looks like text", "text")
+
+    def _unread(self, where: str, column: str, cause: str, standard: str) -> UnreadError:
+        quoted = json.dumps(column, ensure_ascii=False)
+        use = f"If it is the {standard}, write `manifest: {{path: ..., columns: {{{standard}: {quoted}}}}}`. "
+        return UnreadError(
+            f"{where} has the column `{column}`, {cause}. {use if standard else ''}To keep it as a field, give the "
+            f"bundle `keep_fields: [{quoted}]`. If it is not wanted, give it {ignore_setting(column)}."
+        )
+
+
+def split_of_value(value: Any) -> str | None:
+    if not isinstance(value, str):
+        return None
+    return REJECTED if value.strip().lower() in ("other", REJECTED) else split_named(value.strip())
+
+
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W\d_]+(?:['’][^\W\d_]+)*")
+
+
+def words_in(text: str) -> list[str]:
+    """Split a text into words. In a script that has no spaces, each letter is one."""
+    return _WORD.findall(text)
+
+
+def is_prose(text: str, least_words: int = 3) -> bool:
+    is_spaced = len(text.split(None, least_words)) >= least_words
+    return (is_spaced or not text.isascii()) and "://" not in text and len(words_in(text[:200])) >= least_words
+
+
+def captions_in(value: Any) -> list[str]:
+    return [text for text in map(as_text, value if isinstance(value, list) else [value]) if text]
+
+
+def one_or_all(captions: Iterable[str]) -> str | list[str]:
+    distinct = list(dict.fromkeys(captions))
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
+def _whisper_segment(segment: dict[str, Any]) -> dict[str, Any] | None:
+    text, speaker = as_text(segment["text"]), as_text(segment.get("speaker"))
+    times = {"start_s": segment.get("start"), "end_s": segment.get("end", "")}
+    return times | {"text": text.strip()} | ({"speaker": speaker} if speaker else {}) if text else None
+
+
+def _unit_named(column: str) -> TimeUnit | None:
+    last = words_of(column).rpartition(" ")[2]
+    unit: Any = _UNITS.get(last, last)
+    return unit if unit in _UNITS.values() else None
+
+
+def _seconds(value: Any, unit: TimeUnit | None) -> Any:
+    """Read a number, or a time such as `01:02.5`. Anything else stays, for its record to be dropped with it."""
+    clock = _CLOCK.fullmatch(value) if isinstance(value, str) else None
+    if clock:
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
+    return _scaled(value, 1000 if unit == "milliseconds" else 1)
+
+
+def _scaled(value: Any, per_second: int) -> Any:
+    number = finite_float(value)
+    return value if number is None else number / per_second

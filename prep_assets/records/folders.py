@@ -1,0 +1,93 @@
+"""What the folders of a corpus say of the files in them: their split and their speaker. No I/O."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from prep_assets.inputs.languages import language_code
+from prep_assets.records.splits import REJECTED, TRAIN, is_other, is_wrapper, split_among, split_named, strictest
+
+_NO_SPEAKER = r"cd|dis[ck]|vol|part|fold|shard|batch|bucket|chunk|day|session|vox|chapter|book|ep|season|take"
+SPEAKER_ID = re.compile(rf"(?!{_NO_SPEAKER})[a-z_-]{{0,12}}\d+", re.IGNORECASE)
+_COUNTER = re.compile(rf"({_NO_SPEAKER})[a-z]*[-_ ]?\d+.*|0\d*|\d|(19|20)\d\d-\d\d.*", re.IGNORECASE)
+_NUMBERED_SPLIT = re.compile(r"(?:^|/)(?:train|test|dev|val|valid|eval)[-_]?\d[^/]*$", re.IGNORECASE)
+
+
+def folders_above(name: str) -> Iterator[str]:
+    """Yield each folder that holds a file, from the nearest to the corpus's own, which is the empty string."""
+    while name:
+        name = name.rpartition("/")[0]
+        yield name
+
+
+class Folders:
+    """Made from the paths of a corpus's files, below its own folder. That folder's name says nothing."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._files = defaultdict[str, list[str]](list)
+        for name in files:
+            self._files[name.rpartition("/")[0]].append(name)
+        self._children = defaultdict[str, list[str]](list)
+        for folder in {above for each in self._files for above in (each, *folders_above(each)) if above}:
+            parent, _, name = folder.rpartition("/")
+            self._children[parent].append(name)
+        self.split_of_folder, self._splits_in = cache(self._split_of_folder), cache(self._names_of_splits)
+        self._has_training_files = cache(self._any_is_for_training)
+
+    def split_of_table(self, path: str) -> str | None:
+        """Return the split of a table or an archive. Any word of its name may say it, and so may its folders."""
+        folder, _, name = path.rpartition("/")
+        own = split_named(name)
+        if own is None and is_other(name):
+            beside = {split_named(posixpath.basename(each)) for each in self._files[folder]}
+            own = REJECTED if beside - {None} else None
+        return strictest([own, self.split_of_folder(folder)])
+
+    def split_of_recording(self, path: str) -> str | None:
+        """Return the split of its folders, or that of a name such as `test_07.wav` beside a `train_01.wav`."""
+        folder, _, name = path.rpartition("/")
+        if _NUMBERED_SPLIT.search(name) and self._has_training_files(folder):
+            return strictest([split_named(name), self.split_of_folder(folder)])
+        return self.split_of_folder(folder)
+
+    def speaker_of(self, folder: str) -> str | None:
+        """Return the first folder below the splits and wrappers, as `19` is in `train-clean-100/19/198`.
+
+        It must look like an id, start the names of its files, or be one of several. If no folder lies below the
+        wrappers, as in `anna/wavs`, the one above them counts.
+        """
+        steps = folder.split("/") if folder else []
+        is_named = [not (is_wrapper(step) or split_named(step)) for step in steps]
+        if not any(is_named):
+            return None
+        place = max(number for number, named in enumerate(is_named) if named)
+        while place and is_named[place - 1]:
+            place -= 1
+        # Above the speakers may lie a folder that only holds them.
+        while is_named[place + 1 : place + 2] == [True] and not self._is_speaker(steps, place, folder):
+            place += 1
+        return steps[place] if self._is_speaker(steps, place, folder) else None
+
+    def _is_speaker(self, steps: list[str], place: int, folder: str) -> bool:
+        name, parent = steps[place], "/".join(steps[:place])
+        if any(re.match(rf"{re.escape(name)}[-_]", posixpath.basename(each)) for each in self._files[folder][:1]):
+            return True
+        if _COUNTER.fullmatch(name) or (len(name) == 2 and language_code(name)):
+            return False
+        is_in_region = re.fullmatch(r"(?i)dr[1-8]", posixpath.basename(parent))
+        return bool(is_in_region or SPEAKER_ID.fullmatch(name)) or len(self._children[parent]) > 1
+
+    def _split_of_folder(self, folder: str) -> str | None:
+        if not folder:
+            return None
+        parent, _, name = folder.rpartition("/")
+        return strictest([split_among(name, self._splits_in(parent)), self.split_of_folder(parent)])
+
+    def _names_of_splits(self, folder: str) -> list[str]:
+        return list(filter(split_named, self._children[folder]))
+
+    def _any_is_for_training(self, folder: str) -> bool:
+        numbered = filter(_NUMBERED_SPLIT.search, self._files[folder])
+        return any(split_named(posixpath.basename(name)) == TRAIN for name in numbered)

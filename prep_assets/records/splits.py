@@ -1,0 +1,93 @@
+"""Tells which split a name stands for: that of a table, a folder or a recording, or a column's value. No I/O."""
+
+import re
+from collections.abc import Collection, Iterable
+
+TRAIN, REJECTED = "train", "rejected"
+"""What a corpus has rejected, as Common Voice's listeners do, is in no split at all."""
+
+_WORDS = {
+    REJECTED: r"invalidated",
+    "test": r"(?:news|dev)?test(?:s|ing|[ab])?|tst|unseen|eval(?:uation)?|h[oe]ld ?out|enroll?(?:ment)?",
+    "dev": r"(?:news)?dev|devel(?:opment)?",
+    "val": r"val|valid(?:ation)?|^va$",
+    TRAIN: r"train(?:ing)?|^tr$",
+}
+"""The strictest first."""
+_FILLERS = r"set|data|clean|other|(?:file)?list|files?"
+_SPLITS = {split: re.compile(rf"\b(?:{words})(?:{_FILLERS})?\b") for split, words in _WORDS.items()}
+_ANY_SPLIT = re.compile("|".join(pattern.pattern for pattern in _SPLITS.values()))
+_NEUTRAL = re.compile(rf"{_FILLERS}|[a-z]|of|all|split|subset|wavs?|audios?|clips|flac|aac|mp|xs|xl|hours?")
+_WRAPPER = re.compile(
+    r"wavs?(\d\d\w*)?|waves?|aac|flacs?|mp3s?|audios?|clips|dr[1-8]",  # The last are TIMIT's regions.
+    re.IGNORECASE,
+)
+
+
+def words_of(name: str) -> str:
+    """Return the letters of a name as lower-case words: `vox1_devSet` gives `vox dev set`."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a word of a name stands for, as in `train-clean-100` or `ljs_val_filelist.txt`.
+
+    A name with spaces is a title, as `Val Rivers` is, unless it says nothing else, as `Test Set 2` does.
+    """
+    words = words_of(name)
+    split = next((split for split, pattern in _SPLITS.items() if pattern.search(words)), None)
+    return None if split and " " in name and _other_words(re.sub(r"(\.\w+)+$", "", name)) else split
+
+
+def held_out_split(name: str) -> str | None:
+    split = split_named(name)
+    return None if split == TRAIN else split
+
+
+def starts_with_split(name: str) -> bool:
+    return _ANY_SPLIT.match(words_of(name)) is not None and split_named(name) is not None
+
+
+def without_splits(name: str) -> str:
+    """Return a name less the words that say its split, which is then the same for all splits of a corpus."""
+    plain = re.sub(
+        r"[A-Za-z]+", lambda word: "" if _ANY_SPLIT.fullmatch(words_of(word[0]).replace(" ", "")) else word[0], name
+    )
+    return re.sub(r"([-_.])[-_.]+", r"\1", plain).strip("-_.")
+
+
+def split_among(name: str, siblings: Collection[str]) -> str | None:
+    """Return the split of a folder, whose name may well be an artist's or a speaker's.
+
+    `dev-clean` and `vox1_test_wav` are splits. `Crash_Test_Heroes` and `test_meeting` are only if one of `siblings`,
+    the names of the splits beside them, is `train` or has the same other words.
+    """
+    split = split_named(name)
+    if split is None:
+        return REJECTED if is_other(name) and len(set(map(split_named, siblings))) > 1 else None
+    others = _other_words(name)
+    telling = [word for word in words_of(name).split() if not _NEUTRAL.fullmatch(word)]
+    if not others or (telling[-1] not in others and telling[-1].title() not in name):
+        return split
+    has_twin = any(split_named(each) != split and _other_words(each) in ([], others) for each in siblings)
+    return split if has_twin else None
+
+
+def is_other(name: str) -> bool:
+    """Tell whether a name may be that of Common Voice's clips that have too few votes: `other`, or `en_other_0`."""
+    return re.fullmatch(r"([a-z]{2,3}(-\w+)?_)?other([-_.].*)?", name) is not None
+
+
+def strictest(splits: Iterable[str | None]) -> str | None:
+    """Return the one that holds where several are given, so that nothing trains which any source holds out."""
+    given = set(splits)
+    return next((split for split in _WORDS if split in given), None)
+
+
+def is_wrapper(name: str) -> bool:
+    """Tell whether a folder's name, such as `wav`, says neither the corpus, the split nor the speaker."""
+    return _WRAPPER.fullmatch(name) is not None
+
+
+def _other_words(name: str) -> list[str]:
+    return [word for word in _ANY_SPLIT.sub("", words_of(name)).split() if not _NEUTRAL.fullmatch(word)]
