@@ -81,6 +81,12 @@ class Selection:
     def has_scores(self) -> bool:
         return any(self.plans[name].scores for name in self.parts)
 
+    @cached_property
+    def compares_rows(self) -> bool:
+        """Whether rows are compared for copies or between splits, which may be their corpus's own."""
+        shards = (plan.record.shard for plan in self.all_parts if plan.record)
+        return self.config.compares_rows or any(shard and shard.splits for shard in shards)
+
     @property
     def stale_parts(self) -> list[PartPlan]:
         return [plan for plan in self.all_parts if plan.state == "stale"]

@@ -18,7 +18,7 @@ from prep_assets.records.names import leaf_of
 
 SEARCHED_BYTES = 1 << 20
 """How much of a file that nothing reads is searched for the names of recordings."""
-_CELL = re.compile(r"""[^|,;\t"'()<>=\[\]{}:]+""")
+_CELL = re.compile(r"""[^|,;\t"'()<>=\[\]{}:~^*@$]+""")
 
 
 class UnreadError(CorruptError):
@@ -66,17 +66,17 @@ def manifest_setting(label: str, columns: str = "[file, speaker, text]") -> str:
     return f"name its columns, as in `manifest: {{path: {path}, columns: {columns}}}`"
 
 
-def first_mention(file: BinaryIO, name: str, leaves: Container[str], *, has_archives: bool = False) -> int | None:
+def first_mention(file: BinaryIO, name: str, leaves: Container[str], *, takes_any: bool = False) -> int | None:
     """Return the number of the first line that names a recording. `leaves` has the `leaf_key` of each.
 
-    An archive's members are not listed, so beside archives the name of any audio file counts.
+    With `takes_any`, the name of any audio file counts: the members of archives are not listed.
     """
     searched = 0
     with suppress(CorruptError):  # It is no text.
         for first, lines in line_batches(utf8_blocks(file, name), name):
             for number, line in enumerate(lines, first):
                 for each in _possible_names(line.decode(errors="replace")):
-                    if leaf_key(each) in leaves or (has_archives and is_audio(each)):
+                    if leaf_key(each) in leaves or (takes_any and is_audio(each)):
                         return number
             searched += sum(map(len, lines))
             if searched > SEARCHED_BYTES:

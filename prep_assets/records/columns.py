@@ -61,7 +61,7 @@ _DESCRIPTIVE = re.compile(
 """Words in the names of columns that hold neither speech nor times, though they may hold several words."""
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")
-_LONGEST_WHOLE_SECONDS = 200
+LONGEST_WHOLE_SECONDS = 200
 """Whole numbers that lie further apart than this are more likely milliseconds or samples."""
 _MOST_REMEMBERED = 4096
 
@@ -72,7 +72,8 @@ _UNITS = {"s": "seconds", "sec": "seconds", "second": "seconds", "ms": "millisec
 class ManifestOptions(Settings):
     """A bundle's `manifest`. A bare string is short for `{path: ...}`."""
 
-    path: str = Field(min_length=1)
+    path: str | None = Field(None, min_length=1)
+    """Without one, the other settings hold for every table, sidecar and Parquet file that is found."""
     delimiter: str | None = Field(None, pattern=r"^[^\w\r\n\"]$")
     columns: tuple[str, ...] | dict[str, str] | None = None
     """Each column of a file with no header, in order. Or for each standard name, the heading that the file has."""
@@ -108,7 +109,11 @@ class ManifestOptions(Settings):
     @model_serializer(mode="wrap")
     def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
         given = {key: value for key, value in serialize(self).items() if value is not None}
-        return given if len(given) > 1 else self.path
+        return self.path if given.keys() == {"path"} else given
+
+    @property
+    def renames(self) -> dict[str, str]:
+        return self.columns if isinstance(self.columns, dict) else {}
 
 
 class Columns(Schema):
@@ -124,14 +129,17 @@ class Columns(Schema):
         self.time_unit: TimeUnit | None = None
         self._named = frozenset(map(fold_key, kept))
         self._accounted = frozenset(map(fold_key, [*fields, *cutting, *LANG_KEYS, *SPEAKER_KEYS, *NAME_KEYS]))
+        self._path: str | None = None
         self._renames: dict[str, str] = {}
         self._roles: dict[str, str] = {}
 
-    def for_table(self, renames: Mapping[str, str], time_unit: TimeUnit | None = None) -> Self:
-        """Return the schema for one table. `renames` gives, for each standard name, the heading that the table has."""
+    def with_options(self, options: ManifestOptions | None) -> Self:
+        """Return the schema for the files that a bundle's `manifest` describes."""
+        if options is None:
+            return self
         own = copy(self)
-        own._renames = {fold_key(theirs): ours for ours, theirs in renames.items()}
-        own.time_unit = time_unit
+        own._renames = {fold_key(theirs): ours for ours, theirs in options.renames.items()}
+        own.time_unit, own._path = options.time_unit, options.path
         return own
 
     def renamed(self, keys: Iterable[str]) -> dict[str, str]:
@@ -239,10 +247,10 @@ class Columns(Schema):
             return {"offset": first or 0, "duration": last if end else duration}
         length = round(last - (first or 0), 9)
         is_whole = end and all(isinstance(each[1], int) for each in (start, end) if each)
-        if (unit is None and is_whole and length > _LONGEST_WHOLE_SECONDS) or unit == "samples" != self.time_unit:
+        if (unit is None and is_whole and length > LONGEST_WHOLE_SECONDS) or unit == "samples" != self.time_unit:
             raise UnreadError(
-                f"{where} has a `{key}` that may not be in seconds. Name the table as `manifest: {{path: ..., "
-                f"time_unit: samples}}`, or with `milliseconds` or `seconds`. If its recordings are cut out already, "
+                f"{where} has a `{key}` that may not be in seconds. Write {self._setting('time_unit: samples')}, "
+                "or `milliseconds` or `seconds` there. If its recordings are cut out already, "
                 f"give the bundle {ignore_setting(*(each[0] for each in (start, end) if each))}."
             )
         return {"offset": first or 0, "duration": length}
@@ -268,9 +276,13 @@ class Columns(Schema):
         if isinstance(inner, str) and not is_number and (_LIKE_TEXT.search(name) or is_prose(inner, 3 + has_words)):
             raise self._unread(where, key, "which looks like text", "text")
 
+    def _setting(self, option: str) -> str:
+        path = f"path: {json.dumps(self._path, ensure_ascii=False)}, " if self._path else ""
+        return f"`manifest: {{{path}{option}}}`"
+
     def _unread(self, where: str, column: str, cause: str, standard: str) -> UnreadError:
         quoted = json.dumps(column, ensure_ascii=False)
-        use = f"If it is the {standard}, write `manifest: {{path: ..., columns: {{{standard}: {quoted}}}}}`. "
+        use = f"If it is the {standard}, write {self._setting(f'columns: {{{standard}: {quoted}}}')}. "
         return UnreadError(
             f"{where} has the column `{column}`, {cause}. {use if standard else ''}To keep it as a field, give the "
             f"bundle `keep_fields: [{quoted}]`. If it is not wanted, give it {ignore_setting(column)}."

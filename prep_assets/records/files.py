@@ -37,7 +37,7 @@ _OF_OTHER_WORDS = re.compile(
 )
 
 _COMPANIONS = [
-    (re.compile(rf"(?P<folder>.*/|){name}"), rf"\g<folder>{beside}")
+    (re.compile(rf"(?P<folder>.*/|)(?:{name})"), rf"\g<folder>{beside}")
     for name, beside in [
         (r"(utt|spk|reco)2\w+|(?!wav\.)\w+\.scp|text|segments|stm|glm|frame_shift", "wav.scp"),  # Kaldi.
         (r"split\d+\w*/\d+/[^/]+", "wav.scp"),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import dropwhile, islice
 from typing import BinaryIO, NamedTuple
@@ -16,15 +16,15 @@ from prep_assets.inputs.text import text_lines
 from prep_assets.records.accounting import UnreadError, manifest_setting
 from prep_assets.records.columns import is_prose
 from prep_assets.records.record import finite_float
-from prep_assets.records.schema import NAME_KEYS
 from prep_assets.records.splits import split_named
 
 SPACE = " "
 _DELIMITERS = "|\t;,"
 _LINES_TO_TELL = 200
-_KEYS = frozenset(map(fold_key, NAME_KEYS))
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _LABEL = re.compile(r"[^\s.,!?。]*[\d_][^\s,!?。]*(?<!\.)")
+_LANGUAGE = re.compile(r"[a-z]{2}|[A-Z]{2}|yue|YUE")
+"""Other codes of three letters are also names, as `ben` and `mei` are."""
 _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)]*$")
 
 IsRecording = Callable[[str], bool]
@@ -42,13 +42,14 @@ def first_lines(file: BinaryIO, name: str) -> list[str]:
     return [line for line in lines if line.strip(f"{_DELIMITERS} ")]
 
 
-def has_header(lines: Sequence[str], is_recording: IsRecording) -> bool:
-    """Tell whether a line with a heading such as `file` comes before any record. A transcript may be "name" too."""
+def has_header(lines: Sequence[str], is_recording: IsRecording, keys: Collection[str]) -> bool:
+    """Tell whether a line with one of `keys` comes before any record. A transcript may be the word "name" too."""
+    folded = set(map(fold_key, keys))
     for line in lines:
         cells = [cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", line)]
-        if fold_key(cells[0]) not in _KEYS and is_recording(cells[0]) and cells[0]:
+        if cells[0] and fold_key(cells[0]) not in folded and is_recording(cells[0]):
             return False
-        if not _KEYS.isdisjoint(map(fold_key, cells)):
+        if not folded.isdisjoint(map(fold_key, cells)):
             return True
     return False
 
@@ -78,7 +79,8 @@ def delimiter_of(lines: Sequence[str], is_recording: IsRecording) -> str:
 
 def list_format(lines: Sequence[str], name: str, delimiter: str, is_recording: IsRecording) -> ListFormat:
     """Tell the columns by what they hold. If that leaves any doubt, raise `UnreadError`."""
-    if all(map(is_recording, lines)) and not any(delimiter in line for line in lines if delimiter != SPACE):
+    names = [line for line in lines if len(_cells(line, delimiter, 2)) == 1 or (is_audio(line) and is_recording(line))]
+    if len(names) >= len(lines) - (len(lines) > 1) and len(names) > len(lines) / 2:  # It may have a title.
         return ListFormat("\n", ("id",))
     rows = [_cells(line, delimiter, 2) for line in lines]
     width = Counter(map(len, rows)).most_common(1)[0][0] if delimiter != "|" else _piped_width(rows)
@@ -128,10 +130,10 @@ def _roles(columns: dict[int, list[str]], *, is_spaced: bool) -> dict[int, str] 
         roles[texts[0]] = "text"
     labels = {place: set(cells) - {""} for place, cells in filled.items() if place not in roles}
     for place, values in labels.items():
-        is_code = all(len(value) <= 3 and not value.istitle() and language_code(value) for value in values)
+        is_code = all(_LANGUAGE.fullmatch(value) and language_code(value) for value in values)
         if all(map(split_named, values)):
             roles[place] = "split"
-        elif is_code and (len(labels) > 1 or all(len(value) == 2 for value in values)):
+        elif is_code:
             roles[place] = "lang"
         elif not any("." in value and finite_float(value) is not None for value in values):
             roles[place] = "speaker"

@@ -24,7 +24,7 @@ _OWN_ID_KEYS = tuple(key for key in ID_KEYS if key != "name")
 _EXPECTED = (
     "Expected records that name their recording, as `id`, `audio_filepath`, `file_name` or `path`, as JSON objects "
     'or as the rows of a file named .csv, .tsv or .parquet; one JSON object such as {"x.wav": {"text": "..."}}; or '
-    "lines of `id|text`. If it is not about the recordings, move or rename it"
+    "lines of `id|text`. If it is not about the recordings, move it, or name it in an `audio` bundle's `ignore`"
 )
 
 
@@ -163,7 +163,7 @@ class RecordReader:
         if self.layer > MANIFEST or format_named(self.label) not in ("CSV", None):
             return []
         lines = lists.first_lines(file, self.label) if format_of(file, self.label) != "Parquet" else []
-        return lines if lists.is_piped(lines) and not lists.has_header(lines[:3], _is_like_a_name) else []
+        return lines if lists.is_piped(lines) and not lists.has_header(lines[:3], _is_like_a_name, NAME_KEYS) else []
 
     def _is_keyed(self, file: BinaryIO) -> bool:
         """Tell whether a file is one JSON object of fields by name, and not a list of records."""

@@ -16,7 +16,7 @@ from prep_assets.inputs.json import Complain, check_nesting, loads
 from prep_assets.inputs.languages import language_code
 from prep_assets.inputs.text import read_text
 from prep_assets.records.accounting import UnreadError, ignore_setting, to_leave_out
-from prep_assets.records.columns import Columns, words_in
+from prep_assets.records.columns import LONGEST_WHOLE_SECONDS, Columns, ManifestOptions, words_in
 from prep_assets.records.record import SIDECAR, Record, finite_float, placed
 from prep_assets.records.timed_text import Cue, is_lrc, lrc_cues, subtitle_cues
 
@@ -180,6 +180,10 @@ def read_sidecars(sidecars: list[Sidecar], schema: Columns, complain: Complain) 
         fields |= schema.respell({key: value for key, (_, value) in texts.items()}, sidecars[0].name, complain) or {}
     if timed_by:
         fields.pop("raw_text", None)
+    if schema.time_unit == "samples" and (fields.get("offset") or fields.get("text_segments")):
+        raise UnreadError(
+            f"{sidecars[0].name} has times, and only a table may count samples. Give `manifest` a `path`."
+        )
     cutting, others = schema.kept(fields)
     return cutting | others
 
@@ -246,7 +250,8 @@ def _table_cues(data: bytes, name: str, schema: Columns) -> Iterator[Cue]:
     lines, converter = list(table), RowConverter(table.headings, lambda _: None)
     is_whispers = (table.delimiter, table.headings) == ("\t", ["start", "end", "text"])
     if is_whispers and all(line.cells["start"].isdecimal() and line.cells["end"].isdecimal() for line in lines):
-        schema = schema.for_table({}, "milliseconds" if any(int(line.cells["end"]) > 300 for line in lines) else None)
+        is_long = any(int(line.cells["end"]) - int(line.cells["start"]) > LONGEST_WHOLE_SECONDS for line in lines)
+        schema = schema.with_options(ManifestOptions(time_unit="milliseconds") if is_long else None)
     for line in lines:
         where = f"{name}, line {line.number}"
         if line.fault:

@@ -12,6 +12,7 @@ from prep_assets.inputs.csv import TableReader
 from prep_assets.inputs.json import Complain, Found, as_uid, objects
 from prep_assets.inputs.keys import fold_key
 from prep_assets.records import kaldi, lists
+from prep_assets.records.accounting import UnreadError, to_leave_out
 from prep_assets.records.columns import ManifestOptions
 from prep_assets.records.files import is_metadata
 from prep_assets.records.read import RecordReader, format_named, format_of, table_records
@@ -42,20 +43,28 @@ class CorpusReader(RecordReader):
         """Return the columns of a list that has no header. It is None for a table of any other form."""
         columns, delimiter = (self.options.columns, self.options.delimiter) if self.options else (None, None)
         lines = self._text_lines(file)
-        if not lines or isinstance(columns, dict):
-            return None
-        if columns:
-            return lists.ListFormat(delimiter or lists.delimiter_of(lines, self.is_recording), columns)
-        if lists.has_header(lines, self.is_recording):
+        is_stated = isinstance(columns, tuple) and self.options and self.options.path
+        if not lines or (not is_stated and lists.has_header(lines, self.is_recording, self._name_keys)):
             return None
         delimiter = delimiter or lists.delimiter_of(lines, self.is_recording)
-        return lists.list_format(lines, self.label, delimiter, self.is_recording)
+        if isinstance(columns, tuple):
+            return lists.ListFormat(delimiter, columns)
+        try:
+            return lists.list_format(lines, self.label, delimiter, self.is_recording)
+        except UnreadError as error:
+            raise UnreadError(f"{error} {to_leave_out(self.label)}") from error
 
     def _text_lines(self, file: BinaryIO) -> list[str]:
         """Return the first lines of a table or a list, and nothing for JSON, Parquet or Kaldi's files."""
         is_other = format_named(self.label) in ("JSON", "JSON Lines") or format_of(file, self.label) == "Parquet"
         lines = [] if is_other or self._is_kaldi else lists.first_lines(file, self.label)
         return [] if lines and lines[0].startswith(("{", "[")) else lines
+
+    @property
+    def _name_keys(self) -> tuple[str, ...]:
+        """A header has one of these."""
+        renames = self.options.renames if self.options else {}
+        return (*NAME_KEYS, *(theirs for ours, theirs in renames.items() if ours in NAME_KEYS))
 
     @property
     def _is_kaldi(self) -> bool:
@@ -73,10 +82,8 @@ class CorpusReader(RecordReader):
 
     def _rows(self, file: BinaryIO, complain: Complain) -> Iterator[Found]:
         """Read a table below its header."""
-        renames = self.options.columns if self.options and isinstance(self.options.columns, dict) else {}
-        keys = [renames["file"]] if "file" in renames else NAME_KEYS
         lines = self._text_lines(file)
-        table = TableReader(file, self.label, keys, self.options.delimiter if self.options else None)
+        table = TableReader(file, self.label, self._name_keys, self.options.delimiter if self.options else None)
         names = self.schema.renamed(table.headings)
         if table.delimiter == "|" and lists.is_unquoted(lines, len(table.headings)):
             file.seek(0)

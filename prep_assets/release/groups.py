@@ -212,7 +212,7 @@ def _arrange(selection: Selection, group: PartGroup) -> Arrangement:
     fields = config.fields
     if may_name_speakers and SPEAKER not in fields and has_speakers(selection):
         fields.append(SPEAKER)
-    rows = load_rows(plan.store, group.shards, fields, TIMES if config.compares_rows else ())
+    rows = load_rows(plan.store, group.shards, fields, TIMES if selection.compares_rows else ())
     return plan.kind.arrange(rows, plan.survey)
 
 

@@ -160,7 +160,7 @@ class _GroupIndexer:
         self._cache = None if afresh else self._store.load_or_none(self._paths.index_cache, IndexCache)
         self.scores = join_scores(selection, groups, self._cache.scores if self._cache else {}, afresh)
         settings = [
-            [INDEX_VERSION, rules.seed, rules.splits, rules.config.compares_rows, rules.remembers],
+            [INDEX_VERSION, rules.seed, rules.splits, rules.compares_rows, rules.remembers],
             [rules.config.model_dump_json(include=_CURATION_SETTINGS), repr(rules.config.entry_conditions)],
             [selection.has_scores, has_speakers(selection)],
         ]

@@ -241,7 +241,7 @@ def find_stretches(rows: pa.Table, rules: Rules) -> pa.Table | None:
 
     A row is one if its kind says so, or if its uid is like `talk.wav#t=8,10`.
     """
-    if rules.config.compares_rows and IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
+    if rules.compares_rows and IS_STRETCH in rows.column_names and pc.any(rows[IS_STRETCH]).as_py():
         starts, ends = times_of(rows)
         recordings = pc.if_else(pc.and_(rows[IS_STRETCH], starts.is_valid()), rows["content"], None)
         return pa.table([recordings, starts, ends, pa.repeat(False, len(rows))], schema=STRETCHES)

@@ -39,6 +39,7 @@ class Rules:
         self.held_out = [name for name in self.splits if name not in self.training]
         self.remembers = bool(self.held_out or self.divided)
         """Whether the dataset has any use for a memory of its splits."""
+        self.compares_rows = config.compares_rows or len(self.splits) > 1
         self.remembers_times = bool(config.split_by or not config.fractions)
         """Whether the stretches of one uid may be in different splits. If not, it is remembered whole."""
 

@@ -62,11 +62,11 @@ def test_only_new_audio_is_encoded(any_site, log):
 
 
 def test_what_an_earlier_decoder_took_for_cut_off_is_tried_once_more(site, monkeypatch):
-    def listen(audio, name, listeners):
+    def listen(audio, name, listeners, **options):
         heard.append(Path(name).stem)
         if heard[-1] in refused:
             raise UnreadableError("it is cut off", "cut_off")
-        return real_listen(audio, name, listeners)
+        return real_listen(audio, name, listeners, **options)
 
     real_listen, heard, refused = sound.listen, [], {"b", "c"}
     monkeypatch.setattr(sound, "listen", listen)

@@ -16,8 +16,8 @@ from prep_assets_tests.support.site import jsonl
 
 def test_rows_are_those_of_a_tokens_bundle_of_the_same_tokens(any_site):
     record = {"text": "la", "lang": "en", "tags": ["pop"], "mood": "calm"}
-    files = {"a.wav": 30, "b.wav": 30, "b.json": json.dumps(record), "c.wav": 3}
-    site = talks(any_site, files, layout={"row_frames": 300}, keep_fields=["mood"], parts=1)
+    files = {"a.wav": 30, "b.wav": 10, "b.json": json.dumps(record), "c.wav": 3}
+    site = talks(any_site, files, layout={"row_frames": 300}, keep_fields=["mood"], parts=1, task="default")
     site.settings["datasets"]["music"]["export"] = site.path("out")
     site.build()
     ours, data = metas(site), site.exported()["data_tr.bin"]
@@ -151,7 +151,7 @@ def test_parts_are_even_and_stable_and_come_from_a_listing(site, monkeypatch, pa
         ({"a.wav": 2}, {"layout": {"row_frames": 10}}, "under 1 s at the 25 Hz"),
         ({"t.tar": b"", "t.tgz": b""}, {}, "give the same uids"),
         ({"a.wav": 2, "manifest.json": '{"sha": 1}'}, {}, "has no usable record"),
-        ({"a.wav": 2, "metadata.csv": "a|ann|what she said\n"}, {}, "id|speaker|text"),
+        ({"a.wav": 2, "metadata.csv": "a|what he asked her|Was sie sagte.\n"}, {}, "id|speaker|text"),
     ],
 )
 def test_what_cannot_be_built_is_refused_by_name(site, files, options, message):

@@ -39,7 +39,7 @@ def test_sidecars(any_site):
     }
     site = talks(any_site, files, keep_fields=["bpm"])
     said = output(site)
-    assert "not read: orphan.txt." in said
+    assert "are not read: orphan.txt" in said
     assert "its record says 9 s" in said
     assert texts(site) == [("a", "one\ntwo"), ("c", "typed"), ("d", None), ("x/b", "rain")]
     assert metas(site)[-1]["bpm"] == 90
@@ -59,7 +59,7 @@ def test_audiofolder_tables_speak_only_of_their_own_folders(any_site):
         "test/metadata.jsonl": jsonl([{"file_name": "a.wav", "text": 3}, {"file_name": "only.wav", "text": "four"}]),
         "dev/metadata.parquet": parquet([{"file_name": "in/a.wav", "sentence": "five"}]),
     }
-    site = talks(any_site, files)
+    site = talks(any_site, files, ignore=["split"])
     site.build()
     expected = [("dev/in/a", "five"), ("test/a", "3"), ("test/only", "four"), ("train/a", "one, two"), ("z", None)]
     assert texts(site) == expected
@@ -71,25 +71,17 @@ def test_audiofolder_tables_speak_only_of_their_own_folders(any_site):
 
 @pytest.mark.parametrize("header", ["", "id|text|normalized_text\n"])
 def test_ljspeech(any_site, header):
-    quote = "" if header else '"'
-    table = f"{header}LJ1|{quote}In 1469, name, he said|In fourteen sixty-nine\r\n\r\nLJ2|Name|Name\r\n"
-    files = {"wavs/LJ1.wav": 3, "wavs/LJ2.wav": 1.1, "metadata.csv": table, "nemo_manifest.json": "{}"}
-    site = talks(any_site, files, keep_fields=["normalized_text"])
+    table = f'{header}LJ1|"In 1469, name, he said|"In fourteen sixty-nine\r\n\r\nLJ2|Name|Name\r\n'
+    site = talks(any_site, {"wavs/LJ1.wav": 3, "wavs/LJ2.wav": 1.1, "metadata.csv": table})
     site.build()
-    assert texts(site) == [("wavs/LJ1", f"{quote}In 1469, name, he said"), ("wavs/LJ2", "Name")]
-    assert metas(site)[0]["normalized_text"] == "In fourteen sixty-nine"
+    assert texts(site) == [("wavs/LJ1", '"In fourteen sixty-nine'), ("wavs/LJ2", "Name")]
+    assert metas(site)[0]["raw_text"] == '"In 1469, name, he said'
 
 
 def test_ljspeech_as_a_csv_writer_saves_it(site):
     table = 'a|"Yes"\n"b"|"Yes"\nc|"A ""yes"" or no"\n'
     talks(site, {"x/wavs/a.wav": 1, "x/b.wav": 1, "x/c.wav": 1, "x0/a.wav": 1, "x/metadata.csv": table}).build()
     assert texts(site) == [("x/b", "Yes"), ("x/c", 'A "yes" or no'), ("x/wavs/a", '"Yes"'), ("x0/a", None)]
-
-
-def test_a_table_with_no_known_column_of_text_says_so(site):
-    assert "one of file_name, words holds it" in output(
-        talks(site, {"a.wav": 1, "metadata.csv": "file_name,words\na,b"})
-    )
 
 
 def test_nemo_stretches_are_cut_from_the_whole_files_tokens(any_site):
@@ -157,7 +149,7 @@ def test_lhotse_cuts(any_site):
     site = talks(any_site, files | {"cuts_train.jsonl.gz": gzip.compress(jsonl(cuts))}, keep_fields=["mood"])
     printed = output(site)
     assert printed.count("mixed, padded or perturbed") == 2
-    assert "the mean of all is used" in printed
+    assert metas(site)[1]["channel"] == [0]
     assert [(meta["id"], meta["start_s"], meta["end_s"], meta.get("text")) for meta in metas(site)] == [
         ("far", 0, 1.2, "far"),
         ("stereo", 0, 1.2, "left"),
@@ -165,7 +157,7 @@ def test_lhotse_cuts(any_site):
         ("talk", 2.6, 3.8, "two"),
         ("talk", 3, 6, None),
     ]
-    assert (metas(site)[0]["mood"], metas(site)[0]["dataset"]) == ("calm", "talks_lyrics")
+    assert (metas(site)[0]["mood"], metas(site)[0]["dataset"]) == ("calm", "talks")
 
 
 def test_webdataset_tars(any_site):

@@ -125,6 +125,7 @@ def test_two_candidates_are_an_error_that_lists_them(site):
 def test_two_sides_of_a_call_are_told_apart_by_their_channel(site):
     sides = [{"path": "ep.wav", "offset": 1, "duration": 2, "channel": n, "text": f"side {n}"} for n in (0, 1)]
     episode(site, [{"id": "ep#t=1,3", "text": "?"}], records=sides)
+    site.put("rec/ep.wav", sound(np.hstack([samples("left", 4), samples("right", 4)]), RATE))
     assert "may mean ep#t=1,3 (channel 0), ep#t=1,3 (channel 1)" in errors(site)
     site.put("fixes.jsonl", jsonl([{"id": "ep", "offset": 1, "duration": 2, "channel": 1, "text": "corrected"}]))
     site.build()

@@ -1,6 +1,5 @@
 """`init` on folders of recordings, laid out as they are published."""
 
-import gzip
 import io
 import tarfile
 from pathlib import Path
@@ -49,11 +48,11 @@ def test_files_alone_and_with_their_text_beside_them(project):
 
 def test_an_audiofolder_keeps_its_splits_though_its_folders_look_like_speakers(project):
     for split in ("train", "test"):
-        project.speak(f"clips/{split}/11/{split}1.wav", f"clips/{split}/12/{split}2.wav")
-        project.put(f"clips/{split}/metadata.csv", f"file_name,sentence\n11/{split}1.wav,One\n12/{split}2.wav,Two\n")
+        project.speak(f"corpus/{split}/11/{split}1.wav", f"corpus/{split}/12/{split}2.wav")
+        project.put(f"corpus/{split}/metadata.csv", f"file_name,sentence\n11/{split}1.wav,One\n12/{split}2.wav,Two\n")
     assert texts(project.init()) == {
-        "clips/tr": {"11/train1": "One", "12/train2": "Two"},
-        "clips/test": {"11/test1": "One", "12/test2": "Two"},
+        "corpus/tr": {"train/11/train1": "One", "train/12/train2": "Two"},
+        "corpus/test": {"test/11/test1": "One", "test/12/test2": "Two"},
     }
 
 
@@ -69,19 +68,10 @@ def test_manifests_over_one_folder_become_its_splits(project):
     for name, own in {"train_manifest": "ab", "test_manifest": "c", "everything": "abcd"}.items():
         records = ({"audio_filepath": f"/elsewhere/an4/wavs/{each}.wav", "text": each} for each in own)
         project.put(f"an4/{name}.json", jsonl(records))
-    assert texts(project.init()) == {"an4/tr": {"a": "a", "b": "b"}, "an4/test": {"c": "c"}}
-    assert "everything.json: it would train on data/an4/test_manifest.json" in project.unused
-
-
-def test_of_lhotses_manifests_one_with_text_is_used(project):
-    project.speak("corpus/a.wav")
-    recording = {"id": "a", "sources": [{"type": "file", "channels": [0], "source": "corpus/a.wav"}], "duration": 3.2}
-    said = {"id": "a-0", "recording_id": "a", "start": 0.5, "duration": 2, "text": "One."}
-    cut = {"id": "cut", "start": 0, "duration": 3.2, "recording": recording, "supervisions": [said]}
-    for name, record in {"all_recordings": recording, "cuts": cut, "supervisions": said}.items():
-        project.put(f"manifests/{name}.jsonl.gz", gzip.compress(jsonl([record])))
-    assert project.init().bundles["corpus"]["manifest"] == "data/manifests/cuts.jsonl.gz"
-    assert texts(project) == {"corpus/tr": {"a": "One."}}
+    assert texts(project.init()) == {
+        "an4/tr": {"wavs/a": "a", "wavs/b": "b", "wavs/d": "d"},
+        "an4/test": {"wavs/c": "c"},
+    }
 
 
 def test_tars_of_recordings_and_no_others(project):
@@ -94,14 +84,13 @@ def test_tars_of_recordings_and_no_others(project):
 
 def test_a_held_out_folder_is_not_trained_on(project):
     project.speak("set/train/a.wav", "set/dev/b.wav", "set/stray.wav")
-    assert texts(project.init()) == {"set/tr": {"a": None}, "set/dev": {"b": None}}
-    assert "stray.wav: a bundle of these recordings would also train on data/set/dev" in project.unused
+    assert texts(project.init()) == {"set/tr": {"train/a": None, "stray": None}, "set/dev": {"dev/b": None}}
 
 
-def test_tars_that_are_named_as_held_out_are_pointed_out(project):
+def test_tars_that_are_named_as_held_out_are_held_out(project):
     project.put("train-0.tar", shard("a"))
     project.put("test-0.tar", shard("b"))
-    assert "Set `path`" in project.init().warnings and "no dataset. Move test-0.tar" in project.guesses
+    assert texts(project.init()) == {"data/tr": {"train-0/a": "Hi."}, "data/test": {"test-0/b": "Hi."}}
 
 
 def test_other_kinds_keep_their_recordings_and_what_lies_among_them(project):
@@ -120,14 +109,11 @@ def test_a_trial_list_outweighs_transcripts(project, trials, kind):
 
 
 def test_one_table_above_the_splits_gives_each_its_own_text(project):
-    project.speak(*(f"clips/{name}.wav" for name in ("train/1", "train/2", "train/3", "test/1", "test/3", "dev/1")))
+    project.speak(*(f"corpus/{name}.wav" for name in ("train/1", "train/2", "train/3", "test/1", "test/3", "dev/1")))
     rows = "train/1.wav,One\ntrain/2.wav,Two\ntest/1.wav,Uno\ntest/3.wav,Tres\n"
-    project.put("clips/metadata.csv", f"file_name,sentence\n{rows}")
+    project.put("corpus/metadata.csv", f"file_name,sentence\n{rows}")
     assert not project.init().unused
     assert texts(project) == {
-        "clips/tr": {"2": "Two"},
-        "clips/test": {"1": "Uno", "3": "Tres"},
-        "clips/dev": {"1": None},
+        "corpus/tr": {"train/1": "One", "train/2": "Two"},
+        "corpus/test": {"test/1": "Uno", "test/3": "Tres"},
     }
-    release = Path("store/datasets/clips/releases/000001.json").read_text()
-    assert "dropped as copies of held-out ones: 1 shares its uid with 1" in release

@@ -53,18 +53,15 @@ def test_voxceleb_1_and_2_train_on_dev_and_hold_out_the_trials(project):
     }
 
 
-def test_librispeech(project):
+def test_librispeech_without_its_transcripts(project):
     subsets = {"train-clean-100": (19, 26), "train-other-500": (20,), "dev-clean": (84, 174), "test-other": (367,)}
     for subset, readers in subsets.items():
         for reader in readers:
             project.speak(f"LibriSpeech/{subset}/{reader}/198/{reader}-198-0000.flac", format="FLAC")
-            project.put(
-                f"LibriSpeech/{subset}/{reader}/198/{reader}-198.trans.txt", f"{reader}-198-0000 GO DO YOU\n" * 2
-            )
     project.put("LibriSpeech/SPEAKERS.TXT", ";ID  |SEX| SUBSET\n14   | F | train-clean-360\n16   | F | dev-clean\n")
     project.put("LibriSpeech/README.TXT", "This is a corpus of read speech.\nIt is based on audio books.\n")
     project.init()
-    assert "SPEAKERS.TXT" in project.unused and "trans.txt" in project.unused and "README" not in project.unused
+    assert "SPEAKERS.TXT" in project.unused and "README" not in project.unused
     assert speakers(project) == {
         "LibriSpeech/train": {"19", "26", "20"},
         "LibriSpeech_dev-clean/dev": {"84", "174"},
@@ -76,13 +73,9 @@ def test_librispeech(project):
 def test_aishell_has_no_speakers_called_train_dev_or_test(project, path):
     for split, names in {"train": ("S0002", "S0003"), "dev": ("S0724",), "test": ("S0764", "S0765")}.items():
         project.speak(*(f"data_aishell/wav/{split}/{name}/BAC009{name}W0122.wav" for name in names))
-    project.put(
-        "data_aishell/transcript/aishell_transcript_v0.8.txt",
-        "BAC009S0002W0122 而 对 楼市 成交 抑制 作用 最 大 的 限 购\n" * 3,
-    )
     project.put("resource_aishell/speaker.info", "0002 M\n0003 M\n")
     project.init(path)
-    assert ("aishell_transcript_v0.8.txt" in project.unused) == (path == "data")
+    assert ("speaker.info" in project.unused) == (path == "data")
     assert speakers(project) == {
         "data_aishell_train/train": {"S0002", "S0003"},
         "data_aishell_dev/dev": {"S0724"},

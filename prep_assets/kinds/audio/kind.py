@@ -77,7 +77,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             "layout": self.layout(),
             "steps": [Encode.version, Measure.version],
             "seed": self.seed if options.has_random_offsets else None,
-            "has_manifest": bool(options.manifest),
+            "manifest": True if options.manifest_path else options.model_dump(include={"manifest"}),
         }
 
     def layout(self) -> dict[str, Any]:
@@ -131,7 +131,9 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         return recordings(self.root, part, {}, (), self.options.ignored)
 
     def contents(self, job: Job) -> PartContents:
-        return PartContents(self.root, job, self.schema, bool(self.options.manifest))
+        if self.options.manifest_path:
+            return PartContents(self.root, job, self.schema, has_manifest=True)
+        return PartContents(self.root, job, self.schema.with_options(self.options.manifest), has_manifest=False)
 
     def find_uids(self, job: Job) -> Iterator[Item[Tracks] | Drop]:
         assert job.results

@@ -35,7 +35,7 @@ class CorpusRecords:
     def __init__(
         self, root: Location, options: AudioOptions, survey: AudioSurvey, schema: Columns, warn: Complain
     ) -> None:
-        self._survey, self._warn, self._has_manifest = survey, warn, bool(options.manifest)
+        self._survey, self._warn, self._has_manifest = survey, warn, bool(options.manifest_path)
         self._finder = Finder(root, survey.parts, options.parts)
         self._tables = [
             TableRecords(table, survey.manifests, schema, options.manifest, self._finder, root)

@@ -112,8 +112,8 @@ def holds_recordings(archive: Location) -> bool:
 
 def folder_named_by(kind: Audio) -> str | None:
     """Return the folder on this machine that holds the recordings of a `manifest` which has text and whole paths."""
-    assert kind.options.manifest
-    place, folders, has_text = kind.locate(kind.options.manifest.path), set[str](), False
+    assert kind.options.manifest_path
+    place, folders, has_text = kind.locate(kind.options.manifest_path), set[str](), False
     partners = {name: (place.parent / name).open for name in partners_of(place.name) if (place.parent / name).stat()}
     with suppress(PrepError), place.open() as file:
         for record in CorpusReader(place.name, kind.schema, partners=partners).read(file, lambda _: None):

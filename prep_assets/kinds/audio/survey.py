@@ -48,7 +48,7 @@ def survey_folder(root: Location, options: AudioOptions, locate: Locator) -> Aud
     corpus = _Corpus([entry for entry in listed if entry.name.isprintable() and entry.name not in named], named)
     if not corpus.uids and not corpus.archives:
         held = f"It holds {abbreviate([ascii(each.name) for each in listed], 3)}" if listed else "It is empty or absent"
-        raise MissingError(f"{root} has no audio file, no tar and no Parquet file. {held}. Check `path`.")
+        raise MissingError(f"{root} has no audio file and no tar or Parquet file. {held}. Check `path`.")
 
     beside = [entry for entry in files_beside(root, locate) if not options.ignored.has_file(entry.name)]
     corpus.refuse_unread_sidecars(beside, options.path)

@@ -20,7 +20,7 @@ from prep_assets.records.lhotse import SHAR
 from prep_assets.records.names import Target
 from prep_assets.records.record import Record, timed
 from prep_assets.records.schema import tidy_name
-from prep_assets.records.splits import REJECTED
+from prep_assets.records.splits import REJECTED, is_wrapper
 from prep_assets.records.tables import CorpusReader
 
 _RECORDS_TO_TELL = 200
@@ -42,16 +42,19 @@ class TableRecords:
         root: Location,
     ) -> None:
         self.table, self._entry, self._finder, self._root = table, entries[table.label], finder, root
-        self._options = options = options if table.use is Use.GIVEN else None
-        if options:
-            schema = schema.for_table(options.columns if isinstance(options.columns, dict) else {}, options.time_unit)
+        self._options = options = options if options and options.path in (None, table.label) else None
         partners = {
             name: partial((table.location.parent / name).open, entries[label].version)
             for name, label in table.partners.items()
         }
         source = "manifest" if table.use is Use.GIVEN else table.name
         self._reader = CorpusReader(
-            table.label, schema, source=source, is_recording=finder.may_have, options=options, partners=partners
+            table.label,
+            schema.with_options(options),
+            source=source,
+            is_recording=finder.may_have,
+            options=options,
+            partners=partners,
         )
         self.folder = "" if table.is_beside else posixpath.dirname(table.name)
         self.scope = finder.scope_of(table.name)
@@ -65,51 +68,54 @@ class TableRecords:
         with table.location.open(self._entry.version) as file:
             line = 1 if table.use is Use.KNOWN else self._first_mention(file)
             if line is None:
-                if self._entry.size and not table.is_beside and (table.split or files.is_telling(table.name)):
-                    self._expect_no_list(f"{table.label} names no recording, though its name says that it is of some")
+                self._expect_no_list(file)
                 return None
-            try:
-                return self._use_of(file, f"{table.label}, line {line} names a recording")
-            except UnreadError as error:
-                raise UnreadError(f"{error} {to_leave_out(table.name)}") from error
+            return self._use_of(file, line)
 
     def _first_mention(self, file: BinaryIO) -> int | None:
         finder, label = self._finder, self.table.label
         if files.is_parquet(label):
             return 1
-        line = first_mention(file, label, finder.leaves, has_archives=finder.has_archives)
+        line = first_mention(file, label, finder.leaves, takes_any=finder.has_archives)
         file.seek(0)
         return line
 
-    def _expect_no_list(self, cause: str) -> None:
-        """A file that is held out only by its folder, as `test/about.txt` is, is no list of a split."""
+    def _expect_no_list(self, file: BinaryIO) -> None:
+        """Refuse a file that names no recording and is called `transcripts.txt`, or `test.txt` and lists no others."""
         table = self.table
-        if files.is_telling(table.name) or files.is_named_for_split(table.name):
+        if not self._entry.size or (table.is_beside and not is_wrapper(self._root.name)):
+            return
+        is_of_split = table.split and files.is_named_for_split(table.name)
+        if files.is_telling(table.name) or (is_of_split and not first_mention(file, table.label, (), takes_any=True)):
+            cause = f"{table.label} names no recording, though it is named as a list of them is"
             raise unread_file(table.label, table.name, cause)
 
-    def _use_of(self, file: BinaryIO, mention: str) -> Use:
-        table = self.table
-        format = self._reader.list_format(file)
+    def _use_of(self, file: BinaryIO, line: int) -> Use:
+        """Decide a file that names a recording on this line."""
+        table, format = self.table, self._reader.list_format(file)
+
+        def unread(cause: str) -> UnreadError:
+            return UnreadError(f"{table.label}, line {line} names a recording, and {cause} {to_leave_out(table.name)}")
+
         try:
             head = list(islice(self._reader.read(file, lambda _: None), _RECORDS_TO_TELL))
         except UnreadError:
             raise
         except CorruptError as error:
-            raise UnreadError(f"{mention}, and it cannot be read: {error}") from error
+            raise unread(f"it cannot be read: {error}") from error
         says = {key for record in head for key in _SAYS if record.fields.get(key)}
-        if head and files.is_named_for_split(table.name) and table.split and not says:
+        if head and table.split and files.is_named_for_split(table.name) and not says:
             return Use.SPLIT_ALONE
         if table.use is Use.KNOWN:
             return table.use
+        if table.is_beside:
+            raise unread("lies outside the bundle. To read it, set `path` to its folder.")
         if table.use is Use.UNWANTED:
-            if table.is_beside:
-                raise UnreadError(f"{mention}, and lies outside the bundle. To read it, set `path` to its folder.")
-            raise UnreadError(
-                f"{mention}, and is not the bundle's `manifest`. To read it, give it a bundle of its own."
-            )
-        is_prose = format and format.delimiter != "|" and not (table.split or files.is_named_for_words(table.name))
-        if not says or is_prose or files.is_named_for_other_words(table.name):
-            raise UnreadError(f"{mention}, and nothing says what it is. To read it, {_setting(table)}.")
+            raise unread("is not the bundle's `manifest`. To read it, give it a bundle of its own.")
+        is_named = table.split or files.is_named_for_words(table.name) or (self._options and self._options.columns)
+        may_be_notes = format and format.delimiter != "|" and not is_named
+        if not says or may_be_notes or files.is_named_for_other_words(table.name):
+            raise unread(f"nothing says what it is. To read it, {manifest_setting(table.label, '[file, text]')}.")
         return Use.GUESSED
 
     def named(self, warn: Complain) -> Iterator[Record]:
@@ -209,10 +215,6 @@ class TableRecords:
             elif not number and "/" in path and files.is_metadata(self.table.label) and (above / path).stat():
                 return inside
         return ""
-
-
-def _setting(table: Table) -> str:
-    return manifest_setting(table.label, "[file, text]")
 
 
 def _is_relative(path: str) -> bool:

@@ -50,18 +50,18 @@ def choose_tables(
         return root.parent / name.removeprefix("../") if name.startswith("../") else root / name
 
     tables = []
-    if options.manifest:
-        label, inside = options.manifest.path, f"{str(root).rstrip('/')}/"
+    if options.manifest_path:
+        label, inside = options.manifest_path, f"{str(root).rstrip('/')}/"
         name = str(locate(label)).removeprefix(inside) if str(locate(label)).startswith(inside) else ""
         tables.append(Table(label, name, locate(label), Use.GIVEN, None, {}))
     spoken_for = {str(locate(path)) for path in locate.spoken_for if ("://" in path) == root.remote}
     for entry in found:
         name, is_known = entry.name, is_manifest(entry.name)
         split = None if options.ignored.has_column("split") else folders.split_of_table(name)
-        if not options.manifest and not name.startswith("../"):
+        if not options.manifest_path and not name.startswith("../"):
             use = Use.KNOWN if is_known else Use.GUESSED
         else:
-            use = Use.SPLIT_ALONE if is_known and options.manifest else Use.UNWANTED
+            use = Use.SPLIT_ALONE if is_known and options.manifest_path else Use.UNWANTED
         is_spare = use is Use.SPLIT_ALONE and split in (None, TRAIN)
         if use is Use.KNOWN or not (is_spare or str(place(name)) in spoken_for):
             tables.append(Table(tidy(posixpath.join(options.path, name)), name, place(name), use, split, {}))

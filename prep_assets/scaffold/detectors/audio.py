@@ -4,10 +4,10 @@ import os
 import posixpath
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
-from prep_assets.audio.names import is_audio, without_extension
+from prep_assets.audio.names import is_audio, uid_of, without_extension
 from prep_assets.errors import PrepError
 from prep_assets.kinds.audio.kind import Audio
 from prep_assets.kinds.audio.options import AudioOptions
@@ -15,6 +15,7 @@ from prep_assets.kinds.audio.overview import folder_named_by, holds_recordings, 
 from prep_assets.records import files
 from prep_assets.records.accounting import first_mention, leaf_key
 from prep_assets.records.folders import SPEAKER_ID
+from prep_assets.records.sidecars import Owners
 from prep_assets.records.splits import is_wrapper, split_among, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
@@ -32,7 +33,7 @@ _MOST_BUNDLES, _ARCHIVES_READ, _FILES_READ = 20, 3, 50
 def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
     """Find recordings that have words. They are no corpus of speakers, unless there is a trial list."""
     found = [bundle for bundle, has_words in _corpora(tree) if has_words]
-    if not any(each.trials for each in find_trial_lists(tree) if found):
+    if found and not any(find_trial_lists(tree)):
         yield from found
 
 
@@ -82,18 +83,28 @@ def _roots(tree: Tree, audio: Tree, folder: str, shared: Collection[str]) -> Ite
 
 
 def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
-    """Tell whether a folder is a corpus's own: it has splits, speakers or `wavs`, or files that name its recordings."""
+    """Tell whether a folder is a corpus's own: it has splits, speakers or `wavs`, or tables of its recordings.
+
+    A speaker's folder of recordings and their sidecars is none.
+    """
     children = [posixpath.basename(child) for child in audio.folders_in(folder)]
-    if any(is_wrapper(name) or split_among(name, children) or SPEAKER_ID.fullmatch(name) for name in children):
+    has_speakers = 2 * sum(bool(SPEAKER_ID.fullmatch(name)) for name in children) > max(len(children), 2)
+    has_splits = any(split_among(name, children) for name in children)
+    if (
+        has_speakers
+        or has_splits
+        or (any(map(is_wrapper, children)) and (tree.folders_in(folder)[1:] or tree.files_in(folder)))
+    ):
         return True
     silent = (tree.below(child) for child in tree.folders_in(folder) if not audio.below(child))
-    own = [*tree.files_in(folder), *(name for names in silent for name in names[:_FILES_READ])]
+    owners = Owners(set(map(uid_of, audio.files_in(folder))))
+    own = [*filterfalse(owners.of, tree.files_in(folder)), *(name for names in silent for name in names[:_FILES_READ])]
     texts = (name for name in own if not (name in audio.entries or files.is_opaque(name) or files.is_paperwork(name)))
     leaves, has_archives = set(map(leaf_key, audio.below(folder))), not all(map(is_audio, audio.below(folder)))
     for name in islice(texts, _FILES_READ):
         with suppress(PrepError), tree.at(name).open() as file:
             is_sidecar = leaf_key(without_extension(name)) in leaves
-            if is_sidecar or files.is_manifest(name) or first_mention(file, name, leaves, has_archives=has_archives):
+            if is_sidecar or files.is_manifest(name) or first_mention(file, name, leaves, takes_any=has_archives):
                 return True
     return False
 

@@ -1,0 +1,162 @@
+"""What is right for speech and for songs, with no setting."""
+
+import io
+import json
+import wave
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from prep_assets_tests.support import corpora
+from prep_assets_tests.support.corpora import column
+from prep_assets_tests.support.recordings import RATE, clip, drop, metas, samples, talks, tar, texts
+from prep_assets_tests.support.site import jsonl, run
+
+LONG = {f"{name}.wav": 25 for name in "abcdef"}
+
+
+@pytest.mark.parametrize(
+    ("task", "is_music"),
+    [({}, False), ({"task": "speech"}, False), ({"task": "music"}, True), ({"task": "default"}, True)],
+)
+def test_lyrics_labels_and_random_offsets_are_for_music(site, task, is_music):
+    talks(
+        site, LONG | {"z.wav": 1, "z.json": '{"text": "Hi", "lang": "en"}'}, layout={"row_frames": 500}, **task
+    ).build()
+    *windows, spoken = metas(site)
+    assert spoken["dataset"] == ("talks_lyrics" if is_music else "talks")
+    assert (set(column(windows, "start_s")) != {0, 20}) == is_music
+
+
+def test_writing_the_default_task_builds_again(site):
+    talks(site, {"a.wav": 1, "a.txt": "Hi"}).build()
+    assert talks(site, {}, task="default").build()["encoded"] == 0
+    assert metas(site)[0]["dataset"] == "talks_lyrics_foreign"
+
+
+def test_a_transcript_is_never_paired_with_part_of_its_sound(site):
+    files = {"long.wav": 5, "long.txt": "All of it", "described.wav": 5, "described.json": '{"caption": "Rain"}'}
+    talks(site, files, layout={"row_frames": 100}).build()
+    assert texts(site) == [("described", "Rain")] * 2
+    first, _ = site.explain("long")["drops"]
+    assert (
+        first["reason"] == "too_long"
+        and "Give it timed text or stretches, or raise `layout.row_frames` to 125" in first["detail"]
+    )
+
+
+@pytest.mark.parametrize(("floor", "kept"), [({}, ["tick", "yes"]), ({"min_seconds": 0.3}, ["silent", "yes"])])
+def test_a_clip_with_text_is_kept_from_one_frame(site, floor, kept):
+    talks(
+        site, {"yes.wav": 0.4, "yes.txt": "Yes.", "tick.wav": 0.04, "tick.txt": "T", "silent.wav": 0.5}, **floor
+    ).build()
+    assert sorted(site.uids()) == kept
+
+
+def song(seconds=6, **tags):
+    """A FLAC with other noise on each side."""
+    file = io.BytesIO()
+    with av.open(file, "w", "flac") as container:
+        container.metadata.update(tags)
+        stream = container.add_stream("flac", RATE, layout="stereo")
+        sides = np.hstack([samples("left", seconds), samples("right", seconds) // 30])
+        frame = av.AudioFrame.from_ndarray(sides.reshape(1, -1), "s16", "stereo")
+        frame.sample_rate = RATE
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return file.getvalue()
+
+
+TAGS = {"artist": "Val Rivers", "title": "Kettle", "genre": "Folk"}
+TIMED = "[00:00.40]First line\n[00:03.20]Second line\n"
+
+
+def test_a_stereo_song_comes_back_in_stereo_with_its_tags_and_timed_lyrics(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    codec = {"model": "prep_assets.codecs.demo:DemoCodec", "channels": 2}
+    rows = corpora.built({"kettle.flac": song(**TAGS, lyrics=TIMED)}, codec=codec)
+    assert column(rows, "start_s", "end_s", "text") == [(0.4, 3.2, "First line"), (3.2, 6, "Second line")]
+    assert all(row.items() >= (TAGS | {"task": "music"}).items() for row in rows)
+    run("listen", "data", "kettle", "-o", "out.wav")
+    with wave.open("out.wav") as file:
+        left, right = np.frombuffer(file.readframes(-1), "<i2").reshape(-1, file.getnchannels()).T.astype(float)
+    assert len(left) == 5.6 * RATE and left.std() > 5 * right.std() > 0
+
+
+def test_init_takes_a_podcasts_tags_for_no_music(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    corpora.init({"one.flac": song(artist="Anna", genre="Podcast")})
+    assert "music" not in Path("prep.yaml").read_text()
+
+
+def test_tags_are_read_in_a_tar_and_anything_else_overrides_them(any_site):
+    files = {"x.tar": tar({"a.flac": song(**TAGS, lyrics="La la")}), "b.flac": song(7, **TAGS, lyrics=TIMED)}
+    talks(any_site, files | {"b.json": json.dumps({"text": "Mine", "artist": "Me"})}, ignore=["genre"]).build()
+    assert column(metas(any_site), "text", "artist", "title", "genre") == [
+        ("Mine", "Me", "Kettle", None),
+        ("La la", "Val Rivers", "Kettle", None),
+    ]
+
+
+@pytest.mark.parametrize("options", [{"layout": {"row_frames": 100}}, {"task": "speech"}])
+def test_embedded_lyrics_cost_no_song_its_rows_and_are_no_transcript(site, options):
+    talks(site, {"a.flac": song(lyrics="La la")}, **options).build()
+    assert set(texts(site)) == {("a", None)}
+
+
+def test_a_purge_leaves_no_word_of_a_line_of_lyrics(site):
+    talks(site, {"a.flac": song(lyrics=TIMED), "b.wav": 6, "b.lrc": TIMED.replace("line", "verse")}).build()
+    site.run("takedown", "a#t=3.2,6", "b#t=3.2,6", "--purge", "--yes")
+    site.build()
+    assert texts(site) == [("a", "First line"), ("b", "First verse")]
+    assert "Second" not in json.dumps([site.explain(uid)["sources"] for uid in "ab"])
+
+
+def test_a_sidecars_channel_is_honoured(site):
+    talks(site, {"a.flac": song(), "a.json": '{"text": "Hi", "channel": "right"}'}).build()
+    assert column(metas(site), "channel", "end_s") == [([1], 6)]
+
+
+@pytest.mark.parametrize(
+    ("splits", "wanted"),
+    [
+        ({"tr": ["talks"], "validation": ["talks"]}, {"tr": ["a"], "validation": ["b"]}),
+        ({"tr": ["talks"]}, {"tr": ["a"]}),
+        (
+            {"tr": [{"bundle": "talks", "split": "dev"}], "held": [{"bundle": "talks", "split": "test"}]},
+            {"tr": ["b"], "held": ["c"]},
+        ),
+        ({"tr": [{"bundle": "talks", "where": {"split": ["train", "dev"]}}]}, {"tr": ["a", "b"]}),
+    ],
+)
+def test_a_datasets_splits_take_the_corpuss_own(site, splits, wanted):
+    records = [{"path": name, "split": split} for name, split in zip("abc", ["train", "dev", "test"], strict=True)]
+    talks(site, {f"{name}.wav": 1 for name in "abc"} | {"manifest.jsonl": jsonl(records)})
+    site.settings["datasets"]["music"] = {"splits": splits}
+    assert {split: sorted(site.uids(split=split)) for split in site.build()["datasets"]["music"]["splits"]} == wanted
+
+
+def test_a_bundle_that_is_all_held_out_serves_any_held_out_split_and_never_trains(site):
+    talks(site, {"test/a.wav": 1, "test/b.wav": 1}).settings["datasets"]["music"] = {"splits": {"tr": ["talks"]}}
+    assert "'tr' is empty" in site.run("build", "-j", 1, code=1).err
+    site.settings["datasets"]["music"] = {"splits": {"val": ["talks"]}}
+    site.build()
+    assert len(site.uids()) == 2
+
+
+def test_an_overlay_moves_one_stretch_to_another_split_and_a_takedown_keeps_the_splits(site):
+    records = [{"path": name, "offset": start, "duration": 1} for name in "ab" for start in (0, 2)]
+    site.put("fixes.jsonl", jsonl([{"id": "a", "lang": "en"}]))
+    talks(site, {"a.wav": 4, "b.wav": 4, "manifest.jsonl": jsonl(records)}, overlays=["fixes.jsonl"]).build()
+    site.put("fixes.jsonl", jsonl([{"id": "a#t=2,3", "split": "test"}]))
+    assert site.build()["built"] == 0
+    site.run("takedown", "b", "--yes")
+    site.build()
+    assert (column(metas(site), "id", "start_s"), site.uids(split="test")) == ([("a", 0)], ["a"])
+
+
+def test_an_archive_of_rejects_is_not_encoded(site):
+    files = {f"en_{name}_0.tar": tar({f"{name}.wav": clip(name)}) for name in ("train", "other", "invalidated")}
+    assert talks(site, files).build()["encoded"] == 1
+    assert drop(site, "en_other_0/other").startswith("rejected")
