@@ -36,7 +36,7 @@ _ABSENT = ("unlisted", "unmatched", "missing_file")
 """The drops of a uid whose file or line is not there. Under any other reason, the sources still have it."""
 _UNREAD = sorted({*INVALID_REASONS, TAKEN_DOWN}.difference(_ABSENT))
 """The drops of a uid whose texts were not looked at."""
-_FAULTY = sorted({*INVALID_REASONS, "length_mismatch", "too_short"}.difference(_ABSENT))
+_FAULTY = sorted({*INVALID_REASONS, "length_mismatch", "too_short", "too_long"}.difference(_ABSENT))
 """The drops of a uid whose data is there and cannot be used."""
 _WITHHELD = ("too_long", TAKEN_DOWN)
 """The drops of a segment that a setting or a takedown keeps out."""
@@ -67,7 +67,7 @@ _SPOILED = """
     CREATE OR REPLACE TABLE spoiled AS
     WITH faults AS (
         FROM drops WHERE is_new AND segment IS NULL AND reason IN (FROM faulty)
-        AND NOT (reason = 'too_short' AND bundle IN (FROM reconfigured))
+        AND NOT (reason IN ('too_short', 'too_long') AND bundle IN (FROM reconfigured))
     )
     SELECT bundle, uid, min(shard) AS shard, NULL::DOUBLE[] AS times
     FROM released SEMI JOIN faults USING (bundle, uid) ANTI JOIN today USING (content) GROUP BY bundle, uid

@@ -160,3 +160,10 @@ def test_an_archive_of_rejects_is_not_encoded(site):
     files = {f"en_{name}_0.tar": tar({f"{name}.wav": clip(name)}) for name in ("train", "other", "invalidated")}
     assert talks(site, files).build()["encoded"] == 1
     assert drop(site, "en_other_0/other").startswith("rejected")
+
+
+def test_recordings_that_a_release_had_do_not_turn_too_long_unnoticed(site):
+    site.settings["datasets"]["music"] = {"bundles": ["talks"]}
+    talks(site, {"a.wav": 5, "b.wav": 5, "c.wav": 1}, layout={"row_frames": 100}).build()
+    talks(site, {"a.txt": "A", "b.txt": "B"}, layout={"row_frames": 100})
+    assert "can no longer be used" in site.run("build", "-j", 1, code=1).err

@@ -1,8 +1,9 @@
 """The options of an `audio` bundle."""
 
 from functools import cached_property
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from prep_assets.codecs import CodecOptions, CodecSpec
 from prep_assets.errors import ConfigError
@@ -29,6 +30,12 @@ class AudioOptions(CutOptions):
     layout: RowLayout = RowLayout()
     parts: int = Field(64, ge=1, le=100_000)
     """Among how many parts the files outside tars are divided."""
+
+    @model_serializer(mode="wrap")
+    def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out what releases made before these options lack, so that their settings still compare as equal."""
+        unused = {"ignore": not self.ignore, "min_seconds": self.min_seconds is None}
+        return {key: value for key, value in serialize(self).items() if not unused.get(key)}
 
     @property
     def manifest_path(self) -> str | None:
