@@ -71,7 +71,9 @@ class Decoding:
                     begun.remove(number)
 
 
-def listen(audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding], T]], *, has_tags: bool) -> list[T]:
+def listen(
+    audio: AudioStream, name: str, listeners: Sequence[Callable[[Decoding], T]], *, has_tags: bool = False
+) -> list[T]:
     """Return what each listener makes of a recording. A file that is not whole, finite sound raises `UnreadableError`.
 
     The first listener runs in this thread and sets the pace. Each other one follows it in a thread of its own.

@@ -61,9 +61,10 @@ def to_leave_out(path: str) -> str:
     return f"If it is not wanted, give the bundle {ignore_setting(glob.escape(path))}."
 
 
-def manifest_setting(label: str, columns: str = "[file, speaker, text]") -> str:
-    path = json.dumps(label, ensure_ascii=False)
-    return f"name its columns, as in `manifest: {{path: {path}, columns: {columns}}}`"
+def manifest_setting(label: str, columns: str = "[file, speaker, text]", delimiter: str = "|") -> str:
+    path, delimiter = (json.dumps(each, ensure_ascii=False) for each in (label, delimiter))
+    setting = f"`manifest: {{path: {path}, delimiter: {delimiter}, columns: {columns}}}`"
+    return f"name its own columns, as in {setting} (with no `path` if several lists are alike)"
 
 
 def first_mention(file: BinaryIO, name: str, leaves: Container[str], *, takes_any: bool = False) -> int | None:

@@ -4,21 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from copy import copy
-from typing import Any, Literal, Self
-
-from pydantic import (
-    Field,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from typing import Any, Self
 
 from prep_assets.inputs.json import Complain
-from prep_assets.inputs.keys import fold_key, value_at
-from prep_assets.inputs.settings import Settings
+from prep_assets.inputs.keys import fold_key
 from prep_assets.records.accounting import Ignored, UnreadError, ignore_setting
+from prep_assets.records.options import ManifestOptions, TimeUnit, unit_named
 from prep_assets.records.record import finite_float
 from prep_assets.records.schema import (
     LANG_KEYS,
@@ -31,6 +22,7 @@ from prep_assets.records.schema import (
     as_text,
 )
 from prep_assets.records.splits import REJECTED, split_named, words_of
+from prep_assets.records.words import is_prose, is_sentence
 
 STANDARD_FIELDS = ("speaker", "raw_text", "caption", "title", "genre", "split")
 """What rows keep besides the fields of `tokens`."""
@@ -52,11 +44,14 @@ _ROLES_BY_FORM = {
 }
 _LIKE_TEXT = re.compile(r"\b(texts?|txt|trans\w*|sentences?|lyrics?|captions?|words?|wrd|utterance|subtitles?|said)\b")
 _LIKE_TIMES = re.compile(r"\b(start|begin|onset|offset|end|stop|timestamps?|from|to|tmin|tmax|xmin|xmax)\b")
-_LIKE_SPLIT = re.compile(r"\b(split|holdout|held out)\b|^is (train|test|val|dev|eval)")
-_DESCRIPTIVE = re.compile(
-    r"\b(id|ids|uid|key|path|file|filename|url|link|len|length|count|n|num|rate|per|score|lang|language|domain|type"
-    r"|name|title|album|artist|composer|author|genres?|tags?|keywords?|moods?|instruments?|labels?|category|style"
-    r"|accents?|variant|dialect|gender|age|emotion|licen[cs]e|copyright|source|book|chapter|date|channel|fps)\b"
+_SHORT_TIMES = frozenset({"t0", "t1", "ts", "te", "st", "et"})
+_LIKE_SPLIT = re.compile(r"\b(split|holdout|held out)\b|^(is |in )?(train|test|val|valid|dev|eval)( set)?$")
+_HELD_OUT_VALUES = frozenset({"test", "testing", "val", "valid", "validation", "dev", "eval"})
+_OF_TEXT = re.compile(r"\b(id|ids|len|length|count|num|type|lang|language|source)\b")
+"""Words that make a column such as `sentence_id` be about a text, and not hold one."""
+_NO_SPEECH = re.compile(
+    r"\b(path|file|filename|url|link|name|title|album|artist|composer|author|genres?|tags?|keywords?|moods?|instruments?"
+    r"|accents?|variant|dialect|domain|licen[cs]e|copyright|date|channel)\b"
 )
 """Words in the names of columns that hold neither speech nor times, though they may hold several words."""
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
@@ -64,56 +59,6 @@ _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)")
 LONGEST_WHOLE_SECONDS = 200
 """Whole numbers that lie further apart than this are more likely milliseconds or samples."""
 _MOST_REMEMBERED = 4096
-
-TimeUnit = Literal["seconds", "milliseconds", "samples"]
-_UNITS = {"s": "seconds", "sec": "seconds", "second": "seconds", "ms": "milliseconds", "sample": "samples"}
-
-
-class ManifestOptions(Settings):
-    """A bundle's `manifest`. A bare string is short for `{path: ...}`."""
-
-    path: str | None = Field(None, min_length=1)
-    """Without one, the other settings hold for every table, sidecar and Parquet file that is found."""
-    delimiter: str | None = Field(None, pattern=r"^[^\w\r\n\"]$")
-    columns: tuple[str, ...] | dict[str, str] | None = None
-    """Each column of a file with no header, in order. Or for each standard name, the heading that the file has."""
-    time_unit: TimeUnit | None = None
-    sample_rate: PositiveInt | None = None
-    """What `samples` count at, if not at each file's own rate."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | cls) else {"path": given}
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _spelled_out(cls, given: Any) -> Any:
-        return {"\\t": "\t", "tab": "\t", "space": " "}.get(given, given) if isinstance(given, str) else given
-
-    @field_validator("time_unit", mode="before")
-    @classmethod
-    def _in_full(cls, given: Any) -> Any:
-        return _UNITS.get(given.lower(), given.lower()) if isinstance(given, str) else given
-
-    @field_validator("columns")
-    @classmethod
-    def _names_the_file(cls, given: tuple[str, ...] | dict[str, str] | None) -> Any:
-        if isinstance(given, tuple) and set(map(fold_key, NAME_KEYS)).isdisjoint(map(fold_key, given)):
-            raise ValueError("one of them must be `file`, which names the recording")
-        names = list(map(fold_key, given.values() if isinstance(given, dict) else given or ()))
-        if len(set(names)) < len(names):
-            raise ValueError("a column is named twice. Give each its own name")
-        return given
-
-    @model_serializer(mode="wrap")
-    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        given = {key: value for key, value in serialize(self).items() if value is not None}
-        return self.path if given.keys() == {"path"} else given
-
-    @property
-    def renames(self) -> dict[str, str]:
-        return self.columns if isinstance(self.columns, dict) else {}
 
 
 class Columns(Schema):
@@ -173,8 +118,10 @@ class Columns(Schema):
         if key not in self._roles:
             folded = fold_key(key.replace(".", "_"))
             by_form = (role for role, pattern in _ROLES_BY_FORM.items() if pattern.fullmatch(folded))
-            is_accounted = folded in self._accounted or _DESCRIPTIVE.search(words_of(key))
+            is_accounted = folded in self._accounted or _NO_SPEECH.search(words_of(key))
             role = _ROLES.get(folded) or next(by_form, "accounted" if is_accounted else "unknown")
+            if folded in self._named and role in ("start", "end", "channel", "segments"):
+                role = "accounted"  # It is kept as data, and cuts nothing.
             if len(self._roles) >= _MOST_REMEMBERED:
                 self._roles.clear()
             self._roles[key] = "ignored" if self.ignored.has_column(key) else role
@@ -217,29 +164,24 @@ class Columns(Schema):
         for key, value in by_role.get("segments", {}).items():
             if isinstance(value, list) and all(isinstance(each, dict) and "text" in each for each in value):
                 found["text_segments"] = list(filter(None, map(_whisper_segment, value)))
-            elif isinstance(value, list) and fold_key(key) not in self._named:
+            elif isinstance(value, list):
                 raise self._unread(where, key, "which is no list of objects with a `start`, an `end` and a `text`", "")
         return found
 
     def _bound(self, given: Mapping[str, Any], fields: Mapping[str, Any], where: str) -> tuple[str, Any] | None:
-        """Return the column that gives the start or the end, and its value. Beside an `offset`, a kept one is data."""
-        if fields.get("offset") not in (None, ""):
-            given = {key: value for key, value in given.items() if fold_key(key) not in self._named}
-            for key in given:
-                raise self._unread(where, key, "beside an `offset`", "")
-        for key in list(given)[1:]:
-            raise self._unread(where, key, f"beside `{next(iter(given))}`", "")
+        """Return the column that gives the start or the end, and its value."""
+        rivals = ["offset"] * (fields.get("offset") not in (None, "")) + list(given)
+        if len(rivals) > 1:
+            raise self._unread(where, rivals[1], f"beside `{rivals[0]}`", "")
         return next(iter(given.items()), None)
 
     def _stretch(
         self, start: tuple[str, Any] | None, end: tuple[str, Any] | None, duration: Any, where: str
     ) -> dict[str, Any]:
         key = (start or end or ("",))[0]
-        unit = self.time_unit or _unit_named(key)
+        unit = self.time_unit or unit_named(words_of(key).rpartition(" ")[2])
         first, last = (_seconds(each[1], unit) if each else None for each in (start, end))
         if start and not end and duration in (None, ""):
-            if fold_key(key) in self._named:
-                return {}
             raise self._unread(where, key, "and neither an `end` nor a `duration`", "offset")
         if start and not isinstance(first, int | float):
             return {"offset": first}
@@ -256,24 +198,25 @@ class Columns(Schema):
         return {"offset": first or 0, "duration": length}
 
     def _split(self, by_role: Mapping[str, dict[str, Any]], where: str) -> dict[str, Any]:
-        """The value stays as it is written. A `subset` or a `set` may well be no split."""
+        """The value stays as it is written. A `subset` may well be no split."""
         for key, value in by_role.get("split", {}).items():
-            if split_of_value(value) or (key == "split" and key in self._named):
+            is_kept = fold_key(key) in self._named
+            if split_of_value(value) or (key == "split" and is_kept):
                 return {"split": value}
-            if "split" in key.lower() and fold_key(key) not in self._named:
+            if key == "split" and value == "other":  # As Common Voice has it.
+                return {"split": REJECTED}
+            if not is_kept and fold_key(key) != "subset":
                 raise self._unread(where, key, f"whose {value!r:.40} is neither train, dev, val nor test", "")
         return {}
 
     def _expect_harmless(self, key: str, value: Any, where: str, *, has_words: bool) -> None:
         name, is_number = words_of(key), finite_float(value) is not None
-        if _LIKE_SPLIT.search(name):
+        if _LIKE_SPLIT.search(name) or (isinstance(value, str) and value.lower() in _HELD_OUT_VALUES):
             raise self._unread(where, key, "which looks like a split", "split")
-        if _LIKE_TIMES.search(name) and (is_number or isinstance(value, list) or _CLOCK.fullmatch(str(value))):
+        is_time = is_number or isinstance(value, list) or _CLOCK.fullmatch(str(value))
+        if is_time and (_LIKE_TIMES.search(name) or key.lower() in _SHORT_TIMES):
             raise self._unread(where, key, "which looks like a time", "start")
-        inner = value[0] if isinstance(value, list) else value
-        if isinstance(inner, dict) and not has_words:
-            inner = value_at(inner, "text")
-        if isinstance(inner, str) and not is_number and (_LIKE_TEXT.search(name) or is_prose(inner, 3 + has_words)):
+        if not is_number and _holds_text(name, value, has_words=has_words):
             raise self._unread(where, key, "which looks like text", "text")
 
     def _setting(self, option: str) -> str:
@@ -289,23 +232,21 @@ class Columns(Schema):
         )
 
 
-def split_of_value(value: Any) -> str | None:
+def _holds_text(name: str, value: Any, *, has_words: bool) -> bool:
+    """Tell by a column's name or its value. If a record has no other words, less will do, and objects are searched."""
+    if isinstance(value, list):
+        return bool(value) and _holds_text(name, value[0], has_words=has_words)
+    if isinstance(value, dict):
+        named = ((words_of(key), each) for key, each in value.items() if not has_words)
+        return any(_holds_text(key, each, has_words=False) for key, each in named if not _NO_SPEECH.search(key))
     if not isinstance(value, str):
-        return None
-    return REJECTED if value.strip().lower() in ("other", REJECTED) else split_named(value.strip())
+        return False
+    is_named_so = _LIKE_TEXT.search(name) and not _OF_TEXT.search(name)
+    return bool(is_named_so) or (is_prose(value, 4) if has_words else is_prose(value, 3) or is_sentence(value))
 
 
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W\d_]+(?:['’][^\W\d_]+)*")
-
-
-def words_in(text: str) -> list[str]:
-    """Split a text into words. In a script that has no spaces, each letter is one."""
-    return _WORD.findall(text)
-
-
-def is_prose(text: str, least_words: int = 3) -> bool:
-    is_spaced = len(text.split(None, least_words)) >= least_words
-    return (is_spaced or not text.isascii()) and "://" not in text and len(words_in(text[:200])) >= least_words
+def split_of_value(value: Any) -> str | None:
+    return split_named(value.strip()) if isinstance(value, str) else None
 
 
 def captions_in(value: Any) -> list[str]:
@@ -321,12 +262,6 @@ def _whisper_segment(segment: dict[str, Any]) -> dict[str, Any] | None:
     text, speaker = as_text(segment["text"]), as_text(segment.get("speaker"))
     times = {"start_s": segment.get("start"), "end_s": segment.get("end", "")}
     return times | {"text": text.strip()} | ({"speaker": speaker} if speaker else {}) if text else None
-
-
-def _unit_named(column: str) -> TimeUnit | None:
-    last = words_of(column).rpartition(" ")[2]
-    unit: Any = _UNITS.get(last, last)
-    return unit if unit in _UNITS.values() else None
 
 
 def _seconds(value: Any, unit: TimeUnit | None) -> Any:

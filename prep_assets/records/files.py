@@ -14,7 +14,7 @@ _PARQUET = re.compile(r"\.(parquet|pq)$", IGNORECASE)
 _HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}(-\w+)?\.parquet$")
 _METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)", IGNORECASE)
 _MANIFEST = re.compile(
-    r"(.*[-_.])?(manifest([-_.].*)?\.jsonl?|(cuts|supervisions|recordings)([-_.].*)?\.jsonl)|data\.jsonl"
+    r"(.*[-_.])?(manifest([-_.].*)?\.jsonl?|(cuts|supervisions)([-_.].*)?\.jsonl?|recordings([-_.].*)?\.jsonl)|data\.jsonl"
     r"|wav\.scp|((in)?validated|train|dev|test|other)\.tsv|.*\.trans\.txt",
     IGNORECASE,
 )
@@ -23,10 +23,25 @@ _CHECKSUMS = re.compile(r"(md5|sha\d+|check)sums?", IGNORECASE)
 _OPAQUE = frozenset(
     {".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".svg", ".pdf", ".mid", ".midi", ".zip", ".7z", ".rar"}
     | {".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".ark", ".lca", ".h5", ".db", ".asd", ".pyc"}
-    | {".py", ".sh", ".pl", ".ipynb", ".log", ".lock", ".ini", ".md5", ".sha256", ".sfv", ".m3u", ".m3u8", ".nfo"}
+    | {
+        ".py",
+        ".sh",
+        ".pl",
+        ".ipynb",
+        ".log",
+        ".lock",
+        ".ini",
+        ".md5",
+        ".sha256",
+        ".sfv",
+        ".m3u",
+        ".m3u8",
+        ".cue",
+        ".nfo",
+    }
 )
 _TELLING = re.compile(
-    r"transcri|metadata|lyrics|captions|prompts|sentences|subtitles|^text\b|\.(xlsx?|ods)$", IGNORECASE
+    r"transcri|metadata|lyrics|captions|prompts|sentences|subtitles|split|partition|^text\b|\.(xlsx?|ods)$", IGNORECASE
 )
 _OF_WORDS = re.compile(
     r"trans(?!lat)|text|script|prompt|sentence|label|metadata|list|utt|lyrics|caption|index|^(all|data|corpus)\b",
@@ -46,6 +61,7 @@ _COMPANIONS = [
         (r"segments\.txt|limited_supervision/.*handles\.txt", "transcripts.txt"),  # MLS.
         (r"(?P<stem>[^/]+)\.(phn|wrd)", r"\g<stem>.txt"),  # TIMIT.
         (r"[^/]+", "spkrinfo.txt"),
+        (r"eval_sentences10\.tsv|reader_book\.tsv", "speakers.txt"),  # LibriTTS.
         (r"(?P<stem>[^/]+)\.cleaned", r"\g<stem>"),  # VITS keeps its phonemes so.
         (r"metadata\.yaml|sharded_manifests/[^/]+", "tarred_audio_manifest.json"),  # NeMo.
         (r"features\.(?P<number>\d+)\.tar", r"cuts.\g<number>.jsonl.gz"),  # Lhotse's Shar.
@@ -89,7 +105,7 @@ def is_paperwork(name: str) -> bool:
 
 def is_opaque(name: str) -> bool:
     """Tell whether a file holds no words about recordings, whatever its name: a picture, an array, code or a log."""
-    return extension(name) in _OPAQUE or is_tar(name)
+    return extension(name) in _OPAQUE or is_tar(name) or _plain(name).lower() == "log.txt"
 
 
 def is_companion(name: str, lowercase_names: Container[str]) -> bool:

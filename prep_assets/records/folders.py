@@ -12,6 +12,7 @@ from prep_assets.records.splits import REJECTED, TRAIN, is_other, is_wrapper, sp
 _NO_SPEAKER = r"cd|dis[ck]|vol|part|fold|shard|batch|bucket|chunk|day|session|vox|chapter|book|ep|season|take"
 SPEAKER_ID = re.compile(rf"(?!{_NO_SPEAKER})[a-z_-]{{0,12}}\d+", re.IGNORECASE)
 _COUNTER = re.compile(rf"({_NO_SPEAKER})[a-z]*[-_ ]?\d+.*|0\d*|\d|(19|20)\d\d-\d\d.*", re.IGNORECASE)
+_GROUPS = frozenset({"female", "male", "mix", "by_book", "recordings", "data", "speakers", "accepted", "old", "new"})
 _NUMBERED_SPLIT = re.compile(r"(?:^|/)(?:train|test|dev|val|valid|eval)[-_]?\d[^/]*$", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ class Folders:
         for folder in {above for each in self._files for above in (each, *folders_above(each)) if above}:
             parent, _, name = folder.rpartition("/")
             self._children[parent].append(name)
-        self.split_of_folder, self._splits_in = cache(self._split_of_folder), cache(self._names_of_splits)
+        self.split_of_folder = cache(self._split_of_folder)
         self._has_training_files = cache(self._any_is_for_training)
 
     def split_of_table(self, path: str) -> str | None:
@@ -41,8 +42,8 @@ class Folders:
         folder, _, name = path.rpartition("/")
         own = split_named(name)
         if own is None and is_other(name):
-            beside = {split_named(posixpath.basename(each)) for each in self._files[folder]}
-            own = REJECTED if beside - {None} else None
+            beside = map(posixpath.basename, self._files[folder])
+            own = REJECTED if any(split_named(each) or "validated" in each for each in beside) else None
         return strictest([own, self.split_of_folder(folder)])
 
     def split_of_recording(self, path: str) -> str | None:
@@ -55,11 +56,16 @@ class Folders:
     def speaker_of(self, folder: str) -> str | None:
         """Return the first folder below the splits and wrappers, as `19` is in `train-clean-100/19/198`.
 
-        It must look like an id, start the names of its files, or be one of several. If no folder lies below the
+        It must look like an id, start the names of its files, lie in a split, or be one of several.
+        If no folder lies below the
         wrappers, as in `anna/wavs`, the one above them counts.
         """
         steps = folder.split("/") if folder else []
-        is_named = [not (is_wrapper(step) or split_named(step)) for step in steps]
+        splits = [split_among(step, self._children["/".join(steps[:place])]) for place, step in enumerate(steps)]
+        is_named = [
+            not (split or is_wrapper(step) or step.lower() in _GROUPS)
+            for step, split in zip(steps, splits, strict=True)
+        ]
         if not any(is_named):
             return None
         place = max(number for number, named in enumerate(is_named) if named)
@@ -74,19 +80,17 @@ class Folders:
         name, parent = steps[place], "/".join(steps[:place])
         if any(re.match(rf"{re.escape(name)}[-_]", posixpath.basename(each)) for each in self._files[folder][:1]):
             return True
-        if _COUNTER.fullmatch(name) or (len(name) == 2 and language_code(name)):
+        if _COUNTER.fullmatch(name) or (len(name) == 2 and not name.istitle() and language_code(name)):
             return False
-        is_in_region = re.fullmatch(r"(?i)dr[1-8]", posixpath.basename(parent))
-        return bool(is_in_region or SPEAKER_ID.fullmatch(name)) or len(self._children[parent]) > 1
+        above = posixpath.basename(parent)
+        is_in_group = re.fullmatch(r"(?i)dr[1-8]|female|male|speakers", above) or split_named(above)
+        return bool(is_in_group or SPEAKER_ID.fullmatch(name)) or len(self._children[parent]) > 1
 
     def _split_of_folder(self, folder: str) -> str | None:
         if not folder:
             return None
         parent, _, name = folder.rpartition("/")
-        return strictest([split_among(name, self._splits_in(parent)), self.split_of_folder(parent)])
-
-    def _names_of_splits(self, folder: str) -> list[str]:
-        return list(filter(split_named, self._children[folder]))
+        return strictest([split_among(name, self._children[parent]), self.split_of_folder(parent)])
 
     def _any_is_for_training(self, folder: str) -> bool:
         numbered = filter(_NUMBERED_SPLIT.search, self._files[folder])

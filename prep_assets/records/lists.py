@@ -3,37 +3,42 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from difflib import SequenceMatcher
-from itertools import dropwhile, islice
+from functools import partial
+from itertools import dropwhile, islice, pairwise, starmap
 from typing import BinaryIO, NamedTuple
 
 from prep_assets.audio.names import is_audio
+from prep_assets.errors import CorruptError
 from prep_assets.inputs.csv import split_cells
 from prep_assets.inputs.json import Complain, Found
 from prep_assets.inputs.keys import fold_key
 from prep_assets.inputs.languages import language_code
 from prep_assets.inputs.text import text_lines
 from prep_assets.records.accounting import UnreadError, manifest_setting
-from prep_assets.records.columns import is_prose
 from prep_assets.records.record import finite_float
 from prep_assets.records.splits import split_named
+from prep_assets.records.words import is_prose, is_sentence, share_found
 
 SPACE = " "
 _DELIMITERS = "|\t;,"
 _LINES_TO_TELL = 200
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _LABEL = re.compile(r"[^\s.,!?。]*[\d_][^\s,!?。]*(?<!\.)")
-_LANGUAGE = re.compile(r"[a-z]{2}|[A-Z]{2}|yue|YUE")
+_LANGUAGE = re.compile(r"[a-z]{2}|[A-Z]{2}|(?i:yue)")
 """Other codes of three letters are also names, as `ben` and `mei` are."""
-_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)]*$")
+_COUNTRIES = frozenset({"jp", "cn", "kr"})
+"""Bert-VITS2 writes these for languages."""
+_NO_SPEAKERS = frozenset({"neutral", "happy", "sad", "angry", "male", "female", "good", "bad", "ok", "true", "false"})
+_LEAST_MILLISECONDS = 300
 
 IsRecording = Callable[[str], bool]
 
 
 class ListFormat(NamedTuple):
     delimiter: str
-    """`SPACE` stands for any run of spaces and tabs. The last column then takes the rest of the line."""
+    """`SPACE` stands for any run of spaces and tabs. After that or a colon, the last column is the rest of the line."""
     columns: tuple[str, ...]
+    has_header: bool = False
 
 
 def first_lines(file: BinaryIO, name: str) -> list[str]:
@@ -65,90 +70,126 @@ def is_unquoted(lines: Sequence[str], width: int) -> bool:
 
 
 def delimiter_of(lines: Sequence[str], is_recording: IsRecording) -> str:
-    """Return what follows the recording's name in most lines."""
-    if is_piped(lines):
-        return "|"
-    counts = {
-        delimiter: sum(
-            len(cells) > 1 and is_recording(cells[0]) for cells in (_cells(line, delimiter, 2) for line in lines)
+    """Return what sets the recording's name apart in most lines or, failing that, what most lines have."""
+
+    def counts(delimiter: str) -> tuple[int, int]:
+        rows = [cells for cells in (_cells(line, delimiter, 2) for line in lines) if len(cells) > 1]
+        return sum(is_recording(cells[0]) or is_audio(cells[1]) for cells in rows), len(rows) * (
+            delimiter in _DELIMITERS
         )
-        for delimiter in (*_DELIMITERS[1:], SPACE)
-    }
-    return max(counts, key=lambda delimiter: counts[delimiter])
+
+    return max((*_DELIMITERS, ":", SPACE), key=counts)
 
 
 def list_format(lines: Sequence[str], name: str, delimiter: str, is_recording: IsRecording) -> ListFormat:
     """Tell the columns by what they hold. If that leaves any doubt, raise `UnreadError`."""
-    names = [line for line in lines if len(_cells(line, delimiter, 2)) == 1 or (is_audio(line) and is_recording(line))]
-    if len(names) >= len(lines) - (len(lines) > 1) and len(names) > len(lines) / 2:  # It may have a title.
-        return ListFormat("\n", ("id",))
     rows = [_cells(line, delimiter, 2) for line in lines]
+    names = sum(len(row) == 1 or (is_audio(line) and is_recording(line)) for row, line in zip(rows, lines, strict=True))
+    if names >= len(lines) - 1 and 2 * names > len(lines):  # It may have a title.
+        return ListFormat("\n", ("id",))
     width = Counter(map(len, rows)).most_common(1)[0][0] if delimiter != "|" else _piped_width(rows)
     place = next((each for each in range(width) if all(is_audio(row[each]) for row in rows[-3:] if row[each:])), 0)
     named = [row for row in rows if row[place:] and is_recording(row[place])] or rows
-    top = rows[0]
-    if top not in named and len(top) == width > 1 and all(cell.replace("_", "").isalpha() for cell in top):
-        raise _doubt(name, f"its header, {delimiter.join(top)!r:.100}, names no `file`", "{file: ..., text: ...}")
+    top, doubt = rows[0], partial(_doubt, name, delimiter)
+    if len(top) == width and not is_recording(top[place]) and all(cell.replace("_", "").isalpha() for cell in top):
+        raise doubt(f"its header, {delimiter.join(top)!r:.100}, names no `file`", "{file: ..., text: ...}")
     if delimiter in ",;" and 2 * sum(len(row) != width for row in named) >= len(named):
-        raise _doubt(name, "its lines have different numbers of cells")
+        raise doubt("its lines have different numbers of cells")
     columns = {each: [row[each] if row[each:] else "" for row in named] for each in range(width) if each != place}
-    roles = _roles(columns, is_spaced=delimiter == SPACE)
+    roles = _roles(columns, delimiter)
     if roles is None:
-        raise _doubt(name, f"nothing says what the columns of {delimiter.join(named[0])!r:.100} are")
+        raise doubt(f"nothing says what the columns of {delimiter.join(named[0])!r:.100} are")
     return ListFormat(delimiter, tuple("id" if each == place else roles[each] for each in range(width)))
 
 
 def list_records(file: BinaryIO, name: str, format: ListFormat, complain: Complain) -> Iterator[Found]:
-    delimiter, columns = format
-    shape, has_begun = delimiter.join(columns), False
+    delimiter, columns, awaits_header = format
+    header, least = list(map(fold_key, columns)), len(columns) - (columns[-1] != "text" or delimiter == SPACE)
+    has_begun = False
     for where, line in text_lines(file, name, complain):
         cells = _cells(line, delimiter, len(columns))
-        if not any(cells) or (len(cells) < min(len(columns), 2) and not has_begun and not is_audio(line)):
-            continue  # An empty row, or a title.
+        if list(map(fold_key, cells)) == header:
+            awaits_header = False
+            continue
+        if awaits_header or not any(cells) or (not has_begun and len(columns) > 1 and _is_title(cells)):
+            continue
         has_begun = True
-        if any(cells[len(columns) :]) or len(cells) < len(columns) - (columns[-1] != "text" or delimiter == SPACE):
-            complain(f"{where} is not `{shape}`")
+        if len(cells) == 1 < least and line.endswith('"'):
+            raise CorruptError(f"{where} goes on with the text of the line before it. Put each record on one line.")
+        if any(cells[len(columns) :]) or len(cells) < least:
+            complain(f"{where} is not `{delimiter.join(columns)}`")
         else:
             yield where, {key: cell for key, cell in zip(columns, cells, strict=False) if cell}
 
 
-def _roles(columns: dict[int, list[str]], *, is_spaced: bool) -> dict[int, str] | None:
+def _is_title(cells: list[str]) -> bool:
+    first = cells[0]
+    return not any(cells[1:]) and not is_audio(first) and (len(cells) == 1 or " " in first or first == "sep=")
+
+
+def _roles(columns: dict[int, list[str]], delimiter: str) -> dict[int, str] | None:
     """Name the columns besides the file's: a text and perhaps its normalized form, a speaker, a language, a split."""
     roles = {place: f"empty {place}" for place, cells in columns.items() if not any(cells)}
     filled = {place: cells for place, cells in columns.items() if place not in roles}
-    for first, second in zip(list(filled), list(filled)[1:], strict=False):
-        if _is_normalized(filled[first], filled[second]):
-            roles |= {first: "text", second: "normalized_text"}
-            break
-    else:
-        texts = [place for place, cells in filled.items() if _is_sentences(cells)]
-        texts = texts or [place for place, cells in filled.items() if not _is_labels(cells)]
-        if len(texts) > 1:  # A speaker's name may have several words, but it repeats.
-            texts = [place for place in texts if 2 * len(set(filled[place])) > len(filled[place])]
-        if len(texts) != 1 or (is_spaced and _is_labels([cell.split()[0] for cell in filled[texts[0]] if cell])):
+    texts = _text_columns(filled)
+    if not texts or (delimiter == SPACE and _is_labels([cell.split()[0] for cell in filled[min(texts)] if cell])):
+        return None
+    for place, cells in filled.items():
+        role = texts.get(place) or _label_role([cell for cell in cells if cell], delimiter)
+        if role is None or role in roles.values():
             return None
-        roles[texts[0]] = "text"
-    labels = {place: set(cells) - {""} for place, cells in filled.items() if place not in roles}
-    for place, values in labels.items():
-        is_code = all(_LANGUAGE.fullmatch(value) and language_code(value) for value in values)
-        if all(map(split_named, values)):
-            roles[place] = "split"
-        elif is_code:
-            roles[place] = "lang"
-        elif not any("." in value and finite_float(value) is not None for value in values):
-            roles[place] = "speaker"
-    return roles if len(set(roles.values())) == len(columns) else None
+        roles[place] = role
+    return roles
+
+
+def _text_columns(columns: dict[int, list[str]]) -> dict[int, str]:
+    for first, second in pairwise(columns):
+        if _is_normalized(columns[first], columns[second]):
+            return {first: "text", second: "normalized_text"}
+    found = [
+        place
+        for place, cells in columns.items()
+        if _is_mostly(cells, lambda cell: is_sentence(cell) or is_prose(cell, 4))
+    ]
+    if not found:  # Short texts are told from a speaker's name only in that the name repeats.
+        wordy = [place for place, cells in columns.items() if not _is_labels(cells)]
+        found = [place for place in wordy if len(columns) == 1 or 2 * len(set(columns[place])) > len(columns[place])]
+    return {found[0]: "text"} if len(found) == 1 else {}
+
+
+def _label_role(cells: list[str], delimiter: str) -> str | None:
+    values = set(cells)
+    if all(map(split_named, values)):
+        return "split"
+    if all(_LANGUAGE.fullmatch(value) and (language_code(value) or value.lower() in _COUNTRIES) for value in values):
+        return "lang"
+    if any("." in value and finite_float(value) is not None for value in values):
+        return "number"  # Such as a duration. Two of them may be times, and so are refused.
+    are_lengths = len(values) == len(cells) > 2 and all(
+        each.isdecimal() and int(each) > _LEAST_MILLISECONDS for each in values
+    )
+    is_remark = not _NO_SPEAKERS.isdisjoint(map(str.lower, values)) or (delimiter != "|" and not _is_labels(cells))
+    return None if are_lengths or is_remark or any(map(_is_no_name, values)) else "speaker"
+
+
+def _is_no_name(cell: str) -> bool:
+    return (is_sentence(cell) or is_prose(cell, 3)) and not cell.istitle()
 
 
 def _is_normalized(first: list[str], second: list[str]) -> bool:
     """Tell whether two columns have the same words, as they are written and as they are spoken."""
-    pairs = [(ours.casefold(), theirs.casefold()) for ours, theirs in zip(first, second, strict=True) if theirs][:20]
-    alike = [SequenceMatcher(None, ours[:200], theirs[:200]).ratio() for ours, theirs in pairs]
-    return not _is_labels(first) and (1 in alike or 2 * sum(ratio > 0.55 for ratio in alike) > len(alike))
+    pairs = [(written, spoken) for written, spoken in zip(first, second, strict=True) if spoken]
+    return not _is_labels(first) and 4 * sum(starmap(_is_spoken_form, pairs)) >= 3 * len(pairs)
 
 
-def _is_sentences(cells: list[str]) -> bool:
-    return 2 * sum(is_prose(cell) or bool(_SENTENCE_END.search(cell)) for cell in cells) >= len(cells)
+def _is_spoken_form(written: str, spoken: str) -> bool:
+    """A speaker's name may be among the words too, but is far shorter than they are. So is a number."""
+    is_as_long = 2 * len(written) > len(spoken) or any(map(str.isdigit, written))
+    return is_as_long and share_found(written, spoken) > 0.6
+
+
+def _is_mostly(cells: list[str], test: Callable[[str], bool]) -> bool:
+    return 2 * sum(map(test, cells)) >= len(cells)
 
 
 def _is_labels(cells: list[str]) -> bool:
@@ -165,6 +206,8 @@ def _cells(line: str, delimiter: str, count: int) -> list[str]:
     """Split a line. Between bars and tabs, quotes are text, unless they are around the name too, or are doubled."""
     if delimiter == SPACE:
         return line.split(None, count - 1)
+    if delimiter == ":":
+        return [cell.strip() for cell in line.split(":", count - 1)]
     if delimiter in ",;":
         return split_cells(line, delimiter)
     cells = [cell.strip() for cell in line.split(delimiter)]
@@ -175,6 +218,6 @@ def _cells(line: str, delimiter: str, count: int) -> list[str]:
     ]
 
 
-def _doubt(name: str, cause: str, columns: str = "[file, speaker, text]") -> UnreadError:
-    remedy = manifest_setting(name, columns)
+def _doubt(name: str, delimiter: str, cause: str, columns: str = "[file, speaker, text]") -> UnreadError:
+    remedy = manifest_setting(name, columns, delimiter)
     return UnreadError(f"{name} cannot be read: {cause}. Give it a header, such as `id|speaker|text`, or {remedy}.")

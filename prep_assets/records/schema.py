@@ -28,7 +28,7 @@ NORMALIZED_KEYS = ("normalized_text", "text_normalized", "normalized_transcripti
 RAW_TEXT_KEYS = ("raw_text", "text_raw", "original_text", "text_original", "orig_text", "raw_transcription")
 TEXT_KEYS = (*PLAIN_TEXT_KEYS, *NORMALIZED_KEYS, *RAW_TEXT_KEYS)
 LANG_KEYS = ("lang", "language")
-SPEAKER_KEYS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
+SPEAKER_KEYS = ("speaker", "speaker_id", "spk_id", "spk", "client_id", "speaker_name")
 COLUMN_KEYS = ("lang", "tags", "audio_quality", "original_id", "parent_id")
 """The keys that `filter_columns` reads."""
 

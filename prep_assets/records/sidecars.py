@@ -1,142 +1,34 @@
-"""Finds and reads the files that each describe one recording: beside it, or in a folder such as `txt`. No I/O."""
+"""Reads the files that each describe one recording. No I/O."""
 
 import io
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator
+from fnmatch import fnmatch
 from typing import Any, NamedTuple
 
-from prep_assets.audio.names import extension, uid_of, without_extension
+from prep_assets.audio.names import extension, without_extension
 from prep_assets.errors import CorruptError
 from prep_assets.inputs.cells import RowConverter
 from prep_assets.inputs.csv import TableReader
-from prep_assets.inputs.json import Complain, check_nesting, loads
-from prep_assets.inputs.languages import language_code
+from prep_assets.inputs.json import Complain, as_uid, check_nesting, loads
 from prep_assets.inputs.text import read_text
-from prep_assets.records.accounting import UnreadError, ignore_setting, to_leave_out
-from prep_assets.records.columns import LONGEST_WHOLE_SECONDS, Columns, ManifestOptions, words_in
+from prep_assets.records.accounting import UnreadError, ignore_setting
+from prep_assets.records.columns import LONGEST_WHOLE_SECONDS, Columns
+from prep_assets.records.options import ManifestOptions
+from prep_assets.records.owners import EXTENSIONS, FIELDS, STRUCTURED, Owners, language_in
 from prep_assets.records.record import SIDECAR, Record, finite_float, placed
 from prep_assets.records.timed_text import Cue, is_lrc, lrc_cues, subtitle_cues
+from prep_assets.records.words import share_found, words_in
 
 MAX_SIDECAR_BYTES = 16 << 20
 
-STRUCTURED = (".json", ".srt", ".vtt", ".lrc", ".tsv", ".csv")
-"""The extensions of sidecars that may give times. Of several that do, the first counts: Whisper writes them all."""
-EXTENSIONS = (*STRUCTURED, ".txt", ".lab", ".caption")
-_FIELDS = {
-    **dict.fromkeys(("", "text", "transcript", "transcription"), "text"),
-    "normalized": "normalized_text",
-    "original": "raw_text",
-    "lyrics": "lyrics",
-    **dict.fromkeys(("prompt", "caption"), "caption"),
-}
-"""What a text file gives, by what follows its recording's name: `a.normalized.txt`, `a_lyrics.txt`."""
-_TEXT_FOLDER = re.compile(
-    r"txt|text|trans(?!lat)|script|^labs?$|label|lyric|^sub(s|titles?)?$|srt|vtt|lrc|caption|prompt|json|stt|asr",
-    re.IGNORECASE,
-)
-_MICROPHONE = re.compile(r"_mic\d$")
-_SEPARATOR = re.compile(r"[._ -]")
 _SAMPLE_NUMBERS = re.compile(r"\A0 \d{4,} +")
-_ALIGNED = re.compile(r"[\d.]+\s+[\d.]+\s")
+_ALIGNED = re.compile(r"[\d.]+\s+[\d.]+\s|\[[\d:.,]+ --> ")
 
 Sidecars = dict[str, bytes | None]
 """Files by name. One that is a link, or is over `MAX_SIDECAR_BYTES`, has no bytes."""
-
-
-class Owner(NamedTuple):
-    uids: list[str]
-    """Several only if they are of one utterance, as VCTK's `_mic1` and `_mic2` are."""
-    suffix: str
-    """What its name has besides the recording's name and the extension, in lower case."""
-
-
-class Owners:
-    """Finds the recording that a file is named after. Among a part's uids it finds what it does among all.
-
-    In an archive, `x.json` is shared by all that have its WebDataset key, such as `x.left` and `x.right`.
-    """
-
-    def __init__(self, uids: Collection[str], *, is_archive: bool = False) -> None:
-        self._uids, self._is_archive = uids, is_archive
-
-    def of(self, name: str) -> Owner | None:
-        """Return the owner of a file that `is_read` may or may not know."""
-        stem = without_extension(name)
-        if stem in self._uids:
-            return Owner([stem], "")
-        folder, slash, leaf = stem.rpartition("/")
-        ends = [len(leaf), *[found.start() for found in _SEPARATOR.finditer(leaf)][:-4:-1]]
-        for end in ends:
-            uids = self._find(folder + slash + uid_of(leaf[:end]))
-            if uids:
-                return Owner(uids, leaf[end + 1 :].lower())
-        return None
-
-    def sidecar_of(self, name: str) -> Owner | None:
-        owner = self.of(name) if extension(name) in EXTENSIONS else None
-        return owner if owner and _is_read(name, owner.suffix) else None
-
-    def _find(self, stem: str) -> list[str]:
-        found = [stem] if stem in self._uids else self._shared.get(stem, [])
-        steps = stem.split("/")
-        for place in reversed(range(len(steps) - 1)):
-            if not found and _TEXT_FOLDER.search(steps[place]):
-                found = self._parallel.get("/".join(steps[:place] + steps[place + 1 :]), [])
-                found = found if len({_MICROPHONE.sub("", uid) for uid in found}) == 1 else []
-        return found
-
-    @cached_property
-    def _shared(self) -> dict[str, list[str]]:
-        shared = defaultdict(list)
-        for uid in self._uids:
-            folder, slash, leaf = uid.rpartition("/")
-            key = folder + slash + _MICROPHONE.sub("", leaf.partition(".")[0] if self._is_archive else leaf)
-            if key != uid:
-                shared[key].append(uid)
-        return shared
-
-    @cached_property
-    def _parallel(self) -> dict[str, list[str]]:
-        """The uids by their paths: whole, less any one folder, and less all of them."""
-        by_path = defaultdict(list)
-        for uid in self._uids:
-            for *folders, leaf in (each.split("/") for each in {uid, _MICROPHONE.sub("", uid)}):
-                shorter = (folders[:place] + folders[place + 1 :] for place in range(len(folders) + 1))
-                for path in {leaf, *("/".join([*steps, leaf]) for steps in shorter)}:
-                    by_path[path].append(uid)
-        return by_path
-
-
-def is_text_folder(name: str) -> bool:
-    return _TEXT_FOLDER.search(name) is not None
-
-
-def _is_read(name: str, suffix: str) -> bool:
-    ending = extension(name)
-    if ending in (".srt", ".vtt", ".lrc"):
-        return suffix in _FIELDS or _language_in(suffix) is not None
-    return suffix in _FIELDS if ending == ".txt" else not suffix
-
-
-def _language_in(suffix: str) -> str | None:
-    """Return the language of subtitles, from a name such as `talk.en-US.vtt`."""
-    return suffix.removesuffix("-orig") if language_code(suffix.partition("-")[0]) else None
-
-
-def unread_sidecars(names: list[str], suffix: str, where: str) -> UnreadError:
-    """Say what to do with some files that are named after recordings, and are no sidecars that can be read."""
-    ending = posixpath.basename(names[0])[-len(suffix) - bool(suffix) - len(extension(names[0])) :]
-    folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
-    pattern = f"*{ending}" if suffix or extension(names[0]) not in EXTENSIONS else posixpath.join(folder, f"*{ending}")
-    more = f", as are {len(names) - 1:,} more" if len(names) > 1 else ""
-    return UnreadError(
-        f"{posixpath.normpath(posixpath.join(where, names[0]))} is named after a recording{more}, and is not read. A "
-        "transcript is read from `name.txt`, beside `name.wav` or in a parallel folder called `txt`, inside the "
-        f"bundle's `path`. If such files are not wanted, give the bundle {ignore_setting(pattern)}."
-    )
 
 
 class Sidecar(NamedTuple):
@@ -160,24 +52,26 @@ def sidecars_by_uid(files: Sidecars, owners: Owners) -> tuple[dict[str, list[Sid
 def read_sidecars(sidecars: list[Sidecar], schema: Columns, complain: Complain) -> dict[str, Any]:
     """Return the fields that a uid's sidecars give. A bad file raises `CorruptError`, and a doubt `UnreadError`."""
     fields: dict[str, Any] = {}
-    texts: dict[str, tuple[str, str]] = {}
+    texts: dict[str, tuple[Sidecar, str]] = {}
     timed_by: Sidecar | None = None
     for sidecar in sorted(sidecars, key=lambda each: EXTENSIONS.index(extension(each.name))):
-        for key, value in _read(sidecar, schema, complain).items():
-            if key == "text_segments" and timed_by:
-                if extension(timed_by.name) == extension(sidecar.name):
-                    raise _rivals(timed_by.name, sidecar.name)
-            elif key == "text_segments" or extension(sidecar.name) in STRUCTURED:
-                fields[key] = value
-                timed_by = sidecar if key == "text_segments" and value else timed_by
-            elif texts.setdefault(key, (sidecar.name, value))[1] != value:
-                raise _rivals(texts[key][0], sidecar.name)
+        own = _read(sidecar, schema, complain)
+        if own.get("text_segments") and timed_by:  # Whisper writes its cues in every format.
+            if words_in(said_in(own["text_segments"])) != words_in(said_in(fields["text_segments"])):
+                raise _rivals(timed_by, sidecar)
+        elif own.get("text_segments") or extension(sidecar.name) in STRUCTURED:
+            fields |= own
+            timed_by = sidecar if own.get("text_segments") else timed_by
+        else:
+            for key, text in own.items():
+                if texts.setdefault(key, (sidecar, text))[1] != text:
+                    raise _rivals(texts[key][0], sidecar)
     if {"text", "lyrics"} <= texts.keys() and texts["text"][1] != texts["lyrics"][1]:
         raise _rivals(texts["lyrics"][0], texts["text"][0])
-    if timed_by and "text" in texts and not _has_words_of(fields["text_segments"], texts["text"][1]):
-        raise _rivals(timed_by.name, texts["text"][0])
+    if timed_by and "text" in texts and not has_words_of(fields["text_segments"], texts["text"][1]):
+        raise _rivals(timed_by, texts["text"][0])
     if texts:
-        fields |= schema.respell({key: value for key, (_, value) in texts.items()}, sidecars[0].name, complain) or {}
+        fields |= schema.respell({key: text for key, (_, text) in texts.items()}, sidecars[0].name, complain) or {}
     if timed_by:
         fields.pop("raw_text", None)
     if schema.time_unit == "samples" and (fields.get("offset") or fields.get("text_segments")):
@@ -185,7 +79,7 @@ def read_sidecars(sidecars: list[Sidecar], schema: Columns, complain: Complain) 
             f"{sidecars[0].name} has times, and only a table may count samples. Give `manifest` a `path`."
         )
     cutting, others = schema.kept(fields)
-    return cutting | others
+    return cutting | others | ({"id": as_uid(fields["id"])} if as_uid(fields.get("id")) else {})
 
 
 def sidecar_record(uid: str, fields: dict[str, Any]) -> Record:
@@ -206,19 +100,21 @@ def _read(sidecar: Sidecar, schema: Columns, complain: Complain) -> dict[str, An
     if ending == ".json":
         return _object_in(text, name, schema, complain)
     if ending in (".srt", ".vtt"):
-        language = _language_in(sidecar.suffix) if sidecar.suffix not in _FIELDS else None
+        language = language_in(sidecar.suffix) if sidecar.suffix not in FIELDS else None
         cues = subtitle_cues(text, name)
         return {"text_segments": cues, **({"lang": language} if language else {})} if cues else {}
     text = text.strip()
     if ending == ".lrc":
         return lyrics_fields(text, name) if text else {}
     lines = text.splitlines()
-    if lines and all(map(_ALIGNED.match, lines)) and (len(lines) > 1 or "\t" in text):
+    if lines and all(map(_ALIGNED.match, lines)) and (len(lines) > 1 or "\t" in text or "-->" in text):
         raise UnreadError(
             f"{name} has times before each line, and is no transcript. Give it the header `start`, `end`, `text` and "
             f"the ending .tsv. If such files are not wanted, give the bundle {ignore_setting(f'*{ending}')}."
         )
-    field = "caption" if ending == ".caption" else _FIELDS[sidecar.suffix]
+    field = "caption" if ending == ".caption" else FIELDS[sidecar.suffix]
+    own_name = re.escape(posixpath.basename(without_extension(name)))
+    text = re.sub(rf"\A{own_name}(\.\w+)?[|\t]\s*", "", text) if "|" in text or "\t" in text else text
     return lyrics_fields(_SAMPLE_NUMBERS.sub("", text), name, field) if text else {}
 
 
@@ -264,12 +160,24 @@ def _table_cues(data: bytes, name: str, schema: Columns) -> Iterator[Cue]:
         yield {"start_s": start, "end_s": round(start + seconds, 6), **said}
 
 
-def _has_words_of(cues: list[Mapping[str, Any]], text: str) -> bool:
+def said_in(cues: Any) -> str:
+    return (
+        " ".join(str(cue.get("text") or "") for cue in cues if isinstance(cue, dict)) if isinstance(cues, list) else ""
+    )
+
+
+def has_words_of(cues: Any, text: str) -> bool:
     """Tell whether a text is only the cues without their times."""
-    said = {word for cue in cues if isinstance(cue, dict) for word in words_in(str(cue.get("text")).casefold())}
-    words = words_in(text.casefold())
-    return 2 * sum(word in said for word in words) >= len(words)
+    return share_found(text, said_in(cues)) >= 0.5
 
 
-def _rivals(first: str, second: str) -> UnreadError:
-    return UnreadError(f"{first} and {second} give one recording different words. Keep one. {to_leave_out(second)}")
+def _rivals(first: Sidecar, second: Sidecar) -> UnreadError:
+    endings = [
+        f"*{each.name[-len(each.suffix) - bool(each.suffix) - len(extension(each.name)) :]}" for each in (first, second)
+    ]
+    are_apart = not fnmatch(first.name, endings[1])
+    unwanted = endings[1] if are_apart else f"{posixpath.dirname(second.name)}/{endings[1]}".lstrip("/")
+    return UnreadError(
+        f"{first.name} and {second.name} give one recording different words. Leave out one of them, as by giving the "
+        f"bundle {ignore_setting(unwanted)}."
+    )

@@ -7,7 +7,7 @@ TRAIN, REJECTED = "train", "rejected"
 """What a corpus has rejected, as Common Voice's listeners do, is in no split at all."""
 
 _WORDS = {
-    REJECTED: r"invalidated",
+    REJECTED: r"invalidated|rejected",
     "test": r"(?:news|dev)?test(?:s|ing|[ab])?|tst|unseen|eval(?:uation)?|h[oe]ld ?out|enroll?(?:ment)?",
     "dev": r"(?:news)?dev|devel(?:opment)?",
     "val": r"val|valid(?:ation)?|^va$",
@@ -18,6 +18,9 @@ _FILLERS = r"set|data|clean|other|(?:file)?list|files?"
 _SPLITS = {split: re.compile(rf"\b(?:{words})(?:{_FILLERS})?\b") for split, words in _WORDS.items()}
 _ANY_SPLIT = re.compile("|".join(pattern.pattern for pattern in _SPLITS.values()))
 _NEUTRAL = re.compile(rf"{_FILLERS}|[a-z]|of|all|split|subset|wavs?|audios?|clips|flac|aac|mp|xs|xl|hours?")
+_CHIME = {"tr": TRAIN, "dt": "dev", "et": "test"}
+"""Before a number, as in `dt05_real`."""
+_NAMES_TOO = frozenset({"Dev", "Val", "Unseen"})
 _WRAPPER = re.compile(
     r"wavs?(\d\d\w*)?|waves?|aac|flacs?|mp3s?|audios?|clips|dr[1-8]",  # The last are TIMIT's regions.
     re.IGNORECASE,
@@ -35,7 +38,7 @@ def split_named(name: str) -> str | None:
     A name with spaces is a title, as `Val Rivers` is, unless it says nothing else, as `Test Set 2` does.
     """
     words = words_of(name)
-    split = next((split for split, pattern in _SPLITS.items() if pattern.search(words)), None)
+    split = next((split for split, pattern in _SPLITS.items() if pattern.search(words)), _chime_split(name))
     return None if split and " " in name and _other_words(re.sub(r"(\.\w+)+$", "", name)) else split
 
 
@@ -57,19 +60,24 @@ def without_splits(name: str) -> str:
 
 
 def split_among(name: str, siblings: Collection[str]) -> str | None:
-    """Return the split of a folder, whose name may well be an artist's or a speaker's.
+    """Return the split of a folder, whose name may well be an artist's or a speaker's. `siblings` includes it.
 
-    `dev-clean` and `vox1_test_wav` are splits. `Crash_Test_Heroes` and `test_meeting` are only if one of `siblings`,
-    the names of the splits beside them, is `train` or has the same other words.
+    `dev-clean` and `vox1_test_wav` are splits. `Crash_Test_Heroes` and `test_meeting` are only beside `train`, or
+    beside a split with the same other words. `Dev` and `Val` are only if most of their siblings are splits too.
     """
     split = split_named(name)
     if split is None:
-        return REJECTED if is_other(name) and len(set(map(split_named, siblings))) > 1 else None
+        return REJECTED if name == "other" and "invalidated" in siblings else None
+    if name in _NAMES_TOO:
+        return split if 3 * sum(bool(split_named(each)) for each in siblings) > 2 * len(siblings) else None
     others = _other_words(name)
     telling = [word for word in words_of(name).split() if not _NEUTRAL.fullmatch(word)]
-    if not others or (telling[-1] not in others and telling[-1].title() not in name):
+    if not others or _chime_split(name) or (telling[-1] not in others and telling[-1].title() not in name):
         return split
-    has_twin = any(split_named(each) != split and _other_words(each) in ([], others) for each in siblings)
+    twins = (each for each in siblings if split_named(each) not in (None, split))
+    has_twin = any(
+        _other_words(each) == others or (split_named(each) == TRAIN and not _other_words(each)) for each in twins
+    )
     return split if has_twin else None
 
 
@@ -84,9 +92,21 @@ def strictest(splits: Iterable[str | None]) -> str | None:
     return next((split for split in _WORDS if split in given), None)
 
 
+def settled(said: str | None, by_name: str | None) -> str | None:
+    """Return the split of a row, from what its record says and what the name of its table or folder does.
+
+    The stricter holds. But a development set, as FSD50K has one, may be divided further.
+    """
+    return said if said and by_name == "dev" else strictest([said, by_name])
+
+
 def is_wrapper(name: str) -> bool:
     """Tell whether a folder's name, such as `wav`, says neither the corpus, the split nor the speaker."""
     return _WRAPPER.fullmatch(name) is not None
+
+
+def _chime_split(name: str) -> str | None:
+    return _CHIME.get(name[:2]) if re.match(r"\d\d(_|$)", name[2:]) else None
 
 
 def _other_words(name: str) -> list[str]:

@@ -7,20 +7,20 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from prep_assets.audio.names import is_audio
 from prep_assets.inputs.cells import RowConverter
 from prep_assets.inputs.csv import TableReader
 from prep_assets.inputs.json import Complain, Found, as_uid, objects
-from prep_assets.inputs.keys import fold_key
 from prep_assets.records import kaldi, lists
 from prep_assets.records.accounting import UnreadError, to_leave_out
-from prep_assets.records.columns import ManifestOptions
 from prep_assets.records.files import is_metadata
+from prep_assets.records.options import ManifestOptions
 from prep_assets.records.read import RecordReader, format_named, format_of, table_records
 from prep_assets.records.schema import ID_KEYS, NAME_KEYS, name_in, tidy_name
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
-_SUPERVISIONS = re.compile(r"supervisions(?=[^/]*\.jsonl[^/]*$)")
+_SUPERVISIONS = re.compile(r"supervisions(?=[^/]*\.json[^/]*$)")
 
 
 def partners_of(path: str) -> list[str]:
@@ -87,15 +87,14 @@ class CorpusReader(RecordReader):
         names = self.schema.renamed(table.headings)
         if table.delimiter == "|" and lists.is_unquoted(lines, len(table.headings)):
             file.seek(0)
-            format = lists.ListFormat("|", tuple(table.headings))
+            format = lists.ListFormat("|", tuple(table.headings), has_header=True)
             return self._typed(lists.list_records(file, self.label, format, complain), format, complain)
         return table_records(table, self.label, complain, names=names)
 
     def _typed(self, found: Iterator[Found], format: lists.ListFormat, complain: Complain) -> Iterator[Found]:
         converter = RowConverter(format.columns, complain, self.schema.renamed(format.columns))
         for where, cells in found:
-            if list(map(fold_key, cells.values())) != list(map(fold_key, cells)):  # Or it is a header.
-                yield where, converter.record(dict.fromkeys(format.columns, "") | cells, where)
+            yield where, converter.record(dict.fromkeys(format.columns, "") | cells, where)
 
     def _utterances(self, file: BinaryIO, complain: Complain) -> Iterator[Found]:
         with ExitStack() as stack:
@@ -127,8 +126,13 @@ class CorpusReader(RecordReader):
         if name:
             return key, tidy_name(name), tidy_name(name)
         key, name, path = super()._name(line)
-        if path or not name or self.is_recording(name):
+        if path:
             return key, name, path
+        for other, value in line.items():  # Beside a file, an `id` may only count the lines.
+            if isinstance(value, str) and is_audio(value) and self.is_recording(value):
+                return other, tidy_name(value), tidy_name(value)
+        if not name or self.is_recording(name):
+            return key, name, ""
         others = (name_in(line, (other,)) for other in ID_KEYS)  # A `name` may be the speaker's.
         return *next((each for each in others if each[1] and self.is_recording(each[1])), (key, name)), ""
 

@@ -31,6 +31,8 @@ def subtitle_cues(text: str, name: str) -> list[Cue]:
     with needs_extra("audio"):
         import av
 
+    if "\0" in text:
+        raise CorruptError(f"{name}, line {text.count(chr(10), 0, text.index(chr(0))) + 1} has a NUL. Remove it.")
     format = "webvtt" if text.lstrip().startswith("WEBVTT") else "srt"
     timings = list(_TIMING.finditer(text))
     for timing in timings:

@@ -41,6 +41,7 @@ from prep_assets.store.tables import to_numpy
 GROUP_PARTS = 32
 """On average. A group ends at a part whose name hashes to 0, so that a new part changes no group but its own."""
 GROUP_ROWS = 1 << 17
+_ALIKE = {"dev": "val", "val": "dev"}
 
 
 class Route(NamedTuple):
@@ -148,7 +149,8 @@ def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
             continue
         kind = selection.plans[choice.bundle].kind
         own_splits = _own_splits(kind, members)
-        pairs = [(name, name) for name in own_splits]
+        is_by_hand = kind.has_named_splits and "split" in selection.config.where
+        pairs = [(kind.training_split if is_by_hand else name, name) for name in own_splits]
         if choice.split is not None:
             pairs = [(choice.split, own) for own in _sources(choice, kind, own_splits)]
             if choice.own_split and choice.own_split not in own_splits:
@@ -187,11 +189,10 @@ def _sources(choice: Choice, kind: Kind[Any], own_splits: list[str]) -> list[str
     meant = held_out_split(choice.split)
     if meant is None:
         return [kind.training_split]
-    if choice.parts.is_all and not choice.conditions:
-        for name in (meant, {"dev": "val", "val": "dev"}.get(meant)):
-            if name in own_splits:
-                return [name]
-    return [kind.training_split] if kind.training_split in own_splits else own_splits
+    if not choice.parts.is_all:
+        return own_splits
+    alike = [name for name in (meant, _ALIKE.get(meant, meant)) if name in own_splits]
+    return alike[:1] or ([kind.training_split] if kind.training_split in own_splits else own_splits)
 
 
 def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[PartRecord]]:

@@ -90,6 +90,7 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
     memory = Memory(selection.project.store, selection.name, type(kind), afresh=afresh)
     try:
         rules = Rules(selection.config, selection.project.config.seed, routed_splits, kind.speaker_column)
+        rules.remembers |= kind.has_named_splits and memory.stored is not None  # Its corpus may once have had splits.
         parts = {name: selection.plans[name].parts for name in records}
         split_settings = SplitSettings(rules, type(kind), selection.settings()["bundles"], parts)
         indexer = _GroupIndexer(selection, groups, rules, afresh)

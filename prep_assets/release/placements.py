@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from prep_assets.config.models import SplitEntry
 from prep_assets.config.ranges import PartRange
-from prep_assets.kinds.arranging import Arranger
+from prep_assets.kinds.arranging import Arranger, OwnSplit
 from prep_assets.release.rules import Rules
 from prep_assets.store.hashing import fingerprint, hash64
 
@@ -58,8 +58,15 @@ class SplitSettings:
     def binds(self, earlier: Placement) -> bool:
         """Say whether the settings that made a placement still stand. Its bundle or split may have been renamed."""
         bundles = [earlier.bundle] if earlier.bundle in self._part_names else self._part_names
+        if self._has_left_corpus(earlier):
+            return any(self._rule(earlier.split, bundle) == earlier.rule for bundle in bundles)
         splits = [earlier.split] if earlier.split in self._rules.splits else self._rules.held_out
         return any(self._stands(earlier, split, bundle) for split in splits for bundle in bundles)
+
+    def _has_left_corpus(self, earlier: Placement) -> bool:
+        """Say whether a placement was in one of a corpus's own splits that has no rows today."""
+        is_own = self._kind.has_named_splits and not self._rules.config.splits and not earlier.is_drawn
+        return is_own and earlier.split not in self._rules.splits
 
     def _stands(self, earlier: Placement, split: str, bundle: str) -> bool:
         today = self._placements.get((split, bundle))
@@ -95,17 +102,23 @@ class SplitSettings:
         keeps_role = (source == self._kind.training_split) == (split in self._rules.training)
         return keeps_role and takers == {split} and entry.parts is None and not entry.where
 
-    def _place(self, split: str, bundle: str) -> Placement:
-        config, seed, options = self._rules.config, self._rules.seed, self._options[bundle]
-        entries = [entry for entry, _ in self._entries[split, bundle]]
-        sources = {self._source_of(split, entry) for entry in entries}
-        own_splits = [self._kind.own_split(name, options, seed) for name in sources]
-        conditions = [entry.model_dump(mode="json", include={"where"}, exclude_defaults=True) for entry in entries]
-        choices = sorted({*map(fingerprint, conditions), *(fingerprint(own.settings) for own in own_splits)})
+    def _own_splits(self, split: str, bundle: str) -> list[OwnSplit]:
+        sources = {self._source_of(split, entry) for entry in self._entries_of(split, bundle)}
+        return [self._kind.own_split(name, self._options[bundle], self._rules.seed) for name in sources]
 
-        is_held_out, is_fraction = split in self._rules.held_out, split in (config.fractions or ())
+    def _rule(self, split: str, bundle: str) -> str:
+        config, entries = self._rules.config, self._entries_of(split, bundle)
+        conditions = [entry.model_dump(mode="json", include={"where"}, exclude_defaults=True) for entry in entries]
+        settings = [own.settings for own in self._own_splits(split, bundle)]
+        drawn_by = (
+            [config.fractions, config.split_field, self._rules.seed] if split in (config.fractions or ()) else None
+        )
+        return fingerprint([sorted(set(map(fingerprint, [*conditions, *settings]))), drawn_by])
+
+    def _place(self, split: str, bundle: str) -> Placement:
+        entries, own_splits = self._entries_of(split, bundle), self._own_splits(split, bundle)
+        is_held_out, is_fraction = split in self._rules.held_out, split in (self._rules.config.fractions or ())
         is_kinds_draw = all(own.is_drawn for own in own_splits)
         is_drawn = is_fraction or (is_kinds_draw and all(self._passes_through(split, bundle, e) for e in entries))
         holds_out_speakers = is_held_out and all(own.holds_out_speakers for own in own_splits)
-        rule = fingerprint([choices, [config.fractions, config.split_field, seed] if is_fraction else None])
-        return Placement(split, bundle, None, rule, is_held_out, is_drawn, holds_out_speakers)
+        return Placement(split, bundle, None, self._rule(split, bundle), is_held_out, is_drawn, holds_out_speakers)

@@ -22,7 +22,7 @@ from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
 from prep_assets.takedown.scope import Scope
 from prep_assets.takedown.search import Holders, Search, rows_named
-from prep_assets.takedown.where import describe_where, find_matches, unkept_match
+from prep_assets.takedown.where import describe_where, find_matches, rowless_matches, unkept_match
 
 _SUGGESTED = 8
 """How many of the names that match nothing are given their nearest uid."""
@@ -110,7 +110,12 @@ class Subjects:
         for sighting in self._sightings() if is_repeated else ():  # Builds have left these out since.
             times = [each for key, each in sighting.matched if key == fingerprint(where)]
             self.marks.update(marks_of(sighting.uid, sighting.identity, times))
-        if not self.marks:
+        kinds = {each.name: self._project.bundles.get(each.name) for each in self._scope.bundles}
+        of_audio = {name: kind for name, kind in kinds.items() if kind and kind.options.kind == "audio"}
+        rowless = rowless_matches(self._inventory, of_audio, where)
+        rowless.update(uid for each in self._earlier.documents if each.where == where for uid in each.uids)
+        self.named.uids |= rowless
+        if not (self.marks or rowless):
             shown = describe_where(where)
             self.not_found[shown] = shown
             self.hints[shown] = " ".join(_nearest_value(name, where, matches.values[name]) for name in where).strip()

@@ -1,15 +1,18 @@
 """Finds the stored rows that `takedown --where` means: those with some values, in their metadata or their scores."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from prep_assets.config.fields import fields_of_rows, has_values, values_in
+from prep_assets.engine.manifest import load_records, stored_index
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
+from prep_assets.records.join import by_uid, combined
+from prep_assets.records.record import MANIFEST
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, score_tag, times_to_take
 from prep_assets.store.format import File
 from prep_assets.store.index import SCORES, read_files, read_pieces
@@ -65,6 +68,40 @@ def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Match
     with_rows = {version.rows: version for version in versions_of(inventory, bundles) if version.rows}
     inventory.each(search, with_rows.values())
     return matches
+
+
+def rowless_matches(inventory: Inventory, kinds: Mapping[str, Kind[Any]], where: Where) -> set[str]:
+    """Find the uids that gave no row, as one that is too long does, and all of whose records have the values.
+
+    The store may have their words and their tokens all the same.
+    """
+    store, found = inventory.store, set[str]()
+    indexes = {name: stored_index(store, name) for name in kinds}
+
+    def search(version: PartVersion) -> None:
+        index, defaults = indexes[version.bundle], kinds[version.bundle].options.fields
+        with suppress(PrepError):
+            drops = store.table(version.drops, ["uid", "segment", "reason"])
+            uids = set(
+                drops.filter(drops["segment"].is_null().to_numpy() & ~among(drops["reason"], [TAKEN_DOWN]))[
+                    "uid"
+                ].to_pylist()
+            )
+            if uids and version.rows:
+                uids.difference_update(store.table(version.rows, ["uid"])["uid"].to_pylist())
+            if not uids:
+                return
+            items = store.table(version.uids, ["uid", "facts"])
+            facts = {item["uid"]: loads(item["facts"]) for item in items.filter(among(items["uid"], uids)).to_pylist()}
+            lines = by_uid(load_records(store, version.bundle, index.parts.get(version.part) if index else None))
+            for uid in uids:
+                shared = defaults | facts.get(uid, {}).get("sidecar", {})
+                own = [line.fields for line in combined(lines.get(uid, ())) if line.layer == MANIFEST]
+                if all(has_values(shared | fields, [where]) for fields in own or [{}]):
+                    found.add(uid)
+
+    inventory.each(search, versions_of(inventory, kinds.keys()))
+    return found
 
 
 def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:

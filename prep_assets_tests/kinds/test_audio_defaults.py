@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from prep_assets_tests.support import corpora
@@ -124,6 +125,10 @@ def test_a_sidecars_channel_is_honoured(site):
         ({"tr": ["talks"], "validation": ["talks"]}, {"tr": ["a"], "validation": ["b"]}),
         ({"tr": ["talks"]}, {"tr": ["a"]}),
         (
+            {"tr": ["talks"], "test": [{"bundle": "talks", "where": {"source_rate": RATE}}]},
+            {"tr": ["a"], "test": ["c"]},
+        ),
+        (
             {"tr": [{"bundle": "talks", "split": "dev"}], "held": [{"bundle": "talks", "split": "test"}]},
             {"tr": ["b"], "held": ["c"]},
         ),
@@ -167,3 +172,47 @@ def test_recordings_that_a_release_had_do_not_turn_too_long_unnoticed(site):
     talks(site, {"a.wav": 5, "b.wav": 5, "c.wav": 1}, layout={"row_frames": 100}).build()
     talks(site, {"a.txt": "A", "b.txt": "B"}, layout={"row_frames": 100})
     assert "can no longer be used" in site.run("build", "-j", 1, code=1).err
+
+
+def test_a_held_out_entry_takes_all_rows_of_the_parts_that_it_names(site):
+    talks(site, {f"{name}.tar": tar({"a.wav": clip(name)}) for name in ("train-0", "train-1", "dev-0")})
+    parts = {"tr": "train-0.tar", "val": ["train-1.tar", "dev-0.tar"]}
+    site.settings["datasets"]["music"] = {"splits": {key: [{"bundle": "talks", "parts": parts[key]}] for key in parts}}
+    site.build()
+    assert sorted(site.uids(split="val")) == ["dev-0/a", "train-1/a"]
+
+
+def test_a_datasets_where_on_split_chooses_its_training_rows(site):
+    talks(site, {"a.wav": 1, "b.wav": 1, "metadata.csv": "id,split\na,train\nb,test\n"})
+    site.settings["datasets"]["music"]["where"] = {"split": "train"}
+    assert list(site.build()["datasets"]["music"]["splits"]) == ["tr"]
+    assert site.uids() == ["a"]
+
+
+def test_what_a_corpus_held_out_stays_out_when_its_list_is_gone_until_splits_are_ignored(site):
+    talks(site, {"a1.wav": 1, "b1.wav": 1, "test.txt": "b1\n"}).build()
+    (site.folder / "rec/test.txt").unlink()
+    site.build()
+    assert (site.uids(), drop(site, "b1")[:8]) == (["a1"], "held_out")
+    talks(site, {}, ignore=["split"]).build()
+    assert sorted(site.uids()) == ["a1", "b1"]
+
+
+def test_common_voices_rejects_never_train_though_they_are_the_manifest(site):
+    talks(site, {"a.wav": 1, "other.tsv": "path\tsentence\na.wav\tHi\n"}, manifest="rec/other.tsv")
+    assert "dropped as rejected" in site.run("build", "-j", 1, code=1).err
+
+
+def test_a_purge_by_speaker_reaches_recordings_that_gave_no_row(site):
+    files = {"p1/long.wav": 5, "p1/long.txt": "Secret one", "p1/b.wav": 1, "p1/b.txt": "Secret two"}
+    files |= {"p1/c.wav": 5, "p2/a.wav": 5, "p2/b.wav": 1, "p2/b.txt": "Kept"}
+    files |= {"metadata.csv": "file,speaker,text\np1/c.wav,p1,Secret three\np2/a.wav,p2,Long too\n"}
+    talks(site, files, layout={"row_frames": 100}, parts=64).build()
+    site.run("takedown", "--where", "speaker=p1", "--purge", "--yes")
+    for _ in range(2):
+        stored = [path for path in (site.folder / "store").rglob("*") if path.is_file()]
+        tables = [str(pq.read_table(path).to_pydict()) for path in stored if path.suffix == ".parquet"]
+        assert not any(b"Secret" in path.read_bytes() for path in stored) and "Secret" not in str(tables)
+        assert len([path for path in stored if "encoded" in path.parts]) == 2 * 2
+        site.build()
+    assert (texts(site), site.explain("p2/a")["drops"][0]["reason"]) == ([("p2/b", "Kept")], "too_long")

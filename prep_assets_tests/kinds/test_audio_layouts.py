@@ -71,10 +71,10 @@ def test_audiofolder_tables_speak_only_of_their_own_folders(any_site):
 
 @pytest.mark.parametrize("header", ["", "id|text|normalized_text\n"])
 def test_ljspeech(any_site, header):
-    table = f'{header}LJ1|"In 1469, name, he said|"In fourteen sixty-nine\r\n\r\nLJ2|Name|Name\r\n'
+    table = f'{header}LJ1|"In 1469, name, he said|"In fourteen sixty-nine, name, he said\r\n\r\nLJ2|Name|Name\r\n'
     site = talks(any_site, {"wavs/LJ1.wav": 3, "wavs/LJ2.wav": 1.1, "metadata.csv": table})
     site.build()
-    assert texts(site) == [("wavs/LJ1", '"In fourteen sixty-nine'), ("wavs/LJ2", "Name")]
+    assert texts(site) == [("wavs/LJ1", '"In fourteen sixty-nine, name, he said'), ("wavs/LJ2", "Name")]
     assert metas(site)[0]["raw_text"] == '"In 1469, name, he said'
 
 

@@ -82,7 +82,7 @@ def test_listen_plays_one_stretch(episode):
 
 def test_a_dropped_stretch_is_named_whichever_stage_dropped_it(show):
     show.settings["datasets"]["music"]["where"] = {"speaker": "anna"}
-    describe(show, turn(0.4), turn(3.2, "ben"), turn(6, duration=0.4))
+    describe(show, turn(0.4), turn(3.2, "ben"), turn(6, duration=0.4, text=None))
     brief = "show/ep#t=6,6.4"
     for name, reason, listing in ((RAINING, "filtered", ["--dataset", "music"]), (brief, "too_short", ["talks"])):
         found = show.explain(name)

@@ -14,13 +14,31 @@ from prep_assets_tests.support.site import jsonl
 pytestmark = pytest.mark.usefixtures("here")
 
 PLAIN = {"metadata.csv": lines("c{n}|{text}")}
+CUE = "1\n00:00:00,000 --> 00:00:01,000\n{}\n"
 UNKNOWN = {
+    "a_speaker_or_a_text": ({"metadata.csv": "c0|anna|1\nc1|anna|2\n"}, "what the columns of"),
+    "a_translation_in_a_list": ({"metadata.csv": "c0|OK.|OK.\nc1|Good day.|Guten Tag.\n"}, "what the columns of"),
+    "an_emotion": ({"metadata.csv": lines("c{n}|{text}|happy")}, "what the columns of"),
+    "lengths": ({"metadata.csv": lines("c{n}|{text}|120{n}")}, "what the columns of"),
+    "a_remark": ({"transcripts.txt": lines("c{n}\t{text}\tchecked")}, "what the columns of"),
+    "no_name_fits": ({"metadata.csv": "file,text\n7,Hi\n8,Ho\n"}, "no line of it names a recording"),
+    "an_empty_transcript": ({"transcripts.txt": ""}, "transcripts.txt names no recording"),
+    "splits_by_speaker": ({"splits.csv": "speaker,split\nanna,test\n"}, "splits.csv names no recording"),
+    "a_misspelt_test_clip": (PLAIN | {"test.txt": "c3.wav\nC2.wav\n"}, "test.txt, line 2 names 'C2.wav'"),
+    "rejects_by_id": ({"wav.scp": "u0 wavs/c0.wav", "bad_utts.txt": "u0\n"}, "bad_utts.txt, line 1 names a recording"),
+    "a_kaldi_folder": ({"train/wav.scp": "c0 wavs/c0.wav", "cv/wav.scp": "c1 wavs/c1.wav"}, "cv/wav.scp lies beside"),
+    "corrected_subtitles": ({"wavs/c0.srt": CUE.format("Hi"), "wavs/c0.lrc": "[00:00.00]Ho"}, "c0.srt and wavs/c0.lrc"),
+    "whisper_cpp": ({"wavs/c0.txt": "[00:00:00.000 --> 00:00:01.000] Hi"}, "c0.txt has times before each line"),
+    "a_split_by_value": ({"metadata.csv": "file,text,stage\nc0,Hi,test\n"}, "`stage`, which looks like a split"),
+    "a_label_of_words": ({"metadata.csv": "file,label\nc0,Yes.\n"}, "`label`, which looks like text"),
+    "short_times": ({"metadata.csv": "file,text,t0\nc0,Hi,0.5\n"}, "`t0`, which looks like a time"),
+    "deep_in_a_sidecar": ({"wavs/c0.json": '{"results": {"transcripts": [{"transcript": "Hi"}]}}'}, "`results`"),
     "alignments": ({"wavs/c0.TextGrid": "File type"}, "data/wavs/c0.TextGrid is named after a recording"),
     "a_suffix": ({"wavs/c0_german.txt": "Hallo"}, "c0_german.txt is named after a recording"),
     "notes_for_each_clip": ({"notes/c0.txt": "Too loud", "notes/c1.txt": "Fine"}, "notes/c0.txt is named after"),
     "notes": ({"todo.txt": "c0 is far too loud\nc1 has a cough in it\n"}, "todo.txt, line 1 names a recording"),
     "rejects": ({"bad_clips.txt": "Leave out:\nwavs/c2.wav\n"}, "bad_clips.txt"),
-    "rejects_with_text": ({"rejected.csv": "file,text\nc2.wav,No\n"}, "rejected.csv, line 2 names a recording"),
+    "rejects_with_text": ({"excluded.csv": "file,text\nc2.wav,No\n"}, "excluded.csv, line 2 names a recording"),
     "arctic": ({"etc/txt.done.data": lines('( c{n} "{text}" )')}, "txt.done.data"),
     "scores": ({"mos.csv": "filename,mos\nc0.wav,3.5\n"}, "mos.csv, line 2 names a recording"),
     "words_in_order": ({"transcripts.txt": lines("{text}")}, "transcripts.txt names no recording"),
@@ -32,7 +50,7 @@ UNKNOWN = {
     "a_second_text": (PLAIN | {"train.txt": "c0|Other words.\n"}, "train.txt, line 1 gives wavs/c0 another text"),
     "two_sidecars": ({"wavs/c0.txt": "One", "wavs/c0.lab": "Two"}, "c0.txt and wavs/c0.lab give one recording"),
     "two_languages": (
-        {f"wavs/c0.{lang}.srt": "1\n00:00:00,000 --> 00:00:01,000\nHi\n" for lang in ("de", "en")},
+        {f"wavs/c0.{lang}.srt": CUE.format(lang) for lang in ("de", "en")},
         "c0.de.srt and",
     ),
     "a_caption_beside_lyrics": (
@@ -138,3 +156,18 @@ def test_a_new_table_is_noticed_and_moves_its_clips_out_of_training():
     assert column(build(), "in") == ["tr", "tr", "tr", "test"]
     Path("data/todo.txt").write_text(json.dumps({"redo": ["c0"]}))
     assert "todo.txt" in init().out
+
+
+def test_a_tables_text_and_timed_text_of_other_words_stop():
+    init({"a.wav": 2, "a.srt": CUE.format("Good day"), "metadata.csv": "a|Something else.\n"})
+    assert "metadata.csv and the timed text of a.wav give it different words" in stop()
+
+
+def test_a_text_that_goes_on_in_the_next_line_is_not_published_in_part():
+    init(CLIPS | {"metadata.csv": lines("c{n}|{text}", range(3)) + 'c3|"Nobody came\nto the door."\n'})
+    assert "line 5 goes on with the text" in stop()
+
+
+def test_columns_that_are_kept_by_name_cut_nothing():
+    rows = built({"a.wav": 2, "metadata.csv": "file,start,end,text\na,0.4,1.2,Hi\n"}, keep_fields=["start", "end"])
+    assert column(rows, "start_s", "end_s", "start") == [(0, 2, 0.4)]

@@ -13,10 +13,18 @@ pytestmark = pytest.mark.usefixtures("here")
 
 NOBODY, VOICES = [None] * 4, [f"voice_{number}" for number in range(4)]
 LISTS = {
+    "colons": ("transcript_utf8.txt", lines("c{n}:{text}"), NOBODY),
+    "a_duration": ("transcript.txt", lines("wavs/c{n}.wav|{text}|{text}|1.2"), NOBODY),
+    "a_padded_title": ("metadata.csv", "My corpus||\nid|speaker|text\n" + lines("c{n}|voice_{n}|{text}"), VOICES),
+    "a_counter_and_a_file": (
+        "a.csv",
+        "id,clip,speaker_name,text\n" + lines('c3,wavs/c{n}.wav,voice_{n},"{text}"'),
+        VOICES,
+    ),
     "piper": ("metadata.csv", lines("c{n}|voice_{n}|{text}"), VOICES),
     "piper_with_a_name": ("metadata.csv", lines("c{n}|Linda Mae Johnson|{text}"), ["Linda Mae Johnson"] * 4),
     "vits": ("filelists/audio_text.txt", lines("DUMMY1/c{n}.wav|{text}|7"), ["7"] * 4),
-    "gpt_sovits": ("asr_opt/out.list", lines(r"D:\work\wavs\c{n}.wav|mei|EN|{text}"), ["mei"] * 4),
+    "gpt_sovits": ("asr_opt/out.list", lines(r"D:\work\wavs\c{n}.wav|mei|JP|{text}"), ["mei"] * 4),
     "speaker_first": ("lines.txt", lines("ann|wavs/c{n}.wav|{text}"), ["ann"] * 4),
     "tabs": ("line_index.tsv", lines("c{n}\t{text}"), NOBODY),
     "spaces": ("transcripts.txt", lines("c{n}  {text}"), NOBODY),
@@ -32,7 +40,7 @@ def test_lists(layout):
     name, table, speakers = LISTS[layout]
     rows = built(CLIPS | {name: table})
     assert (column(rows, "text"), column(rows, "speaker"), column(rows, "dataset")) == (SAID, speakers, ["data"] * 4)
-    assert column(rows, "text_lang") == ["EN" if layout == "gpt_sovits" else None] * 4
+    assert column(rows, "text_lang") == ["JP" if layout == "gpt_sovits" else None] * 4
 
 
 FOLDERS = {
@@ -43,14 +51,27 @@ FOLDERS = {
     "vctk": ("wav48_silence_trimmed/p{s}/p{s}_{n}_mic1.wav", "txt/p{s}/p{s}_{n}.txt", "{text}"),
     "mls": ("train/audio/{s}/7/{s}_7_{n}.wav", "train/transcripts.txt", "{s}_7_{n}\t{text}"),
     "timit": ("TRAIN/DR1/F{s}A/SA{n}.WAV", "TRAIN/DR1/F{s}A/SA{n}.TXT", "0 46797 {text}"),
+    "m_ailabs": (
+        "by_book/female/j{s}y/emma/wavs/e{s}{n}.wav",
+        "by_book/female/j{s}y/emma/metadata.csv",
+        "e{s}{n}|{text}",
+    ),
     "aishell": ("wav/train/S{s}/BAC{s}W{n}.wav", "transcript/aishell_transcript_v0.8.txt", "BAC{s}W{n} {text}"),
 }
 SHIPPED_TOO = {
     "librispeech": {"SPEAKERS.TXT": ";ID |SEX\n225 | F\n", "README.TXT": "225-5-0 is one."},
     "libritts": {"train-clean-5/225/5/225_5.book.tsv": "225_5_0\tx\ty\t1.0\n"},
-    "vctk": {"speaker-info.txt": "ID AGE\np225 23\n", "txt/p315/p315_1.txt": "Its sound was lost."},
+    "vctk": {
+        "speaker-info.txt": "ID AGE\np225 23\n",
+        "wav48_silence_trimmed/log.txt": "p225_0_mic1.wav",
+        "txt/p315/p315_1.txt": "Its sound was lost.",
+    },
     "mls": {"train/segments.txt": "225_7_0\turl\t1.0\t2.0\n", "train/limited_supervision/9hr/handles.txt": "225_7_0"},
-    "timit": {"TRAIN/DR1/F225A/SA0.PHN": "0 30 h#\n", "DOC/SPKRINFO.TXT": "x", "DOC/PROMPTS.TXT": "She had. (sa1)"},
+    "timit": {
+        "TRAIN/DR1/F225A/SA0.PHN": "0 3050 h#\n3050 4559 sh\n",
+        "DOC/SPKRINFO.TXT": "x",
+        "DOC/PROMPTS.TXT": "She had. (sa1)",
+    },
 }
 
 
@@ -188,6 +209,7 @@ SPLITS = {
         "manifest.json": jsonl({"id": f"u{n}", "path": f"c{n}.wav", "text": SAID[n]} for n in range(4)),
         "val.txt": "c3\nu3\n",
     },
+    "an_id_alone": kaldi("all", range(4), "wavs") | {"validation_list.txt": "u3\n"},
     "sidecars": {
         f"wavs/c{n}.json": json.dumps({"text": SAID[n], "split": "val" if n == 3 else "train"}) for n in range(4)
     },
@@ -200,7 +222,16 @@ def test_splits(layout):
 
 
 def test_a_word_within_a_name_is_no_split():
-    artists = ["Val Rivers", "Crash Test Heroes", "Crash_Test", "val-rivers", "Testament", "Other", "Night Train"]
+    artists = [
+        "Val Rivers",
+        "Crash Test Heroes",
+        "Crash_Test",
+        "val-rivers",
+        "Testament",
+        "Other",
+        "Night Train",
+        "Dev",
+    ]
     held_out = ["vox1_test_wav", "Test Set 2", "dev-clean", "test/train"]
     rows = built({f"music/{folder}/{number:02}.wav": 1 for number, folder in enumerate(artists)})
     assert column(rows, "in") == ["tr"] * len(artists)
@@ -256,6 +287,7 @@ def test_a_cue_has_its_voice_and_its_files_language():
     [
         ("srt", SRT.replace("03,200 -->", "03,200 ->"), "talk.srt, line 7 has times that cannot be read"),
         ("vtt", VTT.replace("{}\n\n00:03", "a\n\nb\n\n00:03"), "talk.vtt, line 11 cannot be read"),
+        ("srt", SRT.replace("is on", "is\0on"), "talk.srt, line 4 has a NUL"),
         ("lrc", "[00:01.00]a\n[00:02.00]b\nc\n", "talk.lrc, line 3 has no time"),
     ],
 )
@@ -287,3 +319,54 @@ def test_captions_lie_beside_the_text_and_all_are_kept():
         ("A dog", ["A dog", "Barking"], "data"),
         ("Wind", ["Wind", "Gusts"], "data"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("table", "wanted"),
+    [
+        ("c0|雷电将军|好的\nc1|雷电将军|不行\n", [("好的", "雷电将军"), ("不行", "雷电将军")]),
+        ("c0|Mary Ann Smith|yes\nc1|Mary Ann Smith|no\n", [("yes", "Mary Ann Smith"), ("no", "Mary Ann Smith")]),
+    ],
+)
+def test_a_name_that_repeats_is_not_taken_for_a_short_text(table, wanted):
+    assert column(built({"c0.wav": 1, "c1.wav": 1, "metadata.csv": table}), "text", "speaker") == wanted
+
+
+def test_a_held_out_folder_outweighs_a_table_but_a_development_set_may_be_divided():
+    files = {"test/a.wav": 1, "dev/b.wav": 1, "dev/c.wav": 1, "rejected/d.wav": 1}
+    table = "id|text|split\na|A|train\nb|B|train\nc|C|val\nd|D|train\n"
+    assert column(built(files | {"metadata.csv": table}), "text", "in") == [("A", "test"), ("B", "tr"), ("C", "val")]
+
+
+def test_a_list_of_a_split_means_the_files_of_its_own_folder():
+    files = {"train/1.wav": 1, "test/1.wav": 1, "train.txt": "1|One.\n", "test.txt": "1|Uno.\n"}
+    assert column(built(files), "id", "text") == [("test/1", "Uno."), ("train/1", "One.")]
+
+
+def test_beside_a_plain_list_for_training_a_clip_in_no_list_is_left_out():
+    rows = built(CLIPS | {"metadata.csv": ALL, "train.txt": "c0\nc1\n", "dt05_real.txt": "c2\n"})
+    assert column(rows, "in") == ["tr", "tr", "dev"]
+
+
+def test_common_voice_in_the_hubs_tars_and_with_no_splits():
+    files = {"audio/en_0.tar": tar({f"en_0/{name}.wav": clip(name) for name in "ab"})}
+    files |= {
+        f"transcript/{name}.tsv": f"path\tsentence\n{uid}.wav\tHi\n"
+        for name, uid in (("validated", "a"), ("other", "b"))
+    }
+    for options in ({}, {"ignore": ["split"]}):
+        assert column(built(files, **options), "id", "text") == [("audio/en_0/en_0/a", "Hi")]
+
+
+def test_other_is_no_reject_outside_common_voice():
+    table = "id|text|subset\na|A|clean\nb|B|clean\nc|C|other\n"
+    rows = built({"train/a.wav": 1, "test/b.wav": 1, "other/c.wav": 1, "metadata.csv": table})
+    assert column(rows, "in") == ["tr", "test", "tr"]
+
+
+def test_a_cue_that_runs_past_the_end_is_dropped():
+    assert column(built({"talk.wav": 4, "talk.srt": SRT.format(SAID[1])}), "text") == SAID[:1]
+
+
+def test_a_sidecar_may_start_with_its_name():
+    assert column(built({"c0.wav": 1, "c0.txt": "c0|Hi."}), "text") == ["Hi."]

@@ -1,6 +1,7 @@
 """Inputs that Lhotse and Hugging Face's `datasets` have written themselves."""
 
 import io
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -103,12 +104,10 @@ def test_hugging_faces_parquet():
         table = datasets.Dataset.from_dict(columns).cast_column("audio", datasets.Audio(decode=False))
         table.to_parquet(f"data/data/{split}-00000-of-00001.parquet")
     rows = built({"README.md": "---\nconfigs: []\n---"})
-    assert [(row["id"].partition("of-00001/")[2], row["in"], row["text"], row["speaker"]) for row in rows] == [
-        ("2", "tr", SAID[2], "2"),
-        ("a", "tr", SAID[0], "0"),
-        ("a_1", "tr", SAID[1], "1"),
-        ("b", "val", SAID[0], "0"),
-    ]
+    by_speaker = sorted(rows, key=lambda row: (row["in"], row["speaker"]))
+    assert column(by_speaker, "in", "text") == [*(("tr", text) for text in SAID[:3]), ("val", SAID[0])]
+    names = [row["id"].partition("of-00001/")[2] for row in by_speaker]
+    assert re.fullmatch("a a_[0-9a-f]{16} [0-9a-f]{16} b", " ".join(names))
     assert np.array_equal(open_dataset("store", "data", "val")[0]["tokens"], tokens_of("validation0"))
 
 
@@ -149,3 +148,12 @@ def test_a_parquet_files_sound_is_not_held(site):
         assert tracemalloc.get_traced_memory()[1] < 50 * size
     finally:
         tracemalloc.stop()
+
+
+def test_a_takedown_of_a_parquet_row_by_its_id_or_its_uid_passes_to_no_other_row(site):
+    rows = [{"audio": {"bytes": clip(name), "path": None}, "text": name} for name in "abc"]
+    rows.append({"audio": {"bytes": clip("d"), "path": "d.wav"}, "text": "d", "id": "fourth"})
+    talks(site, {"x.parquet": parquet([{"id": None} | row for row in rows])}).build()
+    site.run("takedown", site.uids()[0], "fourth", "--yes")
+    talks(site, {"x.parquet": parquet(rows[1:])}).build()
+    assert sorted(text for _, text in texts(site)) == ["b", "c"]

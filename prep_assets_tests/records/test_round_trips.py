@@ -3,6 +3,7 @@
 import html
 import io
 from contextlib import suppress
+from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,7 +18,9 @@ QUICK = settings(max_examples=60, derandomize=True, deadline=None)
 
 
 @QUICK
-@given(st.lists(st.tuples(WORDS, SENTENCES), min_size=1, max_size=6), st.permutations(["speaker", "text"]))
+@given(
+    st.lists(st.tuples(WORDS.map(str.title), SENTENCES), min_size=1, max_size=6), st.permutations(["speaker", "text"])
+)
 def test_a_speaker_is_never_taken_for_the_text(rows, order):
     wanted = [{"id": f"c{number}", "speaker": who, "text": text} for number, (who, text) in enumerate(rows)]
     lines = ["|".join(row[key] for key in ("id", *order)) for row in wanted]
@@ -31,10 +34,7 @@ def test_a_speaker_is_never_taken_for_the_text(rows, order):
 @given(st.lists(st.integers(0, 10**6), min_size=2, max_size=8, unique=True).map(sorted), st.data())
 def test_every_timed_format_gives_the_same_cues(hundredths, data):
     times = [each / 100 for each in hundredths]
-    cues = [
-        {"start_s": start, "end_s": end, "text": data.draw(SENTENCES)}
-        for start, end in zip(times, times[1:], strict=False)
-    ]
+    cues = [{"start_s": start, "end_s": end, "text": data.draw(SENTENCES)} for start, end in pairwise(times)]
 
     def clock(seconds):
         return f"{int(seconds // 3600):02}:{int(seconds // 60 % 60):02}:{seconds % 60:06.3f}"

@@ -27,10 +27,9 @@ from prep_assets.records.accounting import UnreadError, first_mention, ignore_se
 from prep_assets.records.columns import Columns, split_of_value
 from prep_assets.records.folders import Folders
 from prep_assets.records.join import by_uid, combined, listed_pieces, rival_paths
+from prep_assets.records.owners import STRUCTURED, Owners
 from prep_assets.records.record import MANIFEST, Record, Stretch
 from prep_assets.records.sidecars import (
-    STRUCTURED,
-    Owners,
     Sidecar,
     Sidecars,
     read_sidecars,
@@ -99,12 +98,15 @@ class PartContents:
                 )
 
     def said_beside(self, uid: str, complain: Complain) -> dict[str, Any]:
-        """Return the fields that a uid's sidecars give, over its folders' split. A bad file raises `CorruptError`."""
+        """Return the fields that a uid's sidecars give. A bad file raises `CorruptError`."""
+        return read_sidecars(self.sidecars.get(uid, []), self._schema, complain)
+
+    def split_of_place(self, uid: str) -> str | None:
+        """Return the split that a uid's folders and archive are named for, unless that is training."""
         split = self._info["splits"].get("" if self._is_archive else uid)
         if self._is_archive and not self._schema.ignored.has_column("split"):
             split = strictest([split, self._folders.split_of_folder(posixpath.dirname(self._inner(uid)))])
-        fields = read_sidecars(self.sidecars.get(uid, []), self._schema, complain)
-        return {"split": split} | fields if split and split != TRAIN else fields
+        return None if split == TRAIN else split
 
     def speaker_of_folder(self, uid: str) -> str | None:
         return self._info["speakers"].get(posixpath.dirname(uid))
@@ -146,10 +148,8 @@ class PartContents:
         return Drop(REJECTED, REJECTED_DETAIL, uid) if self._is_rejected(uid) else None
 
     def _is_rejected(self, uid: str) -> bool:
-        """Tell from its tables and its place alone. An overlay may give it another split."""
-        by_place = self._info["splits"].get("" if self._is_archive else uid)
-        splits = [record.fields.get("split", by_place) for record in combined(self.records.get(uid, ()))]
-        return all(split_of_value(split) == REJECTED for split in splits or [by_place])
+        splits = [split_of_value(line.fields.get("split")) for line in combined(self._listed.get(uid, ()))]
+        return self._info["splits"].get("" if self._is_archive else uid) == REJECTED or set(splits) == {REJECTED}
 
     def _hash_if_unidentified(self, recording: AudioSource) -> int | None:
         is_needed = self._job.results and self._job.excluded.is_unidentified(recording.uid)

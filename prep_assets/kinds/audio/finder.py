@@ -9,17 +9,18 @@ from functools import cache, cached_property
 
 from prep_assets.audio.names import is_audio, tidy, uid_of
 from prep_assets.backends import Location
+from prep_assets.kinds.audio.source import member_names
 from prep_assets.kinds.audio.survey import is_archive, part_of
 from prep_assets.kinds.base import Part
 from prep_assets.records.accounting import leaf_key
-from prep_assets.records.files import archive_folder
+from prep_assets.records.files import archive_folder, is_tar
 from prep_assets.records.folders import folders_above
 from prep_assets.records.names import Names, Target, spellings, split_stretch, stem_of
 from prep_assets.records.schema import tidy_name
 
 
 class Finder:
-    """Finds recordings by the paths that records give. It reads no archive, and so trusts a path into one."""
+    """Finds recordings by the paths that records give. It trusts a path into an archive, and so need not read that."""
 
     def __init__(self, root: Location, parts: Collection[Part], count: int) -> None:
         self._root = f"{str(root).rstrip('/')}/"
@@ -28,6 +29,7 @@ class Finder:
         self._archives = {archive_folder(part.key): part.key for part in parts if is_archive(part.key)}
         self.files = {uid_of(name): name for name in self._files}
         """Of each uid that is in no archive."""
+        self._location, self._tars = root, [part for part in parts if is_tar(part.key)]
         self._shards = defaultdict[str, list[str]](list)
         for folder in self._archives:
             if number := re.search(r"(?<![0-9])0*([0-9]+)$", folder):
@@ -55,6 +57,7 @@ class Finder:
 
     @cached_property
     def leaves(self) -> set[str]:
+        """The `leaf_key` of each recording. Its user adds those of the ids that tables give."""
         return set(map(leaf_key, self._files))
 
     @property
@@ -88,6 +91,14 @@ class Finder:
         tars = self._shards.get(shard, [])
         near = [tar for tar in tars if posixpath.dirname(tar) == scope]
         return [self.expected(path, tar) for tar in near or tars]
+
+    def find_in_tars(self, path: str) -> list[str]:
+        """Return the members that a name may mean though it leaves out their tar. The first call reads every tar."""
+        return sorted(set(map(uid_of, self._members.matches(path))))
+
+    @cached_property
+    def _members(self) -> Names:
+        return Names(name for part in self._tars for name in member_names(self._location, part))
 
     def expected(self, path: str, folder: str) -> str:
         """Return the uid that a path has if it is right as it stands."""

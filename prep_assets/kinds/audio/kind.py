@@ -11,7 +11,7 @@ from prep_assets.annotate.step import WHOLE, Results, Step
 from prep_assets.codecs import CodecSpec, describe_codec
 from prep_assets.errors import CorruptError, ErasedError, abbreviate
 from prep_assets.inputs.json import Complain
-from prep_assets.kinds.arranging import OWN_SPLIT
+from prep_assets.kinds.arranging import OWN_SPLIT, OwnSplit
 from prep_assets.kinds.audio.contents import PartContents
 from prep_assets.kinds.audio.manifest import CorpusRecords
 from prep_assets.kinds.audio.options import AudioOptions
@@ -24,11 +24,12 @@ from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.kinds.tokens.metadata import Describer
 from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Times
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
-from prep_assets.records.accounting import UnreadError
+from prep_assets.records.accounting import Ignored, UnreadError
 from prep_assets.records.columns import STANDARD_FIELDS, Columns
 from prep_assets.records.manifest import Manifest, ManifestStream
-from prep_assets.records.record import Record, finite_float
-from prep_assets.records.sidecars import EXTENSIONS, STRUCTURED, lyrics_fields, sidecar_record
+from prep_assets.records.owners import EXTENSIONS, STRUCTURED
+from prep_assets.records.record import MANIFEST, Record, finite_float
+from prep_assets.records.sidecars import has_words_of, lyrics_fields, sidecar_record
 from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 from prep_assets.store.hashing import fingerprint, short_hash
@@ -86,6 +87,12 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         return {**layout.describe(), "codec": spec.identity | codec.identity, "delays": spec.delays * codec.channels}
 
     @classmethod
+    def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
+        """To ignore a corpus's splits frees what they have held out."""
+        is_ignored = name != cls.training_split and Ignored(options.get("ignore", ())).has_column("split")
+        return OwnSplit("ignored" if is_ignored else None)
+
+    @classmethod
     def soundtrack(cls, layout: dict[str, Any]) -> Soundtrack:
         return Tokens.soundtrack(layout)
 
@@ -95,7 +102,10 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         overlays = self.options.overlay_files(survey, self.schema, self.locate)
         counts_samples = self.options.manifest and self.options.manifest.time_unit == "samples"  # At each file's rate.
         files = [
-            [(name, counts_samples and entry.version) for name, entry in sorted(part.inputs.items())]
+            [
+                (name, (counts_samples or name == part.key) and entry.version)
+                for name, entry in sorted(part.inputs.items())
+            ]
             for part in survey.parts
         ]
         version = fingerprint([[entry.version for entry in survey.manifests.values()], files])
@@ -184,6 +194,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         said = [sidecar_record(uid, beside), *records]
         notes |= _doubts(said, measured[WHOLE].fields)
         has_words = any(each.fields.get(key) for each in said for key in ("text", "text_segments"))
+        _expect_one_text(recording, beside, records)
         speaker = part.speaker_of_folder(uid)
         if speaker and has_words and not (self.options.is_music or "speaker" in self.options.fields):
             beside = {"speaker": speaker} | beside
@@ -195,7 +206,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         facts = {
             "frames": len(tokens.array),
             "sources": sources,
-            **self._cutter.facts_of(uid, records, beside, measured),
+            **self._cutter.facts_of(uid, records, beside, part.split_of_place(uid), measured),
         }
         # Mixes that cancel are all alike, and would pass for copies of each other.
         content = tracks[channels_to_encode(WHOLE, measured, self.options.codec.channels)].content
@@ -242,6 +253,18 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         Tokens.export(contents, splits, folder)
+
+
+def _expect_one_text(recording: AudioSource, beside: dict[str, Any], records: list[Record]) -> None:
+    """Refuse a table's text for a whole recording that is cut by timed text of other words, which would replace it."""
+    cues = beside.get("text_segments")
+    for line in records if cues else ():
+        text = line.fields.get("text")
+        if line.layer == MANIFEST and not line.is_stretch and text and not has_words_of(cues, text):
+            raise UnreadError(
+                f"{line.source} and the timed text of {recording.name} give it different words. Leave out one of them, "
+                "by naming its files in the bundle's `ignore`."
+            )
 
 
 def _doubts(records: list[Record], measured: dict[str, Any]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from prep_assets.audio.names import is_hidden
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import StorageError
 from prep_assets.records.files import is_manifest, is_telling
-from prep_assets.records.sidecars import is_text_folder
+from prep_assets.records.owners import is_text_folder
 from prep_assets.records.splits import is_wrapper
 
 _LAYOUT, _WRITTEN_BY_US = "layout.json", b'"writer": "prep-assets"'

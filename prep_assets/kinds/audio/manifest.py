@@ -14,14 +14,15 @@ from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.audio.survey import AudioSurvey
 from prep_assets.kinds.audio.table_records import TableRecords
 from prep_assets.kinds.audio.tables import VALIDATED, Use
-from prep_assets.records.accounting import UnreadError, to_leave_out
+from prep_assets.records.accounting import UnreadError, leaf_key, to_leave_out
 from prep_assets.records.columns import Columns, split_of_value
+from prep_assets.records.files import is_metadata
 from prep_assets.records.folders import folders_above
 from prep_assets.records.join import ids_of, targets_in
 from prep_assets.records.manifest import ManifestFile
 from prep_assets.records.names import AmbiguousNameError, Names, Target
 from prep_assets.records.record import Record, Stretch
-from prep_assets.records.splits import REJECTED, TRAIN
+from prep_assets.records.splits import REJECTED, TRAIN, settled
 
 UNLISTED = "unlisted"
 """The `fault` of a record that only says that the tables which stand for a file have no line of it."""
@@ -44,6 +45,9 @@ class CorpusRecords:
         self.unread: list[str] = []
         """The files that turn out not to be about the recordings, by their paths from the bundle."""
         self._listed: set[str] = set()
+        self._in_splits: set[str] = set()
+        self._divided: set[str] = set()
+        """The folders of the recordings in a plain list for training. Of those, one that is in no list is left out."""
         self._texts: dict[_Row, tuple[int, str]] = {}
         """The hash of each row's text, and the table that gave it."""
         self._with_ids = defaultdict[str, list[Record]](list)
@@ -52,16 +56,18 @@ class CorpusRecords:
         """The folders whose own files the tables stand for. With a slash at its end, all that lies below one."""
 
     def read(self, overlays: Sequence[ManifestFile] = ()) -> Iterator[Record]:
-        uses = [(table, table.use()) for table in self._tables]
-        self.unread = [each.table.name for each, use in uses if use is None and not each.table.is_beside]
+        lists = []
+        for table in self._tables:
+            use = table.use()
+            if use is Use.SPLIT_ALONE:
+                lists.append(table)
+            elif use:
+                yield from self._of_table(table, has_rivals=len(self._tables) > 1, has_overlays=bool(overlays))
+            elif not table.table.is_beside:
+                self.unread.append(table.table.name)
         if self.unread:
-            self._warn(
-                Notice(f"{len(self.unread):,} files name no recording, and are not read: {abbreviate(self.unread, 3)}")
-            )
-        lists = [table for table, use in uses if use is Use.SPLIT_ALONE]
-        tables = [table for table, use in uses if use and use is not Use.SPLIT_ALONE]
-        for table in tables:
-            yield from self._of_table(table, has_rivals=len(tables + lists) > 1, keeps_ids=bool(overlays or lists))
+            names = abbreviate(self.unread, 3)
+            self._warn(Notice(f"{len(self.unread):,} files name no recording, and are not read: {names}"))
         pairs = (targets_in(uid, {"names": ids_of(uid, own)}) for uid, own in self._with_ids.items())
         by_id = Names((), (pair for own in pairs for pair in own))
         for table in lists:
@@ -71,23 +77,38 @@ class CorpusRecords:
             for record in overlay.records(self._warn):
                 yield self._placed_overlay(record, by_id)
 
-    def _of_table(self, records: TableRecords, *, has_rivals: bool, keeps_ids: bool) -> Iterator[Record]:
+    def _of_table(self, records: TableRecords, *, has_rivals: bool, has_overlays: bool) -> Iterator[Record]:
         table = records.table
+        keys = set[str]()
         stands_for_folders = table.use is Use.KNOWN or table.split == TRAIN
         for record in records.placed(self._warn):
             if table.split == REJECTED and not record.fields:
                 continue  # Its file may well have been deleted.
             if table.split and record.fields:
-                record.fields.setdefault("split", table.split)
+                said = split_of_value(record.fields.get("split"))
+                if settled(said, table.split) != said:
+                    record.fields["split"] = settled(said, table.split)
             if has_rivals or "caption" in record.fields:
                 self._compare(record, table.name or table.label)
-            if keeps_ids and (record.id or record.is_stretch):
+            if has_rivals and record.id and not record.id.isdecimal():
+                self._finder.leaves.add(leaf_key(record.id))
+            if (has_rivals or has_overlays) and (record.id or record.is_stretch):
                 self._with_ids[record.uid].append(replace(record, fields={"duration": record.fields.get("duration")}))
             self._keep_speakers_apart(record, is_spare=posixpath.basename(table.name) == VALIDATED)
             self._listed.add(record.uid)
+            keys.update(record.fields)
+            if "split" in record.fields:
+                self._in_splits.add(record.uid)
+            if record.fields.get("split") == REJECTED:  # The store keeps no words of what is in no row.
+                record.fields = {key: record.fields[key] for key in ("split", "speaker") if key in record.fields}
             if stands_for_folders or "text" in record.fields:
                 self._covered.update([posixpath.dirname(record.uid), f"{records.folder}/"])
             yield record
+        if keys and is_metadata(table.label) and keys.isdisjoint(("text", "caption", "text_segments")):
+            columns = abbreviate(sorted(keys))
+            self._warn(
+                Notice(f"{table.label} gives no text. If one of {columns} holds it, name that in `manifest.columns`")
+            )
 
     def _compare(self, record: Record, name: str) -> None:
         """Refuse a second text for a row. Within one table that is mostly left to be counted as an invalid line."""
@@ -116,7 +137,18 @@ class CorpusRecords:
         table, finder = records.table, self._finder
         is_own = not (table.is_beside or self._has_manifest or table.split == REJECTED)
         for line in records.named(self._warn):
-            targets = finder.targets(line.uid, by_id, records.folder, records.scope)
+            targets = records.targets(line.uid, by_id)
+            if (
+                not targets
+                and is_own
+                and table.split != TRAIN
+                and finder.may_have(line.uid)
+                and not finder.has_archives
+            ):
+                raise UnreadError(
+                    f"{line.where} names {line.uid!r:.100}, which is no recording, though one has nearly that name and "
+                    f"would be trained on. Correct or remove the line. {to_leave_out(table.name)}"
+                )
             if not targets and is_own:
                 self._warn(f"{line.where} names {line.uid!r:.100}, which is no recording of the bundle")
             for uid, stretch in targets if len(targets) == 1 or table.split != TRAIN else ():
@@ -127,15 +159,18 @@ class CorpusRecords:
                 record.part = finder.part_of(uid)
                 yield Target(uid, stretch if (uid, stretch) in self._texts else None).locate(record)
                 self._listed.add(uid)
-                if table.split == TRAIN:
-                    self._covered.add(posixpath.dirname(uid))
+                self._in_splits.add(uid)
+                if table.split == TRAIN and is_own:
+                    self._divided.add(posixpath.dirname(uid))
 
     def _unlisted(self) -> Iterator[Record]:
-        for uid in self._finder.files if self._covered and not self._has_manifest else ():
-            if uid not in self._listed and uid not in self._survey.described:
-                folders = (posixpath.dirname(uid), *(f"{folder}/" for folder in folders_above(uid)))
-                if not self._covered.isdisjoint(folders):
-                    yield Record(uid, {}, fault=UNLISTED, source=UNLISTED, part=self._finder.part_of(uid))
+        for uid in self._finder.files if (self._covered or self._divided) and not self._has_manifest else ():
+            folder = posixpath.dirname(uid)
+            is_left_out = folder in self._divided and uid not in self._in_splits
+            if not (is_left_out or uid in self._listed or uid in self._survey.described):
+                is_left_out = not self._covered.isdisjoint((folder, *(f"{each}/" for each in folders_above(uid))))
+            if is_left_out:
+                yield Record(uid, {}, fault=UNLISTED, source=UNLISTED, part=self._finder.part_of(uid))
 
     def _placed_overlay(self, record: Record, by_id: Names) -> Record:
         """Look up an overlay's line by its id and its file. One that names no recording is counted as such."""

@@ -11,7 +11,8 @@ from prep_assets.inputs.settings import Settings
 from prep_assets.kinds.building import Paths
 from prep_assets.kinds.tokens.options import CutOptions, Layout, Stream
 from prep_assets.records.accounting import Ignored
-from prep_assets.records.columns import ManifestOptions
+from prep_assets.records.options import ManifestOptions
+from prep_assets.records.splits import REJECTED
 
 
 class RowLayout(Settings):
@@ -48,6 +49,10 @@ class AudioOptions(CutOptions):
     @cached_property
     def ignored(self) -> Ignored:
         return Ignored(self.ignore, self.path)
+
+    def usable_split(self, named: str | None) -> str | None:
+        """Return the split that a name says, unless `ignore` has `split`. What a corpus has rejected stays so."""
+        return named if named == REJECTED or not self.ignored.has_column("split") else None
 
     def token_layout(self, spec: CodecSpec) -> Layout:
         row_frames = self.layout.row_frames or spec.row_frames

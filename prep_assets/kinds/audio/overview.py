@@ -21,9 +21,9 @@ from prep_assets.records.accounting import UnreadError
 from prep_assets.records.columns import split_of_value
 from prep_assets.records.files import is_parquet
 from prep_assets.records.join import by_uid, combined
+from prep_assets.records.owners import EXTENSIONS
 from prep_assets.records.record import Record
-from prep_assets.records.sidecars import EXTENSIONS
-from prep_assets.records.splits import REJECTED, TRAIN
+from prep_assets.records.splits import REJECTED, TRAIN, settled
 from prep_assets.records.tables import CorpusReader, partners_of
 from prep_assets.store.exclusions import Exclusions
 
@@ -59,7 +59,8 @@ def overview_of(kind: Audio) -> Overview:
     is_music = is_tagged or not keys.isdisjoint(("lyrics", "artist"))
     speakers = (speaker for part in survey.parts for speaker in part.info["speakers"].values())
     speaker = min(speakers, default=None) if has_words and "speaker" not in keys else None
-    splits = set() if "own split" in keys else set(_splits(survey, lines)) - {REJECTED}
+    is_by_sidecar = any("split" in beside for beside, _ in sample)
+    splits = set() if is_by_sidecar else set(_splits(survey, lines)) - {REJECTED}
     named = [kind.training_split] * (TRAIN in splits) + sorted(splits - {TRAIN})
     return Overview(
         tuple(named) if splits - {TRAIN} else (), has_words, is_music, speaker, [*corpus.unread, *survey.opaque]
@@ -74,9 +75,8 @@ def _splits(survey: AudioSurvey, lines: list[Record]) -> Iterator[str]:
         yield from (by_place[part.key].get(uid, TRAIN) for uid in uids if uid not in listed)
     for uid, own in listed.items():
         places = by_place.get(str(own[0].part), {})
-        for line in combined(own):
-            if line.fault != UNLISTED:
-                yield split_of_value(line.fields.get("split")) or places.get(uid) or places.get("", TRAIN)
+        for line in combined(own) if all(line.fault != UNLISTED for line in own) else ():
+            yield settled(split_of_value(line.fields.get("split")), places.get(uid) or places.get("")) or TRAIN
 
 
 def _sample(kind: Audio, survey: AudioSurvey) -> Iterator[tuple[set[str], dict[str, Any]]]:
@@ -96,8 +96,7 @@ def _sample(kind: Audio, survey: AudioSurvey) -> Iterator[tuple[set[str], dict[s
                 continue
             sidecars = contents.sidecars.get(uid, [])
             keys |= {"lyrics" for each in sidecars if extension(each.name) == ".lrc" or each.suffix == "lyrics"}
-            is_placed = part.info["splits"].keys() & {uid, ""}
-            yield keys | {"own split"} if "split" in keys and not is_placed else keys, own
+            yield keys, own
 
 
 def holds_recordings(archive: Location) -> bool:

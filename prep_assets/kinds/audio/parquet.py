@@ -13,6 +13,7 @@ from prep_assets.inputs.json import as_uid
 from prep_assets.inputs.parquet import opened_parquet, records_of
 from prep_assets.records.accounting import Ignored, UnreadError, ignore_setting
 from prep_assets.records.schema import ID_KEYS, PATH_KEYS, name_in
+from prep_assets.store.hashing import digest
 
 _ROWS_AT_ONCE = 8
 _NAMES_OF_SOUND = ("audio", "speech", "sound", "wav", "flac", "mp3", "ogg", "opus", "bytes")
@@ -20,7 +21,7 @@ _NAMES_OF_SOUND = ("audio", "speech", "sound", "wav", "flac", "mp3", "ogg", "opu
 
 class Clip(NamedTuple):
     name: str
-    """Its file's name, or else its row's id or number. No two clips of a file have the same uid."""
+    """Its file's name, or else its row's id or a hash of its sound. No two clips of a file have the same uid."""
     data: bytes
     fields: dict[str, Any]
     """The row's other columns."""
@@ -39,7 +40,7 @@ def clips_in(file: BinaryIO, name: str, ignored: Ignored) -> Iterator[Clip]:
                 if fields is None:
                     raise CorruptError(f"{name}, row {len(taken) + 1} is not UTF-8. Write the file again.")
                 path, data = (value.get("path"), value["bytes"]) if isinstance(value, dict) else (None, value)
-                own = _free_name(as_uid(path), fields, taken)
+                own = _free_name(as_uid(path), fields, data or b"", taken)
                 taken.add(uid_of(own))
                 yield Clip(own, data or b"", fields)
 
@@ -49,13 +50,14 @@ def holds_sound(file: BinaryIO, name: str) -> bool:
         return any(map(_may_be_sound, table.schema_arrow))
 
 
-def _free_name(path: str | None, fields: dict[str, Any], taken: set[str]) -> str:
+def _free_name(path: str | None, fields: dict[str, Any], data: bytes, taken: set[str]) -> str:
+    """A row's number would pass to another clip when a row is removed, and a takedown with it."""
     written = path or name_in(fields, PATH_KEYS)[1] or name_in(fields, ID_KEYS[1:])[1]
-    name = printable(posixpath.basename(tidy(written))).lstrip(".") or str(len(taken))
-    ending = extension(name) if is_audio(name) else ""
-    while uid_of(name) in taken:
-        name = f"{uid_of(name)}_{len(taken)}{ending}"
-    return name
+    name = printable(posixpath.basename(tidy(written))).lstrip(".") or digest(data)[:16]
+    stem, ending = uid_of(name), extension(name) if is_audio(name) else ""
+    if stem in taken:
+        stem += f"_{digest(data)[:16]}"
+    return f"{stem}_{len(taken)}{ending}" if stem in taken else stem + ending
 
 
 def _holds_bytes(field: pa.Field) -> bool:

@@ -1,5 +1,6 @@
 """Cuts a recording into rows by its records, and gives each its measured fields, channels and split. No I/O."""
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,12 +20,14 @@ from prep_assets.records.names import Target
 from prep_assets.records.record import Record, Stretch
 from prep_assets.records.schema import first_text
 from prep_assets.records.sidecars import sidecar_record
-from prep_assets.records.splits import REJECTED, TRAIN
+from prep_assets.records.splits import REJECTED, TRAIN, settled
 from prep_assets.store.encodings import Encoding
 
 REJECTED_DETAIL = "its corpus has rejected it, or has put it in none of its splits"
 
-_NOT_MEASURED = ("frames", "sources", "sidecar", "stretches", "names")
+_LINGERING_S = 0.5
+"""How long a subtitle may stay after its recording has ended."""
+_NOT_MEASURED = ("frames", "sources", "sidecar", "split", "stretches", "names")
 """A uid's other facts are the measured fields of its whole recording."""
 _TRACK = "track"
 """The key of a segment's `columns` that gives the channels whose tokens it is cut from. It is not stored."""
@@ -42,13 +45,17 @@ class AudioCutter(Cutter):
         uid: str,
         records: Sequence[Record],
         beside: dict[str, Any],
+        split: str | None,
         measured: Mapping[Stretch, Encoding],
     ) -> dict[str, Any]:
-        """Return what `rows` needs besides a uid's records. `beside` is what its tags, folders and sidecars say."""
+        """Return what `rows` needs besides records. `beside` is from tags and sidecars, and `split` from folders."""
         count = measured[WHOLE].fields["source_channels"]
         stretches = {_key(each, count): self._described(each, measured) for each in measured}
         del stretches[_key(WHOLE, count)]
-        for_cutting = {"sidecar": beside, "stretches": stretches, "names": ids_of(uid, combined(records))}
+        names = ids_of(uid, combined(records))
+        if beside.get("id", uid) not in (uid, posixpath.basename(uid)):
+            names.append((beside["id"], None, None, ()))
+        for_cutting = {"sidecar": beside, "split": split, "stretches": stretches, "names": names}
         return self._described(WHOLE, measured) | {key: value for key, value in for_cutting.items() if value}
 
     def rows(self, item: Item[Any]) -> Iterator[Segment | Drop]:
@@ -70,7 +77,10 @@ class AudioCutter(Cutter):
                 row.meta.setdefault("channel", channels)
             if "text" not in row.meta and row.meta.get("caption"):
                 row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
-            split = split_of_value(row.meta.get("split"))
+            said = split_of_value(row.meta.get("split"))
+            split = settled(said, facts.get("split"))
+            if split != said:
+                row.meta["split"] = split
             row.columns |= {"speaker": first_text(row.meta, ["speaker"]), _TRACK: tuple(channels)}
             row.columns[OWN_SPLIT] = None if split == TRAIN else split
             name, absent = str(Target(item.uid, Stretch(*times))) if times else None, lacking(piece.channels, count)
@@ -111,6 +121,9 @@ class AudioCutter(Cutter):
         span = super()._timed(segment | {"end_s": frames / self._rate} if is_open else segment, frames)
         if isinstance(span, Drop) or not span.times:
             return span
+        seconds = frames / self._rate
+        if (span.times[1] or 0) > seconds + _LINGERING_S:
+            return Drop("bad_segment", f"a text segment ends at {span.times[1]:g} s, and the sound at {seconds:g} s")
         speaker = first_text(segment, ["speaker"])
         return replace(
             span,

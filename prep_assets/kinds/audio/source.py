@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, BinaryIO, Self, cast
@@ -77,6 +77,12 @@ def recordings(
         fetch = partial(location.fetch, entry.version)
         uids = (without_extension(name),)
         yield AudioSource(name, uids, entry.version, entry.size, location, fetch, change_id=entry.change_id)
+
+
+def member_names(root: Location, part: Part) -> Iterator[str]:
+    """List the recordings in a tar. One that is damaged fails when it is built."""
+    with suppress(CorruptError):
+        yield from (recording.name for recording in _members(root, part, {}, Ignored()))
 
 
 def _rows(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Iterator[AudioSource]:

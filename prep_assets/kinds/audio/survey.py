@@ -15,7 +15,7 @@ from prep_assets.kinds.audio.tables import Table, choose_tables
 from prep_assets.kinds.base import Part, Survey
 from prep_assets.records import files
 from prep_assets.records.folders import Folders, folders_above
-from prep_assets.records.sidecars import Owners, unread_sidecars
+from prep_assets.records.owners import Owners, unread_sidecars
 from prep_assets.records.splits import TRAIN, split_named
 from prep_assets.store.hashing import hash64
 
@@ -113,7 +113,6 @@ class _Corpus:
             raise unread_sidecars(names, suffix, path)
 
     def parts(self, options: AudioOptions, folders: Folders) -> Iterator[Part]:
-        has_splits = not options.ignored.has_column("split")
         speakers = {} if options.ignored.has_column("speaker") else self._speakers()
         by_part = defaultdict[str, list[Entry]](list)
         for entry in self.audio:
@@ -123,14 +122,14 @@ class _Corpus:
             for entry in audio:
                 uid, folder = uid_of(entry.name), posixpath.dirname(entry.name)
                 inputs |= {sidecar.name: sidecar for sidecar in self.sidecars.get(uid, ())}
-                split = folders.split_of_recording(entry.name) if has_splits else None
+                split = options.usable_split(folders.split_of_recording(entry.name))
                 if split and split != TRAIN:
                     info["splits"][uid] = split
                 if folder in speakers:
                     info["speakers"][folder] = speakers[folder]
             yield Part(key, inputs, tuple(entry.name for entry in audio), info)
         for entry in self.archives:
-            split = folders.split_of_table(entry.name) if has_splits else None
+            split = options.usable_split(folders.split_of_table(entry.name))
             info = PartInfo(splits={"": split} if split and split != TRAIN else {}, speakers={})
             yield Part(entry.name, {entry.name: entry}, (entry.name,), info)
 

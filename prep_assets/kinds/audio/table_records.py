@@ -15,12 +15,13 @@ from prep_assets.kinds.audio.finder import Finder
 from prep_assets.kinds.audio.tables import Table, Use
 from prep_assets.records import files
 from prep_assets.records.accounting import UnreadError, first_mention, manifest_setting, to_leave_out, unread_file
-from prep_assets.records.columns import Columns, ManifestOptions
+from prep_assets.records.columns import Columns
 from prep_assets.records.lhotse import SHAR
-from prep_assets.records.names import Target
+from prep_assets.records.names import Names, Target
+from prep_assets.records.options import ManifestOptions
 from prep_assets.records.record import Record, timed
 from prep_assets.records.schema import tidy_name
-from prep_assets.records.splits import REJECTED, is_wrapper
+from prep_assets.records.splits import REJECTED, is_wrapper, split_named
 from prep_assets.records.tables import CorpusReader
 
 _RECORDS_TO_TELL = 200
@@ -83,9 +84,9 @@ class TableRecords:
     def _expect_no_list(self, file: BinaryIO) -> None:
         """Refuse a file that names no recording and is called `transcripts.txt`, or `test.txt` and lists no others."""
         table = self.table
-        if not self._entry.size or (table.is_beside and not is_wrapper(self._root.name)):
+        if table.is_beside and not is_wrapper(self._root.name):
             return
-        is_of_split = table.split and files.is_named_for_split(table.name)
+        is_of_split = self._entry.size and table.split and files.is_named_for_split(table.name)
         if files.is_telling(table.name) or (is_of_split and not first_mention(file, table.label, (), takes_any=True)):
             cause = f"{table.label} names no recording, though it is named as a list of them is"
             raise unread_file(table.label, table.name, cause)
@@ -115,7 +116,12 @@ class TableRecords:
         is_named = table.split or files.is_named_for_words(table.name) or (self._options and self._options.columns)
         may_be_notes = format and format.delimiter != "|" and not is_named
         if not says or may_be_notes or files.is_named_for_other_words(table.name):
-            raise unread(f"nothing says what it is. To read it, {manifest_setting(table.label, '[file, text]')}.")
+            as_list = (
+                manifest_setting(table.label, "[file, text]", format.delimiter)
+                if format and format.columns[1:]
+                else None
+            )
+            raise unread(f"nothing says what it is. To read it, {as_list or 'name it as `manifest`'}.")
         return Use.GUESSED
 
     def named(self, warn: Complain) -> Iterator[Record]:
@@ -154,7 +160,8 @@ class TableRecords:
             raise CorruptError(
                 f"{label} has no usable record: none of its paths starts with {inside}. Check `manifest`."
             )
-        if not is_any_found and self.table.use is Use.GUESSED and self.table.split != REJECTED:
+        may_be_absent = self.table.split == REJECTED or (self.table.use is Use.KNOWN and self.table.split)
+        if not (is_any_found or may_be_absent or self.table.use is Use.GIVEN or label.endswith(".trans.txt")):
             cause = f"{head[0].where} names {head[0].path!r:.100}, and no line of it names a recording of the bundle"
             raise unread_file(label, self.table.name, cause)
 
@@ -172,8 +179,21 @@ class TableRecords:
             return self._finder.find_in_shard(record.path, shard, self.scope)
         reaches_further = self.scope and not files.is_metadata(self.table.name)
         if not uids and reaches_further and ("/" in path or self.table.use is Use.GIVEN):
-            return self._finder.find(path, self.folder)
-        return uids
+            uids = self._finder.find(path, self.folder)
+        return self._in_own_split(uids or self._finder.find_in_tars(path))
+
+    def targets(self, name: str, by_id: Names) -> list[Target]:
+        """Return what a line of a plain list may mean."""
+        found = self._finder.targets(name, by_id, self.folder, self.scope)
+        found = found or list(map(Target, self._finder.find_in_tars(tidy_name(name))))
+        uids = self._in_own_split([target.uid for target in found])
+        return [target for target in found if target.uid in uids]
+
+    def _in_own_split(self, uids: list[str]) -> list[str]:
+        """In `test.txt`, `1` means `test/1` and not `train/1`."""
+        if len(uids) < 2 or not self.table.split:
+            return uids
+        return [uid for uid in uids if self.table.split in map(split_named, uid.split("/")[:-1])] or uids
 
     def _count_in_seconds(self, record: Record) -> None:
         assert self._options

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from prep_assets.audio.names import tidy
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.kinds.audio.options import AudioOptions
+from prep_assets.records.accounting import UnreadError, to_leave_out
 from prep_assets.records.files import is_manifest
 from prep_assets.records.folders import Folders
-from prep_assets.records.splits import TRAIN
+from prep_assets.records.kaldi import WAV_SCP
+from prep_assets.records.splits import REJECTED, TRAIN
 from prep_assets.records.tables import partners_of
 
 VALIDATED = "validated.tsv"
@@ -53,11 +55,12 @@ def choose_tables(
     if options.manifest_path:
         label, inside = options.manifest_path, f"{str(root).rstrip('/')}/"
         name = str(locate(label)).removeprefix(inside) if str(locate(label)).startswith(inside) else ""
-        tables.append(Table(label, name, locate(label), Use.GIVEN, None, {}))
+        is_of_rejects = posixpath.basename(label) in ("invalidated.tsv", "other.tsv")
+        tables.append(Table(label, name, locate(label), Use.GIVEN, REJECTED if is_of_rejects else None, {}))
     spoken_for = {str(locate(path)) for path in locate.spoken_for if ("://" in path) == root.remote}
     for entry in found:
         name, is_known = entry.name, is_manifest(entry.name)
-        split = None if options.ignored.has_column("split") else folders.split_of_table(name)
+        split = options.usable_split(folders.split_of_table(name))
         if not options.manifest_path and not name.startswith("../"):
             use = Use.KNOWN if is_known else Use.GUESSED
         else:
@@ -77,4 +80,24 @@ def choose_tables(
                 entries[table.partners[partner]] = listed
     partners = {str(table.location.parent / name) for table in tables for name in table.partners}
     tables = [table for table in tables if str(table.location) not in partners]
-    return sorted(tables, key=lambda table: posixpath.basename(table.name) == VALIDATED), entries
+    _expect_kaldi_splits(tables)
+    return sorted(tables, key=_turn), entries
+
+
+def _turn(table: Table) -> tuple[bool, bool]:
+    """A file of no known name may speak of the ids that the others give, and a list of a split of any table's."""
+    if table.use in (Use.GIVEN, Use.KNOWN):
+        return False, posixpath.basename(table.name) == VALIDATED
+    return True, table.split is not None
+
+
+def _expect_kaldi_splits(tables: list[Table]) -> None:
+    """Beside Kaldi's `train`, a folder such as `cv` or `rt03` is more likely held out than not."""
+    folders = [table for table in tables if table.use is Use.KNOWN and posixpath.basename(table.name) == WAV_SCP]
+    for table in folders if any(each.split for each in folders) else ():
+        folder = posixpath.dirname(table.name)
+        if not table.split and posixpath.basename(folder) not in ("", "all", "full", "combined", "data"):
+            raise UnreadError(
+                f"{table.label} lies beside splits, and its folder is named for none. Put `train`, `dev` or `test` "
+                f"at the end of that name. {to_leave_out(folder)}"
+            )

@@ -15,7 +15,7 @@ from prep_assets.kinds.audio.overview import folder_named_by, holds_recordings, 
 from prep_assets.records import files
 from prep_assets.records.accounting import first_mention, leaf_key
 from prep_assets.records.folders import SPEAKER_ID
-from prep_assets.records.sidecars import Owners
+from prep_assets.records.owners import Owners
 from prep_assets.records.splits import is_wrapper, split_among, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
@@ -33,7 +33,8 @@ _MOST_BUNDLES, _ARCHIVES_READ, _FILES_READ = 20, 3, 50
 def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
     """Find recordings that have words. They are no corpus of speakers, unless there is a trial list."""
     found = [bundle for bundle, has_words in _corpora(tree) if has_words]
-    if found and not any(find_trial_lists(tree)):
+    owners = Owners(set(map(uid_of, filter(is_audio, tree.entries))))  # TIMIT's phones look like trials.
+    if found and not any(find_trial_lists(tree.without(set(filter(owners.of, tree.entries))))):
         yield from found
 
 
