@@ -109,7 +109,9 @@ class Columns(Schema):
         by_role.pop("ignored", None)
         standard = self._words(by_role, where) | self._times(by_role, fields, where) | self._split(by_role, where)
         for key, value in by_role.get("unknown", {}).items():
-            self._expect_harmless(key, value, where, has_words=bool({"text", "caption"} & standard.keys()))
+            self._expect_harmless(
+                key, value, where, has_words=not standard.keys().isdisjoint(("text", "caption", "text_segments"))
+            )
         if "text_segments" in standard or fields.get("text_segments"):
             standard.pop("raw_text", None)  # It is that of all the segments together.
         return {key: value for key, value in fields.items() if key not in ("split", "raw_text")} | standard

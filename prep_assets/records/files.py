@@ -36,12 +36,14 @@ _OPAQUE = frozenset(
         ".sfv",
         ".m3u",
         ".m3u8",
+        ".pls",
         ".cue",
         ".nfo",
     }
 )
 _TELLING = re.compile(
-    r"transcri|metadata|lyrics|captions|prompts|sentences|subtitles|split|partition|^text\b|\.(xlsx?|ods)$", IGNORECASE
+    r"transcri|metadata|lyrics|captions|prompts|sentences|subtitles|split|partition|^(text|script)\b|\.(xlsx?|ods)$",
+    IGNORECASE,
 )
 _OF_WORDS = re.compile(
     r"trans(?!lat)|text|script|prompt|sentence|label|metadata|list|utt|lyrics|caption|index|^(all|data|corpus)\b",
@@ -61,11 +63,13 @@ _COMPANIONS = [
         (r"segments\.txt|limited_supervision/.*handles\.txt", "transcripts.txt"),  # MLS.
         (r"(?P<stem>[^/]+)\.(phn|wrd)", r"\g<stem>.txt"),  # TIMIT.
         (r"[^/]+", "spkrinfo.txt"),
-        (r"eval_sentences10\.tsv|reader_book\.tsv", "speakers.txt"),  # LibriTTS.
         (r"(?P<stem>[^/]+)\.cleaned", r"\g<stem>"),  # VITS keeps its phonemes so.
         (r"metadata\.yaml|sharded_manifests/[^/]+", "tarred_audio_manifest.json"),  # NeMo.
         (r"features\.(?P<number>\d+)\.tar", r"cuts.\g<number>.jsonl.gz"),  # Lhotse's Shar.
-        (r"(?P<stem>[^/]+\.(info\.json|description|book\.tsv))", r"\g<stem>"),  # yt-dlp, and LibriTTS.
+        (
+            r"(?P<stem>[^/]+\.(info\.json|description|book\.tsv)|eval_sentences10\.tsv)",
+            r"\g<stem>",
+        ),  # yt-dlp, and LibriTTS.
     ]
 ]
 """Files that a known layout ships and that are no tables by themselves, each with a file that tells the layout."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from prep_assets.inputs.languages import language_code
+from prep_assets.records.kaldi import WAV_SCP
 from prep_assets.records.splits import REJECTED, TRAIN, is_other, is_wrapper, split_among, split_named, strictest
 
 _NO_SPEAKER = r"cd|dis[ck]|vol|part|fold|shard|batch|bucket|chunk|day|session|vox|chapter|book|ep|season|take"
@@ -40,7 +41,7 @@ class Folders:
     def split_of_table(self, path: str) -> str | None:
         """Return the split of a table or an archive. Any word of its name may say it, and so may its folders."""
         folder, _, name = path.rpartition("/")
-        own = split_named(name)
+        own = split_named(posixpath.basename(folder) if name == WAV_SCP else name)  # That folder is a table.
         if own is None and is_other(name):
             beside = map(posixpath.basename, self._files[folder])
             own = REJECTED if any(split_named(each) or "validated" in each for each in beside) else None

@@ -24,6 +24,7 @@ _DELIMITERS = "|\t;,"
 _LINES_TO_TELL = 200
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _LABEL = re.compile(r"[^\s.,!?。]*[\d_][^\s,!?。]*(?<!\.)")
+_ABBREVIATION = re.compile(r"\b\w{1,4}\.(?= )")
 _LANGUAGE = re.compile(r"[a-z]{2}|[A-Z]{2}|(?i:yue)")
 """Other codes of three letters are also names, as `ben` and `mei` are."""
 _COUNTRIES = frozenset({"jp", "cn", "kr"})
@@ -151,6 +152,7 @@ def _text_columns(columns: dict[int, list[str]]) -> dict[int, str]:
         for place, cells in columns.items()
         if _is_mostly(cells, lambda cell: is_sentence(cell) or is_prose(cell, 4))
     ]
+    found = [place for place in found if not _is_names(columns[place])]
     if not found:  # Short texts are told from a speaker's name only in that the name repeats.
         wordy = [place for place, cells in columns.items() if not _is_labels(cells)]
         found = [place for place in wordy if len(columns) == 1 or 2 * len(set(columns[place])) > len(columns[place])]
@@ -172,6 +174,10 @@ def _label_role(cells: list[str], delimiter: str) -> str | None:
     return None if are_lengths or is_remark or any(map(_is_no_name, values)) else "speaker"
 
 
+def _is_names(cells: list[str]) -> bool:
+    return 2 * len(set(cells)) <= len(cells) and all(map(str.istitle, cells))
+
+
 def _is_no_name(cell: str) -> bool:
     return (is_sentence(cell) or is_prose(cell, 3)) and not cell.istitle()
 
@@ -185,7 +191,7 @@ def _is_normalized(first: list[str], second: list[str]) -> bool:
 def _is_spoken_form(written: str, spoken: str) -> bool:
     """A speaker's name may be among the words too, but is far shorter than they are. So is a number."""
     is_as_long = 2 * len(written) > len(spoken) or any(map(str.isdigit, written))
-    return is_as_long and share_found(written, spoken) > 0.6
+    return is_as_long and share_found(_ABBREVIATION.sub("", written), spoken) > 0.6
 
 
 def _is_mostly(cells: list[str], test: Callable[[str], bool]) -> bool:

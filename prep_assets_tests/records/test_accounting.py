@@ -26,7 +26,10 @@ UNKNOWN = {
     "splits_by_speaker": ({"splits.csv": "speaker,split\nanna,test\n"}, "splits.csv names no recording"),
     "a_misspelt_test_clip": (PLAIN | {"test.txt": "c3.wav\nC2.wav\n"}, "test.txt, line 2 names 'C2.wav'"),
     "rejects_by_id": ({"wav.scp": "u0 wavs/c0.wav", "bad_utts.txt": "u0\n"}, "bad_utts.txt, line 1 names a recording"),
-    "a_kaldi_folder": ({"train/wav.scp": "c0 wavs/c0.wav", "cv/wav.scp": "c1 wavs/c1.wav"}, "cv/wav.scp lies beside"),
+    "a_kaldi_folder": (
+        {"train_nodev/wav.scp": "c0 wavs/c0.wav", "cv/wav.scp": "c1 wavs/c1.wav"},
+        "cv/wav.scp lies beside",
+    ),
     "corrected_subtitles": ({"wavs/c0.srt": CUE.format("Hi"), "wavs/c0.lrc": "[00:00.00]Ho"}, "c0.srt and wavs/c0.lrc"),
     "whisper_cpp": ({"wavs/c0.txt": "[00:00:00.000 --> 00:00:01.000] Hi"}, "c0.txt has times before each line"),
     "a_split_by_value": ({"metadata.csv": "file,text,stage\nc0,Hi,test\n"}, "`stage`, which looks like a split"),

@@ -51,6 +51,7 @@ FOLDERS = {
     "vctk": ("wav48_silence_trimmed/p{s}/p{s}_{n}_mic1.wav", "txt/p{s}/p{s}_{n}.txt", "{text}"),
     "mls": ("train/audio/{s}/7/{s}_7_{n}.wav", "train/transcripts.txt", "{s}_7_{n}\t{text}"),
     "timit": ("TRAIN/DR1/F{s}A/SA{n}.WAV", "TRAIN/DR1/F{s}A/SA{n}.TXT", "0 46797 {text}"),
+    "a_table_each": ("anna{s}x/{n}.wav", "anna{s}x/metadata.csv", "{n}|{text}"),
     "m_ailabs": (
         "by_book/female/j{s}y/emma/wavs/e{s}{n}.wav",
         "by_book/female/j{s}y/emma/metadata.csv",
@@ -69,7 +70,7 @@ SHIPPED_TOO = {
     "mls": {"train/segments.txt": "225_7_0\turl\t1.0\t2.0\n", "train/limited_supervision/9hr/handles.txt": "225_7_0"},
     "timit": {
         "TRAIN/DR1/F225A/SA0.PHN": "0 3050 h#\n3050 4559 sh\n",
-        "DOC/SPKRINFO.TXT": "x",
+        "DOC/SPKRINFO.TXT": "CJF0 F 1",
         "DOC/PROMPTS.TXT": "She had. (sa1)",
     },
 }
@@ -261,6 +262,7 @@ TIMED = {
         "talk.txt": "\n".join(SAID[:2]),
         "talk.srt": SRT.format(SAID[1]),
     },
+    "whisperx": {"talk.json": json.dumps({"segments": WHISPER, "word_segments": [{"word": "The", "start": 0.4}]})},
     "whispers_table": {"talk.tsv": f"start\tend\ttext\n400\t2000\t{SAID[0]}\n3200\t5600\t{SAID[1]}\n"},
     "columns": {"metadata.csv": f"file_name,start,end,text\ntalk.wav,0.4,2,{SAID[0]}\ntalk.wav,3.2,5.6,{SAID[1]}\n"},
     "clock": {
@@ -325,10 +327,12 @@ def test_captions_lie_beside_the_text_and_all_are_kept():
     ("table", "wanted"),
     [
         ("c0|雷电将军|好的\nc1|雷电将军|不行\n", [("好的", "雷电将军"), ("不行", "雷电将军")]),
+        ("c0|Dr. Who Jr.|yes\nc1|Dr. Who Jr.|no\n", [("yes", "Dr. Who Jr."), ("no", "Dr. Who Jr.")]),
+        ("c0|No. 7|Number seven\nc1|Dr. X|Doctor X\n", [("Number seven", None), ("Doctor X", None)]),
         ("c0|Mary Ann Smith|yes\nc1|Mary Ann Smith|no\n", [("yes", "Mary Ann Smith"), ("no", "Mary Ann Smith")]),
     ],
 )
-def test_a_name_that_repeats_is_not_taken_for_a_short_text(table, wanted):
+def test_short_texts_are_told_from_names(table, wanted):
     assert column(built({"c0.wav": 1, "c1.wav": 1, "metadata.csv": table}), "text", "speaker") == wanted
 
 

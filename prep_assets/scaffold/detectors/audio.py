@@ -4,10 +4,10 @@ import os
 import posixpath
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import Any
 
-from prep_assets.audio.names import is_audio, uid_of, without_extension
+from prep_assets.audio.names import is_audio, without_extension
 from prep_assets.errors import PrepError
 from prep_assets.kinds.audio.kind import Audio
 from prep_assets.kinds.audio.options import AudioOptions
@@ -15,7 +15,6 @@ from prep_assets.kinds.audio.overview import folder_named_by, holds_recordings, 
 from prep_assets.records import files
 from prep_assets.records.accounting import first_mention, leaf_key
 from prep_assets.records.folders import SPEAKER_ID
-from prep_assets.records.owners import Owners
 from prep_assets.records.splits import is_wrapper, split_among, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
@@ -31,11 +30,11 @@ _MOST_BUNDLES, _ARCHIVES_READ, _FILES_READ = 20, 3, 50
 
 
 def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
-    """Find recordings that have words. They are no corpus of speakers, unless there is a trial list."""
-    found = [bundle for bundle, has_words in _corpora(tree) if has_words]
-    owners = Owners(set(map(uid_of, filter(is_audio, tree.entries))))  # TIMIT's phones look like trials.
-    if found and not any(find_trial_lists(tree.without(set(filter(owners.of, tree.entries))))):
-        yield from found
+    """Find recordings that have words. They are no corpus of speakers, unless a file that is not read is of trials."""
+    for found, has_words in _corpora(tree):
+        is_stopped = isinstance(found, Bundle) and any(guess.needs_action for guess in found.guesses)
+        if has_words and not (is_stopped and any(find_trial_lists(tree))):
+            yield found
 
 
 def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
@@ -68,7 +67,8 @@ def _archives(tree: Tree) -> Iterator[str]:
 def _roots(tree: Tree, audio: Tree, folder: str, shared: Collection[str]) -> Iterator[str | Skipped]:
     """Go down through folders that only gather corpora, or that are `shared` with others' recordings."""
     children = audio.folders_in(folder)
-    gathers = len(children) == 1 or any(_has_structure(tree, audio, child) for child in children[:_MOST_BUNDLES])
+    nested = list(filter(audio.folders_in, children))  # A folder of nothing but recordings may be a speaker's.
+    gathers = len(children) == 1 or any(_has_structure(tree, audio, child) for child in nested[:_MOST_BUNDLES])
     is_corpus = audio.files_in(folder) or len(children) > _MOST_BUNDLES or not gathers
     if folder not in shared and (is_corpus or _has_structure(tree, audio, folder)):
         yield folder
@@ -84,10 +84,7 @@ def _roots(tree: Tree, audio: Tree, folder: str, shared: Collection[str]) -> Ite
 
 
 def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
-    """Tell whether a folder is a corpus's own: it has splits, speakers or `wavs`, or tables of its recordings.
-
-    A speaker's folder of recordings and their sidecars is none.
-    """
+    """Tell whether a folder is a corpus's own: it has splits, speakers or `wavs`, or tables of its recordings."""
     children = [posixpath.basename(child) for child in audio.folders_in(folder)]
     has_speakers = 2 * sum(bool(SPEAKER_ID.fullmatch(name)) for name in children) > max(len(children), 2)
     has_splits = any(split_among(name, children) for name in children)
@@ -98,8 +95,7 @@ def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
     ):
         return True
     silent = (tree.below(child) for child in tree.folders_in(folder) if not audio.below(child))
-    owners = Owners(set(map(uid_of, audio.files_in(folder))))
-    own = [*filterfalse(owners.of, tree.files_in(folder)), *(name for names in silent for name in names[:_FILES_READ])]
+    own = [*tree.files_in(folder), *(name for names in silent for name in names[:_FILES_READ])]
     texts = (name for name in own if not (name in audio.entries or files.is_opaque(name) or files.is_paperwork(name)))
     leaves, has_archives = set(map(leaf_key, audio.below(folder))), not all(map(is_audio, audio.below(folder)))
     for name in islice(texts, _FILES_READ):
