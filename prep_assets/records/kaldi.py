@@ -31,6 +31,8 @@ def utterances(folder: str, files: Mapping[str, BinaryIO], complain: Complain) -
             complain(f"{where} names the recording {recording!r:.100}, which {WAV_SCP} lacks")
         elif "segments" in tables and not times:
             complain(f"{where} is not `utterance recording start end`")
+        elif "text" in tables and utterance not in tables["text"]:
+            complain(f"{where} names {utterance!r:.100}, which has no line in {folder}text")
         elif recording in sources:
             file, channel = sources[recording]
             own = {field: tables[name].get(utterance, ("", ""))[1] for name, field in _FIELDS.items() if name in tables}

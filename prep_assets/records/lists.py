@@ -75,9 +75,9 @@ def delimiter_of(lines: Sequence[str], is_recording: IsRecording) -> str:
 
     def counts(delimiter: str) -> tuple[int, int]:
         rows = [cells for cells in (_cells(line, delimiter, 2) for line in lines) if len(cells) > 1]
-        return sum(is_recording(cells[0]) or is_audio(cells[1]) for cells in rows), len(rows) * (
-            delimiter in _DELIMITERS
-        )
+        is_separator = delimiter in _DELIMITERS
+        named = sum(any(map(is_recording, cells if is_separator else cells[:1])) for cells in rows)
+        return named, len(rows) * is_separator
 
     return max((*_DELIMITERS, ":", SPACE), key=counts)
 
@@ -89,7 +89,7 @@ def list_format(lines: Sequence[str], name: str, delimiter: str, is_recording: I
     if names >= len(lines) - 1 and 2 * names > len(lines):  # It may have a title.
         return ListFormat("\n", ("id",))
     width = Counter(map(len, rows)).most_common(1)[0][0] if delimiter != "|" else _piped_width(rows)
-    place = next((each for each in range(width) if all(is_audio(row[each]) for row in rows[-3:] if row[each:])), 0)
+    place = max(range(width), key=partial(_names_in, rows, is_recording))
     named = [row for row in rows if row[place:] and is_recording(row[place])] or rows
     top, doubt = rows[0], partial(_doubt, name, delimiter)
     if len(top) == width and not is_recording(top[place]) and all(cell.replace("_", "").isalpha() for cell in top):
@@ -101,6 +101,12 @@ def list_format(lines: Sequence[str], name: str, delimiter: str, is_recording: I
     if roles is None:
         raise doubt(f"nothing says what the columns of {delimiter.join(named[0])!r:.100} are")
     return ListFormat(delimiter, tuple("id" if each == place else roles[each] for each in range(width)))
+
+
+def _names_in(rows: list[list[str]], is_recording: IsRecording, place: int) -> tuple[int, int]:
+    """Count the audio files in a column, and its other names of recordings."""
+    cells = [row[place] for row in rows if row[place:]]
+    return sum(map(is_audio, cells)), sum(map(is_recording, cells))
 
 
 def list_records(file: BinaryIO, name: str, format: ListFormat, complain: Complain) -> Iterator[Found]:
@@ -115,7 +121,7 @@ def list_records(file: BinaryIO, name: str, format: ListFormat, complain: Compla
         if awaits_header or not any(cells) or (not has_begun and len(columns) > 1 and _is_title(cells)):
             continue
         has_begun = True
-        if len(cells) == 1 < least and line.endswith('"'):
+        if cells[0].endswith('"') and cells[0].count('"') == 1 and len(cells) < len(columns):
             raise CorruptError(f"{where} goes on with the text of the line before it. Put each record on one line.")
         if any(cells[len(columns) :]) or len(cells) < least:
             complain(f"{where} is not `{delimiter.join(columns)}`")
@@ -166,7 +172,8 @@ def _label_role(cells: list[str], delimiter: str) -> str | None:
     if all(_LANGUAGE.fullmatch(value) and (language_code(value) or value.lower() in _COUNTRIES) for value in values):
         return "lang"
     if any("." in value and finite_float(value) is not None for value in values):
-        return "number"  # Such as a duration. Two of them may be times, and so are refused.
+        # Such as a duration. Two of them may be times, and so are refused, as is what may be a spreadsheet's ids.
+        return None if all(value.endswith(".0") for value in values) else "number"
     are_lengths = len(values) == len(cells) > 2 and all(
         each.isdecimal() and int(each) > _LEAST_MILLISECONDS for each in values
     )

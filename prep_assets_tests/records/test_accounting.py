@@ -22,7 +22,9 @@ UNKNOWN = {
     "lengths": ({"metadata.csv": lines("c{n}|{text}|120{n}")}, "what the columns of"),
     "a_remark": ({"transcripts.txt": lines("c{n}\t{text}\tchecked")}, "what the columns of"),
     "no_name_fits": ({"metadata.csv": "file,text\n7,Hi\n8,Ho\n"}, "no line of it names a recording"),
-    "an_empty_transcript": ({"transcripts.txt": ""}, "transcripts.txt names no recording"),
+    "an_empty_transcript": ({"filelist.txt": ""}, "filelist.txt is empty"),
+    "an_empty_test_list": ({"test.txt": ""}, "test.txt names no recording"),
+    "ids_or_seconds": ({"metadata.csv": lines("c{n}|{text}|7.0")}, "what the columns of"),
     "splits_by_speaker": ({"splits.csv": "speaker,split\nanna,test\n"}, "splits.csv names no recording"),
     "a_misspelt_test_clip": (PLAIN | {"test.txt": "c3.wav\nC2.wav\n"}, "test.txt, line 2 names 'C2.wav'"),
     "rejects_by_id": ({"wav.scp": "u0 wavs/c0.wav", "bad_utts.txt": "u0\n"}, "bad_utts.txt, line 1 names a recording"),
@@ -167,10 +169,15 @@ def test_a_tables_text_and_timed_text_of_other_words_stop():
 
 
 def test_a_text_that_goes_on_in_the_next_line_is_not_published_in_part():
-    init(CLIPS | {"metadata.csv": lines("c{n}|{text}", range(3)) + 'c3|"Nobody came\nto the door."\n'})
+    init(CLIPS | {"metadata.csv": lines("c{n}|{text}|7", range(3)) + 'c3|"Nobody came\nto the door."|7\n'})
     assert "line 5 goes on with the text" in stop()
 
 
 def test_columns_that_are_kept_by_name_cut_nothing():
     rows = built({"a.wav": 2, "metadata.csv": "file,start,end,text\na,0.4,1.2,Hi\n"}, keep_fields=["start", "end"])
     assert column(rows, "start_s", "end_s", "start") == [(0, 2, 0.4)]
+
+
+def test_kaldis_utterances_that_lack_their_text_are_invalid():
+    init(CLIPS | {"wav.scp": lines("c{n} wavs/c{n}.wav"), "text": lines("c{n} {text}", range(2))})
+    assert "wav.scp, line 3 names 'c2', which has no line in data/text" in stop()

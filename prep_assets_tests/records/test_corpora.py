@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("here")
 
 NOBODY, VOICES = [None] * 4, [f"voice_{number}" for number in range(4)]
 LISTS = {
+    "text_first": ("line_index.tsv", lines("{text}\tc{n}"), NOBODY),
     "colons": ("transcript_utf8.txt", lines("c{n}:{text}"), NOBODY),
     "a_duration": ("transcript.txt", lines("wavs/c{n}.wav|{text}|{text}|1.2"), NOBODY),
     "a_padded_title": ("metadata.csv", "My corpus||\nid|speaker|text\n" + lines("c{n}|voice_{n}|{text}"), VOICES),

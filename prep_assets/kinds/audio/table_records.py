@@ -86,7 +86,9 @@ class TableRecords:
         table = self.table
         if table.is_beside and not is_wrapper(self._root.name):
             return
-        is_of_split = self._entry.size and table.split and files.is_named_for_split(table.name)
+        is_of_split = table.split and files.is_named_for_split(table.name)
+        if not self._entry.size and files.is_named_for_words(table.name):
+            raise UnreadError(f"{table.label} is empty, as a failed export leaves it. {to_leave_out(table.name)}")
         if files.is_telling(table.name) or (is_of_split and not first_mention(file, table.label, (), takes_any=True)):
             cause = f"{table.label} names no recording, though it is named as a list of them is"
             raise unread_file(table.label, table.name, cause)

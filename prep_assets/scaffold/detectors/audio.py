@@ -1,6 +1,6 @@
 """Divides the recordings among corpora, and asks the `audio` kind what it reads in each."""
 
-import os
+import glob
 import posixpath
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -40,9 +40,8 @@ def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
 def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
     found = [each for each, _ in _corpora(tree)]
     yield from found
-    yield from _listed_elsewhere(
-        tree.without({name for each in found if isinstance(each, Bundle) for name in each.used})
-    )
+    used = {name for each in found if isinstance(each, Bundle) for name in each.used}
+    yield from _listed_elsewhere(tree.without(used))
 
 
 def _corpora(tree: Tree) -> Iterator[tuple[Bundle | Skipped, bool]]:
@@ -74,9 +73,7 @@ def _roots(tree: Tree, audio: Tree, folder: str, shared: Collection[str]) -> Ite
         yield folder
         return
     left = [*audio.files_in(folder), *(children if len(children) > _MOST_BUNDLES else ())]
-    reason = (
-        "a bundle of these recordings would also take some that are used otherwise. Move them to a folder of their own"
-    )
+    reason = "a bundle of these recordings would take others that are in use. Move them to a folder of their own"
     yield from (Skipped(name, reason) for name in left)
     for child in children:
         if child not in left:
@@ -88,11 +85,8 @@ def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
     children = [posixpath.basename(child) for child in audio.folders_in(folder)]
     has_speakers = 2 * sum(bool(SPEAKER_ID.fullmatch(name)) for name in children) > max(len(children), 2)
     has_splits = any(split_among(name, children) for name in children)
-    if (
-        has_speakers
-        or has_splits
-        or (any(map(is_wrapper, children)) and (tree.folders_in(folder)[1:] or tree.files_in(folder)))
-    ):
+    wraps = any(map(is_wrapper, children)) and (tree.folders_in(folder)[1:] or tree.files_in(folder))
+    if has_speakers or has_splits or wraps:
         return True
     silent = (tree.below(child) for child in tree.folders_in(folder) if not audio.below(child))
     own = [*tree.files_in(folder), *(name for names in silent for name in names[:_FILES_READ])]
@@ -112,7 +106,7 @@ def _corpus(tree: Tree, audio: Tree, folder: str) -> tuple[Bundle, bool]:
     bundle.held_out_by, start = tree.held_out_by(folder), len(folder) + bool(folder)
     spare = [name[start:] for name in tree.below(folder) if files.is_tar(name) and name not in audio.entries]
     if spare:
-        bundle.options["ignore"] = spare
+        bundle.options["ignore"] = list(map(glob.escape, spare))
         bundle.guesses.append(Guess("ignore", "These tars hold no recordings, or have been unpacked."))
     bundle.used = tree.below(folder)
     try:
@@ -127,9 +121,7 @@ def _corpus(tree: Tree, audio: Tree, folder: str) -> tuple[Bundle, bool]:
         bundle.options["task"] = "music"
         bundle.guesses.append(Guess("task", "These are taken to be songs, by their lyrics or their tags."))
     elif seen.speaker:
-        text = (
-            f"Folders such as {seen.speaker!r} are taken to be speakers. If they are none, write `ignore: [speaker]`."
-        )
+        text = f"Folders such as {seen.speaker!r} are taken to be speakers. If not, write `ignore: [speaker]`."
         bundle.guesses.append(Guess("path", text))
     return bundle, seen.has_words
 
@@ -141,7 +133,7 @@ def _listed_elsewhere(tree: Tree) -> Iterator[Bundle]:
         folder, split = posixpath.dirname(name), split_named(posixpath.basename(name))
         options = {"path": tree.spell(folder), "manifest": tree.spell(name)}
         root = None if (folder, split) in seen else folder_named_by(_kind(tree, options))
-        if root and os.path.commonpath([root, str(tree.root)]) not in (root, str(tree.root)):
+        if root and not f"{root}/".startswith(f"{tree.root}/"):
             seen.add((folder, split))
             bundle = _bundle(tree, folder, options | {"path": root})
             bundle.name += f"_{split}" if split else ""
@@ -151,13 +143,13 @@ def _listed_elsewhere(tree: Tree) -> Iterator[Bundle]:
 
 
 def _kind(tree: Tree, options: dict[str, Any]) -> Audio:
-    return Audio(
-        "", AudioOptions.model_validate({"kind": "audio", "codec": {"model": _CODEC}} | options), 0, tree.locate
-    )
+    return Audio("", AudioOptions.model_validate(_settings(options)), 0, tree.locate)
 
 
 def _bundle(tree: Tree, folder: str, options: dict[str, Any]) -> Bundle:
     name = bundle_name(unwrapped(tree.at(folder)) if folder else tree.root)
-    return Bundle(
-        folder, name, {"kind": "audio", **options, "codec": {"model": _CODEC}}, (), [_CODEC_GUESS], layout=_CODEC
-    )
+    return Bundle(folder, name, _settings(options), (), [_CODEC_GUESS], layout=_CODEC)
+
+
+def _settings(options: dict[str, Any]) -> dict[str, Any]:
+    return {"kind": "audio", **options, "codec": {"model": _CODEC}}
