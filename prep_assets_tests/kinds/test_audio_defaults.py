@@ -194,7 +194,7 @@ def test_what_a_corpus_held_out_stays_out_when_its_list_is_gone_until_splits_are
     (site.folder / "rec/test.txt").unlink()
     site.build()
     assert (site.uids(), drop(site, "b1")[:8]) == (["a1"], "held_out")
-    talks(site, {}, ignore=["split"]).build()
+    talks(site, {"test.txt": "b1\n"}, ignore=["split"]).build()
     assert sorted(site.uids()) == ["a1", "b1"]
 
 
@@ -216,3 +216,17 @@ def test_a_purge_by_speaker_reaches_recordings_that_gave_no_row(site):
         assert len([path for path in stored if "encoded" in path.parts]) == 2 * 2
         site.build()
     assert (texts(site), site.explain("p2/a")["drops"][0]["reason"]) == ([("p2/b", "Kept")], "too_long")
+
+
+def test_an_overlay_corrects_a_line_of_embedded_lyrics(site):
+    site.put("fixes.jsonl", jsonl([{"id": "a#t=3.2,6", "text": "Last line"}]))
+    talks(site, {"a.flac": song(lyrics=TIMED)}, overlays=["fixes.jsonl"]).build()
+    assert texts(site) == [("a", "First line"), ("a", "Last line")]
+
+
+def test_a_takedown_of_a_cue_leaves_a_recording_whose_table_has_all_its_words(site):
+    files = {"a.wav": 6, "a.lrc": TIMED.replace("0.40", "0.00"), "metadata.csv": "a|First line, second line.\n"}
+    talks(site, files).build()
+    site.run("takedown", "a#t=0,3.2", "--yes")
+    site.build()
+    assert texts(site) == [("a", "Second line")]

@@ -165,7 +165,7 @@ def test_a_new_table_is_noticed_and_moves_its_clips_out_of_training():
 
 def test_a_tables_text_and_timed_text_of_other_words_stop():
     init({"a.wav": 2, "a.srt": CUE.format("Good day"), "metadata.csv": "a|Something else.\n"})
-    assert "metadata.csv and the timed text of a.wav give it different words" in stop()
+    assert "metadata.csv and the timed text of a give it different words" in stop()
 
 
 def test_a_text_that_goes_on_in_the_next_line_is_not_published_in_part():

@@ -13,6 +13,7 @@ from prep_assets.errors import CorruptError, ErasedError, abbreviate
 from prep_assets.inputs.json import Complain
 from prep_assets.kinds.arranging import OWN_SPLIT, OwnSplit
 from prep_assets.kinds.audio.contents import PartContents
+from prep_assets.kinds.audio.descriptions import describe
 from prep_assets.kinds.audio.manifest import CorpusRecords
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.audio.rows import AudioCutter, cut_from
@@ -28,13 +29,9 @@ from prep_assets.records.accounting import Ignored, UnreadError
 from prep_assets.records.columns import STANDARD_FIELDS, Columns
 from prep_assets.records.manifest import Manifest, ManifestStream
 from prep_assets.records.owners import EXTENSIONS, STRUCTURED
-from prep_assets.records.record import MANIFEST, Record, finite_float
-from prep_assets.records.sidecars import has_words_of, lyrics_fields, sidecar_record
 from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.format import Contents
 from prep_assets.store.hashing import fingerprint, short_hash
-
-_DURATION_SLACK_S = 0.5
 
 
 class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
@@ -72,9 +69,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             **options.model_dump(include={"task", "random_offset", "ignore", "min_seconds"}),
             "is_music": options.is_music,
             "has_one_speaker": "speaker" in options.fields,
-            "kept": sorted(
-                {*self._extra_fields, *options.keep_fields}
-            ),  # Only a build reads the sidecars that may have them.
+            "kept": sorted({*self._extra_fields, *options.keep_fields}),  # Only a build reads the sidecars for them.
             "layout": self.layout(),
             "steps": [Encode.version, Measure.version],
             "seed": self.seed if options.has_random_offsets else None,
@@ -100,15 +95,12 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         """List all as one: a line's file depends on which files there are, and an overlay may use a manifest's ids."""
         assert isinstance(survey, AudioSurvey)
         overlays = self.options.overlay_files(survey, self.schema, self.locate)
-        counts_samples = self.options.manifest and self.options.manifest.time_unit == "samples"  # At each file's rate.
-        files = [
-            [
-                (name, (counts_samples or name == part.key) and entry.version)
-                for name, entry in sorted(part.inputs.items())
-            ]
-            for part in survey.parts
-        ]
-        version = fingerprint([[entry.version for entry in survey.manifests.values()], files])
+        # Only the names of recordings count, unless an archive may be listed, or times are at each file's own rate.
+        counts_samples = self.options.manifest and self.options.manifest.time_unit == "samples"
+        opened = [part for part in survey.parts if counts_samples or is_archive(part.key)]
+        read = [part.inputs[name].version for part in opened for name in part.listings]
+        names = [sorted(part.inputs) for part in survey.parts]
+        version = fingerprint([[entry.version for entry in survey.manifests.values()], names, read])
         return [ManifestStream(version, lambda warn: self.corpus_records(survey, warn).read(overlays))]
 
     def corpus_records(self, survey: AudioSurvey, warn: Complain) -> CorpusRecords:
@@ -184,53 +176,26 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         uid, tokens, measured = recording.uid, tracks[()].encoding, results[Measure.name]
         if drop := tokens.drop or measured[WHOLE].drop:
             return Drop(drop[0], f"{recording.name}: {drop[1]}", uid)
-        records, notes = part.records.get(uid, []), dict[str, str]()
+        whole, records = measured[WHOLE].fields, part.records.get(uid, [])
+        if tags is None:
+            tags = recording.tags() if whole[HAS_TAGS] else {}
+        fits_a_row = len(tokens.array) <= self._row_frames
         try:
-            beside = part.said_beside(uid, lambda message: notes.update(sidecar=message))
+            said = describe(part, uid, self.options, tags, seconds=whole["source_seconds"], fits_a_row=fits_a_row)
         except UnreadError:
             raise
         except CorruptError as error:
             return Drop("unreadable", str(error), uid)
-        said = [sidecar_record(uid, beside), *records]
-        notes |= _doubts(said, measured[WHOLE].fields)
-        has_words = any(each.fields.get(key) for each in said for key in ("text", "text_segments"))
-        _expect_one_text(recording, beside, records)
-        speaker = part.speaker_of_folder(uid)
-        if speaker and has_words and not (self.options.is_music or "speaker" in self.options.fields):
-            beside = {"speaker": speaker} | beside
-        if measured[WHOLE].fields[HAS_TAGS]:
-            is_described = has_words or any(each.is_stretch for each in said)
-            own = self.schema.line(recording.tags() if tags is None else tags)
-            beside = self._of_tags(own, len(tokens.array), notes, wants_lyrics=not is_described) | beside
         sources = [recording.name, *(sidecar.name for sidecar in part.sidecars.get(uid, ()))]
-        facts = {
-            "frames": len(tokens.array),
-            "sources": sources,
-            **self._cutter.facts_of(uid, records, beside, part.split_of_place(uid), measured),
-        }
+        facts = {"frames": len(tokens.array), "sources": sources}
+        facts |= self._cutter.facts_of(uid, records, said.fields, part.split_of_place(uid), measured)
         # Mixes that cancel are all alike, and would pass for copies of each other.
         content = tracks[channels_to_encode(WHOLE, measured, self.options.codec.channels)].content
-        return Item(uid, tracks, facts, content, notes, records, short_hash(recording.content))
+        return Item(uid, tracks, facts, content, said.notes, records, short_hash(recording.content))
 
-    def _of_tags(
-        self, tags: dict[str, Any], frames: int, notes: dict[str, str], *, wants_lyrics: bool
-    ) -> dict[str, Any]:
-        """Return the fields that tags give. Nobody asked for their lyrics, so those never cost a song its rows.
-
-        Under a task for speech they are not used: a podcast keeps its notes there.
-        """
-        lyrics, is_speech = tags.pop("lyrics", ""), self.options.task != "default" and not self.options.is_music
-        if not (lyrics and wants_lyrics) or is_speech:
-            return tags
-        try:
-            words = lyrics_fields(lyrics, "its tag of lyrics")
-        except CorruptError as error:
-            notes["lyrics_unused"] = str(error)
-            return tags
-        if "lyrics" in words and frames > self.options.token_layout(self.spec).row_frames:
-            notes["lyrics_unused"] = "its embedded lyrics have no times, and it is longer than a row. Add an .lrc file"
-            return tags
-        return tags | words
+    @cached_property
+    def _row_frames(self) -> int:
+        return self.options.token_layout(self.spec).row_frames
 
     @cached_property
     def _cutter(self) -> AudioCutter:
@@ -253,28 +218,3 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:
         Tokens.export(contents, splits, folder)
-
-
-def _expect_one_text(recording: AudioSource, beside: dict[str, Any], records: list[Record]) -> None:
-    """Refuse a table's text for a whole recording that is cut by timed text of other words, which would replace it."""
-    cues = beside.get("text_segments")
-    for line in records if cues else ():
-        text = line.fields.get("text")
-        if line.layer == MANIFEST and not line.is_stretch and text and not has_words_of(cues, text):
-            raise UnreadError(
-                f"{line.source} and the timed text of {recording.name} give it different words. Leave out one of them, "
-                "by naming its files in the bundle's `ignore`."
-            )
-
-
-def _doubts(records: list[Record], measured: dict[str, Any]) -> dict[str, str]:
-    """Return notes of where records say otherwise than the file does."""
-    notes, seconds = {}, measured["source_seconds"]
-    has_stretches = any(record.is_stretch for record in records)
-    for record in records:
-        duration = None if has_stretches else finite_float(record.fields.get("duration"))
-        if duration is not None and abs(duration - seconds) > _DURATION_SLACK_S:
-            notes["duration_differs"] = (
-                f"its record says {duration:g} s, and all of its {seconds:.2f} s are used. For a stretch, add `offset`"
-            )
-    return notes

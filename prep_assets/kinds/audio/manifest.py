@@ -31,7 +31,7 @@ _Row = tuple[str, Stretch | None]
 
 
 class CorpusRecords:
-    """One pass. It holds a few names for each recording, and no record."""
+    """One pass. It holds a few names for each recording or stretch, and no words."""
 
     def __init__(
         self, root: Location, options: AudioOptions, survey: AudioSurvey, schema: Columns, warn: Complain
@@ -67,7 +67,7 @@ class CorpusRecords:
                 self.unread.append(table.table.name)
         if self.unread:
             names = abbreviate(self.unread, 3)
-            self._warn(Notice(f"{len(self.unread):,} files name no recording, and are not read: {names}"))
+            self._warn(Notice(f"{len(self.unread):,} files say nothing of the recordings, and are not read: {names}"))
         pairs = (targets_in(uid, {"names": ids_of(uid, own)}) for uid, own in self._with_ids.items())
         by_id = Names((), (pair for own in pairs for pair in own))
         for table in lists:
@@ -106,9 +106,8 @@ class CorpusRecords:
             yield record
         if keys and is_metadata(table.label) and keys.isdisjoint(("text", "caption", "text_segments")):
             columns = abbreviate(sorted(keys))
-            self._warn(
-                Notice(f"{table.label} gives no text. If one of {columns} holds it, name that in `manifest.columns`")
-            )
+            remedy = f"If one of {columns} holds it, name that in `manifest.columns`"
+            self._warn(Notice(f"{table.label} gives no text. {remedy}"))
 
     def _compare(self, record: Record, name: str) -> None:
         """Refuse a second text for a row. Within one table that is mostly left to be counted as an invalid line."""
@@ -138,13 +137,7 @@ class CorpusRecords:
         is_own = not (table.is_beside or self._has_manifest or table.split == REJECTED)
         for line in records.named(self._warn):
             targets = records.targets(line.uid, by_id)
-            if (
-                not targets
-                and is_own
-                and table.split != TRAIN
-                and finder.may_have(line.uid)
-                and not finder.has_archives
-            ):
+            if not targets and is_own and table.split != TRAIN and leaf_key(line.uid) in finder.leaves:
                 raise UnreadError(
                     f"{line.where} names {line.uid!r:.100}, which is no recording, though one has nearly that name and "
                     f"would be trained on. Correct or remove the line. {to_leave_out(table.name)}"

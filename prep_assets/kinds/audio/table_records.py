@@ -44,6 +44,7 @@ class TableRecords:
     ) -> None:
         self.table, self._entry, self._finder, self._root = table, entries[table.label], finder, root
         self._options = options = options if options and options.path in (None, table.label) else None
+        self._ignores_splits = schema.ignored.has_column("split")
         partners = {
             name: partial((table.location.parent / name).open, entries[label].version)
             for name, label in table.partners.items()
@@ -63,8 +64,8 @@ class TableRecords:
 
     def use(self) -> Use | None:
         """Decide a doubtful file by what it holds. None means that it is not about the recordings."""
-        table = self.table
-        if table.use is Use.SPLIT_ALONE or table.use is Use.GIVEN or (table.use is Use.KNOWN and not table.split):
+        table, is_of_split = self.table, files.is_named_for_split(self.table.name)
+        if table.use is Use.SPLIT_ALONE or table.use is Use.GIVEN or (table.use is Use.KNOWN and not is_of_split):
             return table.use
         with table.location.open(self._entry.version) as file:
             line = 1 if table.use is Use.KNOWN else self._first_mention(file)
@@ -93,7 +94,7 @@ class TableRecords:
             cause = f"{table.label} names no recording, though it is named as a list of them is"
             raise unread_file(table.label, table.name, cause)
 
-    def _use_of(self, file: BinaryIO, line: int) -> Use:
+    def _use_of(self, file: BinaryIO, line: int) -> Use | None:
         """Decide a file that names a recording on this line."""
         table, format = self.table, self._reader.list_format(file)
 
@@ -107,15 +108,16 @@ class TableRecords:
         except CorruptError as error:
             raise unread(f"it cannot be read: {error}") from error
         says = {key for record in head for key in _SAYS if record.fields.get(key)}
-        if head and table.split and files.is_named_for_split(table.name) and not says:
-            return Use.SPLIT_ALONE
+        is_of_split = files.is_named_for_split(table.name)
+        if head and is_of_split and not says and (table.split or self._ignores_splits):
+            return Use.SPLIT_ALONE if table.split else None
         if table.use is Use.KNOWN:
             return table.use
         if table.is_beside:
             raise unread("lies outside the bundle. To read it, set `path` to its folder.")
         if table.use is Use.UNWANTED:
             raise unread("is not the bundle's `manifest`. To read it, give it a bundle of its own.")
-        is_named = table.split or files.is_named_for_words(table.name) or (self._options and self._options.columns)
+        is_named = is_of_split or files.is_named_for_words(table.name) or (self._options and self._options.columns)
         may_be_notes = format and format.delimiter != "|" and not is_named
         if not says or may_be_notes or files.is_named_for_other_words(table.name):
             as_list = (
@@ -129,7 +131,7 @@ class TableRecords:
     def named(self, warn: Complain) -> Iterator[Record]:
         """Yield the records, which still have the names that their lines give."""
         table = self.table
-        may_be_empty = table.use is not Use.GIVEN and table.split
+        may_be_empty = table.use is not Use.GIVEN and (table.split or files.is_named_for_split(table.name))
         with table.location.open(self._entry.version) as file:
             yield from (self._reader.read if may_be_empty else self._reader.read_usable)(file, warn)
 
