@@ -32,8 +32,8 @@ def test_lyrics_labels_and_random_offsets_are_for_music(site, task, is_music):
 
 
 def test_writing_the_default_task_builds_again(site):
-    talks(site, {"a.wav": 1, "a.txt": "Hi"}).build()
-    assert talks(site, {}, task="default").build()["encoded"] == 0
+    talks(site, {"a.wav": 1, "a.txt": "Hi"}, random_offset=False).build()
+    assert talks(site, {}, task="default", random_offset=False).build()["encoded"] == 0
     assert metas(site)[0]["dataset"] == "talks_lyrics_foreign"
 
 

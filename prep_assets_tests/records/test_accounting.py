@@ -39,6 +39,7 @@ UNKNOWN = {
     "short_times": ({"metadata.csv": "file,text,t0\nc0,Hi,0.5\n"}, "`t0`, which looks like a time"),
     "deep_in_a_sidecar": ({"wavs/c0.json": '{"results": {"transcripts": [{"transcript": "Hi"}]}}'}, "`results`"),
     "alignments": ({"wavs/c0.TextGrid": "File type"}, "data/wavs/c0.TextGrid is named after a recording"),
+    "a_text_of_two_clips": ({"more/c0.wav": 1, "txt/c0.txt": "Hi"}, "txt/c0.txt is named after a recording"),
     "a_suffix": ({"wavs/c0_german.txt": "Hallo"}, "c0_german.txt is named after a recording"),
     "notes_for_each_clip": ({"notes/c0.txt": "Too loud", "notes/c1.txt": "Fine"}, "notes/c0.txt is named after"),
     "notes": ({"todo.txt": "c0 is far too loud\nc1 has a cough in it\n"}, "todo.txt, line 1 names a recording"),

@@ -178,6 +178,7 @@ def test_common_voice():
     ]
     assert rows[0]["text"] == '"a," she said'
     assert run("explain", "en", "wrong", "--json").json["drops"][0]["reason"] == "rejected"
+    assert not any(b"unheard,\\" in path.read_bytes() for path in Path("store").rglob("*.jsonl"))
     assert len(list(Path("store/encoded").rglob("*.*"))) == 2 * len(rows)
 
 
