@@ -8,7 +8,7 @@ from functools import cache
 
 from prep_assets.inputs.languages import language_code
 from prep_assets.records.kaldi import WAV_SCP
-from prep_assets.records.splits import REJECTED, TRAIN, is_other, is_wrapper, split_among, split_named, strictest
+from prep_assets.records.splits import REJECTED, TRAIN, is_other, is_wrapper, split_named, splits_among, strictest
 
 _NO_SPEAKER = r"cd|dis[ck]|vol|part|fold|shard|batch|bucket|chunk|day|session|vox|chapter|book|ep|season|take"
 SPEAKER_ID = re.compile(rf"(?!{_NO_SPEAKER})[a-z_-]{{0,12}}\d+", re.IGNORECASE)
@@ -35,16 +35,17 @@ class Folders:
         for folder in {above for each in self._files for above in (each, *folders_above(each)) if above}:
             parent, _, name = folder.rpartition("/")
             self._children[parent].append(name)
+        self._splits = {parent: splits_among(names) for parent, names in self._children.items()}
         self.split_of_folder = cache(self._split_of_folder)
+        self._has_split_tables = cache(self._any_is_split_or_validated)
         self._has_training_files = cache(self._any_is_for_training)
 
     def split_of_table(self, path: str) -> str | None:
         """Return the split of a table or an archive. Any word of its name may say it, and so may its folders."""
         folder, _, name = path.rpartition("/")
         own = split_named(posixpath.basename(folder) if name == WAV_SCP else name)  # That folder is a table.
-        if own is None and is_other(name):
-            beside = map(posixpath.basename, self._files[folder])
-            own = REJECTED if any(split_named(each) or "validated" in each for each in beside) else None
+        if own is None and is_other(name) and self._has_split_tables(folder):
+            own = REJECTED
         return strictest([own, self.split_of_folder(folder)])
 
     def split_of_recording(self, path: str) -> str | None:
@@ -58,11 +59,10 @@ class Folders:
         """Return the first folder below the splits and wrappers, as `19` is in `train-clean-100/19/198`.
 
         It must look like an id, start the names of its files, lie in a split, or be one of several.
-        If no folder lies below the
-        wrappers, as in `anna/wavs`, the one above them counts.
+        If no folder lies below the wrappers, as in `anna/wavs`, the one above them counts.
         """
         steps = folder.split("/") if folder else []
-        splits = [split_among(step, self._children["/".join(steps[:place])]) for place, step in enumerate(steps)]
+        splits = [self._splits["/".join(steps[:place])].get(step) for place, step in enumerate(steps)]
         is_named = [
             not (split or is_wrapper(step) or step.lower() in _GROUPS)
             for step, split in zip(steps, splits, strict=True)
@@ -91,8 +91,11 @@ class Folders:
         if not folder:
             return None
         parent, _, name = folder.rpartition("/")
-        return strictest([split_among(name, self._children[parent]), self.split_of_folder(parent)])
+        return strictest([self._splits.get(parent, {}).get(name), self.split_of_folder(parent)])
 
     def _any_is_for_training(self, folder: str) -> bool:
         numbered = filter(_NUMBERED_SPLIT.search, self._files[folder])
         return any(split_named(posixpath.basename(name)) == TRAIN for name in numbered)
+
+    def _any_is_split_or_validated(self, folder: str) -> bool:
+        return any(split_named(name) or "validated" in name for name in map(posixpath.basename, self._files[folder]))

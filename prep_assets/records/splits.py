@@ -59,26 +59,28 @@ def without_splits(name: str) -> str:
     return re.sub(r"([-_.])[-_.]+", r"\1", plain).strip("-_.")
 
 
-def split_among(name: str, siblings: Collection[str]) -> str | None:
-    """Return the split of a folder, whose name may well be an artist's or a speaker's. `siblings` includes it.
+def splits_among(folders: Collection[str]) -> dict[str, str]:
+    """Return the split of each of these sibling folders that is one. A name may well be an artist's or a speaker's.
 
     `dev-clean` and `vox1_test_wav` are splits. `Crash_Test_Heroes` and `test_meeting` are only beside `train`, or
     beside a split with the same other words. `Dev` and `Val` are only if most of their siblings are splits too.
     """
-    split = split_named(name)
-    if split is None:
-        return REJECTED if name == "other" and "invalidated" in siblings else None
-    if name in _NAMES_TOO:
-        return split if 3 * sum(bool(split_named(each)) for each in siblings) > 2 * len(siblings) else None
-    others = _other_words(name)
-    telling = [word for word in words_of(name).split() if not _NEUTRAL.fullmatch(word)]
-    if not others or _chime_split(name) or (telling[-1] not in others and telling[-1].title() not in name):
-        return split
-    twins = (each for each in siblings if split_named(each) not in (None, split))
-    has_twin = any(
-        _other_words(each) == others or (split_named(each) == TRAIN and not _other_words(each)) for each in twins
-    )
-    return split if has_twin else None
+    named = {name: split for name in folders if (split := split_named(name))}
+    forms = {(split, *_other_words(name)) for name, split in named.items()}
+
+    def is_split(name: str, split: str) -> bool:
+        if name in _NAMES_TOO:
+            return 3 * len(named) > 2 * len(folders)
+        others = _other_words(name)
+        if not others or _chime_split(name):
+            return True
+        last = [word for word in words_of(name).split() if not _NEUTRAL.fullmatch(word)][-1]
+        ends_with_split = last not in others and last.title() not in name
+        has_twin = any((each, *others) in forms for each in _WORDS if each != split)
+        return ends_with_split or has_twin or (split != TRAIN and (TRAIN,) in forms)
+
+    unvoted = {"other": REJECTED} if {"other", "invalidated"} <= set(folders) else {}
+    return {name: split for name, split in named.items() if is_split(name, split)} | unvoted
 
 
 def is_other(name: str) -> bool:

@@ -15,7 +15,7 @@ from prep_assets.kinds.audio.overview import folder_named_by, holds_recordings, 
 from prep_assets.records import files
 from prep_assets.records.accounting import first_mention, leaf_key
 from prep_assets.records.folders import SPEAKER_ID
-from prep_assets.records.splits import is_wrapper, split_among, split_named
+from prep_assets.records.splits import is_wrapper, split_named, splits_among
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
 from prep_assets.scaffold.detectors.speakers import find_trial_lists
@@ -84,9 +84,8 @@ def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
     """Tell whether a folder is a corpus's own: it has splits, speakers or `wavs`, or tables of its recordings."""
     children = [posixpath.basename(child) for child in audio.folders_in(folder)]
     has_speakers = 2 * sum(bool(SPEAKER_ID.fullmatch(name)) for name in children) > max(len(children), 2)
-    has_splits = any(split_among(name, children) for name in children)
     wraps = any(map(is_wrapper, children)) and (tree.folders_in(folder)[1:] or tree.files_in(folder))
-    if has_speakers or has_splits or wraps:
+    if has_speakers or splits_among(children) or wraps:
         return True
     silent = (tree.below(child) for child in tree.folders_in(folder) if not audio.below(child))
     own = [*tree.files_in(folder), *(name for names in silent for name in names[:_FILES_READ])]
