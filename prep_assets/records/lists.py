@@ -104,9 +104,9 @@ def list_format(lines: Sequence[str], name: str, delimiter: str, is_recording: I
 
 
 def _names_in(rows: list[list[str]], is_recording: IsRecording, place: int) -> tuple[int, int]:
-    """Count the audio files in a column, and its other names of recordings."""
+    """Count a column's audio files, and the different recordings that it names: speaker 1 is not `1.wav`."""
     cells = [row[place] for row in rows if row[place:]]
-    return sum(map(is_audio, cells)), sum(map(is_recording, cells))
+    return sum(map(is_audio, cells)), sum(map(is_recording, set(cells)))
 
 
 def list_records(file: BinaryIO, name: str, format: ListFormat, complain: Complain) -> Iterator[Found]:

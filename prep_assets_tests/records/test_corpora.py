@@ -44,6 +44,12 @@ def test_lists(layout):
     assert column(rows, "text_lang") == ["JP" if layout == "gpt_sovits" else None] * 4
 
 
+def test_a_speakers_number_is_not_taken_for_the_file_of_that_name():
+    table = "".join(f"{number % 2}|{number}|{text}\n" for number, text in enumerate(SAID))
+    rows = built({f"wavs/{number}.wav": 2 for number in range(4)} | {"metadata.csv": table})
+    assert (column(rows, "text"), column(rows, "speaker")) == (SAID, ["0", "1", "0", "1"])
+
+
 FOLDERS = {
     "beside": ("wavs/{s}/{s}_{n}.wav", "wavs/{s}/{s}_{n}.txt", "{text}"),
     "named": ("anna{s}x/{n}.wav", "anna{s}x/{n}.lab", "{text}"),
