@@ -82,11 +82,9 @@ def rowless_matches(inventory: Inventory, kinds: Mapping[str, Kind[Any]], where:
         index, defaults = indexes[version.bundle], kinds[version.bundle].options.fields
         with suppress(PrepError):
             drops = store.table(version.drops, ["uid", "segment", "reason"])
-            uids = set(
-                drops.filter(drops["segment"].is_null().to_numpy() & ~among(drops["reason"], [TAKEN_DOWN]))[
-                    "uid"
-                ].to_pylist()
-            )
+            is_whole = drops["segment"].is_null().to_numpy()
+            unusable = drops.filter(is_whole & ~among(drops["reason"], [TAKEN_DOWN]))
+            uids = set(unusable["uid"].to_pylist())
             if uids and version.rows:
                 uids.difference_update(store.table(version.rows, ["uid"])["uid"].to_pylist())
             if not uids:

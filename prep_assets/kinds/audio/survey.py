@@ -109,7 +109,8 @@ class _Corpus:
             owner, leaf = self._owners.of(name), posixpath.basename(without_extension(name))
             if owner or (leaf in leaves and not split_named(leaf)):
                 by_ending[owner.suffix if owner else "", extension(name)].append(name)
-        for (suffix, _), names in by_ending.items():
+        if by_ending:
+            (suffix, _), names = next(iter(by_ending.items()))
             raise unread_sidecars(names, suffix, path)
 
     def parts(self, options: AudioOptions, folders: Folders) -> Iterator[Part]:
