@@ -65,6 +65,7 @@ class Columns(Schema):
     """The schema of `audio`. `kept` are the further fields that the bundle names, which so are accounted for."""
 
     has_line_for_each_caption = True
+    text_needs_all_of_its_sound = True
 
     def __init__(self, known: Iterable[str], cutting: Iterable[str], kept: Iterable[str], ignored: Ignored) -> None:
         aliases = {"lang": LANG_KEYS, "speaker": SPEAKER_KEYS}

@@ -3,6 +3,7 @@
 The record keeps its shape, its times and its language. It is cut into the same rows, which are then left out again.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from prep_assets.inputs.keys import fold_key
 from prep_assets.records.record import finite_float
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS
 from prep_assets.records.sidecars import sidecar_record
-from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
+from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, overlap
 from prep_assets.store.takedown_format import Times, Where
 
 REDACTED = "[taken down]"
@@ -20,19 +21,26 @@ _SAME_END_S = 0.25
 
 
 def redacted(
-    fields: Mapping[str, Any], times: Times, gone: Sequence[Times], where: Sequence[Where] = ()
+    fields: Mapping[str, Any],
+    times: Times,
+    gone: Sequence[Times],
+    where: Sequence[Where] = (),
+    *,
+    needs_all_of_its_sound: bool = False,
 ) -> dict[str, Any]:
     """Return the fields of a record at `times`, less what they say of the rows at `gone`.
 
     If all that the record is about has gone, so does every text in it, except in the fields by which a
     takedown's `where` finds it. Otherwise only the text of those rows goes, since its other rows need the rest.
+    A text that `needs_all_of_its_sound` is of no row once a part of that has gone, so it goes too.
     """
     if ALL_OF_IT in gone or any(_is_same(times, each) for each in gone):
         kept = _keys_read_by(where)
         return {key: value if fold_key(key) in kept else _without_text(value) for key, value in fields.items()}
 
     result, has_segments = dict(fields), isinstance(fields.get("text_segments"), list)
-    if has_segments or _first_row_is_gone(times, gone):  # Beside segments, no row uses the text of the whole.
+    is_broken = needs_all_of_its_sound and times == ALL_OF_IT and _spans_any(fields.get("duration"), gone)
+    if has_segments or is_broken or _first_row_is_gone(times, gone):  # Beside segments, no row has the whole's text.
         result |= {key: _without_text(fields[key]) for key in TEXT_KEYS if key in fields}
     if has_segments:
         result["text_segments"] = [_redacted_segment(segment, gone) for segment in fields["text_segments"]]
@@ -44,7 +52,7 @@ def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str,
     if "sidecar" not in facts:
         return dict(facts)
     record = sidecar_record("", facts["sidecar"])
-    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone)}
+    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone, needs_all_of_its_sound=True)}
 
 
 def told_apart(gone: Iterable[Times], kept: Sequence[Times]) -> list[Times]:
@@ -73,6 +81,12 @@ def _first_row_is_gone(times: Times, gone: Sequence[Times], within_s: float = _S
     start, end = times
     starting_with_it = (row_end for row_start, row_end in gone if abs(start - row_start) <= within_s)
     return any(end is None or (row_end is not None and end > row_end - _SAME_END_S) for row_end in starting_with_it)
+
+
+def _spans_any(duration: Any, rows: Sequence[Times]) -> bool:
+    """Say whether a record with no offset spans a row. Beside stretches, its `duration` makes it the first of them."""
+    end = finite_float(duration) or math.inf
+    return any(overlap((0, end), row) and (row[1] or 0) <= end + _SAME_START_S for row in rows)
 
 
 def _is_same(first: Times, second: Times) -> bool:

@@ -53,6 +53,8 @@ class Schema:
 
     has_line_for_each_caption = False
     """Whether a manifest's lines that differ in their `caption` add to each other, and do not replace each other."""
+    text_needs_all_of_its_sound = False
+    """Whether a line's text is only ever that of a row which spans the line. If not, its first row has it."""
 
     def __init__(
         self,

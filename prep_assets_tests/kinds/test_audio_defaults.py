@@ -114,6 +114,34 @@ def test_a_purge_leaves_no_word_of_a_line_of_lyrics(site):
     assert "Second" not in json.dumps([site.explain(uid)["sources"] for uid in "ab"])
 
 
+STRETCHES = "file,start,end,text\na.wav,0.4,3.2,First line\na.wav,3.2,6,Second line\n"
+WHOLE_AND_PARTS = {
+    "a_table_beside_cues": {"a.lrc": TIMED, "metadata.csv": "file,duration,text\na.wav,6,First line Second line\n"},
+    "a_sidecar_beside_stretches": {"a.txt": "First line Second line", "metadata.csv": STRETCHES},
+    "cues_beside_stretches": {"a.lrc": "[00:00.40]First line Second\n[00:04.50]line\n", "metadata.csv": STRETCHES},
+    "a_line_beside_stretches": {
+        "manifest.jsonl": jsonl(
+            [
+                {"file": "a.wav", "duration": 3.2, "text": "First line"},
+                {"file": "a.wav", "offset": 3.2, "duration": 2.8, "text": "Second line"},
+            ]
+        ),
+    },
+}
+
+
+@pytest.mark.parametrize("layout", WHOLE_AND_PARTS)
+def test_a_purge_of_one_row_takes_the_transcript_of_the_whole_recording_unless_a_row_has_it(site, layout):
+    talks(site, {"a.wav": 6} | WHOLE_AND_PARTS[layout]).build()
+    site.run("takedown", "a#t=3.2,6", "--purge", "--yes")
+    for _ in range(2):
+        for file in filter(Path.is_file, (site.folder / "store").rglob("*")):
+            held = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+            assert b"Second" not in held, file
+        site.build("--force")
+        assert texts(site) == [("a", "First line")]
+
+
 def test_a_sidecars_channel_is_honoured(site):
     talks(site, {"a.flac": song(), "a.json": '{"text": "Hi", "channel": "right"}'}).build()
     assert column(metas(site), "channel", "end_s") == [([1], 6)]
