@@ -120,12 +120,8 @@ WHOLE_AND_PARTS = {
     "a_sidecar_beside_stretches": {"a.txt": "First line Second line", "metadata.csv": STRETCHES},
     "cues_beside_stretches": {"a.lrc": "[00:00.40]First line Second\n[00:04.50]line\n", "metadata.csv": STRETCHES},
     "a_line_beside_stretches": {
-        "manifest.jsonl": jsonl(
-            [
-                {"file": "a.wav", "duration": 3.2, "text": "First line"},
-                {"file": "a.wav", "offset": 3.2, "duration": 2.8, "text": "Second line"},
-            ]
-        ),
+        "manifest_1.jsonl": jsonl([{"file": "a.wav", "duration": 3.2, "text": "First line"}]),
+        "manifest_2.jsonl": jsonl([{"file": "a.wav", "offset": 3.2, "duration": 2.8, "text": "Second line"}]),
     },
 }
 
