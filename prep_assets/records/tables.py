@@ -41,8 +41,10 @@ class CorpusReader(RecordReader):
 
     def list_format(self, file: BinaryIO) -> lists.ListFormat | None:
         """Return the columns of a list that has no header. It is None for a table of any other form."""
+        return self._list_format(self._text_lines(file))
+
+    def _list_format(self, lines: list[str]) -> lists.ListFormat | None:
         columns, delimiter = (self.options.columns, self.options.delimiter) if self.options else (None, None)
-        lines = self._text_lines(file)
         is_stated = isinstance(columns, tuple) and self.options and self.options.path
         if not lines or (not is_stated and lists.has_header(lines, self.is_recording, self._name_keys)):
             return None
@@ -75,25 +77,24 @@ class CorpusReader(RecordReader):
             return self._utterances(file, complain)
         if self.partners:
             return self._supervisions(file, complain)
-        format = self.list_format(file)
-        if format:
-            return self._typed(lists.list_records(file, self.label, format, complain), format, complain)
-        return self._rows(file, complain) if self._text_lines(file) else super()._lines(file, complain)
-
-    def _rows(self, file: BinaryIO, complain: Complain) -> Iterator[Found]:
-        """Read a table below its header."""
         lines = self._text_lines(file)
+        format = self._list_format(lines)
+        if format:
+            return self._listed(file, format, complain)
+        return self._rows(file, lines, complain) if lines else super()._lines(file, complain)
+
+    def _rows(self, file: BinaryIO, lines: list[str], complain: Complain) -> Iterator[Found]:
+        """Read a table below its header. `lines` are its first."""
         table = TableReader(file, self.label, self._name_keys, self.options.delimiter if self.options else None)
         names = self.schema.renamed(table.headings)
         if table.delimiter == "|" and lists.is_unquoted(lines, len(table.headings)):
             file.seek(0)
-            format = lists.ListFormat("|", tuple(table.headings), has_header=True)
-            return self._typed(lists.list_records(file, self.label, format, complain), format, complain)
+            return self._listed(file, lists.ListFormat("|", tuple(table.headings), has_header=True), complain)
         return table_records(table, self.label, complain, names=names)
 
-    def _typed(self, found: Iterator[Found], format: lists.ListFormat, complain: Complain) -> Iterator[Found]:
+    def _listed(self, file: BinaryIO, format: lists.ListFormat, complain: Complain) -> Iterator[Found]:
         converter = RowConverter(format.columns, complain, self.schema.renamed(format.columns))
-        for where, cells in found:
+        for where, cells in lists.list_records(file, self.label, format, complain):
             yield where, converter.record(dict.fromkeys(format.columns, "") | cells, where)
 
     def _utterances(self, file: BinaryIO, complain: Complain) -> Iterator[Found]:
