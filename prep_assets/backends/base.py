@@ -78,6 +78,11 @@ class Location(ABC):
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
+    @property
+    def prefix(self) -> str:
+        """How the path of all that lies in this folder starts."""
+        return f"{str(self).rstrip('/')}/"
+
     @abstractmethod
     def stat(self) -> Entry | None:
         """Return this file's entry, or None if there is no such file."""

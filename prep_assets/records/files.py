@@ -23,23 +23,8 @@ _CHECKSUMS = re.compile(r"(md5|sha\d+|check)sums?", IGNORECASE)
 _OPAQUE = frozenset(
     {".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".svg", ".pdf", ".mid", ".midi", ".zip", ".7z", ".rar"}
     | {".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".ark", ".lca", ".h5", ".db", ".asd", ".pyc"}
-    | {
-        ".py",
-        ".sh",
-        ".pl",
-        ".ipynb",
-        ".log",
-        ".lock",
-        ".ini",
-        ".md5",
-        ".sha256",
-        ".sfv",
-        ".m3u",
-        ".m3u8",
-        ".pls",
-        ".cue",
-        ".nfo",
-    }
+    | {".py", ".sh", ".pl", ".ipynb", ".log", ".lock", ".ini"}
+    | {".md5", ".sha256", ".sfv", ".m3u", ".m3u8", ".pls", ".cue", ".nfo"}
 )
 _TELLING = re.compile(
     r"transcri|metadata|lyrics|captions|prompts|sentences|subtitles|split|partition|^(text|script)\b|\.(xlsx?|ods)$",

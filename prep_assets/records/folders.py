@@ -79,7 +79,7 @@ class Folders:
 
     def _is_speaker(self, steps: list[str], place: int, folder: str) -> bool:
         name, parent = steps[place], "/".join(steps[:place])
-        if any(re.match(rf"{re.escape(name)}[-_]", posixpath.basename(each)) for each in self._files[folder][:1]):
+        if posixpath.basename(self._files[folder][0]).startswith((f"{name}-", f"{name}_")):
             return True
         if _COUNTER.fullmatch(name) or (len(name) == 2 and not name.istitle() and language_code(name)):
             return False

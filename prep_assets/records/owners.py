@@ -110,9 +110,14 @@ def language_in(suffix: str) -> str | None:
     return suffix.removesuffix("-orig") if language_code(suffix.partition("-")[0]) else None
 
 
+def ending_of(name: str, suffix: str) -> str:
+    """Return what follows the recording's name in a file's, as it is written: `_Lyrics.txt`."""
+    return posixpath.basename(name)[-len(suffix) - bool(suffix) - len(extension(name)) :]
+
+
 def unread_sidecars(names: list[str], suffix: str, where: str) -> UnreadError:
     """Say what to do with some files that are named after recordings, and are no sidecars that can be read."""
-    ending = posixpath.basename(names[0])[-len(suffix) - bool(suffix) - len(extension(names[0])) :]
+    ending = ending_of(names[0], suffix)
     folder = posixpath.commonpath([posixpath.dirname(name) for name in names])
     pattern = f"*{ending}" if suffix or extension(names[0]) not in EXTENSIONS else posixpath.join(folder, f"*{ending}")
     more = f", as are {len(names) - 1:,} more" if len(names) > 1 else ""

@@ -17,8 +17,9 @@ from prep_assets.inputs.text import read_text
 from prep_assets.records.accounting import UnreadError, ignore_setting
 from prep_assets.records.columns import LONGEST_WHOLE_SECONDS, Columns
 from prep_assets.records.options import ManifestOptions
-from prep_assets.records.owners import EXTENSIONS, FIELDS, STRUCTURED, Owners, language_in
+from prep_assets.records.owners import EXTENSIONS, FIELDS, STRUCTURED, Owners, ending_of, language_in
 from prep_assets.records.record import SIDECAR, Record, finite_float, placed
+from prep_assets.records.schema import PLAIN_TEXT_KEYS
 from prep_assets.records.timed_text import Cue, is_lrc, lrc_cues, subtitle_cues
 from prep_assets.records.words import share_found, words_in
 
@@ -42,9 +43,10 @@ def sidecars_by_uid(files: Sidecars, owners: Owners) -> tuple[dict[str, list[Sid
     owned, spare = defaultdict[str, list[Sidecar]](list), []
     for name, data in sorted(files.items()):
         owner = owners.sidecar_of(name)
-        for uid in owner.uids if owner else ():
-            owned[uid].append(Sidecar(name, owner.suffix if owner else "", data))
-        if not owner:
+        if owner:
+            for uid in owner.uids:
+                owned[uid].append(Sidecar(name, owner.suffix, data))
+        else:
             spare.append(name)
     return owned, spare
 
@@ -138,7 +140,7 @@ def _object_in(text: str, name: str, schema: Columns, complain: Complain) -> dic
 def _table_cues(data: bytes, name: str, schema: Columns) -> Iterator[Cue]:
     """Read a table of one recording's cues. Whisper's has just these three columns, with whole milliseconds."""
     try:
-        table = TableReader(io.BytesIO(data), name, ["text", "transcript", "transcription", "sentence", "lyrics"])
+        table = TableReader(io.BytesIO(data), name, PLAIN_TEXT_KEYS)
     except CorruptError as error:
         raise UnreadError(
             f"{error} If such files are not wanted, give the bundle {ignore_setting('*' + name[-4:])}."
@@ -172,11 +174,8 @@ def has_words_of(cues: Any, text: str) -> bool:
 
 
 def _rivals(first: Sidecar, second: Sidecar) -> UnreadError:
-    endings = [
-        f"*{each.name[-len(each.suffix) - bool(each.suffix) - len(extension(each.name)) :]}" for each in (first, second)
-    ]
-    are_apart = not fnmatch(first.name, endings[1])
-    unwanted = endings[1] if are_apart else f"{posixpath.dirname(second.name)}/{endings[1]}".lstrip("/")
+    pattern = f"*{ending_of(second.name, second.suffix)}"
+    unwanted = posixpath.join(posixpath.dirname(second.name), pattern) if fnmatch(first.name, pattern) else pattern
     return UnreadError(
         f"{first.name} and {second.name} give one recording different words. Leave out one of them, as by giving the "
         f"bundle {ignore_setting(unwanted)}."

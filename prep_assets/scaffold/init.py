@@ -12,11 +12,12 @@ from prep_assets.audio.names import extension, is_audio
 from prep_assets.backends import Locator
 from prep_assets.errors import ConfigError, PrepError, abbreviate, one_line
 from prep_assets.records.files import is_paperwork
+from prep_assets.records.folders import folders_above
 from prep_assets.records.splits import held_out_split
 from prep_assets.scaffold.detectors import audio, speakers, stems, text, tokens, tts
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import corpus_of
-from prep_assets.scaffold.detectors.tree import Tree, ancestors
+from prep_assets.scaffold.detectors.tree import Tree
 from prep_assets.scaffold.project_files import write_config, write_dagster_files
 
 _DETECTORS = (
@@ -113,10 +114,10 @@ def describe_unused(tree: Tree, used: Collection[str], reasons: Mapping[str, str
 
     explained = {file for name in reasons for file in (name, *tree.below(name))}
     busy = {posixpath.dirname(name) for name in (*used, *explained)}
-    busy |= {"", *(above for folder in busy for above in ancestors(folder))}
+    busy |= {"", *(above for folder in busy for above in folders_above(folder))}
     groups: dict[tuple[str, str], list[tuple[str, list[str]]]] = {}
     for folder in sorted(busy):
-        top = next((above for above in ancestors(folder) if above in roots), folder)
+        top = min((above for above in folders_above(folder) if above in roots), key=len, default=folder)
         for name in tree.files_in(folder):
             if name not in used and name not in explained and not is_paperwork(name):
                 groups.setdefault((top, f"{extension(name)} files".lstrip()), []).append((name, []))

@@ -103,10 +103,13 @@ class PartContents:
 
     def split_of_place(self, uid: str) -> str | None:
         """Return the split that a uid's folders and archive are named for, unless that is training."""
-        split = self._info["splits"].get("" if self._is_archive else uid)
+        split = self._surveyed_split(uid)
         if self._is_archive and not self._schema.ignored.has_column("split"):
             split = strictest([split, self._folders.split_of_folder(posixpath.dirname(self._inner(uid)))])
         return None if split == TRAIN else split
+
+    def _surveyed_split(self, uid: str) -> str | None:
+        return self._info["splits"].get("" if self._is_archive else uid)
 
     def speaker_of_folder(self, uid: str) -> str | None:
         return self._info["speakers"].get(posixpath.dirname(uid))
@@ -149,7 +152,7 @@ class PartContents:
 
     def _is_rejected(self, uid: str) -> bool:
         splits = [split_of_value(line.fields.get("split")) for line in combined(self._listed.get(uid, ()))]
-        return self._info["splits"].get("" if self._is_archive else uid) == REJECTED or set(splits) == {REJECTED}
+        return self._surveyed_split(uid) == REJECTED or set(splits) == {REJECTED}
 
     def _hash_if_unidentified(self, recording: AudioSource) -> int | None:
         is_needed = self._job.results and self._job.excluded.is_unidentified(recording.uid)

@@ -23,7 +23,7 @@ class Finder:
     """Finds recordings by the paths that records give. It trusts a path into an archive, and so need not read that."""
 
     def __init__(self, root: Location, parts: Collection[Part], count: int) -> None:
-        self._root = f"{str(root).rstrip('/')}/"
+        self._root = root.prefix
         self.entries = {name: part.inputs[name] for part in parts for name in filter(is_audio, part.listings)}
         self._files, self._count = sorted(self.entries), count
         self._archives = {archive_folder(part.key): part.key for part in parts if is_archive(part.key)}
@@ -108,8 +108,7 @@ class Finder:
 
     def path_from(self, folder: Location) -> str:
         """Return the bundle's path below `folder`, with a slash at its end, or nothing if it does not lie there."""
-        above = f"{str(folder).rstrip('/')}/"
-        return self._root.removeprefix(above) if self._root.startswith(above) else ""
+        return self._root.removeprefix(folder.prefix) if self._root.startswith(folder.prefix) else ""
 
     def has(self, path: str) -> bool:
         return self.expected(path, "") in self.files

@@ -23,6 +23,7 @@ from prep_assets.kinds.audio.track import Track, Tracks
 from prep_assets.kinds.base import ExportFolder, HasManifests, HasSteps, Job, Part, Rows, Soundtrack, Survey
 from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.kinds.tokens.metadata import Describer
+from prep_assets.kinds.tokens.options import Layout
 from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Times
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
 from prep_assets.records.accounting import Ignored, UnreadError
@@ -149,7 +150,6 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
         wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
         spoilt, by_content = list[str](), defaultdict[str, Tracks](dict)
-        rate_hz = self.options.token_layout(self.spec).rate_hz
         last_copies = {recording.content: recording for recording in wanted}
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
             uid, tracks = recording.uid, by_content[recording.content]
@@ -162,7 +162,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             spoilt += [recording.name] * any(track.is_spoilt for track in tracks.values())
             if recording is last_copies[recording.content]:
                 for track in by_content.pop(recording.content).values():
-                    track.erase(rate_hz)
+                    track.erase(self._token_layout.rate_hz)
         if spoilt:
             raise ErasedError(f"A takedown erased tokens of {abbreviate(spoilt)} that rows now need. Build again.")
         yield from (
@@ -179,7 +179,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         whole, records = measured[WHOLE].fields, part.records.get(uid, [])
         if tags is None:
             tags = recording.tags() if whole[HAS_TAGS] else {}
-        fits_a_row = len(tokens.array) <= self._row_frames
+        fits_a_row = len(tokens.array) <= self._token_layout.row_frames
         try:
             said = describe(part, uid, self.options, tags, seconds=whole["source_seconds"], fits_a_row=fits_a_row)
         except UnreadError:
@@ -194,12 +194,12 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         return Item(uid, tracks, facts, content, said.notes, records, short_hash(recording.content))
 
     @cached_property
-    def _row_frames(self) -> int:
-        return self.options.token_layout(self.spec).row_frames
+    def _token_layout(self) -> Layout:
+        return self.options.token_layout(self.spec)
 
     @cached_property
     def _cutter(self) -> AudioCutter:
-        layout = self.options.token_layout(self.spec)
+        layout = self._token_layout
         describer = Describer(self.options, [*STANDARD_FIELDS, *self._extra_fields], layout.rate_hz, self.name)
         return AudioCutter(self.options, describer, layout.row_frames, self.seed)
 

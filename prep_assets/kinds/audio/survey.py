@@ -44,7 +44,7 @@ class AudioSurvey(Survey):
 def survey_folder(root: Location, options: AudioOptions, locate: Locator) -> AudioSurvey:
     listed = [entry for entry in source_files(root, locate) if not options.ignored.has_file(entry.name)]
     given = options.manifest_entries(locate)
-    named = {str(locate(path)).removeprefix(f"{str(root).rstrip('/')}/") for path in given}
+    named = {str(locate(path)).removeprefix(root.prefix) for path in given}
     corpus = _Corpus([entry for entry in listed if entry.name.isprintable() and entry.name not in named], named)
     if not corpus.uids and not corpus.archives:
         held = f"It holds {abbreviate([ascii(each.name) for each in listed], 3)}" if listed else "It is empty or absent"

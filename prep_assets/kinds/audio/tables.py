@@ -53,10 +53,10 @@ def choose_tables(
 
     tables = []
     if options.manifest_path:
-        label, inside = options.manifest_path, f"{str(root).rstrip('/')}/"
-        name = str(locate(label)).removeprefix(inside) if str(locate(label)).startswith(inside) else ""
+        label, given = options.manifest_path, locate(options.manifest_path)
+        name = str(given).removeprefix(root.prefix) if str(given).startswith(root.prefix) else ""
         is_of_rejects = posixpath.basename(label) in ("invalidated.tsv", "other.tsv")
-        tables.append(Table(label, name, locate(label), Use.GIVEN, REJECTED if is_of_rejects else None, {}))
+        tables.append(Table(label, name, given, Use.GIVEN, REJECTED if is_of_rejects else None, {}))
     spoken_for = {str(locate(path)) for path in locate.spoken_for if ("://" in path) == root.remote}
     for entry in found:
         name, is_known = entry.name, is_manifest(entry.name)

@@ -14,12 +14,12 @@ from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.audio.overview import folder_named_by, holds_recordings, overview_of
 from prep_assets.records import files
 from prep_assets.records.accounting import first_mention, leaf_key
-from prep_assets.records.folders import SPEAKER_ID
+from prep_assets.records.folders import SPEAKER_ID, folders_above
 from prep_assets.records.splits import is_wrapper, split_named, splits_among
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
 from prep_assets.scaffold.detectors.speakers import find_trial_lists
-from prep_assets.scaffold.detectors.tree import Tree, ancestors
+from prep_assets.scaffold.detectors.tree import Tree
 
 _CODEC = "kyutai/mimi"
 _CODEC_GUESS = Guess(
@@ -46,9 +46,9 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
 
 def _corpora(tree: Tree) -> Iterator[tuple[Bundle | Skipped, bool]]:
     recordings = {*filter(is_audio, tree.entries), *_archives(tree)}
-    recordings = {name for name in recordings if tree.claimed_folders.isdisjoint(ancestors(name))}
+    recordings = {name for name in recordings if tree.claimed_folders.isdisjoint(folders_above(name))}
     taken = (name for name in tree.whole.entries if is_audio(name) and name not in recordings)
-    shared = {folder for name in taken for folder in ancestors(name)}
+    shared = {folder for name in taken for folder in folders_above(name)}
     audio = tree.without(tree.entries.keys() - recordings)
     for root in _roots(tree, audio, "", shared) if recordings else ():
         yield (root, False) if isinstance(root, Skipped) else _corpus(tree, audio, root)

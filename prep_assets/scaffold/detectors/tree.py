@@ -4,12 +4,13 @@ import os
 import posixpath
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from prep_assets.audio.names import is_hidden
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import StorageError
+from prep_assets.records.folders import folders_above
 from prep_assets.records.splits import held_out_split, is_wrapper
 
 
@@ -26,7 +27,7 @@ class Tree:
         self._files, self._folders = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for name in self._names:
             self._files[name.rpartition("/")[0]].append(name)
-        self.folders = sorted({above for folder in self._files for above in (*ancestors(folder), folder)})
+        self.folders = sorted({above for folder in self._files for above in (*folders_above(folder), folder)})
         for folder in filter(None, self.folders):
             self._folders[folder.rpartition("/")[0]].append(folder)
 
@@ -84,12 +85,6 @@ class Tree:
                 top = top.parent
             steps.insert(0, top.name)
         return next((step for step in reversed(steps) if held_out_split(step)), None)
-
-
-def ancestors(name: str) -> Iterator[str]:
-    """Yield the folders above a file or folder, from the root down."""
-    steps = name.split("/") if name else []
-    return ("/".join(steps[:depth]) for depth in range(len(steps)))
 
 
 def _listing(root: Location, folder: str, warn: Callable[[str], None]) -> list[tuple[str, Entry]]:
