@@ -26,6 +26,8 @@ from prep_assets.records.words import is_prose, is_sentence
 
 STANDARD_FIELDS = ("speaker", "raw_text", "caption", "title", "genre", "split")
 """What rows keep besides the fields of `tokens`."""
+LONE_DURATION = "duration without offset"
+"""Where a line's `duration` is put aside if only its `channel` makes it a stretch. It cuts only beside others."""
 
 _NAMES = {
     "text": PLAIN_TEXT_KEYS,
@@ -113,8 +115,6 @@ class Columns(Schema):
             self._expect_harmless(
                 key, value, where, has_words=not standard.keys().isdisjoint(("text", "caption", "text_segments"))
             )
-        if "text_segments" in standard or fields.get("text_segments"):
-            standard.pop("raw_text", None)  # It is that of all the segments together.
         return {key: value for key, value in fields.items() if key not in ("split", "raw_text")} | standard
 
     def _role(self, key: str) -> str:
@@ -163,7 +163,7 @@ class Columns(Schema):
             side = _SIDES.get(value.strip().lower(), value) if isinstance(value, str) else value
             found["channel"] = int(side) if isinstance(side, float) and side.is_integer() else side
             if not isinstance(side, str) and fields.get("offset") in (None, "") and "offset" not in found:
-                found |= {"offset": 0, "duration": None}
+                found |= {"offset": 0, "duration": None, LONE_DURATION: found.get("duration", fields.get("duration"))}
         for key, value in by_role.get("segments", {}).items():
             if isinstance(value, list) and all(isinstance(each, dict) and "text" in each for each in value):
                 found["text_segments"] = list(filter(None, map(_whisper_segment, value)))

@@ -202,10 +202,23 @@ def listed_pieces(uid: str, records: Sequence[Record], seconds: float) -> list[R
     pieces = []
     for line in lines:
         if line.is_stretch or any(line.fields.get(key) for key in (*_TEXTS, "text_segments")):
-            length = (seconds if line.end is None else line.end) - (line.start or 0)
-            beside = sidecars if length >= seconds - _NEARLY_WHOLE_S else []
+            beside = sidecars if _is_nearly_whole(line, seconds) else []
             pieces.append(replace(line, fields=merged([*beside, *shared, line])))
     return sorted(pieces, key=lambda piece: (piece.start or 0, piece.end or seconds, piece.channels))
+
+
+def without_unused_words(sidecar: Fields, records: Sequence[Record], seconds: float) -> Fields:
+    """Return a sidecar's fields, less its text and its cues if the uid is cut by others' stretches or cues."""
+    lines = with_first_stretch([record for record in records if record.layer == MANIFEST])
+    stretches = [line for line in lines if line.is_stretch]
+    is_cut_short = stretches and not any(_is_nearly_whole(line, seconds) for line in stretches)
+    if is_cut_short or any(record.fields.get("text_segments") for record in records):
+        return {key: value for key, value in sidecar.items() if key not in (*_TEXTS, "text_segments")}
+    return sidecar
+
+
+def _is_nearly_whole(line: Record, seconds: float) -> bool:
+    return (seconds if line.end is None else line.end) - (line.start or 0) >= seconds - _NEARLY_WHOLE_S
 
 
 def _within(record: Record, seconds: float) -> Record:

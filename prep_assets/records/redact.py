@@ -11,13 +11,14 @@ from prep_assets.inputs.keys import fold_key
 from prep_assets.records.record import finite_float
 from prep_assets.records.schema import LANG_KEYS, SPEAKER_KEYS, TEXT_KEYS
 from prep_assets.records.sidecars import sidecar_record
-from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S, overlap
+from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
 from prep_assets.store.takedown_format import Times, Where
 
 REDACTED = "[taken down]"
 _SAME_START_S = 2 * ROUNDING_S
 """A row starts at the frame nearest to its record's time, and an overlay names it to within a frame."""
 _SAME_END_S = 0.25
+_ROUNDED_DURATION_S = 0.5
 
 
 def redacted(
@@ -39,7 +40,7 @@ def redacted(
         return {key: value if fold_key(key) in kept else _without_text(value) for key, value in fields.items()}
 
     result, has_segments = dict(fields), isinstance(fields.get("text_segments"), list)
-    is_broken = needs_all_of_its_sound and times == ALL_OF_IT and _spans_any(fields.get("duration"), gone)
+    is_broken = needs_all_of_its_sound and _spans_any(times, fields.get("duration"), gone)
     if has_segments or is_broken or _first_row_is_gone(times, gone):  # Beside segments, no row has the whole's text.
         result |= {key: _without_text(fields[key]) for key in TEXT_KEYS if key in fields}
     if has_segments:
@@ -52,7 +53,7 @@ def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str,
     if "sidecar" not in facts:
         return dict(facts)
     record = sidecar_record("", facts["sidecar"])
-    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone, needs_all_of_its_sound=True)}
+    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone)}
 
 
 def told_apart(gone: Iterable[Times], kept: Sequence[Times]) -> list[Times]:
@@ -83,10 +84,14 @@ def _first_row_is_gone(times: Times, gone: Sequence[Times], within_s: float = _S
     return any(end is None or (row_end is not None and end > row_end - _SAME_END_S) for row_end in starting_with_it)
 
 
-def _spans_any(duration: Any, rows: Sequence[Times]) -> bool:
-    """Say whether a record with no offset spans a row. Beside stretches, its `duration` makes it the first of them."""
-    end = finite_float(duration) or math.inf
-    return any(overlap((0, end), row) and (row[1] or 0) <= end + _SAME_START_S for row in rows)
+def _spans_any(times: Times, duration: Any, rows: Sequence[Times]) -> bool:
+    """Say whether a record spans a row. With only a `duration`, it may be the first of several stretches."""
+    start, end = times[0], times[1] or finite_float(duration) or math.inf
+    latest = end + (ROUNDING_S if times[1] else _ROUNDED_DURATION_S)
+    bounds = ((first, last or first) for first, last in rows)
+    return any(
+        start - ROUNDING_S <= first and start < (first + last) / 2 < end and last <= latest for first, last in bounds
+    )
 
 
 def _is_same(first: Times, second: Times) -> bool:

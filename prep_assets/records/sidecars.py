@@ -74,8 +74,6 @@ def read_sidecars(sidecars: list[Sidecar], schema: Columns, complain: Complain) 
         raise _rivals(timed_by, texts["text"][0])
     if texts:
         fields |= schema.respell({key: text for key, (_, text) in texts.items()}, sidecars[0].name, complain) or {}
-    if timed_by:
-        fields.pop("raw_text", None)
     if schema.time_unit == "samples" and (fields.get("offset") or fields.get("text_segments")):
         raise UnreadError(
             f"{sidecars[0].name} has times, and only a table may count samples. Give `manifest` a `path`."

@@ -115,10 +115,30 @@ def test_a_purge_leaves_no_word_of_a_line_of_lyrics(site):
 
 
 STRETCHES = "file,start,end,text\na.wav,0.4,3.2,First line\na.wav,3.2,6,Second line\n"
+CUES = [{"start_s": 0.4, "end_s": 3.2, "text": "First line"}, {"start_s": 3.2, "end_s": 6, "text": "Second line"}]
 WHOLE_AND_PARTS = {
     "a_table_beside_cues": {"a.lrc": TIMED, "metadata.csv": "file,duration,text\na.wav,6,First line Second line\n"},
     "a_sidecar_beside_stretches": {"a.txt": "First line Second line", "metadata.csv": STRETCHES},
     "cues_beside_stretches": {"a.lrc": "[00:00.40]First line Second\n[00:04.50]line\n", "metadata.csv": STRETCHES},
+    "a_raw_text_beside_cues": {"a.lrc": TIMED, "metadata.csv": "a|First line, Second line.|First line Second line\n"},
+    "a_raw_sidecar_beside_cues": {"a.lrc": TIMED, "a.original.txt": "First line, Second line."},
+    "a_whole_stretch_beside_cues": {
+        "a.lrc": TIMED,
+        "metadata.csv": "file,start,end,text\na,0,6,First line Second line\n",
+    },
+    "a_rounded_duration": {
+        "a.wav": 6.4,
+        "a.lrc": TIMED,
+        "metadata.csv": "file,duration,text\na.wav,6,First line Second line\n",
+    },
+    "a_timed_sidecar_beside_stretches": {
+        "a.json": '{"offset": 0, "duration": 6, "text": "First line Second line"}',
+        "metadata.csv": STRETCHES,
+    },
+    "cues_beside_a_tables_cues": {
+        "a.lrc": "[00:00.40]First line Second\n[00:04.50]line\n",
+        "metadata.jsonl": jsonl([{"file": "a.wav", "text_segments": CUES}]),
+    },
     "a_line_beside_stretches": {
         "manifest_1.jsonl": jsonl([{"file": "a.wav", "duration": 3.2, "text": "First line"}]),
         "manifest_2.jsonl": jsonl([{"file": "a.wav", "offset": 3.2, "duration": 2.8, "text": "Second line"}]),
@@ -136,6 +156,38 @@ def test_a_purge_of_one_row_takes_the_transcript_of_the_whole_recording_unless_a
             assert b"Second" not in held, file
         site.build("--force")
         assert texts(site) == [("a", "First line")]
+
+
+def test_a_purge_spares_an_overlay_that_names_the_first_row_by_its_start(site):
+    site.put("fixes.jsonl", jsonl([{"id": "a#t=0", "text": "Fixed"}]))
+    talks(site, {"a.wav": 6, "metadata.csv": STRETCHES.replace("0.4", "0")}, overlays=["fixes.jsonl"]).build()
+    site.run("takedown", "a#t=3.2,6", "--purge", "--yes")
+    site.build("--force")
+    assert texts(site) == [("a", "Fixed")]
+
+
+def test_a_purge_spares_a_stretch_that_a_gone_row_only_just_outlasts(site):
+    talks(site, {"a.wav": 6, "metadata.csv": "file,start,end,text\na,0,3.3,First line\na,3.2,3.35,Second\n"}).build()
+    site.run("takedown", "a#t=3.28,4", "--purge", "--yes")
+    site.build("--force")
+    assert texts(site) == [("a", "First line")]
+
+
+def test_a_purge_spares_the_sidecar_that_a_nearly_whole_stretch_has_its_text_from(site):
+    files = {"a.wav": 6, "a.txt": "First line", "metadata.csv": "file,start,end,text\na,0,5.6,\na,5.6,6,Second\n"}
+    site.put("fixes.jsonl", jsonl([{"id": "a", "genre": "Rock"}]))
+    talks(site, files, overlays=["fixes.jsonl"]).build()
+    site.run("takedown", "a#t=5.6,6", "--purge", "--yes")
+    site.put("fixes.jsonl", jsonl([{"id": "a", "genre": "Folk"}]))
+    site.build()
+    assert column(metas(site), "text", "genre") == [("First line", "Folk")]
+
+
+@pytest.mark.parametrize(("later", "ends"), [([], [6]), ([{"offset": 3.2, "duration": 2.8}], [3.2, 6])])
+def test_a_channels_line_with_no_offset_is_cut_by_its_duration_only_beside_stretches(site, later, ends):
+    records = [{"file": "a.flac", "channel": 0, "text": "Hi"} | times for times in ({"duration": 3.2}, *later)]
+    talks(site, {"a.flac": song(), "manifest.jsonl": jsonl(records)}).build()
+    assert column(metas(site), "end_s") == ends
 
 
 def test_a_sidecars_channel_is_honoured(site):

@@ -157,7 +157,8 @@ class LineEncoder:
         return _Parsed(summary, by_part)
 
     def _redacted_line(self, record: Record, gone: Sequence[Times]) -> bytes:
-        where, needs_all = self.excluded.where, self.schema.text_needs_all_of_its_sound
+        names_a_row = record.layer > MANIFEST and record.is_stretch  # Its start alone may do that.
+        where, needs_all = self.excluded.where, self.schema.text_needs_all_of_its_sound and not names_a_row
         fields = redacted(record.fields, record.stretch[:2], gone, where, needs_all_of_its_sound=needs_all)
         return encode_line(self.schema, msgspec.structs.replace(record, fields=fields), self.excluded)
 

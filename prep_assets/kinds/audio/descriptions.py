@@ -7,7 +7,7 @@ from prep_assets.errors import CorruptError
 from prep_assets.kinds.audio.contents import PartContents
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.records.accounting import UnreadError
-from prep_assets.records.join import combined, listed_pieces
+from prep_assets.records.join import without_unused_words
 from prep_assets.records.record import MANIFEST, Record, finite_float
 from prep_assets.records.redact import REDACTED
 from prep_assets.records.sidecars import has_words_of, lyrics_fields, sidecar_record
@@ -49,9 +49,8 @@ def describe(
     is_speech = options.task != "default" and not options.is_music  # A podcast keeps its notes in that tag.
     if lyrics and not (is_speech or has_words or any(each.is_stretch for each in said)):
         own |= _of_lyrics(lyrics, found.notes, fits_a_row=fits_a_row)
-    found.fields = own | found.fields
-    if "text_segments" in found.fields and not _is_cut_by_cues(uid, found.fields, records, seconds):
-        del found.fields["text_segments"]  # A purge finds a cue by its row, so it would leave these.
+    # A purge finds words by their row, so the store keeps none that are in no row.
+    found.fields = without_unused_words(own | found.fields, records, seconds)
     return found
 
 
@@ -66,12 +65,6 @@ def _of_lyrics(lyrics: str, notes: dict[str, str], *, fits_a_row: bool) -> dict[
         notes["lyrics_unused"] = "its embedded lyrics have no times, and it is longer than a row. Add an .lrc file"
         return {}
     return words
-
-
-def _is_cut_by_cues(uid: str, beside: dict[str, Any], records: list[Record], seconds: float) -> bool:
-    """A table's stretches take the place of a sidecar's cues."""
-    pieces = listed_pieces(uid, [sidecar_record(uid, beside), *combined(records)], seconds)
-    return any("text_segments" in piece.fields for piece in pieces)
 
 
 def _expect_one_text(uid: str, cues: Any, records: list[Record]) -> None:

@@ -75,6 +75,8 @@ class AudioCutter(Cutter):
             row.meta |= measured
             if channels:
                 row.meta.setdefault("channel", channels)
+            if piece.fields.get("text_segments") and row.meta.get("raw_text") == piece.fields.get("raw_text"):
+                row.meta.pop("raw_text", None)  # It is that of all the segments together.
             if "text" not in row.meta and row.meta.get("caption"):
                 row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
             said = split_of_value(row.meta.get("split"))

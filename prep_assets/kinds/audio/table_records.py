@@ -15,7 +15,7 @@ from prep_assets.kinds.audio.finder import Finder
 from prep_assets.kinds.audio.tables import Table, Use
 from prep_assets.records import files
 from prep_assets.records.accounting import UnreadError, first_mention, manifest_setting, to_leave_out, unread_file
-from prep_assets.records.columns import Columns
+from prep_assets.records.columns import LONE_DURATION, Columns
 from prep_assets.records.lhotse import SHAR
 from prep_assets.records.names import Names, Target
 from prep_assets.records.options import ManifestOptions
@@ -154,8 +154,10 @@ class TableRecords:
                 record.fields, record.candidates = {}, tuple(uids[:4])
                 uids = [finder.expected(path, self.folder)]
             Target(uids[0], stretch).locate(record).part = finder.part_of(uids[0])
-            if has_offsets and not record.is_stretch and record.fields.get("duration") not in (None, ""):
-                timed(record, 0, record.fields["duration"])
+            duration = record.fields.pop(LONE_DURATION, None) if record.is_stretch else record.fields.get("duration")
+            if has_offsets and duration not in (None, ""):
+                record.fields["duration"] = duration
+                timed(record, 0, duration)
             if self._options and self._options.time_unit == "samples" and record.fields:
                 self._count_in_seconds(record)
             yield record
