@@ -2,9 +2,12 @@
 
 `dagster dev` stops its webserver and daemon and returns. Its code server lives on until its runs have finished, and
 nothing tells those to stop. Here they are all interrupted, given time to tidy up, and then killed.
+
+No process can act on its own `kill -9`. So a second supervisor, made by `guarded`, runs below the first and watches it.
 """
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -27,9 +30,10 @@ class Supervisor(ExitStack):
     The command stays in this process's group, so Ctrl-Z and a kill of the group reach all of it.
     """
 
-    def __init__(self, grace_s: float = 10) -> None:
+    def __init__(self, grace_s: float = 10, parent: int | None = None) -> None:
+        """With a `parent`, the command is also stopped once that process is gone."""
         super().__init__()
-        self._grace_s = grace_s
+        self._grace_s, self._parent = grace_s, parent
         self._signals: list[int] = []
         self._descendants: set[psutil.Process] = set()
         self._unrelated = set(psutil.Process().children(recursive=True))  # Such as a shell's `> >(tee log)`.
@@ -52,6 +56,8 @@ class Supervisor(ExitStack):
         try:
             while self._poll() and self._child.returncode is None and not self._signals:
                 time.sleep(_POLL_S)
+                if self._parent not in (None, os.getppid()):
+                    self._signals.append(signal.SIGHUP)
             status = None if self._signals else self._child.wait()
             self._interrupt()
         finally:
@@ -94,3 +100,18 @@ def _send(number: int, processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
+
+
+def guarded(command: Sequence[str], descriptor: int) -> list[str]:
+    """Wrap a command so that it ends with this process, however that ends. It is passed the open file `descriptor`."""
+    return [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(descriptor), *command]
+
+
+def _guard(parent: str, descriptor: str, *command: str) -> int:
+    with Supervisor(parent=int(parent)) as supervisor:
+        status = supervisor.run(command, cwd=Path.cwd(), env=dict(os.environ), pass_fds=[int(descriptor)]) or 0
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(_guard(*sys.argv[1:]))

@@ -51,3 +51,14 @@ def test_a_command_that_ends_by_itself_gives_its_status_and_leaves_nothing(tmp_p
         assert process.wait(60) == 0
         assert not psutil.pid_exists(int((tmp_path / "orphan").read_text()))
     assert (tmp_path / "log").read_text().split() == ["3", "None"]
+
+
+def test_a_guarded_command_is_interrupted_and_then_killed_once_its_supervisor_is_killed(tmp_path):
+    script = f"trap 'touch tidied; exit' INT; {ORPHAN}; while :; do sleep 1; done"
+    guarded = SUPERVISE.replace('["sh", "-c", sys.argv[1]]', 'guarded(["sh", "-c", sys.argv[1]], 2)')
+    command = [sys.executable, "-c", guarded.replace("import Supervisor", "import *"), script, tmp_path, "SIG_DFL"]
+    with service(command, tmp_path / "log", stdin=subprocess.DEVNULL) as process:
+        wait_for((tmp_path / "orphan").exists, "the command to start")
+        process.kill()
+        wait_for(lambda: not psutil.pid_exists(int((tmp_path / "orphan").read_text())), "the orphan to be killed", 30)
+    assert (tmp_path / "tidied").exists()
