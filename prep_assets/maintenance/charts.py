@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -62,6 +63,15 @@ def count_rows(
                 groups["speaker"].add(rows["speaker"].combine_chunks(), _microseconds(rows))
         charts |= {_TITLES[column]: each.bars() for column, each in groups.items()}
     return charts, _duration_bars([each for each in durations if len(each[0])])
+
+
+def rows_by_bundle(store: Store, contents: Contents) -> Counter[str]:
+    """Count each bundle's rows. They outnumber its segments if those are cut into chunks, or used more than once."""
+    counts = Counter[str]()
+    for rows in read_pieces(store, [piece for split in contents.splits.values() for piece in split.pieces], ["shard"]):
+        for shard, count in zip(*np.unique(to_numpy(rows["shard"]), return_counts=True), strict=True):
+            counts[contents.shards[shard].bundle] += int(count)
+    return counts
 
 
 def _microseconds(rows: pa.Table) -> NDArray[np.float64]:

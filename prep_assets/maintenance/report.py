@@ -13,7 +13,7 @@ from prep_assets.config.ranges import describe
 from prep_assets.errors import PrepError, printable
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture, Rows, SilentError
-from prep_assets.maintenance.charts import count_rows, score_charts
+from prep_assets.maintenance.charts import count_rows, rows_by_bundle, score_charts
 from prep_assets.maintenance.listen import to_pcm16, wav_file
 from prep_assets.maintenance.lookup import open_rows
 from prep_assets.release.index import stored_leaks
@@ -60,6 +60,7 @@ def render_report(store: Store, release: Release, playback: Playback | None = No
         unit=kind_named(contents.kind).unit,
         charts={title: bars for title, bars in charts.items() if bars},
         durations=durations,
+        rows_by_bundle=rows_by_bundle(store, contents),
         leaks=list(dict.fromkeys((row.get("stretch", row["uid"]), row["split"], row["detail"]) for row in leaks)),
         samples=_samples(store, release, contents, player, stretches),
         why_silent=player.why_silent,

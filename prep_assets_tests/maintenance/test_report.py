@@ -1,9 +1,11 @@
 import html
 import re
 
+import numpy as np
 import pytest
 
 from prep_assets.scaffold.samples import stems
+from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.site import track
 
@@ -55,6 +57,16 @@ def test_uids_and_rows_each_have_a_funnel_to_their_own_scale(site):
     funnels = section_html(site, "songs</h3>")
     assert "uids in 2 − too_short 1 kept 1 rows in 4 − too_short 1 kept 3" in words(funnels)
     assert re.findall(r"width: ([\d.]+)%", funnels) == ["100.0", "50.0", "50.0", "100.0", "25.0", "75.0"]
+
+
+def test_the_funnel_of_speakers_ends_in_the_rows_that_the_card_counts(site):
+    for name, seconds in {"a/1/1": 7, "a/1/2": 4, "b/1/1": 1}.items():
+        site.put(f"voices/{name}.wav", sound(np.full(seconds * 16_000, seconds / 10), 16_000))
+    site.settings["bundles"]["voices"] = {"kind": "speakers", "path": "voices", "split_ratio": 1}
+    site.settings["datasets"]["music"] = {"bundles": ["voices"]}
+    site.build()
+    assert "rows in 3 + further chunks or uses 1 − too_short 1 kept 3" in words(section_html(site, "voices</h3>"))
+    assert "<b>3</b> rows" in (site.folder / "card.html").read_text()
 
 
 def test_the_text_kind_shows_its_lines_as_text(site):
