@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
 
 from prep_assets.config.models import DatasetConfig
 from prep_assets.config.ranges import describe
 from prep_assets.engine.manifest import LineCounts
 from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, one_line
+from prep_assets.kinds.base import Kind
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
 from prep_assets.release.loss import losses_since, nothing_vanished
@@ -41,15 +43,13 @@ def pass_gates(
     if problems or kind is None:
         raise BlockedError(f"{name!r} was not published. {problems}", early)
 
-    draft = draft_index(selection, kind, afresh=afresh)
-    invalid = invalid_fraction(selection, draft.contents)
-    draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
+    draft = checked_draft(selection, kind, afresh=afresh)
     tolerated = () if selection.config.leakage == "fail" else ("leakage",)
     losses += lost_scores(selection, last, draft)
     vanished = nothing_vanished(name, losses, allow_removed=allow_removed)
     problems = _problems(check for check in (vanished, *draft.checks) if check.name not in tolerated)
     if problems:
-        raise BlockedError(f"{name!r} was not published. {problems}", draft.checks, draft.first_leaks())
+        raise BlockedError(f"{name!r} was not published. {problems}", [vanished, *draft.checks], draft.first_leaks())
     draft.warnings += [loss.description for loss in losses]
     if selection.config.leakage == "drop_copies":
         draft.warnings += _dropped_copies(draft)
@@ -57,9 +57,17 @@ def pass_gates(
     if moves:
         if selection.config.leakage == "fail":
             failed = Check("leakage", False, f"{moves} To accept that, build once without `leakage: fail`.")
-            checks = [failed if check.name == failed.name else check for check in draft.checks]
+            checks = [failed if check.name == failed.name else check for check in (vanished, *draft.checks)]
             raise BlockedError(f"{name!r} was not published. {_problems(checks)}", checks)
         draft.warnings.append(f"leakage: {moves}")
+    return draft
+
+
+def checked_draft(selection: Selection, kind: Kind[Any], *, afresh: bool = False) -> Draft:
+    """Draft the index of the parts that are built, with the results of the checks on its contents."""
+    draft = draft_index(selection, kind, afresh=afresh)
+    invalid = invalid_fraction(selection, draft.contents)
+    draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
     return draft
 
 
@@ -81,6 +89,14 @@ def _problems(checks: Iterable[Check]) -> str:
 
 
 def failed_parts(selection: Selection) -> Check:
+    count = sum(plan.state != "built" for plan in selection.all_parts) + len(selection.absent)
+    has_halves = any(plan.state == "incomplete" for plan in selection.all_parts)
+    fate = "failed or only half landed" if has_halves else "failed"
+    return failed_count(selection.config, count, part_failures(selection), fate)
+
+
+def part_failures(selection: Selection) -> list[str]:
+    """Say why each part that a release would lack is missing."""
     absent = {name: [key for bundle, key in selection.absent if bundle == name] for name in selection.parts}
     failures = [
         f"{name} part {describe(keys)}: absent, though `parts` names it. Add it, or change the range."
@@ -88,15 +104,14 @@ def failed_parts(selection: Selection) -> Check:
         if keys
     ]
     unbuilt = [plan for plan in selection.all_parts if plan.state != "built"]
-    failures += [f"{plan.name}: {plan.error or 'it has not been built yet.'}" for plan in unbuilt]
-    return failed_count(selection.config, len(unbuilt) + len(selection.absent), failures)
+    return failures + [f"{plan.name}: {plan.error or 'it has not been built yet.'}" for plan in unbuilt]
 
 
-def failed_count(config: DatasetConfig, count: int, failures: Sequence[str] = ()) -> Check:
+def failed_count(config: DatasetConfig, count: int, failures: Sequence[str] = (), fate: str = "failed") -> Check:
     """Hold a number of failed parts against the dataset's limit. The sensor knows only the number."""
     if count <= config.max_failed_parts:
         return Check("failed_parts", True, f"{count:,} parts failed")
-    lines = [f"{count:,} of its parts failed, and `max_failed_parts` is {config.max_failed_parts}."]
+    lines = [f"{count:,} of its parts {fate}, and `max_failed_parts` is {config.max_failed_parts}."]
     lines += failures[:_EXAMPLES]
     if len(failures) > _EXAMPLES:
         lines.append("and more")
