@@ -4,7 +4,7 @@ import os
 import shlex
 import socket
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -123,7 +123,7 @@ def dev(
     port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000, config: ConfigOption = None
 ) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1, with a persistent home and the sensors running."""
-    from prep_assets.cli.supervisor import Supervisor
+    from prep_assets.cli.supervisor import Supervisor, guarded
     from prep_assets.config.project import CONFIG_VARIABLE
     from prep_assets.defs.runs import fail_interrupted_runs
     from prep_assets.defs.session import HOME_VARIABLE, Home, open_session
@@ -134,16 +134,13 @@ def dev(
         project, show_progress
     ):  # This creates the databases, which Dagster's processes would race to do.
         home = Home(project.path)
-    if (lock := home.claim()) is None:
-        raise ConfigError(f"`prep-assets dev` is running for {project.path} already. Use that one, or stop it.")
     options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
     command = [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options]
 
     with (
-        lock,
+        home.dev_lock.hold(port, show_progress, partial(fail_interrupted_runs, home.path)) as (lock, scratch),
         Supervisor() as supervisor,
         serve_cards(project.path) as cards_url,
-        tempfile.TemporaryDirectory(prefix="prep-") as scratch,
     ):
         _check_port(port)
         show_progress(
@@ -156,8 +153,7 @@ def dev(
             "TMPDIR": scratch,
         }
         # In the project's folder Dagster would warn that it ignores dagster.yaml, of which its home has a copy.
-        status = supervisor.run(command, cwd=home.path, env=environment, pass_fds=[lock.fileno()])
-        fail_interrupted_runs(home.path, scratch)
+        status = supervisor.run(guarded(command, lock), cwd=home.path, env=environment, pass_fds=[lock])
     if status is not None:
         raise PrepError(f"Dagster stopped by itself, with status {status}. Its messages above say why.")
 

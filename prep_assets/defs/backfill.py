@@ -1,7 +1,7 @@
 """Backfills by range: which runs one takes, the Launchpad job that asks for them, and the sensor that launches them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ from prep_assets.config.project import Project
 from prep_assets.config.ranges import PartRange, describe
 from prep_assets.defs import internals
 from prep_assets.defs.partitions import PartitionStatus, register, spans
-from prep_assets.defs.runner import Runner, RunSpec, logging_from
-from prep_assets.defs.runs import busy_assets, step_context
+from prep_assets.defs.parts import UnselectedParts
+from prep_assets.defs.runner import RunSpec, logging_from
+from prep_assets.defs.runs import BACKFILL_TAG, EarlierAttempts, busy_assets
 from prep_assets.defs.scope import Scope
+from prep_assets.defs.steps import running_step
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.store.leases import lease
@@ -21,13 +23,12 @@ from prep_assets.store.leases import lease
 JOB, LAUNCHER = "backfill", "launch_backfills"
 PENDING_TAG = ".dagster/prep_assets.pending"
 """On a run of the `backfill` job: its bundle, until all the runs that it asked for exist."""
-BACKFILL_TAG = "prep_assets/backfill"
-"""On each of those runs: the id of the run that asked."""
+IN_STEP = "this run"
 ABSENT = "absent, though the range names it. Add it, or change the range."
 
 _SCHEMA = {  # YAML reads `7` as a number, so a name or a range cannot be declared as text.
     "bundle": dg.Field(dg.Any, description="The bundle's name in prep.yaml."),
-    "parts": dg.Field(dg.Any, "", description="Such as 7, 100-250, 10-, 0,5-9 or first..last. Empty means all."),
+    "parts": dg.Field(dg.Any, "", description='Such as "7", 100-250, 10-, 0,5-9 or first..last. Empty means all.'),
     "failed": dg.Field(bool, False, description="Only the parts that failed."),
     "missing": dg.Field(bool, False, description="Only the parts that are not built, or not shown so."),
     "force": dg.Field(bool, False, description="Build the parts whatever their build keys."),
@@ -37,7 +38,8 @@ _SCHEMA = {  # YAML reads `7` as a number, so a name or a range cannot be declar
 @dataclass(frozen=True)
 class BackfillConfig:
     bundle: str
-    parts: str | list[str] = ""
+    parts: object = ""
+    """A range or a list of them, as text or as the Launchpad has parsed it."""
     failed: bool = False
     missing: bool = False
     force: bool = False
@@ -50,18 +52,20 @@ class Backfill(NamedTuple):
     """Those that a closed range names and the bundle lacks. They count as failed."""
 
 
-def plan_backfill(instance: dg.DagsterInstance, scope: Scope, project: Project, config: BackfillConfig) -> Backfill:
-    """Cut a backfill into runs. A range with no parts is an error; one with none failed or missing is no work."""
+def plan_backfill(
+    instance: dg.DagsterInstance, scope: Scope, project: Project, config: BackfillConfig, done: Collection[str] = ()
+) -> Backfill:
+    """Cut a backfill, less what is `done`, into runs. A range with no parts is an error, but no work left is none."""
     name = config.bundle
     with lease(project.store, "backfill"):
         plan = Planner(project).bundle(name, check=())
-    if (name, "shard") not in scope.specs:
-        raise ConfigError(f"The bundle {name!r} is newer than the definitions. Reload them.")
-    wanted = PartRange(config.parts or None, plan.parts)
+    scope.expect_bundle(name)
+    wanted = PartRange(_as_range(config.parts, plan.parts) or None, plan.parts)
     if not (chosen := wanted.present):
         has = f"Its parts are {describe(plan.parts)}." if plan.parts else "It has none."
         raise ConfigError(f"The range {config.parts!r} is empty: {name!r} has no part in it. {has}")
-    is_busy = busy_assets(instance, scope.keys).intersection(scope.key(name, stage) for stage in scope.stages(name))
+    chosen = [key for key in chosen if key not in done]
+    is_busy = busy_assets(instance, scope).intersection(scope.stage_keys(name))
     is_quiet = not is_busy and name not in pending(instance, scope).values()
     order = register(instance, scope.partitions(name), list(plan.parts), tidy=is_quiet)
     if not (config.failed or config.missing):
@@ -85,19 +89,23 @@ def pending(instance: dg.DagsterInstance, scope: Scope) -> dict[str, str]:
 
 def backfill_job(scope: Scope) -> dg.JobDefinition:
     @dg.op(name=scope.name("choose_parts"), config_schema=_SCHEMA, out=dg.Out(dg.Nothing))
-    def choose_parts(context: dg.OpExecutionContext) -> Iterator[dg.Output[None]]:
-        """Cut the range into runs, for the sensor to launch. If the sensor is off, execute them here."""
+    def choose_parts(context: dg.OpExecutionContext):  # type: ignore[no-untyped-def]
+        """Cut the range into runs, for the sensor to launch. If the sensor is off, build the parts here."""
         given, instance, run_id = context.op_config, context.instance, context.run.run_id
-        config = BackfillConfig(**given | {"bundle": str(given["bundle"]), "parts": _as_range(given["parts"])})
+        config = BackfillConfig(**given | {"bundle": str(given["bundle"])})
         internals.tag_run(instance, run_id, {PENDING_TAG: ""})  # A retry inherits it.
-        with step_context(context, scope) as project:
-            planned = plan_backfill(instance, scope, project, config)
-            runner = Runner(instance, scope, context.log.info, {BACKFILL_TAG: run_id}, context.run)
+        with running_step(context, scope) as step:
+            step.project.bundle(config.bundle)
+            scope.expect_bundle(config.bundle)
+            done = EarlierAttempts.at(context, scope.key(config.bundle, "shard")).built if config.force else ()
+            planned = plan_backfill(instance, scope, step.project, config, done)
+            parts = UnselectedParts(step, force=config.force)
             is_handed_over = internals.sensor_is_running(instance, scope.name(LAUNCHER))
             if not is_handed_over:
-                runner.build(config.bundle, planned.spans, force=config.force)
+                yield from parts.build_spans(config.bundle, planned.spans)
             metadata: dict[str, Any] = {
                 "parts": describe(key for span in planned.spans for key in span),
+                "built by": f"runs that the sensor {scope.name(LAUNCHER)} launches" if is_handed_over else IN_STEP,
                 "ranges": json.dumps([[span[0], span[-1]] for span in planned.spans]),
                 "absent": json.dumps(planned.absent),
                 "force": config.force,
@@ -106,8 +114,8 @@ def backfill_job(scope: Scope) -> dg.JobDefinition:
             if is_handed_over:
                 internals.tag_run(instance, run_id, {PENDING_TAG: config.bundle})
 
-            problems = [f"{config.bundle} part {part}: {cause}" for (_, part), cause in runner.report.causes.items()]
-            problems += (line for error in runner.report.errors for line in str(error).split("\n"))
+            errors = parts.errors.get(config.bundle, {})
+            problems = [f"{config.bundle} part {part}: {error}" for part, error in errors.items()]
             if planned.absent:
                 problems.insert(0, f"{config.bundle} part {describe(planned.absent)}: {ABSENT}")
             if problems:
@@ -129,7 +137,19 @@ def backfill_job(scope: Scope) -> dg.JobDefinition:
     return backfill
 
 
-def _as_range(given: Any) -> str | list[str]:
+def _as_range(given: object, parts: Collection[str]) -> str | list[str]:
+    """Turn what the Launchpad parsed back into text. It reads YAML 1.1, in which `1:3` is 63 and `010` is 8."""
+    for number in (each for each in (given if isinstance(given, list) else [given]) if type(each) is int):
+        if number >= 60:
+            other = f"{number // 60}:{number % 60}" if number < 3600 else "a range with colons"
+        elif number >= 8 and f"{number:o}" in parts:
+            other = f"0{number:o}"
+        else:
+            continue
+        raise ConfigError(
+            f"The Launchpad reads both {number} and {other} as the number {number}. "
+            f'Write one part in quotes, as in "{number}", and a range with a dash, as in 1-3.'
+        )
     if isinstance(given, list):
         return list(map(str, given))
     return "" if given is None else str(given).strip()

@@ -1,44 +1,32 @@
-"""A dataset's assets: its index, which publishes a release and carries the checks, and its export.
+"""A dataset's assets: its index, which publishes a release and carries the checks, and its export."""
 
-The gates run the checks and stop a release. The asset checks here only show what the gates found.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from prep_assets.config.project import Project
+from prep_assets.config.ranges import describe
 from prep_assets.defs import metadata
+from prep_assets.defs.checks import Findings, check_specs
 from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, spans
-from prep_assets.defs.runner import Runner
-from prep_assets.defs.runs import step_context
+from prep_assets.defs.parts import Event, UnselectedParts
+from prep_assets.defs.runs import last_metadata
 from prep_assets.defs.scope import EXPORT, INDEX, Scope
+from prep_assets.defs.steps import Step, running_step
 from prep_assets.engine.selection import Planner, Selection, newest_release
-from prep_assets.errors import BlockedError, ConfigError, PrepError, abbreviate, one_line, printable
+from prep_assets.errors import BlockedError, ConfigError, PrepError, one_line, printable
 from prep_assets.export.writer import export_release
 from prep_assets.maintenance.history import end_rollback
 from prep_assets.maintenance.report import publish_report
 from prep_assets.publish import publish
-from prep_assets.release import gates
 from prep_assets.release.gates import pass_gates
-from prep_assets.release.index import stored_leaks
-from prep_assets.store.format import Check, Release
+from prep_assets.store.format import Release
 from prep_assets.store.holds import hold_on
-from prep_assets.store.leases import lease
+from prep_assets.store.leases import LeaseHandle, lease
 
-Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
-
-
-_CHECKS = {
-    "counts_reconcile": "Every uid and segment that came in was kept, or dropped with a reason.",
-    "no_empty_split": "Every split has rows.",
-    "invalid_fraction": "No bundle has more invalid uids and manifest lines than `max_invalid_fraction`.",
-    "shards_present": "The shard of every part is in the store, at its full size.",
-    "failed_parts": "No part failed. More than `max_failed_parts` stop the release.",
-    "leakage": "No training row shares a uid, content, family or, under `leakage_by`, sound with a held-out split.",
-}
+Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult | Event]
 
 
 class IndexConfig(dg.Config):
@@ -46,127 +34,175 @@ class IndexConfig(dg.Config):
     end_rollback: bool = Field(False, description="End the rollback that holds this dataset, and so publish again.")
     build_parts: bool = Field(True, description="First build the parts that are missing. If off, wait for them.")
     publish: bool = Field(True, description="If off, only show the store's newest release.")
-    workers: int = Field(1, description="Worker processes that make the keys for `similar`. Keep to 1 under Celery.")
+    skip_unchanged: bool = Field(False, description="Materialize nothing if the release is the one that is shown.")
+    workers: int = Field(1, description="Worker processes, for parts and for `similar`. Keep to 1 under Celery.")
 
 
-def index_asset(scope: Scope, defined: Project, name: str) -> dg.AssetsDefinition:
+def index_asset(scope: Scope, name: str, checks: Mapping[str, bool]) -> dg.AssetsDefinition:
     spec = scope.specs[name, INDEX]
-    checks = [
-        dg.AssetCheckSpec(each, asset=spec.key, description=_CHECKS.get(each)) for each in check_names(defined, name)
-    ]
+    specs = check_specs(spec.key, checks)
 
-    @dg.multi_asset(name=scope.name(name, INDEX), specs=[spec], check_specs=checks, can_subset=True)
-    def index(context: dg.AssetExecutionContext, config: IndexConfig) -> Events:
+    @dg.multi_asset(name=scope.name(name, INDEX), specs=[spec], check_specs=specs, can_subset=True)
+    def index(context: dg.AssetExecutionContext, config: IndexConfig):  # type: ignore[no-untyped-def]
         unreported = set(context.selected_asset_check_keys)
         try:
-            with step_context(context, scope, (BlockedError, ConfigError)) as project:
-                for event in _IndexRun(context, scope, project, name).events(config):
+            with running_step(context, scope, (BlockedError, ConfigError)) as step:
+                for event in _IndexRun(context, step, name, config, [each.key for each in specs]).events():
                     if isinstance(event, dg.AssetCheckResult):
                         unreported.discard(dg.AssetCheckKey(spec.key, str(event.check_name)))
                     yield event
         except dg.Failure as failure:
-            yield from (_not_evaluated(key, str(failure.description)) for key in sorted(unreported))
+            yield from Findings(obstacle=str(failure.description)).results(unreported, scope.folder)
             raise
 
     return index
 
 
 class _IndexRun:
-    def __init__(self, context: dg.AssetExecutionContext, scope: Scope, project: Project, name: str) -> None:
-        self._context, self._scope, self._project, self._name = context, scope, project, name
-        self._store = project.store
+    def __init__(
+        self,
+        context: dg.AssetExecutionContext,
+        step: Step,
+        name: str,
+        config: IndexConfig,
+        checks: list[dg.AssetCheckKey],
+    ) -> None:
+        self._context, self._step, self._name, self._config, self._checks = context, step, name, config, checks
+        self._scope, self._project, self._store = step.scope, step.project, step.project.store
+        self._parts = UnselectedParts(step, workers=config.workers)
 
-    def events(self, config: IndexConfig) -> Events:
-        if config.end_rollback and end_rollback(self._store, self._name):
+    def events(self) -> Events:
+        if self._config.end_rollback and end_rollback(self._store, self._name):
             self._context.log.info("Ended the rollback.")
         if not self._context.selected_asset_keys:
-            yield from self._check(config)
-        elif config.publish:
-            yield from self._publish(config)
+            yield from self._evaluate().results(self._context.selected_asset_check_keys, self._scope.folder)
+        elif self._config.publish:
+            yield from self._build_and_publish()
         else:
             with lease(self._store, "Dagster run"):
                 yield from self._show_newest()
 
-    def _check(self, config: IndexConfig) -> Events:
+    def _plan(self) -> Selection:
+        return Planner(self._project, workers=max(self._config.workers, 1)).dataset(self._name)
+
+    def _evaluate(self) -> Findings:
         """Evaluate the checks on today's parts and settings, and publish nothing."""
         with lease(self._store, "Dagster run"):
-            selection = Planner(self._project).dataset(self._name)
+            selection, newest = self._plan(), newest_release(self._store, self._name)
+            if selection.stale_parts:
+                return Findings.of_unbuilt(selection)
             try:
-                newest = newest_release(self._store, self._name)
-                draft = pass_gates(selection, newest, allow_removed=config.allow_removed)
-                checks, leaks = draft.checks, draft.first_leaks()
+                draft = pass_gates(selection, newest, allow_removed=self._config.allow_removed)
             except BlockedError as error:
-                checks, leaks = error.checks, error.leaks
-        yield from _check_results(self._context, selection, checks, leaks)
+                return Findings.of_refusal(selection, error)
+            return Findings.of_release(selection, draft.contents)
 
-    def _publish(self, config: IndexConfig) -> Events:
+    def _build_and_publish(self) -> Events:
         with lease(self._store, "Dagster run"):
-            selection = Planner(self._project).dataset(self._name)
-        runner = self._build_missing(selection, config)  # Under no lease of ours, which a takedown would wait for.
+            at_first = self._plan()
+        for bundle in at_first.parts:
+            yield from self._parts.build_spans(bundle, self._due(at_first, bundle))
 
-        with lease(self._store, "Dagster run") as lease_handle:
-            selection = Planner(self._project, workers=max(config.workers, 1)).dataset(self._name)
+        with lease(self._store, "Dagster run") as held:
+            selection = self._plan()
             for part in selection.stale_parts:
-                part.error = runner.report.causes.get((part.bundle, part.part.key))
-            if not config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
+                part.error = self._parts.failed_keys.get(part.key)
+            if self._config.build_parts:
+                selection = yield from self._build_latecomers(at_first, selection, held)
+            self._parts.done()
+            if not self._config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
                 self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
                 yield from self._show_newest()
-                return
-            try:
-                published = publish(selection, lease_handle, allow_removed=config.allow_removed)
-            except BlockedError as error:
-                yield from _check_results(self._context, selection, error.checks, error.leaks)
-                raise
-            for warning in published.release.warnings if published.is_new else ():
-                self._context.log.warning(printable(warning))
-            if published.hold:
-                self._context.log.warning(printable(f"{self._name}: {published.hold.reason}"))
-                yield self._result(published.release, published=published.is_new, held=published.hold.reason)
             else:
-                yield self._result(published.release, published=published.is_new, inputs=self._inputs_of(selection))
-            leaks = stored_leaks(self._store, published.contents)
-            yield from _check_results(self._context, selection, published.contents.checks, leaks)
+                yield from self._publish(selection, held)
+
+    def _due(self, selection: Selection, bundle: str) -> list[list[str]]:
+        """Choose the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
+        instance, parts, plan = self._context.instance, selection.parts[bundle], selection.plans[bundle]
+        due = {part.part.key for part in parts if part.redo}
+        if not (due or self._config.build_parts):
+            return []
+        self._scope.expect_bundle(bundle)
+        order = register(instance, self._scope.partitions(bundle), list(plan.parts))
+        status = PartitionStatus.of(instance, self._scope, plan)
+        if self._config.build_parts:
+            due |= {part.part.key for part in parts if part.state in ("stale", "built")} - status.green
+            due |= {part.part.key for part in parts if part.state == "failed"} - status.red
+        return spans(order, due, status.green)
+
+    def _build_latecomers(
+        self, at_first: Selection, selection: Selection, held: LeaseHandle
+    ) -> Generator[Event, None, Selection]:
+        """Build what has landed since the run began. A new part that is not yet whole is left for the next run."""
+        plans = dict(selection.plans)
+        for bundle, parts in selection.parts.items():
+            plan = plans[bundle]
+            known = {*at_first.plans[bundle].parts, *(key for name, key in at_first.absent if name == bundle)}
+            new = frozenset(part.part.key for part in parts if part.part.key not in known and not part.previous)
+            due = [part.part.key for part in parts if part.state == "stale" and not part.error]
+            if due:
+                yield from self._parts.build(plan, due, held, may_be_landing=new)
+            landing = {key for key in new if plan.parts[key].state != "built"}
+            if landing:
+                left = f"{bundle} part {describe(landing)} came during this run and cannot be read yet"
+                self._context.log.warning(printable(f"{left}. It is left for the next run."))
+                plans[bundle] = replace(plan, parts={k: part for k, part in plan.parts.items() if k not in landing})
+        return replace(selection, plans=plans)
+
+    def _publish(self, selection: Selection, held: LeaseHandle) -> Events:
+        """Report every check, selected or not: the gates run them all, and an old result would hide what they find."""
+        self._step.stop_if_canceled()
+        self._step.judged = self._inputs_of(selection)
+        try:
+            published = publish(selection, held, allow_removed=self._config.allow_removed)
+        except BlockedError as error:
+            yield from Findings.of_refusal(selection, error).results(self._checks, self._scope.folder)
+            raise
+        for warning in published.release.warnings if published.is_new else ():
+            self._context.log.warning(printable(warning))
+        if published.hold:
+            self._context.log.warning(printable(f"{self._name}: {published.hold.reason}"))
+            yield self._show(published.release, published=published.is_new, held=published.hold.reason)
+        else:
+            yield self._show(published.release, published=published.is_new, inputs=self._inputs_of(selection))
+        yield from Findings.of_release(selection, published.contents).results(self._checks, self._scope.folder)
 
     def _inputs_of(self, selection: Selection) -> str:
         """Fingerprint the inputs bundle by bundle, as the sensor does."""
         plans = selection.plans.items()
         return inputs_version({name: selection_from(self._project, self._name, plan).inputs() for name, plan in plans})
 
-    def _build_missing(self, selection: Selection, config: IndexConfig) -> Runner:
-        """Run the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
-        instance = self._context.instance
-        runner = Runner(instance, self._scope, self._context.log.info, parent=self._context.run)
-        for bundle, parts in selection.parts.items():
-            due = {part.part.key for part in parts if part.redo}
-            if not (due or config.build_parts):
-                continue
-            if (bundle, "shard") not in self._scope.specs:
-                raise PrepError(f"The bundle {bundle!r} is newer than the definitions. Reload them.")
-            plan = selection.plans[bundle]
-            order = register(instance, self._scope.partitions(bundle), list(plan.parts))
-            status = PartitionStatus.of(instance, self._scope, plan)
-            if config.build_parts:
-                due |= {part.part.key for part in parts if part.state in ("stale", "built")} - status.green
-                due |= {part.part.key for part in parts if part.state == "failed"} - status.red
-            runner.build(bundle, spans(order, due, status.green))
-        for error in runner.report.errors:
-            raise error
-        return runner
-
     def _show_newest(self) -> Events:
         if newest := newest_release(self._store, self._name):
-            yield self._result(newest, published=False)
+            yield self._show(newest, published=False)
 
-    def _result(self, release: Release, **more: Any) -> dg.MaterializeResult[None]:
-        entries = metadata.of_release(self._store, release, self._store.contents(release))
-        entries["data card"] = dg.MetadataValue.path(str(publish_report(self._store, release)))
-        return dg.MaterializeResult(data_version=dg.DataVersion(release.contents.hash), metadata=entries | more)
+    def _show(self, release: Release, **more: Any) -> dg.MaterializeResult[None] | dg.AssetObservation:
+        """Materialize a release, or only observe one that is shown already: any materialization sets off `eager()`."""
+        key = self._scope.key(self._name, INDEX)
+        shown = last_metadata(self._context.instance, key)
+        is_shown = (shown.get("release"), shown.get("data version")) == (release.number, release.contents.hash)
+        if self._config.skip_unchanged and is_shown and shown.get("held") == more.get("held"):
+            return dg.AssetObservation(key, f"Release {release.number} is still the newest.", metadata=more)
+        entries = metadata.of_release(self._store, release, self._store.contents(release), self._scope.folder)
+        entries["data card"] = metadata.fitted(str(publish_report(self._store, release)), self._scope.folder)
+        version = dg.DataVersion(release.contents.hash)
+        return dg.MaterializeResult(data_version=version, metadata=entries | more, tags=self._shard_pointers())
+
+    def _shard_pointers(self) -> dict[str, str]:
+        """Name the newest event of each shard. Dagster notes them before the step, so the index would be stale."""
+        pointers = {}
+        for bundle in self._parts.bundles:
+            key = self._scope.key(bundle, "shard")
+            for record in self._context.instance.fetch_materializations(key, limit=1).records:
+                pointers[f"dagster/input_event_pointer/{key.to_user_string()}"] = str(record.storage_id)
+        return pointers
 
 
 def export_asset(scope: Scope, name: str) -> dg.AssetsDefinition:
     @dg.multi_asset(name=scope.name(name, EXPORT), specs=[scope.specs[name, EXPORT]])
     def export(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with step_context(context, scope) as project, lease(project.store, "Dagster run"):
+        with running_step(context, scope) as step, lease(step.project.store, "Dagster run"):
+            project = step.project
             if not (path := project.dataset(name).export):
                 raise PrepError(f"{name!r} no longer has an `export`. Reload the definitions.")
             release, target = project.release(name), project.locate(path)
@@ -174,7 +210,8 @@ def export_asset(scope: Scope, name: str) -> dg.AssetsDefinition:
             written = export_release(
                 project.store, name, target, format=project.dataset(name).export_format, warn=warnings.append
             )
-        entries: metadata.Metadata = {"release": release.number, "path": str(target), "written": written}
+            entries = metadata.of_size(project.store.contents(release))
+        entries |= {"release": release.number, "path": metadata.fitted(str(target), scope.folder), "written": written}
         for warning in warnings:
             context.log.warning(one_line(warning))
         if warnings:
@@ -182,50 +219,3 @@ def export_asset(scope: Scope, name: str) -> dg.AssetsDefinition:
         return dg.MaterializeResult(data_version=dg.DataVersion(release.contents.hash), metadata=entries)
 
     return export
-
-
-def check_names(project: Project, dataset: str) -> list[str]:
-    own = (name for bundle in project.bundles_of(dataset) for name in project.bundles[bundle].check_names)
-    return list(dict.fromkeys([*_CHECKS, *own]))
-
-
-def _check_results(
-    context: dg.AssetExecutionContext, selection: Selection, checks: Sequence[Check], leaks: Sequence[dict[str, Any]]
-) -> Iterator[dg.AssetCheckResult]:
-    """Yield a result for each selected check. A kind runs its own once for each bundle."""
-    gate = gates.failed_parts(selection)
-    unbuilt = [f"{part.name}: {part.error or 'not built'}" for part in selection.all_parts if part.state != "built"]
-    unbuilt += [f"{bundle} part {part}: absent" for bundle, part in selection.absent]
-    lost = [part.name for part in selection.all_parts if part.redo and part.state != "built"]
-    checks = [
-        *(check for check in checks if check.name != gate.name),
-        Check(gate.name, not unbuilt, abbreviate(unbuilt) or "no part failed"),
-        Check("shards_present", not lost, f"missing or cut short: {abbreviate(lost)}" if lost else "all are there"),
-    ]
-    only_warns = {"leakage": selection.config.leakage != "fail", gate.name: gate.passed}
-    for key in sorted(context.selected_asset_check_keys):
-        if not (found := [check for check in checks if check.name == key.name]):
-            yield _not_evaluated(key, "another check stopped the index first")
-            continue
-        entries = {"detail": printable("\n".join(check.detail for check in found))}
-        if key.name == "leakage" and leaks:
-            entries["rows"] = metadata.table(leaks)
-        yield dg.AssetCheckResult(
-            check_name=key.name,
-            asset_key=key.asset_key,
-            passed=all(check.passed for check in found),
-            severity=dg.AssetCheckSeverity.WARN if only_warns.get(key.name) else dg.AssetCheckSeverity.ERROR,
-            metadata=entries,
-        )
-
-
-def _not_evaluated(key: dg.AssetCheckKey, cause: str) -> dg.AssetCheckResult:
-    """Report a check that did not run as a warning. With no result it would be red, and a pass would be untrue."""
-    return dg.AssetCheckResult(
-        check_name=key.name,
-        asset_key=key.asset_key,
-        passed=False,
-        severity=dg.AssetCheckSeverity.WARN,
-        description="Not evaluated.",
-        metadata={"detail": printable(f"not evaluated: {cause}")},
-    )

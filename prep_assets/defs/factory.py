@@ -20,18 +20,23 @@ from dagster_aws.s3 import S3Resource
 from pydantic import BaseModel, Field
 
 from prep_assets.config.project import Project
+from prep_assets.defs import internals
 from prep_assets.defs.backfill import backfill_job, launch_sensor
 from prep_assets.defs.bundles import manifest_asset, stage_assets
 from prep_assets.defs.datasets import export_asset, index_asset
+from prep_assets.defs.metadata import fitted
+from prep_assets.defs.outline import Outline
+from prep_assets.defs.partitions import register_first_parts
 from prep_assets.defs.reconcile import reconcile_sensor
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
-from prep_assets.engine.plan import code_version
 from prep_assets.engine.selection import INDEX_VERSION
-from prep_assets.errors import ConfigError, PrepError
-from prep_assets.kinds.building import stages_of
+from prep_assets.errors import ConfigError, PrepError, printable
 from prep_assets.store.format import ENCODED, VERSION
 
 SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]
+
+TAG = "prep_assets"
+"""On every asset, so that a host's job can leave them all out."""
 
 _DESCRIPTIONS = {
     MANIFEST: "The bundle's parts, and its manifest indexed once so that each part loads only its own records.",
@@ -56,7 +61,8 @@ def build_defs(
 
     `key_prefix` goes before each asset key, and before the names of groups, partitions, the job and the sensors.
     `get_asset_spec` may change each asset's spec. By default, `s3` follows the AWS_* variables and profiles.
-    Settings that cannot be loaded give the sensor alone, which shows the cause and reloads once they are fixed.
+    While the settings cannot be loaded, the definitions are those that they last gave, and the sensor shows the cause.
+    Under `dg check defs` they raise a `ConfigError` instead.
     """
     return make_scope(config, s3, _split_prefix(key_prefix or ()), get_asset_spec).definitions
 
@@ -70,23 +76,35 @@ def make_scope(
     is_guest: bool = True,
 ) -> Scope:
     # The back end retries, and unlike boto3 it also resumes a body that was cut off.
-    scope = Scope(Path(config).expanduser().absolute(), s3 or S3Resource(max_attempts=0), tuple(prefix), is_guest)
+    scope = Scope(_settings_file(config), s3 or S3Resource(max_attempts=0), tuple(prefix), is_guest)
+    is_validating = bool(os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"))
+    if is_validating:
+        Project.load(scope.config)
     try:
-        project = scope.load()
+        outline, fault = Outline.of(scope.load()), None
+        outline.keep(scope.config)
     except PrepError as error:
-        logging.getLogger("prep_assets").error("%s", error)
-        scope.definitions = dg.Definitions(sensors=[reconcile_sensor(scope, None)])
-        return scope
+        outline, fault = Outline.last_good(scope.config), printable(str(error))
+        logging.getLogger("prep_assets").error("%s", fault)
 
-    _add_specs(scope, project, translate)
-    assets = [make(scope, name) for name in project.bundles for make in (manifest_asset, stage_assets)]
-    for name in project.config.datasets:
-        assets.append(index_asset(scope, project, name))
-        if (name, EXPORT) in scope.specs:
+    _add_specs(scope, outline, translate, fault)
+    assets = [make(scope, name) for name in outline.bundles for make in (manifest_asset, stage_assets)]
+    for name, dataset in outline.datasets.items():
+        assets.append(index_asset(scope, name, dataset.checks))
+        if dataset.has_export:
             assets.append(export_asset(scope, name))
-    sensors = [reconcile_sensor(scope, project), launch_sensor(scope)]
+    sensors = [reconcile_sensor(scope, None if fault else outline), launch_sensor(scope)]
     scope.definitions = dg.Definitions(assets=assets, jobs=[backfill_job(scope)], sensors=sensors)
+
+    instance = None if fault or is_validating else internals.loading_instance()
+    if instance:
+        register_first_parts(instance, scope, outline.bundles)
     return scope
+
+
+def _settings_file(config: str | Path) -> Path:
+    path = Path(config).expanduser().absolute()
+    return path / "prep.yaml" if path.is_dir() else path
 
 
 def _split_prefix(prefix: str | Sequence[str]) -> list[str]:
@@ -98,15 +116,19 @@ def _split_prefix(prefix: str | Sequence[str]) -> list[str]:
     return words
 
 
-def _add_specs(scope: Scope, project: Project, translate: SpecTranslator | None) -> None:
+def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None, fault: str | None) -> None:
     """Fill `scope.specs`. Each is translated before its children are made, so that they follow a changed key."""
 
-    def add(owner: str, stage: str, **options: Any) -> None:
+    notice = {"settings cannot be loaded": fitted(fault, "")} if fault else {}
+
+    def add(owner: str, stage: str, metadata: dict[str, Any], **options: Any) -> None:
         spec = dg.AssetSpec(
             asset_key(owner, stage).with_prefix(scope.prefix),
             description=_DESCRIPTIONS[stage],
             group_name=scope.name(owner),
             kinds={"python", _FORMATS.get(stage, "parquet")},
+            tags={TAG: ""},
+            metadata=notice | metadata,
             **options,
         )
         final = translate(spec) if translate else spec
@@ -117,19 +139,21 @@ def _add_specs(scope: Scope, project: Project, translate: SpecTranslator | None)
             )
         scope.specs[owner, stage] = final
 
-    for name, kind in project.bundles.items():
-        shared = {"code_version": code_version(kind), "metadata": {"bundle": name, "kind": kind.options.kind}}
+    for name, bundle in outline.bundles.items():
+        shared: dict[str, Any] = {
+            "code_version": bundle.code_version,
+            "metadata": {"bundle": name, "kind": bundle.kind},
+        }
         add(name, MANIFEST, **shared)
         partitions = dg.DynamicPartitionsDefinition(name=scope.partitions(name))
-        for parent, stage in pairwise((MANIFEST, *stages_of(kind))):
+        for parent, stage in pairwise((MANIFEST, *bundle.stages)):
             add(name, stage, deps=[scope.key(name, parent)], partitions_def=partitions, skippable=True, **shared)
 
-    for name, dataset in project.config.datasets.items():
-        shards = [scope.key(bundle, "shard") for bundle in project.bundles_of(name)]
-        metadata = {"dataset": name, **_card_link(name)}
-        add(name, INDEX, deps=shards, code_version=INDEX_VERSION, metadata=metadata, skippable=True)
-        if dataset.export:
-            add(name, EXPORT, deps=[scope.key(name, INDEX)], code_version=str(VERSION), metadata={"dataset": name})
+    for name, dataset in outline.datasets.items():
+        shards = [scope.key(bundle, "shard") for bundle in dataset.bundles]
+        add(name, INDEX, {"dataset": name, **_card_link(name)}, deps=shards, code_version=INDEX_VERSION, skippable=True)
+        if dataset.has_export:
+            add(name, EXPORT, {"dataset": name}, deps=[scope.key(name, INDEX)], code_version=str(VERSION))
 
 
 def _card_link(dataset: str) -> dict[str, Any]:

@@ -1,24 +1,24 @@
 """All that we use of Dagster beyond its public API. Dagster is pinned to a minor version for this module's sake."""
 
-import json
 import signal
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
-from dagster._core.execution.plan.objects import ErrorSource, UserFailureData
+from dagster._core.execution.plan.objects import UserFailureData
 from dagster._core.remote_origin import (
     GrpcServerCodeLocationOrigin,
     RegisteredCodeLocationOrigin,
     RemoteRepositoryOrigin,
 )
 from dagster._core.storage.compute_log_manager import CapturedLogContext
+from dagster._core.storage.defs_state import DefsStateStorage
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage, SqlPollingEventWatcher
 from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
 
@@ -34,40 +34,53 @@ def latest_tag_by_partition(instance: dg.DagsterInstance, key: dg.AssetKey, tag:
     return {partition: tags[tag] for partition, tags in found.items()}
 
 
-def plan_again(context: dg.AssetExecutionContext, key: dg.AssetKey, partition: str) -> None:
-    """Say that this run has yet to materialize a partition, which therefore goes red when the run fails."""
-    planned = AssetMaterializationPlannedData(key, partition)
-    event = dg.DagsterEvent.build_asset_materialization_planned_event(context.job_name, context.op_def.name, planned)
-    context.instance.report_dagster_event(event, context.run.run_id)
+def plan_partition(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Iterable[dg.AssetKey], partition: str, step: str = ""
+) -> None:
+    """Say that a run has yet to materialize a partition of some assets, which therefore goes red if the run fails."""
+    for key in keys:
+        planned = AssetMaterializationPlannedData(key, partition)
+        event = dg.DagsterEvent.build_asset_materialization_planned_event(run.job_name, step, planned)
+        instance.report_dagster_event(event, run.run_id)
+
+
+def report_check(instance: dg.DagsterInstance, run: dg.DagsterRun, check: dg.AssetCheckEvaluation) -> None:
+    event = dg.DagsterEvent(dg.DagsterEventType.ASSET_CHECK_EVALUATION.value, run.job_name, event_specific_data=check)
+    instance.report_dagster_event(event, run.run_id)
+
+
+def add_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    instance.add_run(run)
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, tags: dict[str, str]) -> None:
     instance.add_run_tags(run_id, tags)
 
 
-def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, cause: str) -> None:
-    instance.report_run_failed(run, cause)
+def end_run(instance: dg.DagsterInstance, run: dg.DagsterRun, cause: str) -> None:
+    """Record that a run has failed or, since a failure would be retried, that one being terminated is canceled."""
+    if run.status == dg.DagsterRunStatus.CANCELING:
+        instance.report_run_canceled(run)
+    else:
+        instance.report_run_failed(run, cause)
 
 
-def cancel_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    instance.report_run_canceled(run)
+def place_runs(instance: dg.DagsterInstance) -> None:
+    """Give the runs of a command our code location, without which the UI cannot re-execute them."""
+    create = instance.create_run_for_job  # `execute_in_process` has no argument for it.
+    vars(instance)["create_run_for_job"] = lambda job_def, **options: create(
+        job_def, remote_job_origin=_OWN_REPOSITORY.get_job_origin(job_def.name), **options
+    )
 
 
-def server_socket(run: dg.DagsterRun) -> str:
-    """Return the socket of the code server that the default launcher gave a run to, or "" if there is none."""
-    return str(json.loads(run.tags.get(".dagster/grpc_info", "{}")).get("socket", ""))
+def loading_instance() -> dg.DagsterInstance | None:
+    """Return the instance that the definitions are being loaded for, if their server has one."""
+    storage = DefsStateStorage.get()
+    return storage._instance if storage and storage.has_instance else None
 
 
-@contextmanager
-def placing_runs(instance: dg.DagsterInstance, job: str, parent: dg.DagsterRun | None) -> Iterator[None]:
-    """Give runs made in process a code location, without which the UI cannot re-execute them: `parent`'s, or ours."""
-    repository = parent.remote_job_origin.repository_origin if parent and parent.remote_job_origin else _OWN_REPOSITORY
-    create = partial(instance.create_run_for_job, remote_job_origin=repository.get_job_origin(job))
-    vars(instance)["create_run_for_job"] = create  # `execute_in_process` has no argument for it.
-    try:
-        yield
-    finally:
-        vars(instance).pop("create_run_for_job", None)
+def assets_of(job: dg.JobDefinition) -> Set[dg.AssetKey]:
+    return job.asset_layer.selected_asset_keys
 
 
 def failures_of(instance: dg.DagsterInstance, run_id: str) -> list[UserFailureData]:
@@ -77,28 +90,10 @@ def failures_of(instance: dg.DagsterInstance, run_id: str) -> list[UserFailureDa
     return [failure.user_failure_data for failure in failures if failure.user_failure_data]
 
 
-def assets_to_come(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey]:
-    """Find the assets that a run has planned, and whose steps have not ended."""
-    kind = dg.DagsterEventType
-    kinds = {kind.ASSET_MATERIALIZATION_PLANNED, kind.STEP_SUCCESS, kind.STEP_FAILURE, kind.STEP_SKIPPED}
-    records = instance.get_records_for_run(run_id, of_type=kinds).records
-    events = [record.event_log_entry.get_dagster_event() for record in records]
-    ended = {event.step_key for event in events if not event.is_asset_materialization_planned}
-    return {event.asset_key for event in events if event.asset_key and event.step_key not in ended}
-
-
 def assets_in_backfills(instance: dg.DagsterInstance) -> dict[str, set[dg.AssetKey]]:
     """Find the assets of each of the UI's backfills that is under way, by its id."""
     backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
     return {backfill.backfill_id: set(backfill.asset_selection or ()) for backfill in backfills}
-
-
-def was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
-    """Say whether a run ended on Ctrl-C or Terminate, which it keeps from its caller."""
-    failures = result.get_step_failure_events()
-    if not failures:
-        return not result.success
-    return any(event.step_failure_data.error_source == ErrorSource.INTERRUPT for event in failures)
 
 
 def daemon_is_running(instance: dg.DagsterInstance) -> bool:

@@ -4,6 +4,7 @@ The UI lists entries in the order given, but plots the numeric ones in the order
 hours and rows first, every other number of a part has a name that sorts after `rows`.
 """
 
+import re
 import shlex
 from base64 import b64encode
 from collections.abc import Iterable
@@ -31,14 +32,19 @@ Metadata = dict[str, Any]
 _SAMPLES, _MAX_DROPS, _MAX_CHARACTERS = 5, 100, 240
 _BINS, _BAR = 10, 30
 _MAX_PLOTS = 40
+_MAX_WARNINGS, _MAX_WARNING = 20, 600
+_WORD = 44
+"""The most characters that a page 1,280 pixels wide has room for, beside its longest key."""
+_LONG_WORD = re.compile(rf"\S{{{_WORD + 1},}}")
+_PIECE = re.compile(rf".{{1,{_WORD}}}$|.{{1,{_WORD - 1}}}[/,]|.{{{_WORD}}}")
 _COLUMN_TYPES = {bool: "bool", int: "int", float: "float"}
 
 _row_schemas: dict[type, dg.TableSchema] = {}
 """The columns of shards, by kind. All shards of a kind have the same."""
 
 
-def of_manifest(plan: BundlePlan) -> Metadata:
-    metadata: Metadata = {"parts": len(plan.parts), "source": str(plan.kind.root)}
+def of_manifest(plan: BundlePlan, folder: str) -> Metadata:
+    metadata: Metadata = {"parts": len(plan.parts), "source": fitted(str(plan.kind.root), folder)}
     if plan.manifest:
         metadata |= {"records": plan.manifest.records, "unmatched records": sum(plan.manifest.unmatched.values())}
         metadata["invalid lines"] = plan.manifest.lines.invalid
@@ -55,7 +61,7 @@ def of_encoded(plan: BundlePlan, part: PartPlan) -> Metadata:
     }
 
 
-def of_part(plan: BundlePlan, stage: str, record: PartRecord) -> Metadata:
+def of_part(plan: BundlePlan, stage: str, record: PartRecord, folder: str) -> Metadata:
     """Describe one stage of a part whose record has run at least through `segments`."""
     files = record.shard.files if stage == "shard" and record.shard else [record.tables[stage]]
     metadata = _amount(plan.kind.unit, Amount(record.segments.kept, record.seconds))
@@ -65,29 +71,41 @@ def of_part(plan: BundlePlan, stage: str, record: PartRecord) -> Metadata:
         metadata[f"{what} dropped"] = sum(tally.dropped.values())
         metadata |= {f"{what} dropped: {reason}": count for reason, count in tally.dropped.items()}
     if record.uids.dropped:
-        metadata["drops"] = _first_dropped_uids(plan.store, record.tables["drops"])
+        metadata["drops"] = _first_dropped_uids(plan.store, record.tables["drops"], folder)
     if metadata["uids dropped"] > _MAX_DROPS or metadata.get("segments dropped"):
         names = [record.bundle, record.part]
         if any(name.startswith("-") for name in names):
             names.insert(0, "--")
         metadata["list all drops"] = _drops_command(*names)
     metadata["size in bytes"] = sum(file.size for file in files)
-    metadata["path"] = str(plan.store.root / files[-1].path)
+    place = plan.store.root / files[-1].path
+    metadata |= {"folder": fitted(str(place.parent), folder), "file": place.name}
     metadata["dagster/partition_row_count"] = record.uids.kept if stage == "uids" else record.segments.kept
     with suppress(MissingError, CorruptError):  # A damaged shard is for the index and `verify` to report.
         metadata["dagster/column_schema"] = _stage_schema(plan, stage, files[0])
     return metadata
 
 
-def of_release(store: Store, release: Release, contents: Contents) -> Metadata:
-    unit, datasets = kind_named(contents.kind).unit, _by_dataset(contents)
-    metadata = {**_amount(unit, _sum(datasets.values())), "release": release.number}
-    metadata["change"] = _change(store, release, unit, _sum(datasets.values()))
-    metadata[f"{unit} per dataset"] = table(
+def of_size(contents: Contents) -> Metadata:
+    """Give the hours or lines of each dataset in each split, and in all."""
+    unit = kind_named(contents.kind).unit
+    each = table(
         {"split": split, "dataset": name, **_amount(unit, amount)}
         for split, stored in contents.splits.items()
         for name, amount in stored.datasets.items()
     )
+    return {f"{unit} per dataset": each, **_amount(unit, _sum(_by_dataset(contents).values()))}
+
+
+def of_release(store: Store, release: Release, contents: Contents, folder: str) -> Metadata:
+    unit, datasets = kind_named(contents.kind).unit, _by_dataset(contents)
+    metadata = of_size(contents) | {"release": release.number, "made by": release.cause}
+    metadata["change"] = _change(store, release, unit, _sum(datasets.values()))
+    if release.warnings:
+        shown = [fitted(_shortened(printable(each), _MAX_WARNING), folder) for each in release.warnings[:_MAX_WARNINGS]]
+        if len(release.warnings) > _MAX_WARNINGS:
+            shown.append(f"and {len(release.warnings) - _MAX_WARNINGS:,} more, on the data card")
+        metadata["warnings"] = table({"warning": warning} for warning in shown)
     for name, amount in list(datasets.items())[:_MAX_PLOTS]:
         metadata[f"{unit}: {name}"] = _amount(unit, amount)[unit]
     metadata["drops by reason"] = table(
@@ -110,14 +128,21 @@ def of_release(store: Store, release: Release, contents: Contents) -> Metadata:
         metadata["durations"] = _histogram(store, contents)
     metadata |= _samples(store, contents)
     if first := next(index_drops(store, contents), None):
-        metadata["drops"] = _drops_table(first)
+        metadata["drops"] = _drops_table(first, folder)
     if index_drop_count(contents) > _MAX_DROPS:
         metadata["list all drops"] = _drops_command("--dataset", release.dataset, "--release", str(release.number))
     metadata["dagster/row_count"] = metadata["rows"]
-    metadata["dagster/column_schema"] = _schema_of(
-        store, (piece.file for split in contents.splits.values() for piece in split.pieces[:1])
-    )
+    first_pieces = (piece.file for split in contents.splits.values() for piece in split.pieces[:1])
+    # Under Dagster's own name for them, the columns would fill the first screen.
+    metadata["columns"] = _schema_of(store, first_pieces)
     return metadata
+
+
+def fitted(text: str, folder: str) -> str:
+    """Make text fit a page, which breaks no word: give paths from the project's `folder`, and break any long word."""
+    if folder.rstrip("/"):
+        text = re.sub(rf"(?<![^\s'\"(]){re.escape(folder)}/", "", text)
+    return _LONG_WORD.sub(lambda word: "\n".join(_PIECE.findall(word[0])), text)
 
 
 def table(rows: Iterable[Metadata]) -> Any:
@@ -133,17 +158,18 @@ def table(rows: Iterable[Metadata]) -> Any:
 
 
 @lru_cache(maxsize=1)  # A part's stages are reported one after the other, and share this file.
-def _first_dropped_uids(store: Store, file: File) -> Any:
+def _first_dropped_uids(store: Store, file: File, folder: str) -> Any:
     """Make a table of the first uids that a part dropped whole, or say why its drops cannot be read."""
     try:
         drops = store.table(file)
     except (MissingError, CorruptError) as error:
-        return printable(str(error))
-    return _drops_table(drops.filter(drops["segment"].is_null()).select(["uid", "reason", "detail"]))
+        return fitted(printable(str(error)), folder)
+    return _drops_table(drops.filter(drops["segment"].is_null()).select(["uid", "reason", "detail"]), folder)
 
 
-def _drops_table(drops: pa.Table) -> Any:
-    return table(drop | {"detail": _shortened(drop["detail"] or "")} for drop in drops[:_MAX_DROPS].to_pylist())
+def _drops_table(drops: pa.Table, folder: str) -> Any:
+    first = drops[:_MAX_DROPS].to_pylist()
+    return table(drop | {"detail": fitted(_shortened(drop["detail"] or ""), folder)} for drop in first)
 
 
 def _drops_command(*arguments: str) -> str:
@@ -229,7 +255,7 @@ def _samples(store: Store, contents: Contents) -> Metadata:
         sample = {"uid": piece.cell("uid", place)}
         if isinstance(preview, str):
             sample["text"] = _shortened(preview)
-        samples.append(sample | {"meta": _shortened(dumps(piece.meta(place)).decode())})
+        samples.append(sample | {"meta": fitted(_shortened(dumps(piece.meta(place)).decode()), "")})
     metadata = {"sample rows": table(samples)}
     if isinstance(preview, Picture):
         png = b64encode(preview.png).decode()
@@ -241,5 +267,5 @@ def _samples(store: Store, contents: Contents) -> Metadata:
     return metadata
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MAX_CHARACTERS else text[:_MAX_CHARACTERS] + "…"
+def _shortened(text: str, limit: int = _MAX_CHARACTERS) -> str:
+    return text if len(text) <= limit else text[:limit] + "…"

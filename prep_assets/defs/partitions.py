@@ -1,27 +1,32 @@
 """Keeps a bundle's partitions in step with its parts, and covers a choice of parts with a few ranges.
 
-The sensor tells whether Dagster shows what the store holds by the versions here, which all come from listings alone.
+The sensor tells whether Dagster shows what the store holds by versions that come from listings alone.
 
 Dagster orders dynamic partitions as they were added, and reads a run's range in that order. Ranges are therefore
 always cut from the order that Dagster has, and are right whatever it is; sorting only makes them fewer.
 """
 
+import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import dagster as dg
 
+from prep_assets.backends.retries import BRIEFLY
 from prep_assets.config.project import Project
 from prep_assets.defs import internals
 from prep_assets.defs.scope import Scope, part_of, partition_of
-from prep_assets.engine.plan import BundlePlan, PartPlan
+from prep_assets.engine.plan import BundlePlan, PartPlan, plan_bundle
 from prep_assets.engine.selection import Selection
+from prep_assets.errors import PrepError
+from prep_assets.store.format import PartRecord
 from prep_assets.store.hashing import fingerprint
 
 PARTS_PER_RUN = 100
 _SPARE_RUNS = 4
-_TIDY_S = 3.0
+_TIDY_S, _FIRST_LISTING_S = 3.0, 10.0
 DATA_VERSION_TAG = "dagster/data_version"
 
 
@@ -30,8 +35,19 @@ def manifest_version(plan: BundlePlan) -> str:
     return fingerprint(plan.kind.recipe())
 
 
-def part_version(part: PartPlan, stage: str) -> str:
-    return fingerprint(part.version) if stage == "shard" else part.key
+def data_version(part: PartPlan, record: PartRecord, stage: str, through: str) -> str:
+    """Give the version of one stage of a part, in a report that goes as far as the stage `through`.
+
+    A shard's is that of its content, so that touching a source makes nothing stale. No listing tells the content, so
+    `segments` has the version by which the sensor knows which build of the shard is shown.
+    """
+    if stage == "shard" and record.shard:
+        return fingerprint([file.hash for file in record.shard.files])
+    return _listed_version(part, stage) if through == "shard" else part.key
+
+
+def _listed_version(part: PartPlan, stage: str) -> str:
+    return fingerprint(part.version) if stage == "segments" else part.key
 
 
 def source_version(plan: BundlePlan) -> str:
@@ -67,7 +83,8 @@ class PartitionStatus:
         green = {key for key, part in plan.parts.items() if part.state == "built"} - red
         for stage in scope.stages(name):
             versions = internals.latest_tag_by_partition(instance, scope.key(name, stage), DATA_VERSION_TAG)
-            green = {key for key in green if versions.get(partition_of(key)) == part_version(plan.parts[key], stage)}
+            shown = {key: versions[partition_of(key)] for key in green if partition_of(key) in versions}
+            green = {key for key in shown if stage == "shard" or shown[key] == _listed_version(plan.parts[key], stage)}
         return cls(red, green)
 
 
@@ -91,6 +108,27 @@ def register(instance: dg.DagsterInstance, name: str, parts: Sequence[str], *, t
                 instance.delete_dynamic_partition(name, key)
     instance.add_dynamic_partitions(name, wanted)
     return [part_of(key) for key in instance.get_dynamic_partitions(name)]
+
+
+def register_first_parts(instance: dg.DagsterInstance, scope: Scope, bundles: Collection[str]) -> None:
+    """Give a project that has no partitions yet its first, without which "Materialize all" cannot be launched.
+
+    This runs while definitions load, so it stops no load: a listing that takes long goes on in the background.
+    """
+
+    def list_bundles() -> None:
+        with suppress(Exception):  # The database or the settings are away, and the sensor will say so.
+            if any(instance.get_dynamic_partitions(scope.partitions(name)) for name in bundles):
+                return
+            project = scope.load(BRIEFLY)
+            for name in bundles:
+                with suppress(PrepError):
+                    plan = plan_bundle(project, name, write=False, reindex=False)
+                    register(instance, scope.partitions(name), list(plan.parts))
+
+    thread = threading.Thread(target=list_bundles, daemon=True)
+    thread.start()
+    thread.join(_FIRST_LISTING_S)
 
 
 def spans(order: Sequence[str], wanted: Collection[str], harmless: Collection[str] = ()) -> list[list[str]]:

@@ -19,14 +19,14 @@ from prep_assets.backends.retries import BRIEFLY
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import backfill, internals
-from prep_assets.defs.datasets import check_names
+from prep_assets.defs.outline import Outline
 from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, source_version, spans
 from prep_assets.defs.runner import RunSpec
-from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata
-from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list
+from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata, mark_killed_runs
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list, settings_version
 from prep_assets.defs.settling import Sightings, still_landing
 from prep_assets.engine.manifest import manifest_key
-from prep_assets.engine.plan import BundlePlan, PartPlan, code_version, plan_bundle
+from prep_assets.engine.plan import BundlePlan, PartPlan, plan_bundle
 from prep_assets.engine.replaced import change_ids_of
 from prep_assets.engine.selection import newest_release
 from prep_assets.errors import PrepError, printable
@@ -45,8 +45,10 @@ BUDGET_S = 10.0
 """No further bundle is listed after this long. Dagster allows a tick 60 s."""
 _REST = 20
 """A bundle with nothing going on is listed again after this many times as long as that took."""
-_SHARED = ""
-"""Stands among the keys of parts for a bundle's manifests, and the other files that belong to no one part."""
+_MANIFESTS, _SHARED = "\0", ""
+"""These stand among the keys of parts for a bundle's manifests, and for the other files that belong to no one part."""
+_FRESH_S = 600
+"""For so long, what was last seen of a bundle is taken to be true."""
 
 
 class DatasetInputs(Struct):
@@ -78,9 +80,9 @@ class State(Struct):
     notes: str = ""
 
 
-def reconcile_sensor(scope: Scope, defined: Project | None) -> dg.SensorDefinition:
-    """Make the sensor. `defined` is the project as the definitions have it, or None if it could not be loaded."""
-    name, shape = scope.name("reconcile"), _shape(defined) if defined else None
+def reconcile_sensor(scope: Scope, defined: Outline | None) -> dg.SensorDefinition:
+    """Make the sensor. `defined` is what the definitions have, or None if the settings could not be loaded."""
+    name = scope.name("reconcile")
     state_key = f"prep_assets/{name}/{fingerprint(str(scope.config))}"
 
     @dg.sensor(
@@ -103,11 +105,14 @@ def reconcile_sensor(scope: Scope, defined: Project | None) -> dg.SensorDefiniti
 
         stored = internals.read_value(context.instance, state_key) or ""
         state = msgspec.json.decode(stored, type=State) if context.cursor == _cursor_for(stored) else State()
-        settings, wanted = fingerprint(repr(project.config)), _shape(project)
+        settings, outline = settings_version(project), Outline.of(project)
+        wanted = outline.fingerprint()
         snapshots = state.snapshots if state.settings == settings else {}
         tick = Tick(context.instance, scope, project, snapshots, state.sightings)
-        if wanted == shape:
+        if outline == defined:
             notes += tick.run()
+        elif obstacle := _why_not_reload(context.repository_def, scope, outline):
+            notes += [obstacle, *tick.run()]
         elif state.reloaded_for != wanted or time.time() - state.reloaded_at > _RELOAD_EVERY_S:
             internals.request_reload(context)
             state.reloaded_for, state.reloaded_at = wanted, time.time()
@@ -130,13 +135,26 @@ def reconcile_sensor(scope: Scope, defined: Project | None) -> dg.SensorDefiniti
     return reconcile
 
 
-def _shape(project: Project) -> str:
-    """Fingerprint all that the definitions take from the settings."""
-    datasets = {
-        name: (project.bundles_of(name), check_names(project, name), bool(dataset.export))
-        for name, dataset in project.config.datasets.items()
-    }
-    return fingerprint([{name: code_version(kind) for name, kind in project.bundles.items()}, datasets])
+def _why_not_reload(repository: dg.RepositoryDefinition | None, scope: Scope, outline: Outline) -> str | None:
+    """Find a job of the host's that selects an asset which the settings no longer have. It could fail the reload."""
+    kept = {(name, stage) for name, bundle in outline.bundles.items() for stage in (MANIFEST, *bundle.stages)}
+    kept |= {(name, INDEX) for name in outline.datasets}
+    kept |= {(name, EXPORT) for name, dataset in outline.datasets.items() if dataset.has_export}
+    lost = {spec.key for place, spec in scope.specs.items() if place not in kept}
+    for job in repository.get_all_jobs() if repository and lost else ():
+        selected = sorted(key.to_user_string() for key in lost & internals.assets_of(job))
+        if selected and job.name != "__ASSET_JOB":
+            return (
+                f"{scope.config} no longer defines {selected[0]}, which the job {job.name} selects. Restore it or, "
+                "if it is meant to go, see that the job does not name it and reload the definitions"
+            )
+    return None
+
+
+def _unindexed_manifest(plan: BundlePlan) -> str | None:
+    """Return the key of a bundle's manifests, unless it has none or the store has them as they are."""
+    key = manifest_key(plan.kind, plan.survey, plan.excluded) if plan.survey.manifests else None
+    return None if key == (plan.manifest and plan.manifest.key) else key
 
 
 def _work_on(part: PartPlan) -> list[str]:
@@ -174,7 +192,8 @@ class Tick:
         building = set(backfill.pending(instance, self.scope).values())
         if building and not internals.sensor_is_running(instance, self.scope.name(backfill.LAUNCHER)):
             building = set()
-        busy, publishing = busy_assets(instance, self.scope.keys), set[str]()
+        mark_killed_runs(instance, self.scope)
+        busy, publishing = busy_assets(instance, self.scope), set[str]()
         for (owner, stage), spec in specs.items():
             if spec.key in busy:
                 (publishing if stage in (INDEX, EXPORT) else building).add(owner)
@@ -182,16 +201,18 @@ class Tick:
         bundles = [name for name in self.project.bundles if (name, MANIFEST) in specs]
         self.snapshots = {name: self.snapshots.get(name, BundleSnapshot()) for name in bundles}
         self.sightings = {name: self.sightings.get(name, []) for name in bundles}
-        deadline = None
+        deadline, for_now = None, {}
         for name, snapshot in sorted(self.snapshots.items(), key=lambda item: item[1].at):
             if name in building:
-                self.snapshots[name] = BundleSnapshot(snapshot.at, notes=["its runs are under way"])
+                self.snapshots[name], for_now[name] = BundleSnapshot(snapshot.at), ["its runs are under way"]
             elif snapshot.rest_until <= time.time() and (deadline is None or time.monotonic() < deadline):
                 deadline = deadline or time.monotonic() + BUDGET_S
                 self.snapshots[name] = self._look_at(name)
                 self.snapshots[name].notes = list(map(printable, self.snapshots[name].notes))
+            elif snapshot.rest_until < time.time() - _FRESH_S:
+                for_now[name] = ["it is waiting for its turn to be listed"]
 
-        notes = [f"{name}: {note}" for name, snapshot in self.snapshots.items() for note in snapshot.notes]
+        notes = [f"{name}: {note}" for name, each in self.snapshots.items() for note in for_now.get(name, each.notes)]
         for name in self.project.config.datasets:
             if (name, INDEX) not in specs:
                 continue
@@ -210,8 +231,10 @@ class Tick:
         try:
             plan = plan_bundle(self.project, name, reindex=False)
             landing = self._landing(plan)
-            if _SHARED in landing:
-                snapshot.notes.append(f"its manifest{' or a score table' if plan.scores else ''} is still landing")
+            if _MANIFESTS in landing or _SHARED in landing:
+                subject = "its manifest" if _MANIFESTS in landing else "a table that its index reads"
+                snapshot.notes.append(self._may_be_landing(subject))
+                register(self.instance, self.scope.partitions(name), list(plan.parts))
                 return snapshot
             datasets = [each for each in self.project.config.datasets if name in self.project.bundles_of(each)]
             selections = {each: selection_from(self.project, each, plan) for each in datasets}
@@ -243,7 +266,7 @@ class Tick:
         due = parts.keys() - status.green - landing - {*halves, *failed}
 
         if landing:
-            notes.append(f"part {describe(landing)} is still landing")
+            notes.append(self._may_be_landing(f"part {describe(landing)}"))
         if halves:
             notes.append(f"part {describe(halves)} has only half landed. {parts[halves[0]].error}")
         if failed:
@@ -251,8 +274,7 @@ class Tick:
             notes.append(f"part {describe(failed)} failed, and waits for its input to change. {parts[failed[0]].error}")
 
         runs = spans(order, due, status.green)
-        key = manifest_key(plan.kind, plan.survey, plan.excluded) if plan.survey.manifests else None
-        if key == (plan.manifest and plan.manifest.key):
+        if not (key := _unindexed_manifest(plan)):
             shown = last_metadata(self.instance, self.scope.key(name, MANIFEST))
             if not shown.get("is_last") or shown.get("inputs") != source_version(plan):
                 self._ask_for_parts(plan, runs.pop(0) if runs else [], notes, source_version(plan))
@@ -271,7 +293,7 @@ class Tick:
         if attempts.crashed and len(span) > 1:  # Parts are built in order, so the first is the suspect.
             self._ask_for_parts(plan, span[:1], notes, manifest)
             self._ask_for_parts(plan, span[1:], notes)
-        elif reason := attempts.skip_reason():
+        elif reason := attempts.skip_reason(settings_version(self.project)):
             subject = f"part {describe(span)}" if span else "its manifest"
             notes.append(f"{subject}: {reason}")
         else:
@@ -281,11 +303,16 @@ class Tick:
     def _landing(self, plan: BundlePlan) -> set[str]:
         """Note the files of the parts that are not built, and the shared ones. Returns those that have not settled."""
         groups = {key: part.part.inputs for key, part in plan.parts.items() if part.state != "built"}
-        groups[_SHARED] = plan.survey.manifests | plan.survey.index_inputs
-        groups[_SHARED] |= {table.written: table.entry for table in plan.scores if table.entry}
+        groups[_MANIFESTS] = plan.survey.manifests if _unindexed_manifest(plan) else {}
+        tables = {table.written: table.entry for table in plan.scores if table.entry}
+        groups[_SHARED] = plan.survey.index_inputs | tables
         name, settle_s = plan.kind.name, self.project.config.settle_s
         landing, self.sightings[name] = still_landing(groups, self.sightings[name], time.time(), settle_s)
         return landing
+
+    def _may_be_landing(self, subject: str) -> str:
+        wait = f"{self.project.config.settle_s:,g} s"
+        return f"{subject} was first seen as it is less than {wait} ago (`settle_s`), and may be still landing"
 
     # Datasets
 
@@ -310,7 +337,7 @@ class Tick:
     def _ask_to_apply_takedowns(self, held: Release) -> bool:
         """Request the run that completes any takedown under a rollback, if one is due. Says whether it did."""
         takedowns = unchecked_takedowns(self.project, held)
-        work = RunSpec.on_dataset(self.scope, held.dataset, export=self._exports(held.dataset))
+        work = RunSpec.on_dataset(self.scope, held.dataset, export=self._exports(held.dataset), skip_unchanged=True)
         return bool(takedowns) and not self._ask(work, held.dataset, held.number, takedowns)
 
     def _wait_for_parts(self, name: str) -> str | None:
@@ -340,8 +367,10 @@ class Tick:
             for snapshot in outdated:  # The index knows better than they do.
                 snapshot.rest_until = 0
             return "waiting for a fresh look at its bundles"
-        work = RunSpec.on_dataset(self.scope, name, index=not is_indexed, export=self._exports(name))
-        return self._ask(work, name, inputs, number, is_indexed)
+        work = RunSpec.on_dataset(
+            self.scope, name, index=not is_indexed, export=self._exports(name), skip_unchanged=True
+        )
+        return self._ask(work, name, inputs, number, is_indexed, inputs=inputs)
 
     def _wait_for_interval(self, newest: Release) -> str | None:
         interval_s = self.project.dataset(newest.dataset).min_release_interval_s
@@ -353,12 +382,12 @@ class Tick:
             f"{interval_s:,.0f} s after release {newest.number} (`min_release_interval_s`)"
         )
 
-    def _ask(self, work: RunSpec, dataset: str, *more: object) -> str | None:
+    def _ask(self, work: RunSpec, dataset: str, *more: object, inputs: str = "") -> str | None:
         """Request a dataset's run, unless earlier attempts at it give a reason not to. Returns that reason."""
         config = self.project.dataset(dataset)
         export = config.export if config.export_format == "classic" else [config.export, config.export_format]
         identity = self._identity(dataset, export, *more)
-        if not (reason := Attempts(self.instance, identity).skip_reason()):
+        if not (reason := Attempts(self.instance, identity).skip_reason(settings_version(self.project), inputs)):
             self.requests.append(work.request({WORK_TAG: identity}))
         return reason
 

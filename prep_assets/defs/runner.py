@@ -1,17 +1,14 @@
-"""Describes the runs that sensors, commands and steps ask for, and executes them for those that need no sensor.
+"""Describes the runs that sensors and commands ask for, and executes those of a command in its own process."""
 
-`Runner` executes runs in this process, and reads what they did from their events.
-"""
-
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
 
 from prep_assets.config.ranges import describe
-from prep_assets.defs import internals
-from prep_assets.defs.runs import asset_events, errors_of
+from prep_assets.defs.runs import LIMIT_TAGS, asset_events, errors_of
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.errors import ConfigError, PrepError
 
@@ -36,7 +33,7 @@ class RunSpec:
         """Describe a run of some parts, the manifest, or both. `options` are those of `PartsConfig`."""
         work = cls(scope, [scope.key(bundle, MANIFEST)] if manifest else [])
         if span:
-            work.assets += [scope.key(bundle, stage) for stage in scope.stages(bundle)]
+            work.assets += scope.stage_keys(bundle)
             work.tags["dagster/asset_partition_range_start"] = partition_of(span[0])
             work.tags["dagster/asset_partition_range_end"] = partition_of(span[-1])
             work.config["ops"] = {scope.partitions(bundle): {"config": options}}
@@ -45,7 +42,7 @@ class RunSpec:
     @classmethod
     def on_dataset(cls, scope: Scope, dataset: str, *, index: bool = True, export: bool, **options: Any) -> "RunSpec":
         """Describe a run of the index, the export or both, which builds no part. `options` are for `IndexConfig`."""
-        work = cls(scope, tags={"dagster/max_runtime": str(_PUBLISH_LIMIT_S)}, runs_checks=options.get("publish", True))
+        work = cls(scope, tags={LIMIT_TAGS[0]: str(_PUBLISH_LIMIT_S)}, runs_checks=options.get("publish", True))
         if index:
             work.assets.append(scope.key(dataset, INDEX))
             work.config["ops"] = {scope.name(dataset, INDEX): {"config": {"build_parts": False, **options}}}
@@ -92,9 +89,6 @@ class Runner:
     instance: dg.DagsterInstance
     scope: Scope
     show_progress: Callable[[str], None]
-    tags: dict[str, str] = field(default_factory=dict)
-    parent: dg.DagsterRun | None = None
-    """The run whose step this works for."""
     report: Report = field(default_factory=Report)
 
     def build(self, bundle: str, spans: Sequence[Sequence[str]], *, force: bool = False, workers: int = 1) -> None:
@@ -124,14 +118,14 @@ class Runner:
             self.report.waiting.append(dataset)
         self.report.errors += errors_of(self.instance, run)
 
-    def read_parts(self, bundle: str, run: dg.DagsterRun) -> None:
-        """Add a run of a bundle's parts to the report."""
-        report, explained = self.report, False
+    def read_parts(self, bundle: str, run: dg.DagsterRun, *, explained: bool = False) -> None:
+        """Add a run of a bundle's parts to the report, with its errors unless those are `explained` already."""
+        report = self.report
         for event in self._events(run):
             if event.asset_key == self.scope.key(bundle, "shard") and event.partition:
                 place = bundle, part_of(event.partition)
                 if "error" in event.metadata:
-                    report.parts[place], report.causes[place] = "failed", str(event.metadata["error"].value)
+                    report.parts[place], report.causes[place] = "failed", str(event.description)
                     explained = True
                 elif report.parts.get(place) != "built":  # A retry reuses what the attempt before it built.
                     report.parts[place] = "reused" if event.metadata["reused"].value else "built"
@@ -145,15 +139,19 @@ class Runner:
 
     def _execute(self, work: RunSpec) -> dg.DagsterRun:
         job = self.scope.definitions.resolve_implicit_global_asset_job_def()
-        config, tags = work.config | logging_from("CRITICAL"), work.tags | self.tags | NO_RETRY
-        with internals.placing_runs(self.instance, job.name, self.parent):
-            result = job.execute_in_process(
-                config, self.instance, raise_on_error=False, asset_selection=work.assets, tags=tags
+        config, run_id = work.config | logging_from("CRITICAL"), str(uuid.uuid4())
+        try:
+            job.execute_in_process(
+                config, self.instance, asset_selection=work.assets, tags=work.tags | NO_RETRY, run_id=run_id
             )
-        if internals.was_interrupted(result):
-            raise KeyboardInterrupt
-        return result.dagster_run
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except dg.Failure:
+            pass  # The run's events say what failed.
+        run = self.instance.get_run_by_id(run_id)
+        assert run
+        return run
 
-    def _events(self, run: dg.DagsterRun) -> list[dg.AssetMaterialization | dg.AssetObservation]:
+    def _events(self, run: dg.DagsterRun) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
         self.report.runs.append(run.run_id)
         return asset_events(self.instance, run.run_id)

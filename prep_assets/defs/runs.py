@@ -1,64 +1,43 @@
-"""The life of our runs: each step's heartbeat and errors, and what the sensor and the commands learn from those.
+"""What the sensor, the commands and a step learn of our runs: which are alive, what they did, and why they failed."""
 
-A step tags its run while it is alive, and when it fails for good. The tags say which runs have died, and which work is
-not worth another attempt.
-"""
-
-import random
-import threading
+import json
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import dagster as dg
 
-from prep_assets.config.project import Project
 from prep_assets.defs import internals
-from prep_assets.defs.scope import Scope
-from prep_assets.errors import ConfigError, PrepError, TransientError, printable
+from prep_assets.defs.scope import MANIFEST, Scope, part_of
+from prep_assets.errors import ConfigError, PrepError
 
-HEARTBEAT_S = 10
-HEARTBEAT_TAG = ".dagster/prep_assets.heartbeat"  # The UI hides tags that start like this.
-"""While one of our steps is running: the run's id, since a retry inherits tags, and the time in Unix seconds."""
-REFUSED_TAG = ".dagster/prep_assets.refused"
-"""Why a run failed, if the same input and settings would fail it again. The sensor then waits for others."""
-_RETRIES, _FIRST_DELAY_S = 3, 3
+# The UI hides tags that start with ".dagster/". A retry inherits tags, so those about one run start with its id.
+HEARTBEAT_TAG = ".dagster/prep_assets.heartbeat"
+"""While one of our steps is running: the run's id, and the time in Unix seconds."""
+BUILDING_TAG = ".dagster/prep_assets.building"
+"""While a step builds parts that its run has not selected: the run's id, and the name of their partitions."""
+UNFINISHED_TAG = ".dagster/prep_assets.unfinished"
+"""The run's id, once `mark_unfinished` has seen to it."""
 WORK_TAG = ".dagster/prep_assets.work"
 """A fingerprint of what a run was meant to do, by which the sensor knows that it has asked before."""
+BACKFILL_TAG = "prep_assets/backfill"
+"""The id of the run of the job `backfill` that asked for this one."""
+LIMIT_TAGS = ("dagster/max_runtime", "dagster/max_runtime_seconds")
+JUDGED = "found in"
+"""In a failure's metadata: a fingerprint of the settings or inputs that would fail the same way again."""
+
+HEARTBEAT_S = 10
 SILENCE_S = 6 * HEARTBEAT_S
 FIRST_WAIT_S, LONGEST_WAIT_S = 30, 6 * 3600
+_PROMPT_ATTEMPTS = 2
+"""After so many, even runs that failed on other settings are waited out: a worker may have another `prep.yaml`."""
+_RETRY_GAP_S = 30
+"""How long Dagster may take to retry a run. It can promise a retry and never make it."""
 
-_Status = dg.DagsterRunStatus
-_UNFINISHED = [status for status in _Status if status not in (_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED)]
+_Status, _Event = dg.DagsterRunStatus, dg.DagsterEventType
 _LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
-
-
-@contextmanager
-def step_context(
-    context: dg.AssetExecutionContext | dg.OpExecutionContext, scope: Scope, lasting: tuple[type[PrepError], ...] = ()
-) -> Iterator[Project]:
-    """Load the project for a step, and retry a transient error. The errors in `lasting` are not worth another run.
-
-    A `RetryPolicy` would also retry an interrupt, so that Terminate would only restart the step.
-    """
-    try:
-        with _heartbeat(context.instance, context.run.run_id):
-            yield scope.load()
-    except PrepError as error:
-        if will_retry(context, error):
-            delay = _FIRST_DELAY_S * 2**context.retry_number * random.SystemRandom().uniform(0.5, 1.5)
-            raise dg.RetryRequested(_RETRIES, delay) from error
-        if isinstance(error, lasting):
-            internals.tag_run(context.instance, context.run.run_id, {REFUSED_TAG: printable(str(error))[:500]})
-        raise dg.Failure(printable(str(error)), {"exit code": error.exit_code}, allow_retries=False) from None
-    except Exception as error:
-        raise dg.Failure(f"Unexpected {error!r}. Please report this.", allow_retries=False) from error
-
-
-def will_retry(context: dg.AssetExecutionContext | dg.OpExecutionContext, error: Exception) -> bool:
-    return isinstance(error, TransientError) and context.retry_number < _RETRIES
 
 
 def _silence_of(run: dg.DagsterRun) -> float:
@@ -67,49 +46,23 @@ def _silence_of(run: dg.DagsterRun) -> float:
     return time.time() - float(beat) if run_id == run.run_id else 0
 
 
-@contextmanager
-def _heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Tag the run with the time now and then, so that the sensor can tell a dead machine from a slow run."""
-    done = threading.Event()
-
-    def tag(value: str) -> None:
-        with suppress(Exception):  # The database is busy or away, and the next beat may get through.
-            internals.tag_run(instance, run_id, {HEARTBEAT_TAG: value})
-
-    def keep_beating() -> None:
-        while not done.wait(HEARTBEAT_S):
-            tag(f"{run_id} {time.time():.0f}")
-
-    tag(f"{run_id} {time.time():.0f}")
-    thread = threading.Thread(target=keep_beating, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-        tag("")
-
-
 def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str] | None = None) -> list[dg.DagsterRun]:
-    """List the runs under way, and those that have failed and are about to be retried."""
+    """List the runs that are queued or under way, and those that have just died and are about to be retried."""
     tags = tags or {}
-    running = [
-        record.dagster_run for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED, tags=tags))
-    ]
+    running = instance.get_runs(dg.RunsFilter(statuses=[_Status.QUEUED, *_LAUNCHED], tags=tags))
     to_retry = dg.RunsFilter(statuses=[_Status.FAILURE], tags={**tags, "dagster/will_retry": "true"})
     failed = instance.get_run_records(to_retry, limit=100)
-    recent = (record.dagster_run for record in failed if _seconds_since_end(record) < 10 * SILENCE_S)
+    recent = (each.dagster_run for each in failed if each.start_time and _seconds_since_end(each) < _RETRY_GAP_S)
     return [*running, *(run for run in recent if "dagster/auto_retry_run_id" not in run.tags)]
 
 
-def busy_assets(instance: dg.DagsterInstance, ours: Collection[dg.AssetKey]) -> set[dg.AssetKey]:
-    """Find those of `ours` that a run or a backfill of the UI is working on.
+def busy_assets(instance: dg.DagsterInstance, scope: Scope) -> set[dg.AssetKey]:
+    """Find those of our assets that a run or a backfill of the UI is working on.
 
     A run in which our step has gone silent is failed, if it holds nothing but our assets. Any other is left alone, and
     holds an asset only until its step ends: it may go on to train for days.
     """
-    known, busy = set(ours), set[dg.AssetKey]()
+    known, busy = set(scope.keys), set[dg.AssetKey]()
     runs = unfinished_runs(instance)
     planners = set[str | None]()
     if known and any(not run.asset_selection for run in runs):  # The run of a whole job names no assets.
@@ -117,31 +70,118 @@ def busy_assets(instance: dg.DagsterInstance, ours: Collection[dg.AssetKey]) -> 
     for run in runs:
         assets = set(run.asset_selection or ())
         is_silent = run.status == _Status.STARTED and _silence_of(run) > SILENCE_S
-        if assets and assets <= known:
+        if scope.owns(run):
             busy |= assets
             if is_silent:
                 cause = f"No sign of life for {SILENCE_S} s: its process or machine has died."
-                internals.fail_run(instance, run, cause)
+                internals.end_run(instance, run, cause)
         elif not is_silent and (assets & known or run.run_id in planners):
-            busy |= internals.assets_to_come(instance, run.run_id)
+            busy |= _assets_to_come(instance, run.run_id)
+        if not is_silent and _silence_of(run):
+            busy.update(_assets_in_step(scope, run))
     return known & busy.union(*internals.assets_in_backfills(instance).values())
 
 
+def _assets_to_come(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey]:
+    """Find the assets that a run has planned, and whose steps have not ended."""
+    kinds = {_Event.ASSET_MATERIALIZATION_PLANNED, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.STEP_SKIPPED}
+    records = instance.get_records_for_run(run_id, of_type=kinds).records
+    events = [event for record in records if (event := record.event_log_entry.dagster_event)]
+    ended = {event.step_key for event in events if not event.is_asset_materialization_planned}
+    return {event.asset_key for event in events if event.asset_key and event.step_key not in ended}
+
+
+def _assets_in_step(scope: Scope, run: dg.DagsterRun) -> Iterator[dg.AssetKey]:
+    for bundle, stage in scope.specs:
+        if stage == MANIFEST and run.tags.get(BUILDING_TAG) == f"{run.run_id} {scope.partitions(bundle)}":
+            yield from scope.stage_keys(bundle)
+
+
+def mark_unfinished(instance: dg.DagsterInstance, scope: Scope, run_id: str, assets: Collection[dg.AssetKey]) -> None:
+    """Let "From asset failure" take up a run that ended among its parts.
+
+    To that button one materialized partition means that the asset is done, unless a blocking check of it failed.
+    """
+    run = instance.get_run_by_id(run_id)
+    stages = [spec.key for spec in scope.specs.values() if spec.partitions_def and spec.key in assets]
+    if not (run and stages) or run.tags.get(UNFINISHED_TAG) == run_id:
+        return
+    if instance.get_records_for_run(run_id, of_type=_Event.ASSET_MATERIALIZATION, limit=1).records:
+        details = {"detail": "The run ended before it had built all of its parts."}
+        internals.report_check(
+            instance, run, dg.AssetCheckEvaluation(stages[-1], "parts_built", False, details, blocking=True)
+        )
+    internals.tag_run(instance, run_id, {UNFINISHED_TAG: run_id})
+
+
+def mark_killed_runs(instance: dg.DagsterInstance, scope: Scope) -> None:
+    """Do `mark_unfinished` for the newest of our runs whose steps had no chance to."""
+    for run in instance.get_runs(dg.RunsFilter(statuses=[_Status.FAILURE, _Status.CANCELED]), limit=20):
+        if scope.owns(run) and run.tags.get(UNFINISHED_TAG) != run.run_id:
+            mark_unfinished(instance, scope, run.run_id, run.asset_selection or ())
+
+
 def last_metadata(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, Any]:
-    """Read an asset's newest metadata, with its time as `at`, and as `is_last` whether no run has tried since."""
+    """Read an asset's newest materialization, with any later observation laid over it.
+
+    It also gives the `data version`, the time as `at`, and as `is_last` whether no run has tried since.
+    """
     entry = next((record.asset_entry for record in instance.get_asset_records([key])), None)
     event = entry.last_materialization if entry else None
     if not (entry and event and event.asset_materialization):
         return {}
-    values = {name: each.value for name, each in event.asset_materialization.metadata.items()}
-    return values | {"at": event.timestamp, "is_last": entry.last_run_id == event.run_id}
+    entries = dict(event.asset_materialization.metadata)
+    version = (event.asset_materialization.tags or {}).get("dagster/data_version")
+    later = dg.AssetRecordsFilter(key, after_storage_id=entry.last_materialization_storage_id)
+    for record in instance.fetch_observations(later, limit=1).records:
+        event = record.event_log_entry
+        entries |= record.asset_observation.metadata if record.asset_observation else {}
+    values = {name: each.value for name, each in entries.items()}
+    return values | {"data version": version, "at": event.timestamp, "is_last": entry.last_run_id == event.run_id}
 
 
-def asset_events(instance: dg.DagsterInstance, run_id: str) -> list[dg.AssetMaterialization | dg.AssetObservation]:
+def asset_events(instance: dg.DagsterInstance, run_id: str) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
     """Read what a run has reported of its assets, in order."""
-    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION}
-    records = instance.get_records_for_run(run_id, of_type=kinds).records
-    return list(filter(None, (record.asset_materialization or record.asset_observation for record in records)))
+    kinds, cursor = {_Event.ASSET_MATERIALIZATION, _Event.ASSET_OBSERVATION}, None
+    while (page := instance.get_records_for_run(run_id, cursor, kinds, limit=1000)).records:
+        yield from filter(None, (record.asset_materialization or record.asset_observation for record in page.records))
+        cursor = page.cursor
+
+
+@dataclass
+class EarlierAttempts:
+    """What became of a bundle's parts in the attempts that a step takes up."""
+
+    built: set[str] = field(default_factory=set)
+    """These are not forced again."""
+    failed: set[str] = field(default_factory=set)
+    """Their bad data is not read again, unless somebody asked for this attempt."""
+
+    @classmethod
+    def at(cls, context: dg.AssetExecutionContext | dg.OpExecutionContext, key: dg.AssetKey) -> Self:
+        """Go back through the runs that were re-executed. One that did all its work is not taken up, but repeated."""
+        instance, runs, parent = (
+            context.instance,
+            [context.run] if context.retry_number else [],
+            context.run.parent_run_id,
+        )
+        while parent and (run := instance.get_run_by_id(parent)):
+            attempt = [run, *instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: parent}))]
+            if all(each.is_success for each in attempt):
+                break
+            runs += attempt
+            parent = run.parent_run_id
+
+        earlier, is_automatic = cls(), context.retry_number or "dagster/retry_number" in context.run.tags
+        for event in (event for run in runs for event in asset_events(instance, run.run_id)):
+            if event.asset_key != key or not event.partition:
+                continue
+            if "error" not in event.metadata:
+                if not event.metadata.get("reused", dg.MetadataValue.bool(True)).value:
+                    earlier.built.add(part_of(event.partition))
+            elif is_automatic:
+                earlier.failed.add(part_of(event.partition))
+        return earlier
 
 
 def errors_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[PrepError]:
@@ -152,7 +192,8 @@ def errors_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[PrepErro
     for failure in internals.failures_of(instance, run.run_id):
         wrong_call = failure.metadata.get("exit code") == dg.MetadataValue.int(ConfigError.exit_code)
         errors.append((ConfigError if wrong_call else PrepError)(*str(failure.description).split("\n")))
-    return errors or [PrepError(f"Run {run.run_id} did not finish. Dagster's UI shows its log.")]
+    fate = "was terminated" if run.status == _Status.CANCELED else "did not finish. Dagster's UI shows its log"
+    return errors or [PrepError(f"Run {run.run_id} {fate}.")]
 
 
 class Attempts:
@@ -165,17 +206,25 @@ class Attempts:
     @property
     def crashed(self) -> bool:
         """Say whether the last one was killed or hung, and so could not say which part was to blame."""
-        runs = [record.dagster_run for record in self._records[:1]]
+        runs = [record.dagster_run for record in self._records[:1] if record.start_time]
         return any(run.is_failure and run.tags.get("dagster/failure_reason") != "STEP_FAILURE" for run in runs)
 
-    def skip_reason(self) -> str | None:
-        """Say why not to try now: never again for bad input, and otherwise after a wait that grows each time."""
+    def skip_reason(self, *today: str) -> str | None:
+        """Say why not to try now: never again for bad input, and otherwise after a wait that grows each time.
+
+        `today` fingerprints the settings and inputs. A run that failed on others, such as a typo since fixed, tells
+        nothing of these.
+        """
         if not self._records:
             return None
         last = self._records[0]
-        if refusal := last.dagster_run.tags.get(REFUSED_TAG):
-            return f"waiting for the input or the settings to change. {refusal}"
         asked = sum(not record.dagster_run.parent_run_id for record in self._records)
+        for failure in internals.failures_of(self._instance, last.dagster_run.run_id):
+            if judged := failure.metadata.get(JUDGED):
+                if judged.value in today:
+                    return f"waiting for the input or the settings to change. {failure.description}"
+                if asked <= _PROMPT_ATTEMPTS:
+                    return None
         left = min(FIRST_WAIT_S * 2 ** (asked - 1), LONGEST_WAIT_S) - _seconds_since_end(last)
         if left <= 0:
             return None
@@ -192,9 +241,6 @@ def fail_interrupted_runs(home: Path, scratch: str) -> None:
     """Record the end of the runs whose code server had its socket in `scratch`. A shared home may hold others' too."""
     with dg.DagsterInstance.from_config(str(home)) as instance:
         for run in instance.get_runs(dg.RunsFilter(statuses=_LAUNCHED)):
-            if not Path(internals.server_socket(run)).is_relative_to(scratch):
-                continue
-            if run.status == _Status.CANCELING:  # A failure would be retried.
-                internals.cancel_run(instance, run)
-            else:
-                internals.fail_run(instance, run, "`prep-assets dev` was stopped. The next one carries on.")
+            socket = json.loads(run.tags.get(".dagster/grpc_info", "{}")).get("socket", "")
+            if Path(socket).is_relative_to(scratch):
+                internals.end_run(instance, run, "`prep-assets dev` was stopped. The next one carries on.")

@@ -93,9 +93,29 @@ class Scope:
         """List the stages of a bundle's parts that have assets, in order."""
         return [stage for stage in (ENCODED, *STAGES) if (bundle, stage) in self.specs]
 
+    def stage_keys(self, bundle: str) -> list[dg.AssetKey]:
+        return [self.key(bundle, stage) for stage in self.stages(bundle)]
+
+    def expect_bundle(self, bundle: str) -> None:
+        if (bundle, MANIFEST) not in self.specs:
+            raise ConfigError(f"The bundle {bundle!r} is newer than the definitions. Reload them.")
+
     @property
     def keys(self) -> list[dg.AssetKey]:
         return [spec.key for spec in self.specs.values()]
+
+    def owns(self, run: dg.DagsterRun) -> bool:
+        """Say whether a run selects this project's assets and no others."""
+        return bool(run.asset_selection) and set(self.keys).issuperset(run.asset_selection or ())
+
+    @property
+    def folder(self) -> str:
+        """The project's folder, from which pages give paths."""
+        return str(self.config.parent)
+
+
+def settings_version(project: Project) -> str:
+    return fingerprint(repr(project.config))
 
 
 def keep_bundle_list(project: Project) -> None:

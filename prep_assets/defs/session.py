@@ -1,14 +1,12 @@
 """Dagster as the commands use it: runs in this process, or handed to the deployment that shares its home."""
 
-import fcntl
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO
 
 import dagster as dg
 
@@ -17,12 +15,11 @@ from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import backfill, internals
 from prep_assets.defs.backfill import BackfillConfig
+from prep_assets.defs.dev_lock import DevLock
 from prep_assets.defs.factory import make_scope
-from prep_assets.defs.partitions import register
 from prep_assets.defs.runner import NO_RETRY, Runner
-from prep_assets.defs.runs import errors_of, unfinished_runs
-from prep_assets.defs.scope import Scope, keep_bundle_list
-from prep_assets.engine.plan import plan_bundle
+from prep_assets.defs.runs import BACKFILL_TAG, errors_of, unfinished_runs
+from prep_assets.defs.scope import keep_bundle_list
 from prep_assets.errors import ConfigError, PrepError
 from prep_assets.inputs.yaml import read_yaml, with_entries
 from prep_assets.scaffold.project_files import WORKSPACE, instance_settings
@@ -38,6 +35,7 @@ class Home:
         self.path = Path(os.environ.get(HOME_VARIABLE) or self._folder).expanduser().absolute()
         self.is_shared = self.path != self._folder
         self.workspace = self._folder / "workspace.yaml"
+        self.dev_lock = DevLock(self._folder / "dev.lock")
 
     def prepare(self) -> None:
         """Copy the project's settings into the home, since Dagster reads them nowhere else."""
@@ -64,21 +62,6 @@ class Home:
     def _component(self, name: str, folder: str) -> dict[str, object]:
         return {"module": "prep_assets.defs.internals", "class": name, "config": {"base_dir": str(self.path / folder)}}
 
-    def is_claimed(self) -> bool:
-        if lock := self.claim(fcntl.LOCK_SH):
-            lock.close()
-        return lock is None
-
-    def claim(self, mode: int = fcntl.LOCK_EX) -> IO[str] | None:
-        """Take the lock that `dev` holds for as long as the file is open. Returns None if it is taken."""
-        lock = (self._folder / "dev.lock").open("w")
-        try:
-            fcntl.flock(lock, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
-            return None
-        return lock
-
 
 _LAUNCH_LIMIT_S = 300
 
@@ -90,7 +73,7 @@ class Session:
         self.publish = runner.publish
 
     def has_deployment(self) -> bool:
-        return self._home.is_claimed() or (self._home.is_shared and internals.daemon_is_running(self._instance))
+        return self._home.dev_lock.is_held() or (self._home.is_shared and internals.daemon_is_running(self._instance))
 
     def build(self, config: BackfillConfig, workers: int) -> None:
         """Run a backfill in this process."""
@@ -105,7 +88,9 @@ class Session:
         if not (chosen := backfill.chosen_by(self._instance, result.run_id)):
             raise errors_of(self._instance, result.dagster_run)[0]
         self._note_absent(config.bundle, json.loads(chosen["absent"]))
-        tags = {backfill.BACKFILL_TAG: result.run_id}
+        if chosen["built by"] == backfill.IN_STEP:
+            self._runner.read_parts(config.bundle, result.dagster_run, explained=bool(json.loads(chosen["absent"])))
+        tags = {BACKFILL_TAG: result.run_id}
         self.report.deployment = True
         self._wait_for(result.run_id, tags)
         for run in self._instance.get_runs(dg.RunsFilter(tags=tags), ascending=True):
@@ -136,7 +121,7 @@ class Session:
 
 @contextmanager
 def open_session(project: Project, show_progress: Callable[[str], None]) -> Iterator[Session]:
-    """Make the project's home, list of bundles and first partitions ready."""
+    """Make the project's home and list of bundles ready."""
     home = Home(project.path)
     home.prepare()
     keep_bundle_list(project)
@@ -144,20 +129,7 @@ def open_session(project: Project, show_progress: Callable[[str], None]) -> Iter
         instance = dg.DagsterInstance.from_config(str(home.path))
     except dg.DagsterInvalidConfigError as error:
         raise ConfigError(*f"{error} Fix dagster.yaml.".split("\n")) from error
+    scope = make_scope(project.path, is_guest=False)
+    internals.place_runs(instance)
     with instance:
-        scope = make_scope(project.path, is_guest=False)
-        _register_sole_bundle(instance, scope, project)
         yield Session(project, home, Runner(instance, scope, show_progress))
-
-
-def _register_sole_bundle(instance: dg.DagsterInstance, scope: Scope, project: Project) -> None:
-    """Give a project's only bundle its first partitions, without which "Materialize all" cannot be launched.
-
-    With several bundles the dialog asks for no partitions, and each index builds the parts that it needs.
-    """
-    if len(project.bundles) != 1:
-        return
-    (name,) = project.bundles
-    if not instance.get_dynamic_partitions(scope.partitions(name)):
-        with suppress(PrepError):  # The bundle's manifest and the sensor both show what is wrong with its source.
-            register(instance, scope.partitions(name), list(plan_bundle(project, name, reindex=False).parts))

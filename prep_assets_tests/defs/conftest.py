@@ -26,5 +26,5 @@ def instance(site, monkeypatch):
     monkeypatch.setattr("prep_assets.defs.reconcile._REST", 0)
     site.settings["settle_s"] = 0
     opened = Instance(site)
-    with opened.dagster:
-        yield opened
+    yield opened  # Not entered: definitions that load within an instance give it their first partitions.
+    opened.dagster.dispose()

@@ -1,7 +1,5 @@
 """The assets, materialized in process. This pins what ranged runs rely on in Dagster."""
 
-from pathlib import Path
-
 import dagster as dg
 import numpy as np
 import pytest
@@ -42,7 +40,7 @@ def test_parts_and_the_index_show_what_they_hold(site, instance):
 
     part = instance.facts("songs", "shard", "2")
     assert (part["rows"], part["uids dropped: too_short"], part["hours"]) == (1, 1, pytest.approx(10 / 3600, abs=1e-6))
-    assert part["size in bytes"] > Path(part["path"]).stat().st_size > 250 * 4 * 2
+    assert part["size in bytes"] > instance.file("songs", "shard", "2").stat().st_size > 250 * 4 * 2
     assert instance.facts("songs", "uids", "2")["uids in"] == 2
 
     index, rows = instance.facts("music", "info_index"), site.open()
@@ -52,7 +50,7 @@ def test_parts_and_the_index_show_what_they_hold(site, instance):
     assert [(row["reason"], row["uids"]) for row in index["drops by reason"]] == [("too_short", 1)]
     assert sum(row["rows"] for row in index["durations"]) == len(rows)
     assert index["sample rows"][0]["uid"] == "songs-0-0"
-    assert "songs-0-0" in Path(index["data card"]).read_text()
+    assert "songs-0-0" in (site.folder / index["data card"]).read_text()
     checks = instance.checks()
     assert {"counts_reconcile", "no_empty_split", "invalid_fraction", "shards_present"} <= checks.keys()
     assert all(check.passed for check in checks.values())
@@ -67,7 +65,7 @@ def test_each_stage_runs_alone_and_leaves_its_table(site, instance):
     instance.materialize([dg.AssetKey(["songs", "manifest"])])
     for number, stage in enumerate(STAGES):
         assert instance.materialize([dg.AssetKey(["songs", stage])], between(1, 1)).success
-        assert Path(instance.facts("songs", stage, "1")["path"]).is_file()
+        assert instance.file("songs", stage, "1").is_file()
         assert [instance.colours(stage=each)["1"] for each in STAGES].count("green") == number + 1
         assert bool(list(site.folder.glob("store/**/*.npy"))) == (stage == "shard")
     assert instance.colours()["0"] == "missing"
@@ -111,7 +109,7 @@ def test_a_gate_fails_its_check_and_the_index(site, instance):
 
 def test_a_lost_shard_fails_its_check_and_the_index_builds_it_again(site, instance):
     site.tokens(parts=2).run("backfill", "songs", "-j", 1)
-    shard = Path(instance.facts("songs", "shard", "1")["path"])
+    shard = instance.file("songs", "shard", "1")
     shard.unlink()
     instance.materialize([], checks=[dg.AssetCheckKey(INDEX, "shards_present")])
     assert not instance.checks()["shards_present"].passed

@@ -2,13 +2,14 @@
 
 import dagster as dg
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from prep_assets.defs.partitions import PARTS_PER_RUN, spans
 from prep_assets.defs.scope import identifier, part_of, partition_of
 from prep_assets_tests.support.encoding import wav
-from prep_assets_tests.support.instance import shards
+from prep_assets_tests.support.instance import corrupt, shards
 from prep_assets_tests.support.site import Site, track
 from prep_assets_tests.support.tts import corpus
 
@@ -136,3 +137,40 @@ def test_absent_parts_fail_the_launchpad_job_and_the_others_are_built(site, inst
     for request in instance.tick("launch_backfills"):
         instance.launch(request)
     assert instance.colours() == {"0": "green", "1": "green"}
+
+
+def test_the_launchpad_job_makes_no_run_inside_itself_and_a_failed_part_goes_red(site, instance):
+    corrupt(site.tokens(parts=2, tracks=1), 1)
+    job = instance.defs().resolve_job_def("backfill")
+    with pytest.raises(dg.Failure, match=r"songs part 1: .*part_1\.npz"):
+        job.execute_in_process({"bundle": "songs"}, instance.dagster)
+    assert instance.colours() == {"0": "green", "1": "red"}
+    assert [record.dagster_run.job_name for record in instance.dagster.get_run_records() if record.start_time] == [
+        "backfill"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "built"),
+    [("1:3", None), ("[2, 1:3]", None), ("010", None), ("9", ["9"]), ('"63"', ["63"]), ("'010'", ["10"])],
+)
+def test_the_launchpad_job_refuses_a_number_that_yaml_may_have_made_of_something_else(site, instance, typed, built):
+    site.tokens(parts=0)
+    for part in (1, 2, 3, 8, 9, 10, 63):
+        site.land(part, {f"uid{part}": track("uid")})
+    config = yaml.safe_load(f"bundle: songs\nparts: {typed}")
+    job = instance.defs().resolve_job_def("backfill")
+    if built:
+        job.execute_in_process(config, instance.dagster)
+    else:
+        with pytest.raises(dg.Failure, match=r"reads both (63 and 1:3|8 and 010) as the number"):
+            job.execute_in_process(config, instance.dagster)
+    assert [part for part, colour in instance.colours().items() if colour == "green"] == (built or [])
+
+
+def test_the_command_reports_what_a_deployment_whose_sensor_is_off_left_it_to_build(site, instance, monkeypatch):
+    monkeypatch.setattr("prep_assets.defs.session.Session.has_deployment", lambda _: True)
+    corrupt(site.tokens(parts=2, tracks=1), 1)
+    report = site.run("backfill", "songs", "0-2", "--json", code=1).json
+    assert (report["built"], report["failed"], report["errors"]) == (1, 2, [])
+    assert str(site.folder / "bundles/songs/coarse/part_1.npz") in report["failures"][1]["error"]

@@ -1,5 +1,6 @@
 """Stopping `prep-assets dev` while a run is building."""
 
+import fcntl
 import os
 import signal
 import urllib.request
@@ -12,7 +13,7 @@ import pytest
 from prep_assets.errors import MissingError
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.dev import dev
-from prep_assets_tests.support.servers import wait_for
+from prep_assets_tests.support.servers import running, wait_for
 from prep_assets_tests.support.tts import corpus
 
 # Its second call hangs until it is interrupted. Its third outlasts any interrupt, and so does a process that it starts.
@@ -73,3 +74,35 @@ def test_stopping_dev_ends_its_processes_and_runs_and_the_next_one_carries_on(si
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{calls[-1]}/music") as card:
             assert b'content="prep-assets"' in card.read()
     assert list(site.folder.glob(".dagster/storage/*/compute_logs/*.out")), "the runs' output was not kept"
+
+
+@pytest.mark.servers
+@pytest.mark.timeout(600)
+def test_killing_dev_alone_ends_its_processes_and_the_next_one_starts(site):
+    corpus(site, "abcd", buckets=13, speaker_embedder="model:embed", speaker_size=1).put("model.py", MODEL.encode())
+    for samples, stem in enumerate("abcd", 100):
+        site.put(f"g/audios/{stem}.wav", sound(np.full(samples, 0.1), 16_000))
+    site.put("calls", b"first second\n")  # The next call outlasts any interrupt.
+    site.settings["settle_s"] = 0
+    site.save()
+    with dev(site.config) as first, dg.DagsterInstance.from_config(str(site.folder / ".dagster")) as instance:
+        wait_for((site.folder / "hung3").exists, "a run to hang", 300)
+        (run,) = instance.get_run_ids()
+        assert f"as process {first.process.pid}" in site.run("dev", code=2).err
+        started = psutil.Process(first.process.pid).children(recursive=True)
+        try:
+            first.process.kill()
+            with dev(site.config):
+                assert [each.cmdline() for each in started if each.is_running() and each.status() != "zombie"] == []
+                assert instance.get_run_by_id(run).is_failure
+        finally:
+            for process in filter(psutil.Process.is_running, started):
+                process.kill()
+
+
+def test_a_process_that_still_holds_the_lock_is_named(site, monkeypatch):
+    monkeypatch.setattr("prep_assets.defs.dev_lock._STOPPING_S", 0)
+    with (site.tokens(parts=1).folder / ".dagster/dev.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with running(["sleep", "600"], site.folder / "log", pass_fds=[lock.fileno()]) as orphan:
+            assert f"`kill {orphan.pid}`" in site.run("dev", code=2).err

@@ -111,7 +111,7 @@ def test_a_backfill_is_launched_by_its_own_projects_sensor(merged, instance, mon
 def test_the_index_builds_its_parts_inside_a_host(sites, merged, instance):
     wanted = [dg.AssetKey(["a", "music", "info_index"]), dg.AssetKey("model")]
     result = launch(instance.dagster, merged, dg.RunRequest(asset_selection=wanted))
-    assert materialized([result]) == {"a/music/info_index", "model"}
+    assert materialized([result]) == {"model", *(f"a/{key}" for key in ASSETS if key != "music/export")}
     assert len(open_dataset(str(sites[0].store), "music")) > 0
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from prep_assets.config.project import Project
 from prep_assets.defs import metadata
@@ -48,7 +50,7 @@ def test_each_stage_shows_hours_and_rows_first_then_its_drops(site, instance, mo
         plots = sorted(name for name, value in facts.items() if type(value) in (int, float))
         assert plots[:3] == ["dagster/partition_row_count", "hours", "rows"]
         assert facts["dagster/partition_row_count"] == (1 if stage == "uids" else 3)
-        path = site.store / shard.rows.path if stage == "shard" else facts["path"]
+        path = site.store / shard.rows.path if stage == "shard" else instance.file("songs", stage, "0")
         assert columns(facts["dagster/column_schema"]) == stored_columns(str(path))
 
         every = [drop for drop in run_shown(site, facts["list all drops"], monkeypatch) if drop["segment"] is None]
@@ -64,10 +66,12 @@ def test_the_index_shows_its_drops_row_count_and_columns(site, instance, monkeyp
     site.run("backfill", "songs", "-j", 1)
 
     facts, store = instance.facts("music", "info_index"), Store(site.store)
-    assert list(facts)[:2] == ["hours", "rows"]
+    assert list(facts)[:3] == ["hours per dataset", "hours", "rows"]
+    assert "dagster/column_schema" not in facts, "its table would fill the first screen"
+    assert list(instance.facts("music", "export").items())[:3] == list(facts.items())[:3]
     assert facts["dagster/row_count"] == len(site.open()) == 1
     (split,) = store.contents(store.release("music")).splits.values()
-    assert columns(facts["dagster/column_schema"]) == stored_columns(str(site.store / split.pieces[0].file.path))
+    assert columns(facts["columns"]) == stored_columns(str(site.store / split.pieces[0].file.path))
     every = run_shown(site, facts["list all drops"], monkeypatch)
     assert (len(every), facts["drops"]) == (101, every[:100])
 
@@ -79,7 +83,7 @@ def test_the_command_takes_any_name_and_a_part_that_has_no_shard_yet(site, monke
     site.save()
     plan = planned(site, "lines")
     ((_, record),) = build_parts({"lines": plan}, [plan.parts[name]], workers=1, through="segments")
-    facts = metadata.of_part(plan, "uids", record)
+    facts = metadata.of_part(plan, "uids", record, "")
     assert list(facts.items())[:2] == [("lines", 1), ("rows", 1)]
     assert len(run_shown(site, facts["list all drops"], monkeypatch)) == 101
 
@@ -88,11 +92,11 @@ def test_a_part_costs_one_read_if_it_dropped_a_uid_and_otherwise_none(site, monk
     site.tokens(parts=2).land(2, {"brief": track("brief", 5)})
     site.build()
     plan, get, read = planned(site), Store.get, []
-    metadata.of_part(plan, "shard", plan.parts["0"].record)  # Learns the columns of the kind's shards.
+    metadata.of_part(plan, "shard", plan.parts["0"].record, "")  # Learns the columns of the kind's shards.
     monkeypatch.setattr(Store, "get", lambda store, file: read.append(file) or get(store, file))
     for part in plan.parts.values():
         for stage in STAGES:
-            metadata.of_part(plan, stage, part.record)
+            metadata.of_part(plan, stage, part.record, "")
     assert read == [plan.parts["2"].record.tables["drops"]]
 
 
@@ -102,7 +106,7 @@ def test_a_damaged_table_of_drops_is_shown_as_such_and_stops_nothing(site):
     plan = planned(site)
     record = plan.parts["1"].record
     Path(str(site.store / record.tables["drops"].path)).write_bytes(b"damaged")
-    assert "verify --deep --repair" in metadata.of_part(plan, "uids", record)["drops"]
+    assert "verify --deep --repair" in metadata.of_part(plan, "uids", record, "")["drops"]
 
 
 def test_a_release_that_a_takedown_emptied_can_be_shown(site):
@@ -110,7 +114,7 @@ def test_a_release_that_a_takedown_emptied_can_be_shown(site):
     site.run("takedown", "songs-0-0")
     store = Store(site.store)
     release = store.release("music")
-    facts = metadata.of_release(store, release, store.contents(release))
+    facts = metadata.of_release(store, release, store.contents(release), "")
     assert (facts["release"], facts["hours"], facts["dagster/row_count"]) == (2, 0, 0)
 
 
@@ -119,3 +123,27 @@ def test_a_column_has_the_type_of_its_first_value(cells, expected):
     made = metadata.table({"cell": cell} for cell in cells)
     assert columns(made.schema) == [("cell", expected)]
     assert [record.data["cell"] for record in made.records] == cells
+
+
+def test_the_index_says_what_made_its_release_and_shows_its_warnings(site, instance):
+    site.tokens(parts=2).put("bundles/songs/coarse/part_1.npz", b"cut off")
+    site.settings["datasets"]["music"]["max_failed_parts"] = 1
+    shown = []
+    for command in (("plan",), ("takedown", "songs-0-0"), ("rollback", "music", 1)):
+        site.run(*command, code=None)
+        instance.settle()
+        shown.append(instance.facts("music", "info_index"))
+    assert [facts["made by"] for facts in shown] == ["build", "takedown", "rollback to 1"]
+    assert shown[0]["warnings"] == [{"warning": "songs: part 1 failed and is left out"}]
+
+
+def test_pages_give_paths_from_the_projects_folder():
+    text = "/p/q/bundles/a.npz is cut off, and so is '/p/q/b' but not /x/p/q/c or /p/quux/d."
+    assert metadata.fitted(text, "/p/q") == "bundles/a.npz is cut off, and so is 'b' but not /x/p/q/c or /p/quux/d."
+
+
+@given(st.text("ab/, é", max_size=30).map(lambda text: text * 9))
+def test_a_long_word_is_broken_to_fit_a_page_and_loses_nothing(text):
+    fitted = metadata.fitted(text, "")
+    assert fitted.replace("\n", "") == text
+    assert all(len(word) <= 44 for word in fitted.split())

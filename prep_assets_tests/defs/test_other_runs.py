@@ -7,7 +7,7 @@ import uuid
 import dagster as dg
 import pytest
 
-from prep_assets.defs import build_defs
+from prep_assets.defs.factory import make_scope
 from prep_assets.defs.runs import HEARTBEAT_TAG, busy_assets
 
 OURS, THEIRS = dg.AssetKey(["songs", "shard"]), dg.AssetKey("model")
@@ -89,24 +89,45 @@ def test_a_failed_run_keeps_its_assets_busy_until_it_is_retried(site, instance):
     assert len(instance.tick()) == 1
 
 
+def test_a_retry_that_does_not_come_holds_nothing_up_for_long(site, instance, monkeypatch):
+    site.tokens(parts=1)
+    run_id = start_run(instance, [OURS])
+    instance.dagster.report_run_failed(instance.dagster.get_run_by_id(run_id))
+    assert instance.tick() == []
+    later = time.time() + 40
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert len(instance.tick()) == 1
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_run_that_never_started_is_not_under_way(site, instance, has_failed):
+    site.tokens(parts=1)
+    run = instance.dagster.add_run(dg.DagsterRun("job", asset_selection=frozenset([OURS])))
+    if has_failed:
+        instance.dagster.report_run_failed(run)
+        assert instance.dagster.get_run_by_id(run.run_id).tags["dagster/will_retry"] == "true"
+    assert len(instance.tick()) == 1
+
+
 @pytest.mark.parametrize("is_whole_job", [False, True])
 def test_a_run_of_theirs_holds_our_assets_only_until_their_steps_end(site, instance, is_whole_job):
     index, busy = dg.AssetKey(["music", "info_index"]), {}
 
     @dg.asset
     def download():
-        busy["before"] = busy_assets(instance.dagster, [index, OURS])
+        busy["before"] = busy_assets(instance.dagster, scope)
 
     @dg.asset(deps=[index])
     def model():
-        busy["after"] = busy_assets(instance.dagster, [index, OURS])
+        busy["after"] = busy_assets(instance.dagster, scope)
 
     def after_download(spec):
         return spec.merge_attributes(deps=[download]) if spec.key == index else spec
 
     assets = [download.key, index, model.key]
     host = dg.Definitions(assets=[download, model], jobs=[dg.define_asset_job("nightly", assets)])
-    defs = dg.Definitions.merge(host, build_defs(site.tokens(parts=1).config, get_asset_spec=after_download))
+    scope = make_scope(site.tokens(parts=1).config, translate=after_download)
+    defs = dg.Definitions.merge(host, scope.definitions)
     job, selection = defs.resolve_job_def("nightly"), None if is_whole_job else assets
     with pytest.MonkeyPatch.context() as patch:
         if is_whole_job:  # As a schedule launches it. In process, a job fills the selection in.

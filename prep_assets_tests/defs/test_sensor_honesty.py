@@ -106,3 +106,48 @@ def test_known_bundles_keep_building_where_the_definitions_cannot_be_reloaded(si
     assert shards(instance.settle(), reused=False) == [("songs", "0")]
     assert site.uids("own")
     assert "restart their code server" in instance.message and "music: waiting for covers" in instance.message
+
+
+@pytest.mark.parametrize("typo", [("store:", "stor:"), ("    export:", "    where: {tgas: jazz}\n    export:")])
+def test_a_typo_that_a_run_met_is_forgotten_once_it_is_fixed(site, instance, typo):
+    sound = site.tokens(parts=1).config.read_text()
+    instance.launch(*instance.tick())
+    (request,) = instance.tick()
+    job = instance.defs().resolve_implicit_global_asset_job_def()
+    site.config.write_text(sound.replace(*typo))
+    assert not execute(job, instance, request).success
+    site.config.write_text(sound)
+    instance.settle()
+    assert (len(site.uids()), instance.message) == (5, "Everything is up to date.")
+
+
+def test_files_that_were_away_while_the_index_ran_are_not_held_against_it(site, instance):
+    site.tokens(parts=2)
+    instance.settle()
+    site.settings["datasets"]["music"]["max_rows"] = 9
+    (request,) = instance.tick()
+    manifest = site.folder / "manifests/songs.jsonl"
+    manifest.rename(site.folder / "away")
+    manifest.write_text('{"id": "songs-0-0"}\n{"id": "songs-1-0"}\n')
+    site.build(code=1)
+    assert not instance.launch(request).success
+    (site.folder / "away").rename(manifest)
+    instance.settle()
+    assert (site.open().release, instance.message) == (2, "Everything is up to date.")
+
+
+def test_runs_that_keep_failing_on_other_settings_are_waited_out(site, instance):
+    sound = site.tokens(parts=1).config.read_text()
+    job = instance.defs().resolve_implicit_global_asset_job_def()
+    for _ in range(3):
+        (request,) = instance.tick()
+        site.config.write_text(sound.replace("store:", "stor:"))
+        execute(job, instance, request)
+    assert instance.tick() == []
+    assert "trying again in" in instance.message and "stor: unknown key" in instance.message
+
+
+def execute(job, instance, request):
+    """Execute a request on the settings as they are on disk."""
+    options = {"asset_selection": request.asset_selection, "tags": request.tags}
+    return job.execute_in_process(request.run_config, instance.dagster, raise_on_error=False, **options)

@@ -33,7 +33,7 @@ def test_each_part_settles_from_when_the_sensor_first_sees_it_as_it_is(remote, s
     remote.settings["settle_s"] = 1000
     instance = Instance(remote)
     instance.settle()
-    assert "part 0-1 is still landing" in instance.message
+    assert "part 0-1 was first seen as it is less than 1,000 s ago" in instance.message
     skip(600)
     remote.land(1, {"late": track("late")})
     assert instance.tick() == []
@@ -49,10 +49,24 @@ def test_a_manifest_settles_too_and_alongside_the_parts(site, instance, skip):
     site.tokens(parts=1).settings["settle_s"] = 1000
     skip(5000)
     assert instance.tick() == []
-    assert "manifest is still landing" in instance.message
+    assert "its manifest was first seen as it is less than 1,000 s ago" in instance.message
+    assert instance.colours() == {"0": "missing"}
     skip(1000)
     instance.settle()
     assert instance.colours() == {"0": "green"}
+
+
+def test_the_first_tick_on_a_built_project_waits_for_nothing(site, instance):
+    site.tokens(parts=1).settings["settle_s"] = 1000
+    site.run("backfill", "songs", "-j", 1)
+    assert (instance.tick(), instance.message) == ([], "Everything is up to date.")
+
+
+def test_a_bundle_that_the_tick_had_no_time_for_is_not_called_up_to_date(site, instance, monkeypatch):
+    site.tokens(parts=1).tokens(parts=1, bundle="unused").settings["datasets"]["music"]["bundles"] = ["songs"]
+    site.run("backfill", "songs", "-j", 1)
+    monkeypatch.setattr("prep_assets.defs.reconcile.BUDGET_S", -1)
+    assert (instance.tick(), instance.message) == ([], "unused: it is waiting for its turn to be listed")
 
 
 @pytest.mark.servers

@@ -1,10 +1,12 @@
 """What Dagster's own resolver, and so its UI, calls stale."""
 
+import os
+
 import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
-from prep_assets_tests.support.instance import between
+from prep_assets_tests.support.instance import between, shards
 from prep_assets_tests.support.site import track
 
 STAGES = ("uids", "segments", "shard")
@@ -41,3 +43,23 @@ def test_a_change_makes_stale_what_comes_next(site, instance):
     site.settings["bundles"]["songs"]["task"] = "covers"
     assert instance.materialize([MANIFEST]).success
     assert not_fresh(instance).keys() == {("info_index", None), ("uids", "0"), ("uids", "1")}
+
+
+def test_an_index_that_built_its_own_parts_is_fresh(site, instance):
+    site.tokens(parts=2)
+    instance.settle()
+    site.land(1, {"songs-1-0": track("another take")})
+    site.land(2, {"new": track("new")})
+    config = {"ops": {"music_info_index": {"config": {"allow_removed": True}}}}
+    assert instance.materialize(
+        [dg.AssetKey(["music", stage]) for stage in ("info_index", "export")], config=config
+    ).success
+    assert not_fresh(instance) == {}
+
+
+def test_touching_a_source_leaves_nothing_stale(site, instance):
+    site.tokens(parts=2)
+    instance.settle()
+    os.utime(site.folder / "bundles/songs/coarse/part_1.npz", (1e9, 1e9))
+    assert shards(instance.settle(), reused=False) == [("songs", "1")]
+    assert (not_fresh(instance), instance.message) == ({}, "Everything is up to date.")

@@ -3,30 +3,33 @@
 import re
 
 import dagster as dg
-import numpy as np
 import pytest
-from dagster._core.definitions.run_request import InstigatorType
-from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
-from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 
 from prep_assets.scaffold.project_files import instance_settings
-from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.dev import dev
-from prep_assets_tests.support.instance import STAGES, Instance, between
+from prep_assets_tests.support.instance import STAGES, Instance, between, corrupt, stop_sensors
 from prep_assets_tests.support.servers import wait_for
 from prep_assets_tests.support.site import Site, track
-from prep_assets_tests.support.tts import corpus
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
 
 LOCATION, REPOSITORY = "prep_assets", "__repository__"
-HANGING_MODEL = """
+TALK = dg.AssetKey(["talk", "info_index"])
+UNDER_WAY = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])
+SLOW_KIND = """
 import pathlib, time
+from prep_assets.kinds.tokens.kind import Tokens
 
-def embed(samples, rate):
-    pathlib.Path(__file__).with_name("hanging").touch()
-    time.sleep(3600)
+class Slow(Tokens):
+    def cut(self, item):
+        folder = pathlib.Path(__file__).parent
+        if (folder / f"hang at {item.uid}").exists():
+            (folder / f"hang at {item.uid}").unlink()
+            time.sleep(3600)
+        with (folder / "cut").open("a") as file:
+            print(item.uid, file=file)
+        return super().cut(item)
 """
 
 
@@ -47,27 +50,45 @@ class UI:
         """The text of a row of metadata."""
         return " ".join(self.page.get_by_role("row", name=re.compile(f"^{key} ")).first.inner_text().split())
 
-    def launch(self, assets, tags):
+    def launch(self, assets, tags, config=None):
         """Launch a run as a sensor or a backfill would, and return its id."""
         selector = {"repositoryLocationName": LOCATION, "repositoryName": REPOSITORY, "jobName": "__ASSET_JOB"}
         params = {
             "selector": selector | {"assetSelection": [{"path": key.path} for key in assets]},
+            "runConfigData": config or {},
             "executionMetadata": {"tags": [{"key": key, "value": value} for key, value in tags.items()]},
         }
         text = "mutation($p: ExecutionParams!) {launchRun(executionParams: $p) {... on LaunchRunSuccess {run {id}}}}"
         return self.server.query(text, p=params)["launchRun"]["run"]["id"]
 
+    def terminate_at(self, uid, launch):
+        """Launch a run that hangs at a uid of the kind `Slow`, and press Terminate. Returns its id."""
+        trap = self.site.folder / f"hang at {uid}"
+        trap.touch()
+        run = launch()
+        wait_for(lambda: not trap.exists(), "the run to hang", 300)
+        assert self.instance.dagster.get_run_ids(UNDER_WAY) == [run], "it takes one slot"
+        self.open(f"/runs/{run}")  # Opened while the run is starting, the page only offers to mark it as canceled.
+        self.click("Terminate")
+        self.answer("Terminate 1 run")
+        self.wait_until_idle()
+        assert self.instance.dagster.get_run_by_id(run).status.name == "CANCELED"
+        return run
+
+    def from_asset_failure(self, run):
+        """Press that button on a run's page. Returns the new run, once it has ended."""
+        children = dg.RunsFilter(tags={"dagster/parent_run_id": run})
+        self.open(f"/runs/{run}")
+        self.page.get_by_role("button", name="Re-execute").locator("xpath=following::button[1]").click()
+        self.page.get_by_text("From asset failure", exact=True).click()
+        wait_for(lambda: self.instance.dagster.get_runs(children), "the new run", 60)
+        self.wait_until_idle()
+        return self.instance.dagster.get_runs(children)[0]
+
     def wait_until_idle(self):
         dagster = self.instance.dagster
         wait_for(lambda: all(each.status.name != "REQUESTED" for each in dagster.get_backfills()), "backfills", 600)
         wait_for(lambda: all(run.is_finished for run in dagster.get_runs()), "runs", 300)
-
-
-def stop_sensors(dagster):
-    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(LOCATION), REPOSITORY)
-    for name in ("reconcile", "launch_backfills"):
-        origin, data = RemoteInstigatorOrigin(repository, name), SensorInstigatorData(min_interval=5)
-        dagster.add_instigator_state(InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.STOPPED, data))
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +118,7 @@ def test_materialize_all_publishes_without_the_corrupt_part_and_the_page_shows_t
     assert ui.instance.colours() == {"0": "green", "1": "green", "2": "green", "3": "red"}
     ui.open("/assets/music/info_index")
     assert ui.row("hours per dataset").endswith("split dataset hours rows tr songs 0.5 150")
+    assert ui.page.get_by_role("row", name=re.compile("^hours per dataset ")).first.bounding_box()["y"] < 700
     assert "<b>0</b>" in ui.row("sample rows")
 
 
@@ -124,39 +146,45 @@ def test_one_partition_with_its_index_and_export_publishes(ui):
 
 
 @pytest.fixture(scope="module")
-def speech_parts(ui):
-    """The partitions of a second bundle, `speech`, whose speaker model hangs. Its dataset is `talk`."""
+def slow(ui):
+    """Adds a bundle `slow`, of three parts, and its dataset `talk`. Returns a function that lists newly cut uids."""
     site, datasets = ui.site, ui.site.settings["datasets"]
-    music = datasets["music"] | {"bundles": ["songs"]}
-    corpus(site, "abcd", speaker_embedder="model:embed", speaker_size=1).put("model.py", HANGING_MODEL.encode())
-    datasets |= {"music": music, "talk": {"bundles": ["speech"]}}
-    for stem in "abcd":
-        site.put(f"g/audios/{stem}.wav", sound(np.full(100, 0.1), 16_000))
-    site.save()
+    datasets["music"]["bundles"] = ["songs"]
+    datasets["talk"] = {"splits": {"val": {"bundle": "slow", "parts": "0"}, "tr": {"bundle": "slow", "parts": "1-"}}}
+    site.put("slow.py", SLOW_KIND.encode())
+    site.tokens(parts=3, tracks=1, bundle="slow", kind="slow:Slow")
     ui.open("/asset-groups")
     ui.click("Reload definitions")
-    wait_for(lambda: "speech/shard" in ui.server.assets(), "the reload", 120)
-    ui.launch([dg.AssetKey(["speech", "manifest"])], {})
-    ui.wait_until_idle()
-    return list(ui.instance.colours("speech"))
+    wait_for(lambda: "slow/shard" in ui.server.assets(), "the reload", 120)
+
+    def cut():
+        uids = (site.folder / "cut").read_text().split()
+        (site.folder / "cut").write_text("")
+        return uids
+
+    return cut
 
 
-@pytest.mark.parametrize("work", ["parts", "index"])
-def test_terminate_stops_a_run(ui, speech_parts, work):
-    hanging = ui.site.folder / "hanging"
-    hanging.unlink(missing_ok=True)
-    if work == "parts":
-        run = ui.launch(
-            [dg.AssetKey(["speech", stage]) for stage in STAGES], between(speech_parts[0], speech_parts[-1])
-        )
-    else:
-        run = ui.launch([dg.AssetKey(["talk", "info_index"])], {})
-    wait_for(hanging.exists, "the model to hang", 300)
-    hanging.unlink()
-    ui.open(f"/runs/{run}")  # Opened while the run is starting, the page only offers to mark it as canceled.
-    ui.click("Terminate")
-    ui.answer("Terminate 1 run")
+def test_terminate_stops_an_index_that_is_building_its_parts(ui, slow):
+    run = ui.terminate_at("slow-1-0", lambda: ui.launch([TALK], {}))
+    assert (slow(), ui.instance.colours("slow")) == (["slow-0-0"], {"0": "green", "1": "missing", "2": "missing"})
+    assert ui.from_asset_failure(run).is_success
+    assert slow() == ["slow-1-0", "slow-2-0"]
+
+
+def test_from_asset_failure_builds_the_rest_of_a_forced_range_that_was_terminated(ui, slow):
+    parts, force = [dg.AssetKey(["slow", stage]) for stage in STAGES], {"slow_parts": {"config": {"force": True}}}
+    run = ui.terminate_at("slow-1-0", lambda: ui.launch(parts, between(0, 2), {"ops": force}))
+    assert ui.from_asset_failure(run).is_success
+    assert slow() == ["slow-0-0", "slow-1-0", "slow-2-0"]
+
+
+def test_from_asset_failure_finds_the_leak_in_an_archive_that_was_mended(ui, slow):
+    ui.site.describe({"slow-2-0": {"original_id": "slow-0-0"}}, "slow")
+    mend = corrupt(ui.site, 2, "slow")
+    run = ui.launch([TALK], {})
     ui.wait_until_idle()
-    assert ui.instance.dagster.get_run_by_id(run).status.name == "CANCELED"
-    assert not hanging.exists(), "the step started again"
-    assert not {"green", "running"} & set(ui.instance.colours("speech").values())
+    assert [name for name, check in ui.instance.checks("talk").items() if not check.passed] == ["failed_parts"]
+    mend()
+    assert ui.from_asset_failure(run).is_success
+    assert [name for name, check in ui.instance.checks("talk").items() if not check.passed] == ["leakage"]

@@ -1,11 +1,13 @@
 """A project's Dagster instance, read as the UI reads it. The test plays the daemon, one tick at a time."""
 
 import time
+from functools import partial
+from unittest import mock
 
 import dagster as dg
 from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
-from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 from dagster._daemon.types import DaemonHeartbeat
 
 from prep_assets.defs import build_defs
@@ -46,6 +48,21 @@ class Instance:
         config = {**(config or {}), **QUIET}
         return job.execute_in_process(config, self.dagster, raise_on_error=False, asset_selection=assets, tags=tags)
 
+    def from_asset_failure(self, run):
+        """Execute what the UI's "From asset failure" would. With nothing to execute, that button gives HTTP 500."""
+        snapshot = self.dagster.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+        assets, checks = self.dagster.run_domain.get_keys_to_reexecute(run.run_id, snapshot)
+        assert assets or checks
+        job = self.defs().resolve_implicit_global_asset_job_def()
+        return self.reexecute(run, job.get_subset(asset_selection=assets, asset_check_selection=checks))
+
+    def reexecute(self, run, job):
+        create = partial(
+            self.dagster.create_run_for_job, parent_run_id=run.run_id, root_run_id=run.root_run_id or run.run_id
+        )
+        with mock.patch.object(self.dagster, "create_run_for_job", create):
+            return job.execute_in_process(run.run_config, self.dagster, raise_on_error=False, tags=run.tags)
+
     def start_launcher(self):
         """Make it look as if a daemon were running the `launch_backfills` sensor."""
         origin = RemoteInstigatorOrigin(
@@ -82,6 +99,11 @@ class Instance:
             for name, value in record.asset_materialization.metadata.items()
         }
 
+    def file(self, bundle, stage, partition):
+        """The file that a partition's page names."""
+        facts = self.facts(bundle, stage, partition)
+        return self.site.folder / facts["folder"] / facts["file"]
+
     def cause(self, bundle, partition):
         wanted = dg.AssetRecordsFilter(asset_key(bundle, "shard"), asset_partitions=[partition])
         (record,) = self.dagster.fetch_observations(wanted, limit=1).records
@@ -115,3 +137,25 @@ def times(results, stage):
 
 def between(first, last):
     return {"dagster/asset_partition_range_start": str(first), "dagster/asset_partition_range_end": str(last)}
+
+
+def corrupt(site, part, bundle="songs"):
+    """Spoil a part's archive. Returns a function that restores it."""
+    archive = site.root / f"bundles/{bundle}/coarse/part_{part}.npz"
+    whole = archive.read()
+    archive.write(b"not an archive")
+    return lambda: archive.write(whole)
+
+
+def leak(site, setting):
+    """Hold part 0 out, and put a relative of one of its tracks in part 1."""
+    site.describe({"songs-1-0": {"original_id": "songs-0-0"}})
+    splits = {"val": {"bundle": "songs", "parts": "0"}, "tr": {"bundle": "songs", "parts": "1-"}}
+    site.settings["datasets"]["music"] = {"splits": splits, "leakage": setting}
+
+
+def stop_sensors(dagster, location="prep_assets"):
+    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__")
+    for name in ("reconcile", "launch_backfills"):
+        origin, data = RemoteInstigatorOrigin(repository, name), SensorInstigatorData(min_interval=5)
+        dagster.add_instigator_state(InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.STOPPED, data))

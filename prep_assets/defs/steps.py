@@ -1,0 +1,105 @@
+"""What each of our steps does around its work: it loads the settings, shows signs of life, and words its errors."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import dagster as dg
+
+from prep_assets.config.project import Project
+from prep_assets.defs import internals
+from prep_assets.defs.runs import HEARTBEAT_S, HEARTBEAT_TAG, JUDGED, LIMIT_TAGS
+from prep_assets.defs.scope import Scope, settings_version
+from prep_assets.errors import PrepError, TransientError, printable
+
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
+
+_RETRIES, _FIRST_DELAY_S = 3, 3
+_LOOK_EVERY_S = 1
+_LONG_LIMIT_S = 48 * 3600
+
+
+@dataclass
+class Step:
+    context: Context
+    scope: Scope
+    project: Project
+    judged: str
+    """A fingerprint of what a lasting error would be about: the settings, or all the inputs once those are known."""
+    _next_look: float = 0.0
+
+    def will_retry(self, error: Exception) -> bool:
+        return _will_retry(self.context, error)
+
+    def stop_if_canceled(self) -> None:
+        """Stop even if no signal comes, as for a run of a command, or one that was only marked as canceled."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _LOOK_EVERY_S
+        run = self.context.instance.get_run_by_id(self.context.run.run_id)
+        if run and run.status in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED):
+            raise dg.DagsterExecutionInterruptedError
+
+    def allow_days(self) -> None:
+        """Lift the time limit of a run that is all ours, unless it has its own. The monitor reads tags at each look."""
+        run = self.context.run
+        is_ours = isinstance(self.context, dg.OpExecutionContext) or self.scope.owns(run)
+        if is_ours and run.tags.keys().isdisjoint(LIMIT_TAGS):
+            internals.tag_run(self.context.instance, run.run_id, {LIMIT_TAGS[0]: str(_LONG_LIMIT_S)})
+
+
+@contextmanager
+def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError], ...] = ()) -> Iterator[Step]:
+    """Load the project for a step, and retry a transient error. The errors in `lasting` are not worth another run.
+
+    A `RetryPolicy` would also retry an interrupt, so that Terminate would only restart the step.
+    """
+    step = None
+    try:
+        with _heartbeat(context.instance, context.run.run_id):
+            project = scope.load()
+            step = Step(context, scope, project, settings_version(project))
+            yield step
+    except PrepError as error:
+        if _will_retry(context, error):
+            delay = _FIRST_DELAY_S * 2**context.retry_number * random.SystemRandom().uniform(0.5, 1.5)
+            raise dg.RetryRequested(_RETRIES, delay) from error
+        details: dict[str, int | str] = {"exit code": error.exit_code}
+        if step is None:
+            details[JUDGED] = "settings that could not be loaded"
+        elif isinstance(error, lasting):
+            details[JUDGED] = step.judged
+        raise dg.Failure(printable(str(error)), details, allow_retries=False) from None
+    except Exception as error:
+        raise dg.Failure(f"Unexpected {error!r}. Please report this.", allow_retries=False) from error
+
+
+def _will_retry(context: Context, error: Exception) -> bool:
+    return isinstance(error, TransientError) and context.retry_number < _RETRIES
+
+
+@contextmanager
+def _heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Tag the run with the time now and then, so that the sensor can tell a dead machine from a slow run."""
+    done = threading.Event()
+
+    def tag(value: str) -> None:
+        with suppress(Exception):  # The database is busy or away, and the next beat may get through.
+            internals.tag_run(instance, run_id, {HEARTBEAT_TAG: value})
+
+    def keep_beating() -> None:
+        while not done.wait(HEARTBEAT_S):
+            tag(f"{run_id} {time.time():.0f}")
+
+    tag(f"{run_id} {time.time():.0f}")
+    thread = threading.Thread(target=keep_beating, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        tag("")
