@@ -45,8 +45,8 @@ BUDGET_S = 10.0
 """No further bundle is listed after this long. Dagster allows a tick 60 s."""
 _REST = 20
 """A bundle with nothing going on is listed again after this many times as long as that took."""
-_MANIFESTS, _SHARED = "\0", ""
-"""These stand among the keys of parts for a bundle's manifests, and for the other files that belong to no one part."""
+_MANIFESTS, _TABLES = "\0", ""
+"""These stand among the keys of parts for a bundle's manifests, and for the tables that only the index reads."""
 _FRESH_S = 600
 """For so long, what was last seen of a bundle is taken to be true."""
 
@@ -67,6 +67,8 @@ class BundleSnapshot(Struct):
     notes: list[str] = []
     datasets: dict[str, DatasetInputs] = {}
     """One is absent while there is work to do for it."""
+    has_new_table: bool = False
+    """Whether a table that only the index reads has yet to settle."""
 
 
 class State(Struct):
@@ -231,11 +233,11 @@ class Tick:
         try:
             plan = plan_bundle(self.project, name, reindex=False)
             landing = self._landing(plan)
-            if _MANIFESTS in landing or _SHARED in landing:
-                subject = "its manifest" if _MANIFESTS in landing else "a table that its index reads"
-                snapshot.notes.append(self._may_be_landing(subject))
+            if _MANIFESTS in landing:
+                snapshot.notes.append(self._may_be_landing("its manifest"))
                 register(self.instance, self.scope.partitions(name), list(plan.parts))
                 return snapshot
+            snapshot.has_new_table = _TABLES in landing
             datasets = [each for each in self.project.config.datasets if name in self.project.bundles_of(each)]
             selections = {each: selection_from(self.project, each, plan) for each in datasets}
             chosen = {part.part.key for selection in selections.values() for part in selection.all_parts}
@@ -249,7 +251,7 @@ class Tick:
             if due.isdisjoint(part.part.key for part in selection.all_parts):
                 failed = sum(part.state == "failed" for part in selection.all_parts)
                 snapshot.datasets[dataset] = DatasetInputs(selection.inputs(), failed, selection.unfinished)
-        if not due:
+        if not (due or snapshot.has_new_table):
             snapshot.rest_until = time.time() + _REST * (time.time() - snapshot.at)
         return snapshot
 
@@ -260,9 +262,9 @@ class Tick:
         status = PartitionStatus.of(self.instance, self.scope, plan)
         parts = {key: part for key, part in plan.parts.items() if key in chosen or part.state == "built"}
         changed = [key for key, part in parts.items() if part.state != "built"]
-        landing = landing.intersection(changed)
-        halves = [key for key in changed if parts[key].state == "incomplete" and key not in landing]
         failed = [key for key in changed if parts[key].state == "failed" and key in status.red]
+        landing = landing.intersection(changed).difference(failed)
+        halves = [key for key in changed if parts[key].state == "incomplete" and key not in landing]
         due = parts.keys() - status.green - landing - {*halves, *failed}
 
         if landing:
@@ -305,7 +307,7 @@ class Tick:
         groups = {key: part.part.inputs for key, part in plan.parts.items() if part.state != "built"}
         groups[_MANIFESTS] = plan.survey.manifests if _unindexed_manifest(plan) else {}
         tables = {table.written: table.entry for table in plan.scores if table.entry}
-        groups[_SHARED] = plan.survey.index_inputs | tables
+        groups[_TABLES] = plan.survey.index_inputs | tables
         name, settle_s = plan.kind.name, self.project.config.settle_s
         landing, self.sightings[name] = still_landing(groups, self.sightings[name], time.time(), settle_s)
         return landing
@@ -359,6 +361,9 @@ class Tick:
         is_indexed = (shown.get("inputs"), shown.get("release"), shown.get("is_last")) == (inputs, number, True)
         if newest and is_indexed and self._has_export(newest):
             return None
+        unsettled = [bundle for bundle, snapshot in snapshots.items() if snapshot.has_new_table]
+        if unsettled and not is_indexed:
+            return self._may_be_landing(f"a table of {unsettled[0]}")
         wait = self._wait_for_interval(newest) if newest and not is_indexed else None
         if wait:
             return wait

@@ -8,7 +8,7 @@ import pytest
 from prep_assets.backends import Entry, Locator
 from prep_assets.defs.reconcile import State
 from prep_assets.defs.settling import still_landing
-from prep_assets_tests.support.instance import Instance
+from prep_assets_tests.support.instance import Instance, corrupt
 from prep_assets_tests.support.site import Site, track
 
 
@@ -56,10 +56,25 @@ def test_a_manifest_settles_too_and_alongside_the_parts(site, instance, skip):
     assert instance.colours() == {"0": "green"}
 
 
-def test_the_first_tick_on_a_built_project_waits_for_nothing(site, instance):
-    site.tokens(parts=1).settings["settle_s"] = 1000
+def test_the_first_tick_on_a_built_project_waits_for_nothing_but_a_changed_table_settles(site, instance, skip):
+    site.put("scores.csv", b"id,snr\nsongs-0-0,1\n")
+    site.tokens(parts=1, scores="scores.csv").settings["settle_s"] = 1000
     site.run("backfill", "songs", "-j", 1)
     assert (instance.tick(), instance.message) == ([], "Everything is up to date.")
+    site.put("scores.csv", b"id,snr\nsongs-0-0,22\n")
+    assert instance.tick() == []
+    assert instance.message.startswith("music: a table of songs was first seen")
+    skip(1000)
+    instance.settle()
+    assert site.open().release == 2
+
+
+def test_the_first_tick_does_not_take_a_part_that_has_failed_for_one_that_is_landing(site, instance):
+    corrupt(site.tokens(parts=2), 1)
+    site.settings["settle_s"] = 1000
+    site.run("backfill", "songs", "-j", 1, code=1)
+    assert instance.tick() == []
+    assert "part 1 failed" in instance.message and "landing" not in instance.message
 
 
 def test_a_bundle_that_the_tick_had_no_time_for_is_not_called_up_to_date(site, instance, monkeypatch):
