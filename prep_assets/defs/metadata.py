@@ -4,6 +4,7 @@ The UI lists entries in the order given, but plots the numeric ones in the order
 hours and rows first, every other number of a part has a name that sorts after `rows`.
 """
 
+import json
 import re
 import shlex
 from base64 import b64encode
@@ -19,7 +20,6 @@ import pyarrow as pa
 from prep_assets.annotate.results import Ledger
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.errors import CorruptError, MissingError, PrepError, printable
-from prep_assets.inputs.json import dumps
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Picture
 from prep_assets.maintenance.lookup import index_drop_count, index_drops, open_rows
@@ -30,13 +30,13 @@ from prep_assets.store.index import read_pieces
 Metadata = dict[str, Any]
 
 _SAMPLES, _MAX_DROPS, _MAX_CHARACTERS = 5, 100, 240
-_BINS, _BAR = 10, 30
+_BINS, _BAR = 10, 16
 _MAX_PLOTS = 40
 _MAX_WARNINGS, _MAX_WARNING = 20, 600
 _WORD = 44
-"""The most characters that a page 1,280 pixels wide has room for, beside its longest key."""
+"""The most characters that an asset's overview has room for, in a window 1,440 pixels wide."""
 _LONG_WORD = re.compile(rf"\S{{{_WORD + 1},}}")
-_PIECE = re.compile(rf".{{1,{_WORD}}}$|.{{1,{_WORD - 1}}}[/,]|.{{{_WORD}}}")
+_PIECE = re.compile(rf".{{1,{_WORD}}}$|.{{1,{_WORD - 1}}}[/,]|.{{1,{_WORD}}}(?=\.)|.{{{_WORD}}}")
 _COLUMN_TYPES = {bool: "bool", int: "int", float: "float"}
 
 _row_schemas: dict[type, dg.TableSchema] = {}
@@ -79,7 +79,7 @@ def of_part(plan: BundlePlan, stage: str, record: PartRecord, folder: str) -> Me
         metadata["list all drops"] = _drops_command(*names)
     metadata["size in bytes"] = sum(file.size for file in files)
     place = plan.store.root / files[-1].path
-    metadata |= {"folder": fitted(str(place.parent), folder), "file": place.name}
+    metadata |= {"folder": fitted(str(place.parent), folder), "file": fitted(place.name, "")}
     metadata["dagster/partition_row_count"] = record.uids.kept if stage == "uids" else record.segments.kept
     with suppress(MissingError, CorruptError):  # A damaged shard is for the index and `verify` to report.
         metadata["dagster/column_schema"] = _stage_schema(plan, stage, files[0])
@@ -255,7 +255,7 @@ def _samples(store: Store, contents: Contents) -> Metadata:
         sample = {"uid": piece.cell("uid", place)}
         if isinstance(preview, str):
             sample["text"] = _shortened(preview)
-        samples.append(sample | {"meta": fitted(_shortened(dumps(piece.meta(place)).decode()), "")})
+        samples.append(sample | {"meta": fitted(_shortened(_spaced_json(piece.meta(place))), "")})
     metadata = {"sample rows": table(samples)}
     if isinstance(preview, Picture):
         png = b64encode(preview.png).decode()
@@ -265,6 +265,11 @@ def _samples(store: Store, contents: Contents) -> Metadata:
             f"Up: {' to '.join(preview.y_axis)}. {preview.caption}"
         )
     return metadata
+
+
+def _spaced_json(value: object) -> str:
+    """Write JSON with spaces, at which a page can break it."""
+    return printable(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def _shortened(text: str, limit: int = _MAX_CHARACTERS) -> str:

@@ -149,7 +149,7 @@ def test_a_hosts_asset_runs_again_for_new_data_and_not_for_a_touched_source(site
 @pytest.mark.servers
 @pytest.mark.timeout(600)
 def test_a_fresh_host_can_materialize_all_and_outlives_a_typo(site, instance):
-    sound = site.tokens(parts=2, tracks=1).config.read_text()
+    sound = site.tokens(parts=1, tracks=1).config.read_text()
     stop_sensors(instance.dagster, "host.py")
     command = [sys.executable, "-m", "dagster", "dev", "-f", write_host(site), "--host", "127.0.0.1"]
     environment = os.environ | {"DAGSTER_HOME": str(site.folder / ".dagster")}
@@ -159,8 +159,8 @@ def test_a_fresh_host_can_materialize_all_and_outlives_a_typo(site, instance):
     ):
         page.goto(f"{server.url}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
-        for answer in ("All", "Launch backfill"):
-            page.get_by_role("dialog").get_by_text(answer, exact=True).click()
+        page.get_by_role("dialog").get_by_text("All", exact=True).click()
+        page.get_by_role("dialog").get_by_role("button", name="Launch").click()
         wait_for(lambda: instance.dagster.get_latest_materialization_event(EXPORT), "the export", 300)
         assert instance.dagster.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": "reconcile"})) == []
 

@@ -109,6 +109,13 @@ def test_a_damaged_table_of_drops_is_shown_as_such_and_stops_nothing(site):
     assert "verify --deep --repair" in metadata.of_part(plan, "uids", record, "")["drops"]
 
 
+def test_a_sample_row_has_spaces_to_break_at_and_may_hold_half_an_emoji(site, instance):
+    site.tokens(parts=1, tracks=1).describe({"songs-0-0": {"tags": ["é \ud83c"]}})
+    site.run("backfill", "songs", "-j", 1)
+    meta = instance.facts("music", "info_index")["sample rows"][0]["meta"]
+    assert '"tags": ["é \\ud83c"]' in meta
+
+
 def test_a_release_that_a_takedown_emptied_can_be_shown(site):
     site.tokens(parts=1, tracks=1).build()
     site.run("takedown", "songs-0-0")

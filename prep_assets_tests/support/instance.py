@@ -102,7 +102,7 @@ class Instance:
     def file(self, bundle, stage, partition):
         """The file that a partition's page names."""
         facts = self.facts(bundle, stage, partition)
-        return self.site.folder / facts["folder"] / facts["file"]
+        return self.site.folder / facts["folder"] / facts["file"].replace("\n", "")
 
     def cause(self, bundle, partition):
         wanted = dg.AssetRecordsFilter(asset_key(bundle, "shard"), asset_partitions=[partition])
