@@ -25,6 +25,7 @@ datasets:
     ("old", "new", "message"),
     [
         ("store:", "stor:", "line 1: stor: unknown key. Did you mean 'store'?"),
+        ("store:", "store[0]:", "line 1: store[0]: unknown key. Did you mean 'store'?"),
         ("path:", "Path:", "line 5: bundles.songs.Path: unknown key. Did you mean 'path'?"),
         (
             "codebooks:",

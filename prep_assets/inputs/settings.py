@@ -45,9 +45,9 @@ def validate(model: type[M], value: Any, origin: Origin, path: KeyPath = ()) -> 
     except ValidationError as invalid:
         errors: dict[KeyPath, ConfigError] = {}
         for problem in sorted(invalid.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
-            # Pydantic adds the branches of a union to the path, and may report a list twice.
-            inner = tuple(step for step in problem["loc"] if not re.search(r"\[|^constrained-", str(step)))
+            inner = _keys(problem["loc"])
             if problem["type"] == "extra_forbidden":
+                inner = (*_keys(problem["loc"][:-1]), problem["loc"][-1])
                 cause = f"unknown key. {suggest(str(inner[-1]), _model_at(model, inner[:-1]).model_fields)}"
             elif problem["type"] == "missing":
                 cause = "this key is required."
@@ -60,6 +60,11 @@ def validate(model: type[M], value: Any, origin: Origin, path: KeyPath = ()) -> 
                 cause = f"{wanted}, not {problem['input']!r:.80}."
             errors.setdefault(inner, origin.error((*path, *inner), cause))
         raise ConfigError(*map(str, errors.values())) from None
+
+
+def _keys(steps: KeyPath) -> KeyPath:
+    """Leave out the branches of unions, which pydantic adds to a path, so that it may report a list twice."""
+    return tuple(step for step in steps if not re.search(r"\[|^constrained-", str(step)))
 
 
 def _model_at(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
@@ -86,5 +91,7 @@ def import_object(name: str, folder: Path) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"{name} cannot be imported: {error}. Install it, or put it in {folder}.") from error
+    except Exception as error:
+        raise ConfigError(f"{name} cannot be imported: {type(error).__name__}: {error}. Correct its module.") from error
     finally:
         sys.path.remove(str(folder))
