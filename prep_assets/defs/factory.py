@@ -30,7 +30,7 @@ from prep_assets.defs.partitions import register_first_parts
 from prep_assets.defs.reconcile import reconcile_sensor
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
 from prep_assets.engine.selection import INDEX_VERSION
-from prep_assets.errors import ConfigError, PrepError, printable
+from prep_assets.errors import ConfigError, PrepError, one_line, printable
 from prep_assets.store.format import ENCODED, VERSION
 
 SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]
@@ -83,9 +83,11 @@ def make_scope(
     try:
         outline, fault = Outline.of(scope.load()), None
         outline.keep(scope.config)
-    except PrepError as error:
-        outline, fault = Outline.last_good(scope.config), printable(str(error))
-        logging.getLogger("prep_assets").error("%s", fault)
+    except Exception as error:  # A kind of the user's own may raise anything.
+        is_ours = isinstance(error, PrepError)
+        fault = printable(str(error) if is_ours else f"{scope.config}: {error!r}")
+        outline = Outline.last_good(scope.config)
+        logging.getLogger("prep_assets").error("%s", fault, exc_info=not is_ours)
 
     _add_specs(scope, outline, translate, fault)
     assets = [make(scope, name) for name in outline.bundles for make in (manifest_asset, stage_assets)]
@@ -119,8 +121,6 @@ def _split_prefix(prefix: str | Sequence[str]) -> list[str]:
 def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None, fault: str | None) -> None:
     """Fill `scope.specs`. Each is translated before its children are made, so that they follow a changed key."""
 
-    notice = {"settings cannot be loaded": fitted(fault, "")} if fault else {}
-
     def add(owner: str, stage: str, metadata: dict[str, Any], **options: Any) -> None:
         spec = dg.AssetSpec(
             asset_key(owner, stage).with_prefix(scope.prefix),
@@ -128,7 +128,7 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
             group_name=scope.name(owner),
             kinds={"python", _FORMATS.get(stage, "parquet")},
             tags={TAG: ""},
-            metadata=notice | metadata,
+            metadata=metadata,
             **options,
         )
         final = translate(spec) if translate else spec
@@ -137,6 +137,8 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
                 f"get_asset_spec changed `partitions_def` or `skippable` of {spec.key.to_user_string()}, which "
                 "its runs rely on. Keep both, by returning `spec.replace_attributes(...)`."
             )
+        if fault:
+            final = final.replace_attributes(description=_notice(fault, scope.folder))
         scope.specs[owner, stage] = final
 
     for name, bundle in outline.bundles.items():
@@ -154,6 +156,12 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
         add(name, INDEX, {"dataset": name, **_card_link(name)}, deps=shards, code_version=INDEX_VERSION, skippable=True)
         if dataset.has_export:
             add(name, EXPORT, {"dataset": name}, deps=[scope.key(name, INDEX)], code_version=str(VERSION))
+
+
+def _notice(fault: str, folder: str) -> str:
+    """Word a fault as a description, which is Markdown, and is on an asset's first screen and in the graph."""
+    text = fitted(" ".join(map(one_line, fault.splitlines())), folder)
+    return "**The settings cannot be loaded.** " + re.sub(r"[\\`*_~<>\[\]#&|]", r"\\\g<0>", text)
 
 
 def _card_link(dataset: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A host's own jobs, conditions and code location keep working, whatever becomes of our settings."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -38,6 +39,26 @@ def write_host(site):
     return file
 
 
+@pytest.mark.parametrize(
+    ("module", "code", "cause"),
+    [
+        ("cut_short", "class Mine(", r"SyntaxError: '\(' was never closed \(cut.+short.py, line 2\)"),
+        ("raising", "class Mine(Tokens):\n    def __init__(self, *more): 1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_fault_in_the_code_of_a_kind_leaves_the_last_good_definitions(site, module, code, cause):
+    host_of(site.tokens(parts=1))
+    site.put(f"{module}.py", f"from prep_assets.kinds.tokens.kind import Tokens\n{code}".encode())
+    site.config.write_text(site.config.read_text().replace("kind: tokens", f"kind: {module}:Mine"))
+    assert re.search(cause, host_of(site).resolve_asset_graph().get(INDEX).description)
+
+
+def test_a_typo_is_shown_as_text_and_not_as_markdown(site):
+    host_of(site.tokens(parts=1))
+    site.config.write_text(site.config.read_text().replace("store:", "'![a](b)':"))
+    assert all(r"!\[a\](b)" in spec.description for spec in host_of(site).resolve_all_asset_specs())
+
+
 @pytest.mark.parametrize("fault", ["typo", "syntax", "missing", "typo in a read-only folder"])
 def test_broken_settings_leave_the_last_good_definitions_and_show_the_cause(site, instance, fault):
     sound = site.tokens(parts=1).config.read_text()
@@ -49,7 +70,7 @@ def test_broken_settings_leave_the_last_good_definitions_and_show_the_cause(site
         site.config.unlink()
     defs = host_of(site)
     assert {spec.key: spec.deps for spec in defs.resolve_all_asset_specs()} == before
-    assert all("prep.yaml" in spec.metadata["settings cannot be loaded"] for spec in defs.resolve_all_asset_specs())
+    assert all("prep.yaml" in spec.description for spec in defs.resolve_all_asset_specs())
     with pytest.raises(dg.Failure, match=r"prep\.yaml"):
         tick(instance.dagster, defs, "reconcile")
     with pytest.raises(dg.Failure, match=r"prep\.yaml"):
