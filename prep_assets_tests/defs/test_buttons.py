@@ -128,6 +128,25 @@ def test_a_part_that_is_replaced_by_a_bad_one_during_the_index_run_stops_the_rel
     assert instance.colours() == {"0": "red", "1": "green"}
 
 
+def test_a_published_part_that_comes_back_damaged_during_the_run_is_not_new(site, instance, monkeypatch):
+    site.tokens(parts=2, tracks=1).build()
+    files = {file: file.read_bytes() for file in site.folder.glob("bundles/songs/**/part_1.*")}
+    for file in files:
+        file.unlink()
+    site.land(2, {"new": track("new")})
+    fetch = LocalLocation.fetch
+
+    def return_meanwhile(location, version=None):
+        if str(location).endswith("coarse/part_2.npz"):
+            for file, data in files.items():
+                file.write_bytes(data[: len(data) // 2])
+        return fetch(location, version)
+
+    monkeypatch.setattr(LocalLocation, "fetch", return_meanwhile)
+    assert not instance.materialize([INDEX]).success
+    assert instance.colours()["1"] == "red"
+
+
 def test_the_sensor_keeps_off_a_bundle_that_the_index_is_building(site, instance, monkeypatch):
     site.tokens(parts=1, tracks=1)
     fetch, asked = LocalLocation.fetch, []
