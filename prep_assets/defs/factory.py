@@ -47,6 +47,7 @@ _DESCRIPTIONS = {
     INDEX: "The dataset's rows, curated, checked and published as a numbered release.",
     EXPORT: "The newest release, as the files that existing trainers read.",
 }
+_GONE = "**The settings no longer have this asset.** It goes once the sensor finds that no job selects it."
 _FORMATS = {MANIFEST: "json", ENCODED: "numpy", "shard": "numpy", EXPORT: "file"}
 
 
@@ -80,14 +81,9 @@ def make_scope(
     is_validating = bool(os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"))
     if is_validating:
         Project.load(scope.config)
-    try:
-        outline, fault = Outline.of(scope.load()), None
-        outline.keep(scope.config)
-    except Exception as error:  # A kind of the user's own may raise anything.
-        is_ours = isinstance(error, PrepError)
-        fault = printable(str(error) if is_ours else f"{scope.config}: {error!r}")
-        outline = Outline.last_good(scope.config)
-        logging.getLogger("prep_assets").error("%s", fault, exc_info=not is_ours)
+    outline, fault = _outline_of(scope, keep_gone=is_guest and not is_validating)
+    if not (fault or is_validating):
+        outline.save(scope)
 
     _add_specs(scope, outline, translate, fault)
     assets = [make(scope, name) for name in outline.bundles for make in (manifest_asset, stage_assets)]
@@ -95,13 +91,25 @@ def make_scope(
         assets.append(index_asset(scope, name, dataset.checks))
         if dataset.has_export:
             assets.append(export_asset(scope, name))
-    sensors = [reconcile_sensor(scope, None if fault else outline), launch_sensor(scope)]
+    sensors = [reconcile_sensor(scope, outline, is_stand_in=bool(fault)), launch_sensor(scope)]
     scope.definitions = dg.Definitions(assets=assets, jobs=[backfill_job(scope)], sensors=sensors)
 
     instance = None if fault or is_validating else internals.loading_instance()
     if instance:
         register_first_parts(instance, scope, outline.bundles)
     return scope
+
+
+def _outline_of(scope: Scope, *, keep_gone: bool) -> tuple[Outline, str | None]:
+    """Outline the definitions, and give the fault if the last good ones must stand in."""
+    last = Outline.last_good(scope)
+    try:
+        return Outline.of(scope.load()).keeping(last, last.assets if keep_gone else ()), None
+    except Exception as error:  # A kind of the user's own may raise anything.
+        is_ours = isinstance(error, PrepError)
+        fault = printable(str(error) if is_ours else f"{scope.config}: {error!r}")
+        logging.getLogger("prep_assets").error("%s", fault, exc_info=not is_ours)
+        return last, fault
 
 
 def _settings_file(config: str | Path) -> Path:
@@ -139,6 +147,8 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
             )
         if fault:
             final = final.replace_attributes(description=_notice(fault, scope.folder))
+        elif (owner, stage) in outline.gone:
+            final = final.replace_attributes(description=_GONE)
         scope.specs[owner, stage] = final
 
     for name, bundle in outline.bundles.items():
@@ -152,7 +162,7 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
             add(name, stage, deps=[scope.key(name, parent)], partitions_def=partitions, skippable=True, **shared)
 
     for name, dataset in outline.datasets.items():
-        shards = [scope.key(bundle, "shard") for bundle in dataset.bundles]
+        shards = [scope.key(bundle, "shard") for bundle in dataset.bundles if bundle in outline.bundles]
         add(name, INDEX, {"dataset": name, **_card_link(name)}, deps=shards, code_version=INDEX_VERSION, skippable=True)
         if dataset.has_export:
             add(name, EXPORT, {"dataset": name}, deps=[scope.key(name, INDEX)], code_version=str(VERSION))

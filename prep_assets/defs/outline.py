@@ -1,19 +1,23 @@
 """All that the definitions take from `prep.yaml`, and the copy that stands in while that file cannot be loaded.
 
-Without the copy, a typo would take our assets away, and with them the code location of any host that names one.
+Without the copy, a typo would take our assets away, and with them the code location of any host that names one. A typo
+in a name leaves the file sound, so a host also keeps each asset that has gone, until the sensor finds no job for it.
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prep_assets.backends import LocalLocation
 from prep_assets.config.project import Project
 from prep_assets.defs.checks import checks_of
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope
 from prep_assets.engine.plan import code_version
 from prep_assets.errors import PrepError
 from prep_assets.kinds.building import stages_of
@@ -36,6 +40,8 @@ class DatasetOutline(Struct):
 class Outline(Struct):
     bundles: dict[str, BundleOutline] = {}
     datasets: dict[str, DatasetOutline] = {}
+    gone: list[tuple[str, str]] = []
+    """The owner and stage of each of these assets that the settings no longer have."""
 
     @classmethod
     def of(cls, project: Project) -> Self:
@@ -49,29 +55,48 @@ class Outline(Struct):
         }
         return cls(bundles, datasets)
 
+    @property
+    def assets(self) -> set[tuple[str, str]]:
+        found = {(name, stage) for name, bundle in self.bundles.items() for stage in (MANIFEST, *bundle.stages)}
+        found |= {(name, INDEX) for name in self.datasets}
+        return found | {(name, EXPORT) for name, dataset in self.datasets.items() if dataset.has_export}
+
+    def keeping(self, earlier: Self, assets: Iterable[tuple[str, str]]) -> Self:
+        """Add the bundles, datasets and exports that some assets of an earlier outline need."""
+        more = replace(self, bundles=dict(self.bundles), datasets=dict(self.datasets))
+        for name, stage in sorted(set(assets) - self.assets):
+            if stage in (INDEX, EXPORT):
+                dataset = more.datasets.get(name) or replace(earlier.datasets[name], has_export=False)
+                more.datasets[name] = replace(dataset, has_export=dataset.has_export or stage == EXPORT)
+            else:
+                more.bundles.setdefault(name, earlier.bundles[name])
+        return replace(more, gone=sorted(more.assets - self.assets))
+
     @classmethod
-    def last_good(cls, config: Path) -> Self:
+    def last_good(cls, scope: Scope) -> Self:
         """Load the newest copy. It is empty if the settings have never been loaded."""
-        for copy in sorted(filter(os.path.isfile, _copies(config)), key=os.path.getmtime, reverse=True):
+        for copy in sorted(filter(os.path.isfile, _copies(scope)), key=os.path.getmtime, reverse=True):
             with suppress(OSError, msgspec.DecodeError):
                 return msgspec.json.decode(copy.read_bytes(), type=cls)
         return cls()
 
-    def keep(self, config: Path) -> None:
-        """Write the copy in the first place that takes it."""
-        data = msgspec.json.encode(self)
-        for copy in _copies(config):
+    def save(self, scope: Scope) -> bool:
+        """Write the copy in the first place that takes it. Says whether there is one."""
+        if self == self.last_good(scope):
+            return True
+        for copy in _copies(scope):
             with suppress(OSError, PrepError):
-                if not copy.is_file() or copy.read_bytes() != data:
-                    LocalLocation(str(copy.with_name(".gitignore"))).write(b"*\n")
-                    LocalLocation(str(copy)).write(data)
-                return
+                LocalLocation(str(copy.with_name(".gitignore"))).write(b"*\n")
+                LocalLocation(str(copy)).write(msgspec.json.encode(self))
+                return True
+        return False
 
     def fingerprint(self) -> str:
         return fingerprint(msgspec.to_builtins(self))
 
 
-def _copies(config: Path) -> list[Path]:
+def _copies(scope: Scope) -> list[Path]:
     """List where a copy may be: beside the settings or, since their folder may be read-only, in the user's cache."""
     cache = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "prep-assets-definitions")
-    return [config.with_name(".dagster") / f"{config.name}.outline.json", cache / f"{fingerprint(str(config))}.json"]
+    name = f"{scope.config.name}.{scope.name('guest' if scope.is_guest else 'own')}.outline.json"
+    return [scope.config.with_name(".dagster") / name, cache / f"{fingerprint(str(scope.config))}.{name}"]

@@ -82,8 +82,8 @@ class State(Struct):
     notes: str = ""
 
 
-def reconcile_sensor(scope: Scope, defined: Outline | None) -> dg.SensorDefinition:
-    """Make the sensor. `defined` is what the definitions have, or None if the settings could not be loaded."""
+def reconcile_sensor(scope: Scope, defined: Outline, *, is_stand_in: bool) -> dg.SensorDefinition:
+    """Make the sensor. `defined` is what the definitions have, which is a stand-in if the settings did not load."""
     name = scope.name("reconcile")
     state_key = f"prep_assets/{name}/{fingerprint(str(scope.config))}"
 
@@ -108,13 +108,20 @@ def reconcile_sensor(scope: Scope, defined: Outline | None) -> dg.SensorDefiniti
         stored = internals.read_value(context.instance, state_key) or ""
         state = msgspec.json.decode(stored, type=State) if context.cursor == _cursor_for(stored) else State()
         settings, outline = settings_version(project), Outline.of(project)
+        selected = _selected_by_jobs(context.repository_def, scope, defined.assets - outline.assets)
+        outline = outline.keeping(defined, (asset for assets in selected.values() for asset in assets))
+        notes += [
+            f"{scope.config} no longer defines {scope.key(*assets[0]).to_user_string()}, which stays since the job "
+            f"{job} selects it. Restore it, or take it out of the job"
+            for job, assets in selected.items()
+        ]
         wanted = outline.fingerprint()
         snapshots = state.snapshots if state.settings == settings else {}
         tick = Tick(context.instance, scope, project, snapshots, state.sightings)
-        if outline == defined:
+        is_outdated = is_stand_in or outline != defined
+        is_saved = is_outdated and outline.save(scope)
+        if not is_outdated or (outline.gone and not is_saved):  # Only from the copy can a reload take what is gone.
             notes += tick.run()
-        elif obstacle := _why_not_reload(context.repository_def, scope, outline):
-            notes += [obstacle, *tick.run()]
         elif state.reloaded_for != wanted or time.time() - state.reloaded_at > _RELOAD_EVERY_S:
             internals.request_reload(context)
             state.reloaded_for, state.reloaded_at = wanted, time.time()
@@ -137,20 +144,13 @@ def reconcile_sensor(scope: Scope, defined: Outline | None) -> dg.SensorDefiniti
     return reconcile
 
 
-def _why_not_reload(repository: dg.RepositoryDefinition | None, scope: Scope, outline: Outline) -> str | None:
-    """Find a job of the host's that selects an asset which the settings no longer have. It could fail the reload."""
-    kept = {(name, stage) for name, bundle in outline.bundles.items() for stage in (MANIFEST, *bundle.stages)}
-    kept |= {(name, INDEX) for name in outline.datasets}
-    kept |= {(name, EXPORT) for name, dataset in outline.datasets.items() if dataset.has_export}
-    lost = {spec.key for place, spec in scope.specs.items() if place not in kept}
-    for job in repository.get_all_jobs() if repository and lost else ():
-        selected = sorted(key.to_user_string() for key in lost & internals.assets_of(job))
-        if selected and job.name != "__ASSET_JOB":
-            return (
-                f"{scope.config} no longer defines {selected[0]}, which the job {job.name} selects. Restore it or, "
-                "if it is meant to go, see that the job does not name it and reload the definitions"
-            )
-    return None
+def _selected_by_jobs(
+    repository: dg.RepositoryDefinition | None, scope: Scope, assets: set[tuple[str, str]]
+) -> dict[str, list[tuple[str, str]]]:
+    """Find the host's jobs that select any of some assets, and so may not load without them."""
+    jobs = (job for job in repository.get_all_jobs() if job.name != "__ASSET_JOB") if repository and assets else ()
+    found = {job.name: sorted(each for each in assets if scope.key(*each) in internals.assets_of(job)) for job in jobs}
+    return {job: selected for job, selected in found.items() if selected}
 
 
 def _unindexed_manifest(plan: BundlePlan) -> str | None:

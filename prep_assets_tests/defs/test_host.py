@@ -9,6 +9,7 @@ import dagster as dg
 import pytest
 
 from prep_assets.defs import build_defs
+from prep_assets.defs.factory import make_scope
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.dev import webserver
 from prep_assets_tests.support.guest import tick
@@ -21,21 +22,21 @@ HOST = """
 import dagster as dg
 from prep_assets.defs import build_defs
 
-refresh = dg.define_asset_job("refresh", selection=[dg.AssetKey(["music", "info_index"])])
+refresh = dg.define_asset_job("refresh", selection=[dg.AssetKey.from_user_string({selected!r})])
 defs = dg.Definitions.merge(dg.Definitions(jobs=[refresh]), build_defs({config!r}))
 """
 
 
-def host_of(site):
+def host_of(site, selected="music/info_index"):
     names = {}
-    exec(HOST.format(config=str(site.config)), names)
+    exec(HOST.format(config=str(site.config), selected=selected), names)
     dg.Definitions.validate_loadable(names["defs"])
     return names["defs"]
 
 
 def write_host(site):
     file = site.folder / "host.py"
-    file.write_text(HOST.format(config=str(site.config)))
+    file.write_text(HOST.format(config=str(site.config), selected="music/info_index"))
     return file
 
 
@@ -63,7 +64,7 @@ def test_a_typo_is_shown_as_text_and_not_as_markdown(site):
 def test_broken_settings_leave_the_last_good_definitions_and_show_the_cause(site, instance, fault):
     sound = site.tokens(parts=1).config.read_text()
     if "read-only" in fault:
-        (site.folder / ".dagster/prep.yaml.outline.json").mkdir()  # Permissions would not stop root.
+        (site.folder / ".dagster/prep.yaml.guest.outline.json").mkdir()  # Permissions would not stop root.
     before = {spec.key: spec.deps for spec in host_of(site).resolve_all_asset_specs()}
     site.config.write_text(sound.replace("store:", "stor:" if "typo" in fault else "store: ["))
     if fault == "missing":
@@ -89,37 +90,75 @@ def test_settings_that_were_never_sound_stop_no_host_that_names_nothing_of_ours(
         tick(instance.dagster, defs, "reconcile")
 
 
-@pytest.mark.parametrize(("name", "reloads"), [("music", False), ("other", True)])
-def test_the_sensor_does_not_reload_away_an_asset_that_a_job_selects(site, instance, monkeypatch, name, reloads):
-    datasets, asked = site.tokens(parts=1).settings["datasets"], []
-    datasets["other"] = {"bundles": ["songs"]}
+def keys_of(defs):
+    return {spec.key.to_user_string() for spec in defs.resolve_all_asset_specs()}
+
+
+@pytest.mark.parametrize("lost", ["music/info_index", "music/export", "songs/manifest"])
+def test_an_asset_that_a_job_names_outlives_a_sound_file_that_lacks_it(site, instance, lost):
+    sound = site.tokens(parts=1).config.read_text()
+    before = keys_of(host_of(site, lost))
+    typos = {
+        "music/info_index": ("music:", "musc:"),
+        "music/export": ("export: out", ""),
+        "songs/manifest": ("songs:", "sngs:"),
+    }
+    site.config.write_text(sound.replace(*typos[lost]))
+    make_scope(site.config, is_guest=False)  # As a command does.
+    for _ in ("at a reload", "after the sensor has dropped what no job selects"):
+        defs = host_of(site, lost)
+        tick(instance.dagster, defs, "reconcile")
+    assert "no longer have this" in defs.resolve_asset_graph().get(dg.AssetKey(lost.split("/"))).description
+    with pytest.raises(dg.Failure, match=r"prep\.yaml has no|no longer has an `export`"):
+        defs.resolve_job_def("refresh").execute_in_process(instance=instance.dagster)
+    instance.dagster.add_run(
+        dg.DagsterRun(
+            "__ASSET_JOB", asset_selection=frozenset(defs.resolve_all_asset_keys()), status=dg.DagsterRunStatus.STARTED
+        )
+    )
+    message = tick(instance.dagster, defs, "reconcile").skip_message
+    assert f"no longer defines {lost}, which stays since the job refresh selects it" in message
+
+    site.config.write_text(sound)
+    assert "have changed" in tick(instance.dagster, defs, "reconcile").skip_message
+    defs = host_of(site, lost)
+    assert keys_of(defs) == before
+    assert not any("no longer" in spec.description for spec in defs.resolve_all_asset_specs())
+
+
+def test_an_asset_that_no_job_selects_goes_at_the_sensors_reload(site, instance):
+    site.tokens(parts=1).settings["datasets"]["other"] = {"bundles": ["songs"]}
     site.save()
     defs = host_of(site)
-    datasets["mistyped"] = datasets.pop(name)
+    del site.settings["datasets"]["other"]
     site.save()
-    monkeypatch.setattr("prep_assets.defs.internals.request_reload", asked.append)
-    for request in tick(instance.dagster, defs, "reconcile").run_requests:
-        instance.launch(request)
-    assert bool(asked) == reloads
-    if not reloads:
-        instance.materialize([dg.AssetKey(["other", "info_index"])])
-        message = tick(instance.dagster, defs, "reconcile").skip_message
-        assert "prep.yaml no longer defines music/info_index, which the job refresh selects" in message
+    assert "have changed" in tick(instance.dagster, defs, "reconcile").skip_message
+    assert keys_of(host_of(site)) == keys_of(defs) - {"other/info_index"}
 
 
-@pytest.mark.parametrize("fault", [None, "typo", "missing"])
+def test_with_nowhere_to_keep_a_copy_the_sensor_does_not_reload_away_a_named_asset(site, instance, monkeypatch):
+    monkeypatch.setattr("prep_assets.defs.outline._copies", lambda _: [site.config / "no folder"])
+    monkeypatch.setattr("prep_assets.defs.internals.request_reload", lambda _: pytest.fail("it reloaded"))
+    defs = host_of(site.tokens(parts=1))
+    site.config.write_text(site.config.read_text().replace("music:", "musc:"))
+    assert tick(instance.dagster, defs, "reconcile").run_requests
+
+
+@pytest.mark.parametrize("fault", [None, "typo", "missing", "misnamed"])
 def test_validating_the_definitions_fails_on_settings_that_cannot_be_loaded(site, fault):
     """`dg check defs` calls the same code."""
     host_of(site.tokens(parts=1))
     if fault == "typo":
         site.config.write_text(site.config.read_text().replace("store:", "stor:"))
+    elif fault == "misnamed":
+        site.config.write_text(site.config.read_text().replace("music:", "musc:"))
     elif fault:
         site.config.unlink()
     command = [sys.executable, "-m", "dagster", "definitions", "validate", "-f", write_host(site)]
     environment = os.environ | {"DAGSTER_HOME": str(site.folder / ".dagster")}
     done = subprocess.run(command, cwd=site.folder, env=environment, capture_output=True, text=True)
     assert done.returncode == bool(fault), done.stderr
-    assert ("prep.yaml" in done.stdout + done.stderr) == bool(fault)
+    assert ("prep.yaml" in done.stdout + done.stderr) == (fault in ("typo", "missing"))
 
 
 def test_one_selection_keeps_a_job_of_all_assets_to_the_hosts_own(site):
@@ -186,12 +225,17 @@ def test_a_fresh_host_can_materialize_all_and_outlives_a_typo(site, instance):
         assert instance.dagster.get_runs(dg.RunsFilter(tags={"dagster/sensor_name": "reconcile"})) == []
 
         def notices():
-            nodes = server.query("{assetNodes {metadataEntries {label}}}")["assetNodes"]
-            return [any("settings" in entry["label"] for entry in node["metadataEntries"]) for node in nodes]
+            nodes = server.query("{assetNodes {description}}")["assetNodes"]
+            return sorted("settings" in node["description"] for node in nodes)
 
-        site.config.write_text(sound.replace("store:", "stor:"))
-        server.query('mutation {reloadRepositoryLocation(repositoryLocationName: "host.py") {__typename}}')
-        assert notices() == [True] * 6
+        def reload_with(*typo):
+            site.config.write_text(sound.replace(*typo))
+            server.query('mutation {reloadRepositoryLocation(repositoryLocationName: "host.py") {__typename}}')
+
+        reload_with("music:", "musc:")
+        assert notices() == [False] * 6 + [True] * 2
+        reload_with("store:", "stor:")
+        assert notices() == [True] * 8
         site.config.write_text(sound)
         selector = 'repositoryName: "__repository__", repositoryLocationName: "host.py", sensorName: "reconcile"'
         server.query(f"mutation {{startSensor(sensorSelector: {{{selector}}}) {{__typename}}}}")
