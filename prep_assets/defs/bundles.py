@@ -66,7 +66,7 @@ def stage_assets(scope: Scope, bundle: str) -> dg.AssetsDefinition:
 
 
 class _RangedRun:
-    """One attempt at a run's parts. It logs its events: one that yielded them would miss an interrupt between two."""
+    """One attempt at a run's parts. It logs its events, since an interrupt at a `yield` would skip its clean-up."""
 
     def __init__(self, context: dg.AssetExecutionContext, step: Step, bundle: str) -> None:
         if not (context.has_partition_key or context.has_partition_key_range):

@@ -12,7 +12,7 @@ from prep_assets.defs.runs import LIMIT_TAGS, asset_events, errors_of
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.errors import ConfigError, PrepError
 
-NO_RETRY = {"dagster/max_retries": "0"}  # Whoever made a run in process has reported its failure by then.
+_NO_RETRY = {"dagster/max_retries": "0"}  # Whoever made a run in process has reported its failure by then.
 _PUBLISH_LIMIT_S = 12 * 3600  # Unlike a range of parts, an export that is stopped must start again.
 
 
@@ -139,11 +139,15 @@ class Runner:
 
     def _execute(self, work: RunSpec) -> dg.DagsterRun:
         job = self.scope.definitions.resolve_implicit_global_asset_job_def()
-        config, run_id = work.config | logging_from("CRITICAL"), str(uuid.uuid4())
+        return self.execute(job, work.config | logging_from("CRITICAL"), work.tags, work.assets)
+
+    def execute(
+        self, job: dg.JobDefinition, config: dict[str, Any], tags: dict[str, str], assets: list[dg.AssetKey] | None
+    ) -> dg.DagsterRun:
+        """Execute a job in this process, and return its run whether that succeeded or not. Ctrl-C raises."""
+        run_id = str(uuid.uuid4())
         try:
-            job.execute_in_process(
-                config, self.instance, asset_selection=work.assets, tags=work.tags | NO_RETRY, run_id=run_id
-            )
+            job.execute_in_process(config, self.instance, asset_selection=assets, tags=tags | _NO_RETRY, run_id=run_id)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.Failure:

@@ -17,7 +17,7 @@ from prep_assets.defs import backfill, internals
 from prep_assets.defs.backfill import BackfillConfig
 from prep_assets.defs.dev_lock import DevLock
 from prep_assets.defs.factory import make_scope
-from prep_assets.defs.runner import NO_RETRY, Runner
+from prep_assets.defs.runner import Runner
 from prep_assets.defs.runs import BACKFILL_TAG, errors_of, unfinished_runs
 from prep_assets.defs.scope import keep_bundle_list
 from prep_assets.errors import ConfigError, PrepError
@@ -84,15 +84,15 @@ class Session:
     def hand_over(self, config: BackfillConfig) -> None:
         """Have the deployment run a backfill, and wait for it."""
         job = self._scope.definitions.resolve_job_def(self._scope.name(backfill.JOB))
-        result = job.execute_in_process(asdict(config), self._instance, raise_on_error=False, tags=NO_RETRY)
-        if not (chosen := backfill.chosen_by(self._instance, result.run_id)):
-            raise errors_of(self._instance, result.dagster_run)[0]
+        asking = self._runner.execute(job, asdict(config), {}, None)
+        if not (chosen := backfill.chosen_by(self._instance, asking.run_id)):
+            raise errors_of(self._instance, asking)[0]
         self._note_absent(config.bundle, json.loads(chosen["absent"]))
         if chosen["built by"] == backfill.IN_STEP:
-            self._runner.read_parts(config.bundle, result.dagster_run, explained=bool(json.loads(chosen["absent"])))
-        tags = {BACKFILL_TAG: result.run_id}
+            self._runner.read_parts(config.bundle, asking, explained=bool(json.loads(chosen["absent"])))
+        tags = {BACKFILL_TAG: asking.run_id}
         self.report.deployment = True
-        self._wait_for(result.run_id, tags)
+        self._wait_for(asking.run_id, tags)
         for run in self._instance.get_runs(dg.RunsFilter(tags=tags), ascending=True):
             self._runner.read_parts(config.bundle, run)
 

@@ -174,3 +174,13 @@ def test_the_command_reports_what_a_deployment_whose_sensor_is_off_left_it_to_bu
     report = site.run("backfill", "songs", "0-2", "--json", code=1).json
     assert (report["built"], report["failed"], report["errors"]) == (1, 2, [])
     assert str(site.folder / "bundles/songs/coarse/part_1.npz") in report["failures"][1]["error"]
+
+
+@pytest.mark.parametrize("has_deployment", [False, True])
+def test_ctrl_c_ends_the_command_with_its_own_code(site, monkeypatch, has_deployment):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("prep_assets.defs.session.Session.has_deployment", lambda _: has_deployment)
+    monkeypatch.setattr("prep_assets.kinds.tokens.kind.Tokens.cut", interrupt)
+    assert "Traceback" not in site.tokens(parts=1).run("backfill", "songs", "-j", 1, code=130).err
