@@ -25,8 +25,8 @@ WORK_TAG = ".dagster/prep_assets.work"
 BACKFILL_TAG = "prep_assets/backfill"
 """The id of the run of the job `backfill` that asked for this one."""
 LIMIT_TAGS = ("dagster/max_runtime", "dagster/max_runtime_seconds")
-JUDGED = "found in"
-"""In a failure's metadata: a fingerprint of the settings or inputs that would fail the same way again."""
+JUDGED, LASTS = "found in", "lasts"
+"""In a failure's metadata: a fingerprint of the settings or inputs that it met, and whether they would fail again."""
 
 HEARTBEAT_S = 10
 SILENCE_S = 6 * HEARTBEAT_S
@@ -40,10 +40,10 @@ _Status, _Event = dg.DagsterRunStatus, dg.DagsterEventType
 _LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
 
 
-def _silence_of(run: dg.DagsterRun) -> float:
-    """Say for how long one of our steps in this run has not been heard from. It is 0 if none is running."""
+def _silence_of(run: dg.DagsterRun) -> float | None:
+    """Say for how long one of our steps in this run has not been heard from, if one is running."""
     run_id, _, beat = run.tags.get(HEARTBEAT_TAG, "").partition(" ")
-    return time.time() - float(beat) if run_id == run.run_id else 0
+    return time.time() - float(beat) if run_id == run.run_id else None
 
 
 def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str] | None = None) -> list[dg.DagsterRun]:
@@ -69,7 +69,9 @@ def busy_assets(instance: dg.DagsterInstance, scope: Scope) -> set[dg.AssetKey]:
         planners = {record.asset_entry.last_run_id for record in instance.get_asset_records(list(known))}
     for run in runs:
         assets = set(run.asset_selection or ())
-        is_silent = run.status == _Status.STARTED and _silence_of(run) > SILENCE_S
+        silence = _silence_of(run)
+        is_in_our_step = silence is not None
+        is_silent = run.status == _Status.STARTED and (silence or 0) > SILENCE_S
         if scope.owns(run):
             busy |= assets
             if is_silent:
@@ -77,7 +79,7 @@ def busy_assets(instance: dg.DagsterInstance, scope: Scope) -> set[dg.AssetKey]:
                 internals.end_run(instance, run, cause)
         elif not is_silent and (assets & known or run.run_id in planners):
             busy |= _assets_to_come(instance, run.run_id)
-        if not is_silent and _silence_of(run):
+        if is_in_our_step and not is_silent:
             busy.update(_assets_in_step(scope, run))
     return known & busy.union(*internals.assets_in_backfills(instance).values())
 
@@ -124,20 +126,21 @@ def mark_killed_runs(instance: dg.DagsterInstance, scope: Scope) -> None:
 def last_metadata(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, Any]:
     """Read an asset's newest materialization, with any later observation laid over it.
 
-    It also gives the `data version`, the time as `at`, and as `is_last` whether no run has tried since.
+    It also gives `data version`, `code version`, the time as `at`, and as `is_last` whether no run has tried since.
     """
     entry = next((record.asset_entry for record in instance.get_asset_records([key])), None)
     event = entry.last_materialization if entry else None
     if not (entry and event and event.asset_materialization):
         return {}
     entries = dict(event.asset_materialization.metadata)
-    version = (event.asset_materialization.tags or {}).get("dagster/data_version")
+    tags = event.asset_materialization.tags or {}
+    versions = {f"{what} version": tags.get(f"dagster/{what}_version") for what in ("data", "code")}
     later = dg.AssetRecordsFilter(key, after_storage_id=entry.last_materialization_storage_id)
     for record in instance.fetch_observations(later, limit=1).records:
         event = record.event_log_entry
         entries |= record.asset_observation.metadata if record.asset_observation else {}
     values = {name: each.value for name, each in entries.items()}
-    return values | {"data version": version, "at": event.timestamp, "is_last": entry.last_run_id == event.run_id}
+    return values | versions | {"at": event.timestamp, "is_last": entry.last_run_id == event.run_id}
 
 
 def asset_events(instance: dg.DagsterInstance, run_id: str) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
@@ -220,11 +223,12 @@ class Attempts:
         last = self._records[0]
         asked = sum(not record.dagster_run.parent_run_id for record in self._records)
         for failure in internals.failures_of(self._instance, last.dagster_run.run_id):
-            if judged := failure.metadata.get(JUDGED):
-                if judged.value in today:
-                    return f"waiting for the input or the settings to change. {failure.description}"
+            judged = failure.metadata.get(JUDGED)
+            if judged and judged.value not in today:
                 if asked <= _PROMPT_ATTEMPTS:
                     return None
+            elif failure.metadata.get(LASTS) == dg.MetadataValue.bool(True):
+                return f"waiting for the input or the settings to change. {failure.description}"
         left = min(FIRST_WAIT_S * 2 ** (asked - 1), LONGEST_WAIT_S) - _seconds_since_end(last)
         if left <= 0:
             return None

@@ -11,7 +11,7 @@ import dagster as dg
 
 from prep_assets.config.project import Project
 from prep_assets.defs import internals
-from prep_assets.defs.runs import HEARTBEAT_S, HEARTBEAT_TAG, JUDGED, LIMIT_TAGS
+from prep_assets.defs.runs import HEARTBEAT_S, HEARTBEAT_TAG, JUDGED, LASTS, LIMIT_TAGS
 from prep_assets.defs.scope import Scope, settings_version
 from prep_assets.errors import PrepError, TransientError, printable
 
@@ -28,7 +28,7 @@ class Step:
     scope: Scope
     project: Project
     judged: str
-    """A fingerprint of what a lasting error would be about: the settings, or all the inputs once those are known."""
+    """A fingerprint of what an error would be about: the settings, or all the inputs once those are known."""
     _next_look: float = 0.0
 
     def will_retry(self, error: Exception) -> bool:
@@ -67,11 +67,11 @@ def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError],
         if _will_retry(context, error):
             delay = _FIRST_DELAY_S * 2**context.retry_number * random.SystemRandom().uniform(0.5, 1.5)
             raise dg.RetryRequested(_RETRIES, delay) from error
-        details: dict[str, int | str] = {"exit code": error.exit_code}
-        if step is None:
-            details[JUDGED] = "settings that could not be loaded"
-        elif isinstance(error, lasting):
-            details[JUDGED] = step.judged
+        details: dict[str, int | str] = {
+            "exit code": error.exit_code,
+            JUDGED: step.judged if step else "settings that could not be loaded",
+            LASTS: isinstance(error, lasting),
+        }
         raise dg.Failure(printable(str(error)), details, allow_retries=False) from None
     except Exception as error:
         raise dg.Failure(f"Unexpected {error!r}. Please report this.", allow_retries=False) from error

@@ -121,6 +121,16 @@ def test_a_typo_that_a_run_met_is_forgotten_once_it_is_fixed(site, instance, typ
     assert (len(site.uids()), instance.message) == (5, "Everything is up to date.")
 
 
+def test_a_mistyped_path_is_not_waited_out_once_it_is_fixed(site, instance):
+    sound = site.tokens(parts=1).config.read_text()
+    (request,) = instance.tick()
+    job = instance.defs().resolve_implicit_global_asset_job_def()
+    site.config.write_text(sound.replace("bundles/songs", "bundles/sngs"))
+    assert not execute(job, instance, request).success
+    site.config.write_text(sound)
+    assert instance.tick()
+
+
 def test_files_that_were_away_while_the_index_ran_are_not_held_against_it(site, instance):
     site.tokens(parts=2)
     instance.settle()
