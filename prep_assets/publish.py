@@ -36,8 +36,7 @@ def publish(
     """
     project, name = selection.project, selection.name
     keep_reserve(project.store)
-    recognise_bundles(selection, lease_handle)
-    refresh_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
+    bring_up_to_date(selection, lease_handle)
     while True:
         if hold := hold_on(project.store, name):
             return _keep_rollback(selection, hold, lease_handle)
@@ -49,6 +48,12 @@ def publish(
             with suppress(MissingError, CorruptError):  # There is no release, or none that can be read.
                 _complete_takedowns(project, project.store.release(name), lease_handle)
             raise
+
+
+def bring_up_to_date(selection: Selection, lease_handle: LeaseHandle) -> None:
+    """Give the built parts today's takedowns and fields, without which the gates would judge old ones."""
+    recognise_bundles(selection, lease_handle)
+    refresh_parts(selection.plans, selection.all_parts, selection.workers, lease_handle)
 
 
 def _publish_parts(selection: Selection, lease_handle: LeaseHandle, *, allow_removed: bool, force: bool) -> Published:

@@ -1,7 +1,7 @@
 """The index's asset checks. The gates of `release` run the checks and stop a release; these show what they found."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import dagster as dg
@@ -14,6 +14,7 @@ from prep_assets.release import gates
 from prep_assets.release.index import stored_leaks
 from prep_assets.release.loss import nothing_vanished
 from prep_assets.store.format import Check, Contents
+from prep_assets.store.holds import Hold
 
 _DESCRIPTIONS = {
     "counts_reconcile": "Every uid and segment that came in was kept, or dropped with a reason.",
@@ -51,9 +52,12 @@ class Findings:
     """Why any other check could not run."""
 
     @classmethod
-    def of_release(cls, selection: Selection, contents: Contents) -> Self:
-        checks = [*contents.checks, nothing_vanished(selection.name, ())]
-        return cls._of(selection, checks, stored_leaks(selection.project.store, contents))
+    def of_release(cls, selection: Selection, contents: Contents, hold: Hold | None = None) -> Self:
+        """Nothing blocks a release that has passed its gates, or that a rollback keeps whatever the sources hold."""
+        checks, leaks = list(contents.checks), stored_leaks(selection.project.store, contents)
+        findings = cls._of(selection, checks if hold else [*checks, nothing_vanished(selection.name, ())], leaks)
+        findings.only_warn.update(check.name for check in findings.checks if not check.passed)
+        return replace(findings, obstacle=hold.reason) if hold else findings
 
     @classmethod
     def of_refusal(cls, selection: Selection, error: BlockedError) -> Self:

@@ -1,6 +1,6 @@
 """A dataset's assets: its index, which publishes a release and carries the checks, and its export."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from prep_assets.errors import BlockedError, ConfigError, PrepError, one_line, p
 from prep_assets.export.writer import export_release
 from prep_assets.maintenance.history import end_rollback
 from prep_assets.maintenance.report import publish_report
-from prep_assets.publish import publish
+from prep_assets.publish import bring_up_to_date, publish
 from prep_assets.release.gates import pass_gates
 from prep_assets.store.format import Release
 from prep_assets.store.holds import hold_on
@@ -75,22 +75,27 @@ class _IndexRun:
         if self._config.end_rollback and end_rollback(self._store, self._name):
             self._context.log.info("Ended the rollback.")
         if not self._context.selected_asset_keys:
-            yield from self._evaluate().results(self._context.selected_asset_check_keys, self._scope.folder)
+            yield from self._results(self._evaluate())
         elif self._config.publish:
             yield from self._build_and_publish()
         else:
             with lease(self._store, "Dagster run"):
                 yield from self._show_newest()
+            yield from self._results(Findings(obstacle="the run only showed the newest release (`publish: false`)."))
+
+    def _results(self, findings: Findings, keys: Sequence[dg.AssetCheckKey] = ()) -> Events:
+        return findings.results(keys or self._context.selected_asset_check_keys, self._scope.folder)
 
     def _plan(self) -> Selection:
         return Planner(self._project, workers=max(self._config.workers, 1)).dataset(self._name)
 
     def _evaluate(self) -> Findings:
         """Evaluate the checks on today's parts and settings, and publish nothing."""
-        with lease(self._store, "Dagster run"):
+        with lease(self._store, "Dagster run") as held:
             selection, newest = self._plan(), newest_release(self._store, self._name)
             if selection.stale_parts:
                 return Findings.of_unbuilt(selection)
+            bring_up_to_date(selection, held)
             try:
                 draft = pass_gates(selection, newest, allow_removed=self._config.allow_removed)
             except BlockedError as error:
@@ -113,6 +118,7 @@ class _IndexRun:
             if not self._config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
                 self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
                 yield from self._show_newest()
+                yield from self._results(Findings.of_unbuilt(selection))
             else:
                 yield from self._publish(selection, held)
 
@@ -156,7 +162,7 @@ class _IndexRun:
         try:
             published = publish(selection, held, allow_removed=self._config.allow_removed)
         except BlockedError as error:
-            yield from Findings.of_refusal(selection, error).results(self._checks, self._scope.folder)
+            yield from self._results(Findings.of_refusal(selection, error), self._checks)
             raise
         for warning in published.release.warnings if published.is_new else ():
             self._context.log.warning(printable(warning))
@@ -165,7 +171,7 @@ class _IndexRun:
             yield self._show(published.release, published=published.is_new, held=published.hold.reason)
         else:
             yield self._show(published.release, published=published.is_new, inputs=self._inputs_of(selection))
-        yield from Findings.of_release(selection, published.contents).results(self._checks, self._scope.folder)
+        yield from self._results(Findings.of_release(selection, published.contents, published.hold), self._checks)
 
     def _inputs_of(self, selection: Selection) -> str:
         """Fingerprint the inputs bundle by bundle, as the sensor does."""
@@ -178,11 +184,12 @@ class _IndexRun:
 
     def _show(self, release: Release, **more: Any) -> dg.MaterializeResult[None] | dg.AssetObservation:
         """Materialize a release, or only observe one that is shown already: any materialization sets off `eager()`."""
-        key = self._scope.key(self._name, INDEX)
-        shown = last_metadata(self._context.instance, key)
-        is_shown = (shown.get("release"), shown.get("data version")) == (release.number, release.contents.hash)
-        if self._config.skip_unchanged and is_shown and shown.get("held") == more.get("held"):
-            return dg.AssetObservation(key, f"Release {release.number} is still the newest.", metadata=more)
+        spec = self._scope.specs[self._name, INDEX]
+        shown = last_metadata(self._context.instance, spec.key)
+        now = {"release": release.number, "data version": release.contents.hash, "held": more.get("held")}
+        now |= {"code version": spec.code_version} if spec.code_version else {}
+        if self._config.skip_unchanged and all(shown.get(name) == value for name, value in now.items()):
+            return dg.AssetObservation(spec.key, f"Release {release.number} is still the newest.", metadata=more)
         entries = metadata.of_release(self._store, release, self._store.contents(release), self._scope.folder)
         entries["data card"] = metadata.fitted(str(publish_report(self._store, release)), self._scope.folder)
         version = dg.DataVersion(release.contents.hash)

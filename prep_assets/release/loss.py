@@ -38,7 +38,9 @@ class Loss(NamedTuple):
 def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: bool = False) -> Check:
     large = [loss.description for loss in losses if loss.is_large]
     if allow_removed or not large:
-        return Check("nothing_vanished", True, "little or nothing of the last release is missed")
+        return Check(
+            "nothing_vanished", True, "no more has vanished than is allowed. Any loss is among the release's warnings"
+        )
     lines = large[:_BUNDLES_SHOWN] + ["and more"] * (len(large) > _BUNDLES_SHOWN)
     lines.append(
         "Restore the files or their lines. If they were removed on purpose, run `prep-assets build "

@@ -87,3 +87,35 @@ def test_a_warning_holds_up_no_export(site, instance):
     site.settings["datasets"]["music"]["max_failed_parts"] = 1
     assert instance.materialize([INDEX, EXPORT]).success
     assert (failing(instance), instance.facts("music", "export")["release"]) == ({"failed_parts": "WARN"}, 1)
+
+
+def test_a_check_alone_sees_a_leak_that_only_the_manifest_has(site, instance):
+    leak(site.tokens(parts=2), "fail")
+    site.describe({"songs-1-0": {"original_id": "its own"}})
+    site.build()
+    for family, expected in (("songs-0-0", {"leakage": "ERROR"}), ("another", {})):
+        site.describe({"songs-1-0": {"original_id": family}})
+        execute_checks(instance)
+        assert failing(instance) == expected
+
+
+def test_no_check_blocks_the_export_of_a_release_that_a_rollback_holds(site, instance):
+    site.tokens(parts=1).build()
+    site.tokens(parts=2).build()
+    site.run("rollback", "music", 1)
+    corrupt(site, 1)
+    assert instance.materialize([INDEX, EXPORT]).success
+    assert failing(instance) == {"failed_parts": "WARN", "nothing_vanished": "WARN"}
+    assert details(instance)["nothing_vanished"].startswith("Not evaluated: nothing is published while the rollback")
+    assert instance.facts("music", "export")["release"] == site.open().release
+    assert "rollback" in site.run("backfill", "songs", "0").out
+
+
+@pytest.mark.parametrize(("option", "cause"), [("build_parts", "it needs songs part"), ("publish", "only showed")])
+def test_a_run_that_only_shows_the_release_says_why_it_checked_nothing(site, instance, option, cause):
+    site.tokens(parts=1).build()
+    site.tokens(parts=2)
+    assert instance.materialize(
+        [INDEX, EXPORT], config={"ops": {"music_info_index": {"config": {option: False}}}}
+    ).success
+    assert [cause in text for text in details(instance).values()] == [True] * 7

@@ -63,3 +63,12 @@ def test_touching_a_source_leaves_nothing_stale(site, instance):
     os.utime(site.folder / "bundles/songs/coarse/part_1.npz", (1e9, 1e9))
     assert shards(instance.settle(), reused=False) == [("songs", "1")]
     assert (not_fresh(instance), instance.message) == ({}, "Everything is up to date.")
+
+
+def test_an_upgrade_that_changes_no_content_leaves_nothing_stale(site, instance, monkeypatch):
+    site.tokens(parts=1)
+    instance.settle()
+    for module in ("engine.selection", "defs.factory"):
+        monkeypatch.setattr(f"prep_assets.{module}.INDEX_VERSION", "next")
+    instance.settle()
+    assert (not_fresh(instance), site.open().release) == ({}, 1)
