@@ -32,13 +32,15 @@ def backfill(work: Workload) -> None:
 
 
 def ticks(work: Workload, where: str) -> None:
-    """Each of the bundles lists the same source. Ticks go on until the sensor has looked at them all."""
+    """Each of the bundles lists the same source. Ticks go on until the sensor has given them all partitions."""
     settings = json.loads((config := work.folder / "prep.yaml").read_text())
     settings["bundles"] |= {f"songs{n}": settings["bundles"]["songs"] for n in range(1, BUNDLES)}
     config.write_text(json.dumps(settings | {"datasets": {"music": {"bundles": ["*"]}}, "settle_s": 0}))
     instance, costs = Instance(SimpleNamespace(config=config, save=lambda: None)), list[Cost]()
+    defs = instance.defs()
+    instance.defs = lambda: defs  # type: ignore[method-assign]  # A code server loads them once, before any tick.
     with instance.dagster:
-        while not costs or not all(each["at"] for each in json.loads(instance.cursors["reconcile"])["sights"].values()):
+        while not costs or not all(instance.colours(name) for name in settings["bundles"]):
             costs.append(timed(instance.tick))
     slowest = max(costs)
     told = f"the slowest of {len(costs)}"
