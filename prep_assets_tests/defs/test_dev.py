@@ -6,15 +6,13 @@ import signal
 import urllib.request
 
 import dagster as dg
-import numpy as np
 import psutil
 import pytest
 
 from prep_assets.errors import MissingError
-from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.dev import dev
 from prep_assets_tests.support.servers import running, wait_for
-from prep_assets_tests.support.tts import corpus
+from prep_assets_tests.support.tts import four_parts_with_embedder
 
 # Its second call hangs until it is interrupted. Its third outlasts any interrupt, and so does a process that it starts.
 MODEL = """
@@ -46,9 +44,7 @@ def files(folder):
 @pytest.mark.servers
 @pytest.mark.timeout(900)
 def test_stopping_dev_ends_its_processes_and_runs_and_the_next_one_carries_on(site):
-    corpus(site, "abcd", buckets=13, speaker_embedder="model:embed", speaker_size=1).put("model.py", MODEL.encode())
-    for samples, stem in enumerate("abcd", 100):
-        site.put(f"g/audios/{stem}.wav", sound(np.full(samples, 0.1), 16_000))
+    four_parts_with_embedder(site, MODEL)
     site.settings["settle_s"] = 0
     site.save()
     under_way = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])
@@ -79,9 +75,7 @@ def test_stopping_dev_ends_its_processes_and_runs_and_the_next_one_carries_on(si
 @pytest.mark.servers
 @pytest.mark.timeout(600)
 def test_killing_dev_alone_ends_its_processes_and_the_next_one_starts(site):
-    corpus(site, "abcd", buckets=13, speaker_embedder="model:embed", speaker_size=1).put("model.py", MODEL.encode())
-    for samples, stem in enumerate("abcd", 100):
-        site.put(f"g/audios/{stem}.wav", sound(np.full(samples, 0.1), 16_000))
+    four_parts_with_embedder(site, MODEL)
     site.put("calls", b"first second\n")  # The next call outlasts any interrupt.
     site.settings["settle_s"] = 0
     site.save()

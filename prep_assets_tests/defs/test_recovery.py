@@ -2,15 +2,13 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from prep_assets.errors import MissingError
 from prep_assets.scaffold.project_files import instance_settings
-from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.dev import dev
 from prep_assets_tests.support.servers import wait_for
-from prep_assets_tests.support.tts import corpus
+from prep_assets_tests.support.tts import four_parts_with_embedder
 
 MODEL = """
 import os, pathlib, time
@@ -31,9 +29,7 @@ def embed(samples, rate):
 @pytest.mark.servers
 @pytest.mark.timeout(600)
 def test_a_killed_run_and_then_a_hung_one_recover_without_redoing_finished_parts(site):
-    corpus(site, "abcd", buckets=13, speaker_embedder="model:embed", speaker_size=1).put("model.py", MODEL.encode())
-    for samples, stem in enumerate("abcd", 100):
-        site.put(f"g/audios/{stem}.wav", sound(np.full(samples, 0.1), 16_000))
+    four_parts_with_embedder(site, MODEL)
     site.put("dagster.yaml", instance_settings().replace("3600", "25").replace(": 15", ": 2").encode())
     site.settings["settle_s"] = 0
     site.save()

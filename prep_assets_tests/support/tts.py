@@ -5,6 +5,8 @@ import json
 
 import numpy as np
 
+from prep_assets_tests.support.audio import sound
+
 SEMANTIC, ACOUSTIC = "audios-speech-tokenizer/semantic", "audios-speech-tokenizer/acoustic"
 
 
@@ -38,3 +40,10 @@ def corpus(site, stems="abc", **options):
     site.settings["bundles"]["speech"] = bundle
     site.settings["datasets"]["music"] = {"bundles": ["speech"], "max_invalid_fraction": 1, "export": site.path("out")}
     return site
+
+
+def four_parts_with_embedder(site, model):
+    """One utterance in each part, each of its own length. `model` is the source of a function `embed`."""
+    corpus(site, "abcd", buckets=13, speaker_embedder="model:embed", speaker_size=1).put("model.py", model.encode())
+    for samples, stem in enumerate("abcd", 100):
+        site.put(f"g/audios/{stem}.wav", sound(np.full(samples, 0.1), 16_000))
