@@ -29,6 +29,12 @@ Discovered = Mapping[str, tuple[int, str]]
 """For each discovered bundle, the number of the `discover` rule that found it, and its path."""
 
 
+def settings_file(path: str | Path) -> Path:
+    """Name the settings, given them or their folder."""
+    given = Path(path).expanduser()
+    return given / "prep.yaml" if given.is_dir() else given
+
+
 @dataclass(frozen=True)
 class Project:
     path: Path
@@ -61,8 +67,7 @@ class Project:
         retry: Retry | None = None,
     ) -> "Project":
         """Read the file and nothing else. `with_discovered` adds the bundles that only a listing can find."""
-        given = Path(path or os.environ.get(CONFIG_VARIABLE) or "prep.yaml").expanduser()
-        given = given / "prep.yaml" if given.is_dir() else given
+        given = settings_file(path or os.environ.get(CONFIG_VARIABLE) or "prep.yaml")
         try:
             settings, origin = read_yaml(given.read_bytes(), str(given))
         except OSError as error:

@@ -19,7 +19,7 @@ import dagster as dg
 from dagster_aws.s3 import S3Resource
 from pydantic import BaseModel, Field
 
-from prep_assets.config.project import Project
+from prep_assets.config.project import Project, settings_file
 from prep_assets.defs import internals
 from prep_assets.defs.backfill import backfill_job, launch_sensor
 from prep_assets.defs.bundles import manifest_asset, stage_assets
@@ -27,8 +27,8 @@ from prep_assets.defs.datasets import export_asset, index_asset
 from prep_assets.defs.metadata import fitted
 from prep_assets.defs.outline import Outline
 from prep_assets.defs.partitions import register_first_parts
-from prep_assets.defs.reconcile import reconcile_sensor
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
+from prep_assets.defs.sensor import reconcile_sensor
 from prep_assets.engine.selection import INDEX_VERSION
 from prep_assets.errors import ConfigError, PrepError, one_line, printable
 from prep_assets.store.format import ENCODED, VERSION
@@ -77,7 +77,7 @@ def make_scope(
     is_guest: bool = True,
 ) -> Scope:
     # The back end retries, and unlike boto3 it also resumes a body that was cut off.
-    scope = Scope(_settings_file(config), s3 or S3Resource(max_attempts=0), tuple(prefix), is_guest)
+    scope = Scope(settings_file(config).absolute(), s3 or S3Resource(max_attempts=0), tuple(prefix), is_guest)
     is_validating = bool(os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"))
     if is_validating:
         Project.load(scope.config)
@@ -110,11 +110,6 @@ def _outline_of(scope: Scope, *, keep_gone: bool) -> tuple[Outline, str | None]:
         fault = printable(str(error) if is_ours else f"{scope.config}: {error!r}")
         logging.getLogger("prep_assets").error("%s", fault, exc_info=not is_ours)
         return last, fault
-
-
-def _settings_file(config: str | Path) -> Path:
-    path = Path(config).expanduser().absolute()
-    return path / "prep.yaml" if path.is_dir() else path
 
 
 def _split_prefix(prefix: str | Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from prep_assets.annotate.builtin import Encode
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals, metadata
 from prep_assets.defs.partitions import DATA_VERSION_TAG, data_version, manifest_version, register, source_version
-from prep_assets.defs.runs import BUILDING_TAG, EarlierAttempts, last_metadata
+from prep_assets.defs.runs import BUILDING_TAG, NO_RETRY, EarlierAttempts, last_metadata
 from prep_assets.defs.scope import MANIFEST, partition_of
 from prep_assets.defs.steps import Step
 from prep_assets.engine.build import build_parts
@@ -203,7 +203,7 @@ class UnselectedParts:
         self.errors.setdefault(bundle, {}).update(errors)
         self.failed_keys |= {plan.parts[key].key: str(error) for key, error in errors.items() if key in plan.parts}
         causes = [f"{bundle} part {key}: {error}" for key, error in errors.items()]
-        record = dg.DagsterRun(self.step.scope.name("failed_parts"), tags={"dagster/max_retries": "0"})
+        record = dg.DagsterRun(self.step.scope.name("failed_parts"), tags=NO_RETRY)
         internals.add_run(context.instance, record)
         for key in errors:
             internals.plan_partition(context.instance, record, self.step.scope.stage_keys(bundle), partition_of(key))

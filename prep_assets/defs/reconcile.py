@@ -1,29 +1,25 @@
-"""The sensor that runs a project unattended.
+"""What a tick of the sensor asks for.
 
 Each tick compares the sources with the store, and the store with Dagster, and asks for the difference. It reacts to no
 event, so none can be missed. It lists bundles in turn until its time is spent, and keeps what it last saw of each,
 which is all that it needs to tell whether a dataset's parts are done.
 """
 
-import textwrap
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 import dagster as dg
-import msgspec
 from msgspec import Struct
 
-from prep_assets.backends.retries import BRIEFLY
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import backfill, internals
-from prep_assets.defs.outline import Outline
 from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, source_version, spans
 from prep_assets.defs.runner import RunSpec
 from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata, mark_killed_runs
-from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, keep_bundle_list, settings_version
+from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, settings_version
 from prep_assets.defs.settling import Sightings, still_landing
 from prep_assets.engine.manifest import manifest_key
 from prep_assets.engine.plan import BundlePlan, PartPlan, plan_bundle
@@ -36,11 +32,7 @@ from prep_assets.release import gates
 from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.holds import hold_on
-from prep_assets.store.leases import live_leases
 
-_RELOAD_EVERY_S = 60
-_MOST_NOTES, _NOTE_CHARACTERS = 8, 400
-_OUTDATED = "The bundles or datasets have changed, and the definitions have yet to be reloaded"
 BUDGET_S = 10.0
 """No further bundle is listed after this long. Dagster allows a tick 60 s."""
 _REST = 20
@@ -71,88 +63,6 @@ class BundleSnapshot(Struct):
     """Whether a table that only the index reads has yet to settle."""
 
 
-class State(Struct):
-    """What one tick leaves for the next. Losing it costs only time. It is too long for a cursor, which names it."""
-
-    settings: str = ""
-    snapshots: dict[str, BundleSnapshot] = {}
-    sightings: dict[str, Sightings] = {}
-    reloaded_for: str = ""
-    reloaded_at: float = 0.0
-    notes: str = ""
-
-
-def reconcile_sensor(scope: Scope, defined: Outline, *, is_stand_in: bool) -> dg.SensorDefinition:
-    """Make the sensor. `defined` is what the definitions have, which is a stand-in if the settings did not load."""
-    name = scope.name("reconcile")
-    state_key = f"prep_assets/{name}/{fingerprint(str(scope.config))}"
-
-    @dg.sensor(
-        name=name,
-        asset_selection=dg.AssetSelection.assets(*scope.keys) if scope.keys else None,
-        minimum_interval_seconds=5,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Builds the parts that are new or changed, then publishes and exports their datasets.",
-    )
-    def reconcile(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        try:
-            project = scope.load(BRIEFLY)  # Dagster allows a tick 60 s, and the next tick is a retry.
-            if rival := next((each for _, each in live_leases(project.store) if each.exclusive), None):
-                return dg.SensorResult(skip_reason=f"Waiting for a {rival.purpose} to finish with the store.")
-            found, notes = project.discover()
-            project = project.with_discovered(found)
-            keep_bundle_list(project)
-        except PrepError as error:
-            raise dg.Failure(printable(str(error))) from None
-
-        stored = internals.read_value(context.instance, state_key) or ""
-        state = msgspec.json.decode(stored, type=State) if context.cursor == _cursor_for(stored) else State()
-        settings, outline = settings_version(project), Outline.of(project)
-        selected = _selected_by_jobs(context.repository_def, scope, defined.assets - outline.assets)
-        outline = outline.keeping(defined, (asset for assets in selected.values() for asset in assets))
-        notes += [
-            f"{scope.config} no longer defines {scope.key(*assets[0]).to_user_string()}, which stays since the job "
-            f"{job} selects it. Restore it, or take it out of the job"
-            for job, assets in selected.items()
-        ]
-        wanted = outline.fingerprint()
-        snapshots = state.snapshots if state.settings == settings else {}
-        tick = Tick(context.instance, scope, project, snapshots, state.sightings)
-        is_outdated = is_stand_in or outline != defined
-        is_saved = is_outdated and outline.save(scope)
-        if not is_outdated or (outline.gone and not is_saved):  # Only from the copy can a reload take what is gone.
-            notes += tick.run()
-        elif state.reloaded_for != wanted or time.time() - state.reloaded_at > _RELOAD_EVERY_S:
-            internals.request_reload(context)
-            state.reloaded_for, state.reloaded_at = wanted, time.time()
-            notes.append(_OUTDATED)
-        else:
-            notes += [f"{_OUTDATED}. If this lasts, restart their code server; until then only they are built"]
-            notes += tick.run()
-
-        if tick.requests or fingerprint(notes) != state.notes:  # A tick that launches runs has a log, and no message.
-            for note in notes:
-                context.log.info(printable(note))
-        state.settings, state.snapshots, state.notes = settings, tick.snapshots, fingerprint(notes)
-        state.sightings = tick.sightings
-        stored = msgspec.json.encode(state).decode()
-        internals.write_value(context.instance, state_key, stored)
-        if tick.requests:
-            return dg.SensorResult(tick.requests, cursor=_cursor_for(stored))
-        return dg.SensorResult(skip_reason=_message(notes), cursor=_cursor_for(stored))
-
-    return reconcile
-
-
-def _selected_by_jobs(
-    repository: dg.RepositoryDefinition | None, scope: Scope, assets: set[tuple[str, str]]
-) -> dict[str, list[tuple[str, str]]]:
-    """Find the host's jobs that select any of some assets, and so may not load without them."""
-    jobs = (job for job in repository.get_all_jobs() if job.name != "__ASSET_JOB") if repository and assets else ()
-    found = {job.name: sorted(each for each in assets if scope.key(*each) in internals.assets_of(job)) for job in jobs}
-    return {job: selected for job, selected in found.items() if selected}
-
-
 def _unindexed_manifest(plan: BundlePlan) -> str | None:
     """Return the key of a bundle's manifests, unless it has none or the store has them as they are."""
     key = manifest_key(plan.kind, plan.survey, plan.excluded) if plan.survey.manifests else None
@@ -162,20 +72,6 @@ def _unindexed_manifest(plan: BundlePlan) -> str | None:
 def _work_on(part: PartPlan) -> list[str]:
     """Tell work on a part from earlier attempts. A replaced file leaves the build key as it was."""
     return [part.key, part.state, *([change_ids_of(part.part)] if part.is_replaced else [])]
-
-
-def _cursor_for(state: str) -> str:
-    return fingerprint(state)[:12]
-
-
-def _message(notes: list[str]) -> str:
-    """Number the notes and shorten them, since the tick's dialog runs lines together."""
-    shown = [textwrap.shorten(printable(note), _NOTE_CHARACTERS, placeholder=" …") for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        shown.append(f"and {len(notes) - _MOST_NOTES:,} more, in the log of the tick that first had them")
-    if len(shown) > 1:
-        shown = [f"[{number}] {note.rstrip('.')}." for number, note in enumerate(shown, 1)]
-    return " ".join(shown) or "Everything is up to date."
 
 
 @dataclass

@@ -8,11 +8,10 @@ from typing import Any
 import dagster as dg
 
 from prep_assets.config.ranges import describe
-from prep_assets.defs.runs import LIMIT_TAGS, asset_events, errors_of
+from prep_assets.defs.runs import LIMIT_TAGS, NO_RETRY, asset_events, errors_of
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.errors import ConfigError, PrepError
 
-_NO_RETRY = {"dagster/max_retries": "0"}  # Whoever made a run in process has reported its failure by then.
 _PUBLISH_LIMIT_S = 12 * 3600  # Unlike a range of parts, an export that is stopped must start again.
 
 
@@ -147,7 +146,7 @@ class Runner:
         """Execute a job in this process, and return its run whether that succeeded or not. Ctrl-C raises."""
         run_id = str(uuid.uuid4())
         try:
-            job.execute_in_process(config, self.instance, asset_selection=assets, tags=tags | _NO_RETRY, run_id=run_id)
+            job.execute_in_process(config, self.instance, asset_selection=assets, tags=tags | NO_RETRY, run_id=run_id)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.Failure:

@@ -25,6 +25,8 @@ WORK_TAG = ".dagster/prep_assets.work"
 BACKFILL_TAG = "prep_assets/backfill"
 """The id of the run of the job `backfill` that asked for this one."""
 LIMIT_TAGS = ("dagster/max_runtime", "dagster/max_runtime_seconds")
+NO_RETRY = {"dagster/max_retries": "0"}
+"""For a run that no launcher made. Its maker has reported its failure by the time of a retry."""
 JUDGED, LASTS = "found in", "lasts"
 """In a failure's metadata: a fingerprint of the settings or inputs that it met, and whether they would fail again."""
 

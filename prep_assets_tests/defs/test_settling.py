@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from prep_assets.backends import Entry, Locator
-from prep_assets.defs.reconcile import State
+from prep_assets.defs.sensor import State
 from prep_assets.defs.settling import still_landing
 from prep_assets_tests.support.instance import Instance, corrupt
 from prep_assets_tests.support.site import Site, track
