@@ -1,5 +1,7 @@
 """`prep-assets backfill` with no deployment, and the Launchpad's job."""
 
+import signal
+
 import dagster as dg
 import pytest
 import yaml
@@ -178,9 +180,6 @@ def test_the_command_reports_what_a_deployment_whose_sensor_is_off_left_it_to_bu
 
 @pytest.mark.parametrize("has_deployment", [False, True])
 def test_ctrl_c_ends_the_command_with_its_own_code(site, monkeypatch, has_deployment):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     monkeypatch.setattr("prep_assets.defs.session.Session.has_deployment", lambda _: has_deployment)
-    monkeypatch.setattr("prep_assets.kinds.tokens.kind.Tokens.cut", interrupt)
+    monkeypatch.setattr("prep_assets.kinds.tokens.kind.Tokens.cut", lambda *_: signal.raise_signal(signal.SIGINT))
     assert "Traceback" not in site.tokens(parts=1).run("backfill", "songs", "-j", 1, code=130).err

@@ -136,6 +136,13 @@ def test_an_asset_that_no_job_selects_goes_at_the_sensors_reload(site, instance)
     assert keys_of(host_of(site)) == keys_of(defs) - {"other/info_index"}
 
 
+def test_an_index_that_a_job_names_outlives_its_bundle(site, instance):
+    defs = host_of(site.tokens(parts=1))
+    site.config.write_text(site.config.read_text().replace("music:", "musc:").replace("songs:", "sngs:"))
+    tick(instance.dagster, defs, "reconcile")
+    assert keys_of(host_of(site)) & keys_of(defs) == {"music/info_index"}
+
+
 def test_with_nowhere_to_keep_a_copy_the_sensor_does_not_reload_away_a_named_asset(site, instance, monkeypatch):
     monkeypatch.setattr("prep_assets.defs.outline._copies", lambda _: [site.config / "no folder"])
     monkeypatch.setattr("prep_assets.defs.internals.request_reload", lambda _: pytest.fail("it reloaded"))
