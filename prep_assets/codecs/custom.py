@@ -40,7 +40,9 @@ def describe_class(options: CodecOptions, folder: Path) -> CodecSpec:
     _, stated = _inspect(options.model, folder)
     streams = [CodecStream(*stream) for stream in stated.streams]
     kept = first_codebooks(options.model, streams, options.codebooks or sum(each.codebooks for each in streams))
-    return CodecSpec(options.model, stated.version, stated.sample_rate, stated.frame_samples, kept)
+    return CodecSpec(
+        options.model, stated.version, stated.sample_rate, stated.frame_samples, kept, stated.context_frames
+    )
 
 
 class CustomCodec(Codec):
@@ -50,7 +52,6 @@ class CustomCodec(Codec):
         super().__init__(spec, device)
         found, stated = _inspect(spec.model, folder)
         self._all_codebooks = sum(codebooks for _, codebooks, _ in stated.streams)
-        self._context = stated.context_frames
         self._instance = self._call(found, device)
 
     def _encode(self, blocks: Iterator[Signal]) -> Iterator[Tokens]:
@@ -80,9 +81,9 @@ class CustomCodec(Codec):
         return np.concatenate(pieces)
 
     def _windows(self, blocks: Iterator[Any], per_frame: int) -> Iterator[Window]:
-        if self._context is None:
+        if self.spec.context_frames is None:
             return windows(blocks, sys.maxsize)
-        size, context = max(round(_CHUNK_S * self.spec.rate_hz), 1) * per_frame, self._context * per_frame
+        size, context = max(round(_CHUNK_S * self.spec.rate_hz), 1) * per_frame, self.spec.context_frames * per_frame
         return windows(blocks, size, context, context)
 
     def _call(self, function: Callable[[Any], Any], argument: Any) -> Any:

@@ -3,7 +3,6 @@
 A name in a store is never a reason to run code.
 """
 
-import importlib.metadata
 import re
 import sys
 import threading
@@ -12,10 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from prep_assets.codecs.checkpoint import CONFIG, HUB_NAME, WEIGHTS, Checkpoint, download, find_checkpoint
+from prep_assets.codecs.checkpoint import Checkpoint, find_checkpoint
 from prep_assets.codecs.custom import CustomCodec, describe_class
 from prep_assets.codecs.spec import Codec, CodecOptions, CodecSpec
 from prep_assets.errors import ConfigError, MissingError, needs_extra
+from prep_assets.models.devices import CPU, best_device
+from prep_assets.models.weights import CONFIG, HUB_NAME, WEIGHTS, download
 
 _LOADING = threading.Lock()
 
@@ -37,14 +38,7 @@ def load_codec(options: CodecOptions, folder: Path) -> Codec:
 
 def codec_device(options: CodecOptions) -> str:
     """Return where a codec runs: on its `device`, or for a `transformers` model on the GPU if there is one."""
-    if options.device or options.names_class:
-        return options.device or "cpu"
-    with needs_extra("codec"):
-        if importlib.metadata.version("torch").endswith("+cpu"):  # Spares a process that only plans the import.
-            return "cpu"
-        import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return options.device or (CPU if options.names_class else best_device())
 
 
 def _find(options: CodecOptions, folder: Path) -> tuple[CodecSpec, Checkpoint | None]:

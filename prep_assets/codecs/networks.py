@@ -9,9 +9,10 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from prep_assets.codecs.checkpoint import WEIGHTS, Checkpoint
+from prep_assets.codecs.checkpoint import Checkpoint
 from prep_assets.codecs.streaming import Convolutions, Step, framewise, stateful
 from prep_assets.errors import ConfigError
+from prep_assets.models.weights import WEIGHTS
 
 
 def encoder(checkpoint: Checkpoint, device: str) -> list[Step]:

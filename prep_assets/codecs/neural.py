@@ -15,6 +15,7 @@ from prep_assets.codecs.checkpoint import Checkpoint
 from prep_assets.codecs.spec import Codec, Signal, Tokens
 from prep_assets.codecs.streaming import LayerStream, Step, run
 from prep_assets.errors import ConfigError
+from prep_assets.models.devices import one_thread
 
 _LARGEST_BATCH = 32
 _SHORTEST_SHARE = 0.75
@@ -62,12 +63,12 @@ class NeuralCodec(Codec):
 
     def _encode_together(self, signals: list[Signal], frames: list[int]) -> list[Tokens]:
         ends = [count * self.spec.frame_samples for count in frames]
-        with _one_thread():
+        with one_thread():
             tokens = np.concatenate(self._run(self._encoder, _side_by_side(signals, max(ends)), ends))
         return [tokens[:count, item].astype(self.spec.dtype) for item, count in enumerate(frames)]
 
     def _encode(self, blocks: Iterator[Signal]) -> Iterator[Tokens]:
-        with self._explain_memory(), _one_thread():
+        with self._explain_memory(), one_thread():
             chunks = self._run(self._encoder, (block[:, None, None] for block in blocks))
         return (chunk[:, 0] for chunk in chunks)
 
@@ -103,14 +104,3 @@ def _side_by_side(signals: list[Signal], length: int) -> Iterator[Signal]:
             piece = signal[start : start + len(block)]
             block[: len(piece), item, 0] = piece
         yield block
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Work is spread by process. The order of a sum, and so a rare token, would also depend on the count of threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

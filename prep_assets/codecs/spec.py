@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Settings
+from prep_assets.models.devices import Device
 
 
 class CodecOptions(Settings):
@@ -21,7 +22,7 @@ class CodecOptions(Settings):
     codebooks: int | None = Field(None, ge=1)
     revision: str | None = Field(None, min_length=1)
     """A branch, tag or commit on the hub. Of a folder or a class, the revision that it must have."""
-    device: str | None = None
+    device: Device | None = None
     channels: int = Field(1, ge=1, le=2)
     """With 2, the model encodes the left and the right side apart, and a frame has the codebooks of both."""
 
@@ -29,13 +30,6 @@ class CodecOptions(Settings):
     def _without_mono(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Keep the fingerprints and recorded settings of a bundle that does not set `channels`."""
         return {key: value for key, value in dump(self).items() if key != "channels" or self.channels > 1}
-
-    @field_validator("device")
-    @classmethod
-    def _is_a_device(cls, device: str | None) -> str | None:
-        if device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device.lower()):
-            raise ValueError(f"it should be cpu, cuda, cuda:N or mps, not {device!r}")
-        return device and device.lower()
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -67,6 +61,8 @@ class CodecSpec:
     sample_rate: int
     frame_samples: int
     streams: tuple[CodecStream, ...]
+    context_frames: int | None = None
+    """How far to each side the sound that decides a frame reaches, if it ends anywhere."""
 
     @property
     def identity(self) -> dict[str, Any]:
