@@ -46,7 +46,7 @@ bench: .venv/.all  ## The main job beside its baseline; needs 20 GB of free disk
 bench-scale: .venv/.all  ## Memory, and the cost of a change, on a large corpus; ARGS=--help lists its options
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
-bench-%: .venv/.all  ## The others: loading, audio, codec, corpora, text, similar, similar_mimi and orchestration
+bench-%: .venv/.all  ## The others: loading, audio, codec, speech, corpora, text, similar, similar_mimi and orchestration
 	$(INSTALL) --editable ".[bench]"
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
@@ -58,5 +58,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[audio,codec,torch,cluster,dev]"
+	$(INSTALL) --editable ".[speech,torch,cluster,dev]"
 	touch $@ .venv/.base
