@@ -22,6 +22,9 @@ os.environ.update(
     PREP_ASSETS_RETRY_S="0",
 )
 
+HF_HOME = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")
+"""Taken before each test gets a cache of its own, so that the models are downloaded once."""
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
@@ -31,6 +34,11 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def hub_cache(monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(HF_HOME))
 
 
 @pytest.fixture(scope="session")

@@ -1,39 +1,23 @@
 """From recordings to a release and back to words, with the real Mimi and Whisper, which are downloaded by name."""
 
 import json
-import os
 import re
 import subprocess
-import sys
 from difflib import SequenceMatcher
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-import soxr
 
 from prep_assets import open_dataset
+from prep_assets_tests.support.real_models import command, mono, transcribe, words_in
 from prep_assets_tests.support.site import run
 
-HF_HOME = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")
-"""Taken before each test gets a cache of its own, so that the models are downloaded once."""
 SPOKEN = {
     "welcome": "Welcome to the program. Today we will talk about music.",
     "weather": "It is going to rain in the afternoon, so please remember to close the windows.",
     "more/goodbye": "Thank you very much for listening, and we will see you again next week.",
 }
-
-
-def command(*arguments, cwd):
-    done = subprocess.run([sys.executable, "-m", "prep_assets", *map(str, arguments)], cwd=cwd, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout
-
-
-def mono(path, rate):
-    samples, own = soundfile.read(path, dtype="float32", always_2d=True)
-    return soxr.resample(samples.mean(axis=1), own, rate)
 
 
 def plain_tokens(path, mimi):
@@ -45,24 +29,9 @@ def plain_tokens(path, mimi):
         return mimi.encode(whole, num_quantizers=8).audio_codes[0].T.numpy()
 
 
-def words_in(text):
-    return re.findall(r"[a-z']+", text.lower())
-
-
-def transcribe(paths):
-    from transformers import WhisperForConditionalGeneration, WhisperProcessor
-
-    processor = WhisperProcessor.from_pretrained("openai/whisper-tiny")
-    model = WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-    features = processor([mono(path, 16_000) for path in paths], sampling_rate=16_000, return_tensors="pt")
-    ids = model.generate(features.input_features, language="en", task="transcribe")
-    return [words_in(text) for text in processor.batch_decode(ids, skip_special_tokens=True)]
-
-
 @pytest.mark.servers
 @pytest.mark.timeout(900)
-def test_init_and_build_give_mimis_own_tokens_and_listen_gives_the_words_back(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HOME", str(HF_HOME))
+def test_init_and_build_give_mimis_own_tokens_and_listen_gives_the_words_back(tmp_path, hub_cache):
     from transformers import MimiModel
 
     from prep_assets_tests.support.codecs import whole_decode

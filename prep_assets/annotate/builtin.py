@@ -1,4 +1,4 @@
-"""The steps that come with the package: the codec, measuring, and the `tts` kind's speaker embedder."""
+"""The steps that kinds have of themselves: the codec, measuring, and the `tts` kind's speaker embedder."""
 
 from __future__ import annotations
 
@@ -6,23 +6,27 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.machinery import PathFinder
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from prep_assets.annotate.channels import IN_PLACE_OF_MIX, all_of, channels_to_encode, lacking, narrowed
-from prep_assets.annotate.step import WHOLE, BatchedStep, Prepared, Results, Row, SourceFile, Step
+from prep_assets.annotate.labels import cuts_in
+from prep_assets.annotate.step import WHOLE, Clip, PiecewiseStep, Results, Row, SourceFile, Step
 from prep_assets.audio.names import extension
 from prep_assets.audio.source import UnreadableError
+from prep_assets.backends import concurrently
 from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.codecs import CodecOptions, CodecSpec, codec_device, load_codec
 from prep_assets.codecs.spec import Tokens
 from prep_assets.errors import UnexpectedError
 from prep_assets.inputs.settings import import_object
+from prep_assets.models.devices import CPU
 from prep_assets.records.record import Stretch
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.hashing import digest
@@ -37,10 +41,11 @@ HAS_TAGS = "has_tags"
 
 _EMBEDDED_PEAK = 0.95
 _SPOOL_BYTES = 8 << 20
+_PIECE_S, _CONTEXTS_IN_A_PIECE = 300, 8
 
 
 @dataclass(frozen=True)
-class Encode(BatchedStep):
+class Encode(PiecewiseStep):
     """Gives the tokens of the whole recording, from the mean of its channels. Rows are cut from those.
 
     A stereo codec takes two channels as the left and the right side. Of any other number, both sides get the mean.
@@ -51,6 +56,8 @@ class Encode(BatchedStep):
     spec: CodecSpec
     folder: Path
     """The project's."""
+    in_pieces: bool = False
+    """Whether workers share a long recording, which costs a spool and some context. On a GPU they always do."""
 
     name = "codec"
     version = 1
@@ -61,8 +68,12 @@ class Encode(BatchedStep):
         return {**self.spec.identity, **self.options.identity, "version": self.version}
 
     @property
-    def is_batched(self) -> bool:
-        return codec_device(self.options) != "cpu"
+    def device(self) -> str:
+        return codec_device(self.options)
+
+    def listens_to(self, seconds: float) -> bool:
+        is_long = self.in_pieces and len(self.pieces([Row()], seconds)) > 1
+        return seconds * self.spec.sample_rate < 1 or (self.device == CPU and not is_long)
 
     def run(self, sound: Decoding, rows: Sequence[Row]) -> list[Encoding]:
         (row,) = rows
@@ -75,14 +86,51 @@ class Encode(BatchedStep):
                 sides.append(codec.encode(np.frombuffer(chunk, np.float32) for chunk in chunks))
         return [self._side_by_side(sides)]
 
-    def prepare(self, sound: Decoding, row: Row) -> Prepared:
-        samples = np.concatenate(list(self._sides(sound, row)))
-        return Prepared(list(np.ascontiguousarray(samples.T)), samples.nbytes)
+    def pieces(self, rows: Sequence[Row], seconds: float) -> Sequence[Row]:
+        """Divide a long recording, if the model's tokens depend only on the sound near to them."""
+        context, rate_hz = self.spec.context_frames, self.spec.rate_hz
+        size = max(round(_PIECE_S * rate_hz), _CONTEXTS_IN_A_PIECE * (context or 0))
+        count = round(seconds * rate_hz / size)
+        if context is None or count < 2:
+            return rows
+        bounds = [*(number * size / rate_hz for number in range(count)), None]
+        return [Row(Stretch(start or 0.0, end, rows[0].stretch.channels)) for start, end in pairwise(bounds)]
 
-    def run_batch(self, values: Sequence[Any]) -> list[Encoding]:
-        signals = [signal for sides in values for signal in sides]
-        tokens = iter(load_codec(self.options, self.folder).encode_batch(signals))
-        return [self._side_by_side([next(tokens) for _ in sides]) for sides in values]
+    def hear(self, clips: Sequence[Clip], device: str) -> Iterator[Encoding]:
+        if len(clips) == 1 and clips[0].row.stretch[:2] == WHOLE[:2]:  # It may be too long to hold.
+            placed = replace(self, options=self.options.model_copy(update={"device": device}))
+            yield from placed.run(clips[0].spool.decoding(), [clips[0].row])
+            return
+        codec = load_codec(self.options.model_copy(update={"device": device}), self.folder)
+        signals = concurrently(self._signals, clips, when=len(clips) > 1)
+        tokens = iter(codec.encode_batch([signal for sides in signals for signal in sides]))
+        for clip, sides in zip(clips, signals, strict=True):
+            start, stop, _ = self._frames_of(clip.row.stretch)
+            yield self._side_by_side([next(tokens)[start:stop] for _ in sides])
+
+    def combine(self, row: Row, pieces: Sequence[Encoding], seconds: float) -> Encoding:
+        return Encoding(np.concatenate([piece.array for piece in pieces]))
+
+    def _frames_of(self, piece: Stretch) -> tuple[int, int | None, Stretch]:
+        """Return where a piece starts and stops among the frames that are encoded for it, and the stretch of those."""
+        context, rate_hz = self.spec.context_frames or 0, self.spec.rate_hz
+        first = max(round(piece.start * rate_hz) - context, 0)
+        start = round(piece.start * rate_hz) - first
+        if piece.end is None:
+            return start, None, piece._replace(start=first / rate_hz)
+        stop = round(piece.end * rate_hz)
+        return start, stop - first, Stretch(first / rate_hz, (stop + context) / rate_hz, piece.channels)
+
+    def _signals(self, clip: Clip) -> list[Samples]:
+        spool, stretch = clip.spool, self._frames_of(clip.row.stretch)[2]
+        if clip.row.stretch[:2] == WHOLE[:2]:
+            samples = np.concatenate(list(self._sides(spool.decoding(), clip.row)))
+        else:
+            samples = spool.read(stretch, self.spec.sample_rate, is_mixed=not self._is_pair(stretch, spool.channels))
+        return list(np.ascontiguousarray(samples.T))
+
+    def _is_pair(self, stretch: Stretch, channels: int) -> bool:
+        return self.options.channels == 2 == (len(stretch.channels) or channels)
 
     def _side_by_side(self, sides: list[Tokens]) -> Encoding:
         return Encoding(np.hstack(sides * (self.options.channels // len(sides))))
@@ -91,7 +139,7 @@ class Encode(BatchedStep):
         """Yield blocks at the codec's rate, with a column for each signal to encode."""
         import soxr  # Planning does without the `audio` extra.
 
-        is_pair = self.options.channels == 2 == (len(row.stretch.channels) or sound.channels)
+        is_pair = self._is_pair(row.stretch, sound.channels)
         rate, count = self.spec.sample_rate, 2 if is_pair else 1
         resampler = soxr.ResampleStream(sound.rate, rate, count, quality="HQ")
         for _, samples, _ in sound.excerpts([row.stretch]):
@@ -115,6 +163,7 @@ class EncodeChannels(Encode):
     """Gives the tokens of each choice of channels that rows need in place of all. Most recordings have none."""
 
     reads = ("measure",)
+    cost = 0
 
     def row_groups(self, source: SourceFile, earlier: Results) -> list[list[Row]]:
         measured = earlier[Measure.name]
@@ -130,6 +179,7 @@ class Measure(Step):
     """Gives the measured fields of the whole recording, and of each stretch that has any samples in its channels."""
 
     name = "measure"
+    cost = 0.03
     version = 3
     """Raise this when the same bytes would give other fields. Every file is then measured again, and none encoded."""
 
@@ -164,6 +214,21 @@ class Measure(Step):
             Encoding(fields=(own if row.stretch == WHOLE else {}) | measured.get(stretch, {}))
             for row, stretch in zip(rows, asked, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class MeasureCuts(Measure):
+    """Measures the stretches that the steps of `annotate` have cut."""
+
+    cutters: tuple[str, ...]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.cutters
+
+    def row_groups(self, source: SourceFile, earlier: Results) -> list[list[Row]]:
+        rows = [Row(label.stretch) for label in cuts_in(earlier) or () if not label.drop]
+        return [rows] if rows else []
 
 
 def _fields_of(stretch: Stretch, meter: Meter) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import BinaryIO, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from prep_assets.annotate.step import Results, Row, SourceFile, Step
+from prep_assets.annotate.labels import erased_answers
+from prep_assets.annotate.step import Answers, Results, Row, SourceFile, Step
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends.base import REQUESTS_AT_ONCE, Entry, map_ahead
 from prep_assets.errors import ChangedError
@@ -18,6 +19,7 @@ from prep_assets.store import Store, paths
 from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
 from prep_assets.store.format import Document, File
 from prep_assets.store.hashing import file_digest, fingerprint
+from prep_assets.store.takedown_format import Times
 
 S = TypeVar("S", bound=SourceFile)
 
@@ -25,9 +27,6 @@ _CHUNK_BYTES = 1 << 20
 _WHOLE_KEY = Row().key
 DECODER_VERSION = 1
 """Raise this, and the kinds' `code_version`, when files that were `cut_off` may decode. Only those are tried again."""
-
-Answers = dict[str, Encoding]
-"""One step's results for one file, by each row's key."""
 
 
 class LedgerEntry(msgspec.Struct, array_like=True):
@@ -119,8 +118,8 @@ class StoredAnswers(NamedTuple):
 
 
 def save_answers(store: Store, path: str, answers: Answers) -> File:
-    """Store one step's results for a file. Those of several rows lie end to end, each with its header in the fields."""
-    if answers.keys() == {_WHOLE_KEY}:
+    """Store a step's results for a file, or some. Those of rows lie end to end, each with its header in the fields."""
+    if not paths.is_of_rows(path):
         return save_encoding(store, path, answers[_WHOLE_KEY])
     ordered = sorted(answers.items())
     headers = {key: [each.array.dtype.str, each.array.shape, each.fields, each.drop] for key, each in ordered}
@@ -141,6 +140,12 @@ def load_answers(store: Store, path: str) -> StoredAnswers | None:
         answers[key] = Encoding(array, fields, drop and tuple(drop))
         offset += array.nbytes
     return StoredAnswers(answers, stored.file)
+
+
+def paths_for(store: Store, step: Step, content: str) -> list[str]:
+    """List what a step has made of a file, for whichever rows."""
+    folder = result_path(step, content, []).rpartition("/")[0]
+    return [f"{folder}/{entry.name}" for entry in (store.root / folder).files(starting=f"{content}.")]
 
 
 def decoding_drop(error: UnreadableError) -> Encoding:
@@ -192,13 +197,21 @@ class PartResults:
         else:
             (self.store.root / path).delete()
 
+    def erase(self, source: SourceFile, times: Sequence[Times], spared: Container[Stretch]) -> None:
+        """Erase what steps have said of some times of a file, other than of the `spared` stretches."""
+        for step in (step for step in self.steps if step.labels_rows):
+            for path in paths_for(self.store, step, source.content):
+                stored = load_answers(self.store, path)
+                if stored and (left := erased_answers(stored.answers, times, spared)) is not stored.answers:
+                    save_answers(self.store, path, left)
+
     def _load(self, source: SourceFile) -> Results:
         results = defaultdict[str, dict[Stretch, Encoding]](dict)
         for step in self.steps:
             for rows in step.row_groups(source, results):
                 path = result_path(step, source.content, rows)
                 stored = load_answers(self.store, path)
-                if stored is None:
+                if stored is None or len(stored.answers) < len(rows):
                     place = self.store.root / path
                     raise ChangedError(f"{place}, for {source.name}, is missing or damaged. Build again.")
                 results[step.name] |= by_stretch(rows, stored.answers)

@@ -3,39 +3,34 @@
 The files of all the parts form one stream. Threads look each up by its content, and workers run the steps whose results
 are not found. So a single part keeps every core busy, and no worker starts when everything is found.
 
-A file may have to wait: for a step that another step reads, or for a copy of it that is being worked on. Its part then
-goes through the stream again.
+A file waits while a copy of it is being worked on. Its part then goes through the stream again.
 """
 
 import math
 import time
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain as chained
 
 from prep_assets.annotate import results
-from prep_assets.annotate.results import Answers, Entries, Ledger, LedgerEntry, StoredAnswers
-from prep_assets.annotate.step import Results, Row, SourceFile, Step
-from prep_assets.annotate.work import Due, FileWork, Outcome, Saved, Work
+from prep_assets.annotate.chain import Chain, Saver
+from prep_assets.annotate.job import Job
+from prep_assets.annotate.progress import Meter, OnProgress, StepWork
+from prep_assets.annotate.results import Entries, Ledger, LedgerEntry
+from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.annotate.work import Work
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.errors import ConfigError, PrepError, StorageError, as_prep_error
-from prep_assets.records.record import Stretch
 from prep_assets.store import Store
-from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import File
 from prep_assets.store.leases import BusyError
 
 _CHECKPOINT_S = 30
 """How often a part's ledger is saved, which bounds the files that a killed build has to hash again."""
 _RECENT = 4096
 """More results than can be stored between a file's look-up and its turn."""
-
-Progress = Callable[[int, float], None]
-"""Is told how many files have been worked on, and what share of the parts' bytes is done."""
 
 
 @dataclass(eq=False)
@@ -55,8 +50,7 @@ class PartFiles:
     excluded: Exclusions = field(default_factory=Exclusions)
     """No step runs on a file whose bytes were taken down."""
 
-    ran: Counter[str] = field(default_factory=Counter)
-    """For each step, how many files it ran on, other than those that it dropped."""
+    ran: StepWork = field(default_factory=StepWork)
     error: PrepError | None = None
 
 
@@ -67,10 +61,11 @@ def annotate(
     *,
     is_remote: bool,
     lease: str | None,
-    progress: Progress | None,
+    progress: OnProgress | None,
 ) -> None:
     """Run the steps that are due, and set each part's `ran` and `error`. Wrong settings and a lost lease raise."""
-    _Stage(store, sum(part.size for part in parts), is_remote, progress).run(parts, Work(store, lease), workers)
+    meter = Meter(sum(part.size for part in parts), progress)
+    _Stage(store, lease, is_remote, meter).run(parts, workers)
 
 
 @dataclass(eq=False)
@@ -87,72 +82,51 @@ class _OpenPart:
     saved_at: float = -math.inf
 
 
-class _Lookup(NamedTuple):
-    source: SourceFile
-    found: list[File]
-    due: list[Due]
-    earlier: Results
-    """The results that were found."""
-    blocked: list[Step]
-    """The steps that cannot be looked up until one that is due has run."""
-
-    def has_more_after(self, outcome: list[Saved]) -> bool:
-        """Say whether a blocked step has anything to ask, now that those which were due have run."""
-        earlier = dict(self.earlier)
-        for due, saved in zip(self.due, outcome, strict=True):
-            if due.is_read:
-                earlier[saved.step] = results.by_stretch(due.rows, saved.answers)
-        return any(not _can_ask(step, earlier) or step.row_groups(self.source, earlier) for step in self.blocked)
-
-
-def _can_ask(step: Step, earlier: Results) -> bool:
-    return earlier.keys() >= set(step.reads)
-
-
 class _Stage:
-    def __init__(self, store: Store, total_bytes: int, is_remote: bool, progress: Progress | None) -> None:
-        self._store, self._progress = store, progress
-        self._threads = REQUESTS_AT_ONCE if is_remote else 1
-        self._running: dict[str, tuple[_OpenPart, _Lookup]] = {}
-        """By the path of each result that is being made."""
+    def __init__(self, store: Store, lease: str | None, is_remote: bool, meter: Meter) -> None:
+        self._store, self._lease, self._is_remote, self._meter = store, lease, is_remote, meter
+        self._running: dict[Chain, _OpenPart] = {}
         self._recent = deque[str](maxlen=_RECENT)
         self._forced: set[str] = set()
         """The results that `force` has had made again, which it does once."""
-        self._counted: dict[str, set[str]] = {}
-        """The steps that have run on each file which must return, by its content. A file counts once for each."""
-        self._worked = self._done_bytes = 0
-        self._total_bytes = total_bytes
 
-    def run(self, parts: Sequence[PartFiles], work: Work, workers: int) -> None:
-        has_worked = False
+    def run(self, parts: Sequence[PartFiles], workers: int) -> None:
         while parts:
             opened = [_OpenPart(part) for part in parts]
             self._recent.clear()
-            requests = self._requests(opened)
-            if first := next(requests, None):
-                has_worked = True
-                self._report()
-                is_batched = any(step.is_batched for step in parts[0].steps)
-                for request, outcome in work.run(chain([first], requests), workers, is_batched=is_batched):
-                    self._finish(request, outcome)
+            chains = self._chains(opened)
+            if first := next(chains, None):
+                self._meter.start()
+                work = Work(chained([first], chains), workers, is_remote=self._is_remote)
+                with closing(work.run()) as rounds:
+                    for ended in rounds:
+                        for job in ended:
+                            self._finish(job)
+                        self._meter.report(work.bytes_under_way)
             parts = [part.files for part in opened if part.must_return and not part.files.error]
-        if has_worked:
-            self._report(1.0)
+        self._meter.end()
 
-    def _requests(self, parts: list[_OpenPart]) -> Iterator[FileWork]:
+    def _chains(self, parts: list[_OpenPart]) -> Iterator[Chain]:
         """Yield the files for which the store lacks a result."""
-        for part, lookup in map_ahead(self._attempt_lookup, self._sources(parts), self._threads):
-            if isinstance(lookup, PrepError):
-                self._fail(part, lookup)
-                continue
-            has_copy = any(due.path in self._running or due.path in self._recent for due in lookup.due)
-            part.must_return |= has_copy
-            if has_copy or not lookup.due:
-                self._settle(part, lookup.source, lookup.found)
+        threads = REQUESTS_AT_ONCE if self._is_remote else 1
+        for part, chain in map_ahead(self._attempt_lookup, self._sources(parts), threads):
+            if isinstance(chain, PrepError):
+                self._fail(part, chain)
+            elif not chain.due or self._has_copy(chain):
+                part.must_return |= bool(chain.due)
+                self._meter.pass_over(0 if chain.due else chain.source.size)
+                self._list(part, chain)
+                self._release(part)
             else:
                 self._checkpoint(part)
-                self._running |= {due.path: (part, lookup) for due in lookup.due}
-                yield FileWork(lookup.source, lookup.due)
+                self._running[chain] = part
+                yield chain
+
+    def _has_copy(self, chain: Chain) -> bool:
+        """Say whether what a file lacks has just been made for a copy of it, or may be soon."""
+        copies = (other for other in self._running if other.source.content == chain.source.content)
+        is_coming = any(other.will_label or not other.asked.isdisjoint(chain.due) for other in copies)
+        return is_coming or any(path in self._recent for path in chain.due)
 
     def _sources(self, parts: list[_OpenPart]) -> Iterator[tuple[_OpenPart, SourceFile]]:
         for part in parts:
@@ -170,89 +144,45 @@ class _Stage:
             else:
                 self._release(part)
 
-    def _attempt_lookup(self, item: tuple[_OpenPart, SourceFile]) -> tuple[_OpenPart, _Lookup | PrepError]:
+    def _attempt_lookup(self, item: tuple[_OpenPart, SourceFile]) -> tuple[_OpenPart, Chain | PrepError]:
         """Find a file's results. The file itself is read only if the ledger does not lead to all of them."""
         part, source = item
         try:
             content = "" if part.files.force else results.listed_content(part.listed, source)
-            lookup = self._look_up(part, replace(source, content=content)) if content else None
-            if lookup is None or lookup.due:
+            chain = self._look_up(part.files, replace(source, content=content)) if content else None
+            if chain is None or chain.due:
                 source = results.hashed(source)
-                if lookup is None or source.content != content:
-                    lookup = self._look_up(part, source)
+                if chain is None or source.content != content:
+                    chain = self._look_up(part.files, source)
         except Exception as error:
             return part, as_prep_error(error)
-        return part, lookup
+        return part, chain
 
-    def _look_up(self, part: _OpenPart, source: SourceFile) -> _Lookup:
-        if source.is_taken_down(part.files.excluded):
-            return _Lookup(source, [], [], {}, [])
-        earlier = defaultdict[str, dict[Stretch, Encoding]](dict)
-        found, due, blocked = [], [], []
-        for step in part.files.steps:
-            if not _can_ask(step, earlier):
-                blocked.append(step)
-                continue
-            for rows in step.row_groups(source, earlier):
-                result = self._look_up_rows(part, source, step, rows)
-                if isinstance(result, Due):
-                    due.append(result)
-                else:
-                    earlier[step.name] |= results.by_stretch(rows, result.answers)
-                    found.append(result.file)
-        return _Lookup(source, found, due, earlier, blocked)
+    def _look_up(self, part: PartFiles, source: SourceFile) -> Chain:
+        saver = Saver(self._store, self._lease, source.times_taken_down(part.excluded))
+        return Chain(saver, part.steps, source, lambda path: part.force and path not in self._forced)
 
-    def _look_up_rows(self, part: _OpenPart, source: SourceFile, step: Step, rows: list[Row]) -> StoredAnswers | Due:
-        path = results.result_path(step, source.content, rows)
-        stored = results.load_answers(self._store, path)
-        known = stored.answers if stored else self._answers_before(part, source, step)
-        known = {key: each for key, each in known.items() if not results.is_outdated(each)}
-        if part.files.force and path not in self._forced:  # The decoder, or the step, may have changed since.
-            known = {key: each for key, each in known.items() if step.has_version and not each.drop}
-        if stored and len(known) == len(stored.answers):
-            return stored
-        is_read = any(step.name in other.reads for other in part.files.steps)
-        return Due(step, path, rows, {row.key: known[row.key] for row in rows if row.key in known}, is_read)
-
-    def _answers_before(self, part: _OpenPart, source: SourceFile, step: Step) -> Answers:
-        """Return what a step said of this file when it had other rows, since most of them have not moved."""
-        entry, folder = part.listed.get(source.name), results.folder_of(step)
-        for file in entry.files if entry else ():
-            if file.path.startswith(folder) and file.hash == source.content:
-                stored = results.load_answers(self._store, file.path)
-                return stored.answers if stored else {}
-        return {}
-
-    def _finish(self, request: FileWork, outcome: Outcome) -> None:
-        made = [due.path for due in request.due]
-        part, lookup = self._running[made[0]]
-        for path in made:
-            del self._running[path]
-        if isinstance(outcome, PrepError):
-            self._fail(part, outcome)
-            return
-        self._recent.extend(made)
+    def _finish(self, job: Job) -> None:
+        chain, part = job.chain, self._running.pop(job.chain)
+        self._recent.extend(chain.asked)
         if part.files.force:
-            self._forced.update(made)
-        counted = self._counted.pop(lookup.source.content, set())
-        ran = {saved.step for saved in outcome if saved.has_run}
-        part.files.ran.update(ran - counted)
-        self._worked += bool(ran and not counted)
-        if lookup.has_more_after(outcome):
-            part.must_return = True
-            self._counted[lookup.source.content] = ran | counted
-        self._settle(part, lookup.source, [*lookup.found, *(saved.file for saved in outcome)])
-        self._checkpoint(part)
-        self._report()
+            self._forced.update(chain.asked)
+        part.files.ran.add(chain.heard_s)
+        self._meter.finish(chain.source.size, has_run=bool(chain.heard_s))
+        self._list(part, chain)
+        if job.error:
+            self._fail(part, job.error)
+        else:
+            self._release(part)
+            self._checkpoint(part)
 
-    def _settle(self, part: _OpenPart, source: SourceFile, files: list[File]) -> None:
-        if files:
+    def _list(self, part: _OpenPart, chain: Chain) -> None:
+        source = chain.source
+        if chain.files:
             # A tar's member comes twice if a sidecar gives it stretches, and building needs the results of both.
             before = part.entries[source.name].files if source.name in part.entries else []
-            listed = sorted({*before, *files}, key=lambda file: file.path)
+            listed = sorted({*before, *chain.files}, key=lambda file: file.path)
             part.entries[source.name] = LedgerEntry(list(source.uids), source.version, listed, source.change_id)
-        self._done_bytes += source.size
-        self._release(part)
 
     def _fail(self, part: _OpenPart, error: PrepError) -> None:
         """Fail a part. No more of its files are listed, since the cause may well be a full disk or a broken model."""
@@ -275,10 +205,6 @@ class _Stage:
         part.saved_at = time.monotonic()
         with suppress(StorageError):  # It only saves work, and building meets the same fault.
             self._store.save(part.files.ledgers[0], Ledger(part.files.source, dict(sorted(entries.items()))))
-
-    def _report(self, share: float | None = None) -> None:
-        if self._progress:
-            self._progress(self._worked, share or min(self._done_bytes / max(self._total_bytes, 1), 0.99))
 
 
 def _with_earlier(part: _OpenPart) -> Entries:

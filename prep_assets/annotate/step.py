@@ -12,21 +12,25 @@ import shutil
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Protocol, Self
 
 from prep_assets.backends import Location
 from prep_assets.backends.local import TEMPORARY_PREFIX, LocalLocation, map_os_errors
+from prep_assets.models.devices import CPU
 from prep_assets.records.record import Stretch
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.hashing import fingerprint
 
 if TYPE_CHECKING:
     from prep_assets.annotate.sound import Decoding
+    from prep_assets.annotate.spool import Spool
+    from prep_assets.audio.stream import Samples
     from prep_assets.store.encodings import Encoding
+    from prep_assets.store.takedown_format import Times
 
 WHOLE = Stretch(0.0)
 
@@ -34,6 +38,18 @@ _HELD_BYTES = 8 << 20
 
 Results = Mapping[str, Mapping[Stretch, "Encoding"]]
 """What steps made of one file: by the step's name, and then by the stretch."""
+Answers = dict[str, "Encoding"]
+"""One step's results for one file, by each row's key."""
+
+
+class Cutting(Protocol):
+    """How a kind would cut one recording, given the results of some of its steps."""
+
+    def is_uncut(self, earlier: Results) -> bool:
+        """Say whether it is sound that its records give no stretches and no text."""
+
+    def rows(self, earlier: Results) -> list[Row]:
+        """List the rows that it would keep, each with all of its fields."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +74,12 @@ class SourceFile:
     """The hash of its bytes, once that is known."""
     change_id: int = field(default=0, kw_only=True)
     """Of `location`, as it was listed."""
+    cutting: Cutting | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """For the steps of `annotate`. Workers do not get it."""
 
-    def is_taken_down(self, excluded: Exclusions) -> bool:
-        """Say whether building drops this file for its `content`, and so needs no result of it."""
-        return False
+    def times_taken_down(self, excluded: Exclusions) -> Sequence[Times]:
+        """List the times that building leaves out. With `ALL_OF_IT` among them, it needs no result of this file."""
+        return ()
 
     def detached(self) -> Self:
         """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""
@@ -104,10 +122,20 @@ class Step(ABC):
     A fault of the sound is a result like any other: an `Encoding` with a `drop`. An error is never kept.
     """
 
-    name: ClassVar[str]
-    """Steps that answer different stretches in the same way may share one. Their results are then given together."""
-    reads: ClassVar[tuple[str, ...]] = ()
-    """The names of the earlier steps whose results `rows` needs."""
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Steps that answer different stretches in the same way may share one. Their results are given together."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The names of the earlier steps whose results `rows` needs."""
+        return ()
+
+    labels_rows: ClassVar[bool] = False
+    """Whether its results hold `labels`."""
+    cost: ClassVar[float] = 1
+    """About how long it takes beside other steps, for telling the time that is left."""
     has_version: ClassVar[bool] = True
     """Whether `identity` covers all of the step's code. If not, `build --force` runs the step again."""
 
@@ -124,34 +152,55 @@ class Step(ABC):
         """List the rows of each result that is stored for a file. By default, one result holds all of `rows`."""
         return [self.rows(source, earlier)]
 
-    @abstractmethod
+    def recall(self, rows: Sequence[Row], earlier: Answers) -> Answers:
+        """Return those of some earlier answers that hold for these rows."""
+        keys = (row.key for row in rows)
+        return {key: earlier[key] for key in keys if key in earlier}
+
+    def listens_to(self, seconds: float) -> bool:
+        """Say whether to `run` on a recording of this length. A `PiecewiseStep` that does not is given pieces."""
+        return True
+
     def run(self, sound: Decoding, rows: Sequence[Row]) -> list[Encoding]:
         """Return a result for each row, in memory that does not grow with the recording's length."""
+        raise NotImplementedError
+
+
+class Clip(NamedTuple):
+    """A piece of a decoded recording."""
+
+    spool: Spool
+    row: Row
 
     @property
-    def is_batched(self) -> bool:
-        """Whether this is a `BatchedStep` that should run as one. Asked only if there is work."""
+    def seconds(self) -> float:
+        start, end, _ = self.row.stretch
+        return (self.spool.seconds if end is None else end) - start
+
+    def samples(self, rate: int) -> Samples:
+        """Return the mean of its channels."""
+        return self.spool.read(self.row.stretch, rate)[:, 0]
+
+
+class PiecewiseStep(Step):
+    """A step that hears pieces of a recording in any order, so that workers share it, and a kill loses few of them."""
+
+    @property
+    def device(self) -> str:
+        """Where it runs. Anywhere but on the CPU, its pieces are gathered into large batches, across recordings."""
+        return CPU
+
+    def listens_to(self, seconds: float) -> bool:
         return False
 
-
-class Prepared(NamedTuple):
-    """A recording that is ready for a model."""
-
-    value: Any
-    size: int
-    """The bytes of memory that it takes."""
-
-
-class BatchedStep(Step):
-    """A step on whole recordings whose model one process may hold, as on a GPU, while workers only `prepare`.
-
-    Each of its results has one row.
-    """
+    def pieces(self, rows: Sequence[Row], seconds: float) -> Sequence[Row]:
+        """List what to hear for some rows: by default the rows themselves, and otherwise the pieces of a single one."""
+        return rows
 
     @abstractmethod
-    def prepare(self, sound: Decoding, row: Row) -> Prepared:
-        """Do the work that needs no model. A recording that is too long to hold in memory goes to `run` instead."""
+    def hear(self, clips: Sequence[Clip], device: str) -> Iterable[Encoding]:
+        """Yield a result for each clip. Those that come before an error are kept."""
 
-    @abstractmethod
-    def run_batch(self, values: Sequence[Any]) -> list[Encoding]:
-        """Return for each prepared value what `run` gives for its recording."""
+    def combine(self, row: Row, pieces: Sequence[Encoding], seconds: float) -> Encoding:
+        """Return a row's result, if its pieces are others than itself."""
+        raise NotImplementedError

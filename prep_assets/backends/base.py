@@ -88,8 +88,8 @@ class Location(ABC):
         """Return this file's entry, or None if there is no such file."""
 
     @abstractmethod
-    def files(self, *, recursive: bool = False) -> list[Entry]:
-        """Return the files in this folder, in name order. A folder that does not exist has none."""
+    def files(self, *, recursive: bool = False, starting: str = "") -> list[Entry]:
+        """Return the files in this folder whose names start so, in order. A folder that does not exist has none."""
 
     @abstractmethod
     def folders(self) -> list[str]:

@@ -51,9 +51,9 @@ class LocalLocation(Location):
             return None
         return _entry(self.name, self.path, status) if stat.S_ISREG(status.st_mode) else None
 
-    def files(self, *, recursive: bool = False) -> list[Entry]:
+    def files(self, *, recursive: bool = False, starting: str = "") -> list[Entry]:
         with map_os_errors(self):
-            return sorted(_walk(self.path, "", recursive, frozenset()))
+            return sorted(_walk(self.path, "", recursive, frozenset(), starting))
 
     def folders(self) -> list[str]:
         with map_os_errors(self):
@@ -276,8 +276,8 @@ def _children(path: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _walk(path: str, prefix: str, recursive: bool, links_above: frozenset[str]) -> Iterator[Entry]:
-    for child in _children(path):
+def _walk(path: str, prefix: str, recursive: bool, links_above: frozenset[str], starting: str = "") -> Iterator[Entry]:
+    for child in (child for child in _children(path) if child.name.startswith(starting)):
         if child.is_file():
             with suppress(FileNotFoundError):
                 yield _entry(prefix + child.name, child.path, child.stat())

@@ -7,6 +7,7 @@ No library's pool does this job. loky's workers each import everything again, an
 import gc
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -55,43 +56,90 @@ class _Worker:
 
 
 class _Pool(Generic[T]):
-    """Workers that take an item at a time. One starts only when an item finds none idle."""
+    """Workers that take an item at a time. One starts only when an item finds none idle in its lane."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
-        self._idle: list[_Worker] = []
-        self._busy: dict[Any, tuple[_Worker, T]] = {}
+        self._idle = defaultdict[str, list[_Worker]](list)
+        self._busy: dict[Any, tuple[_Worker, T, str]] = {}
 
     @property
     def busy(self) -> int:
         return len(self._busy)
 
-    @property
-    def would_grow_needlessly(self) -> bool:
-        """Whether no worker is idle only because a result has not been collected."""
-        return not self._idle and bool(wait(self._busy, 0))
+    def has_room(self, workers: int, lane: str = "") -> bool:
+        """Say whether a lane should take an item now. It does not grow while a result waits to be collected."""
+        lines = [line for line, (*_, own) in self._busy.items() if own == lane]
+        return len(lines) < workers and bool(self._idle[lane] or not wait(lines, 0))
 
-    def submit(self, label: T, item: Any) -> None:
-        worker = self._idle.pop() if self._idle else _Worker(self._function)
-        self._busy[worker.line] = worker, label
+    def submit(self, label: T, item: Any, lane: str = "") -> None:
+        worker = self._idle[lane].pop() if self._idle[lane] else _Worker(self._function)
+        self._busy[worker.line] = worker, label, lane
         worker.send(item)
 
     def collect(self) -> tuple[T, Any]:
         """Wait for any worker, and return its item's label with its result, or `_DIED`."""
-        worker, label = self._busy[wait(self._busy)[0]]
+        worker, label, lane = self._busy[wait(self._busy)[0]]
         try:
             result = worker.line.recv()
         except (EOFError, OSError):
             del self._busy[worker.line]
             worker.close()
             return label, _DIED
-        self._idle.append(self._busy.pop(worker.line)[0])
+        self._idle[lane].append(self._busy.pop(worker.line)[0])
         return label, result
 
     def close(self) -> None:
         """End all workers. A later item starts a new one."""
-        while self._idle or self._busy:
-            (self._idle.pop() if self._idle else self._busy.popitem()[1][0]).close()
+        while self._busy:
+            self._busy.popitem()[1][0].close()
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().close()
+
+
+class Workers(Generic[T, R]):
+    """Processes that apply `function` to items. With a `count` of one, this process does, when it collects.
+
+    The lane with no name has `count` workers. Any other has one of its own, as for a GPU. An item whose worker dies is
+    tried once more, with the machine's memory to itself, and then gives `killed` of it.
+    """
+
+    def __init__(self, function: Callable[[T], R], count: int, killed: Callable[[T], R]) -> None:
+        self._function, self._count, self._killed = function, count, killed
+        self._pool, self._own = _Pool[tuple[T, str]](function), list[T]()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._own or self._pool.busy)
+
+    def has_room(self, lane: str = "") -> bool:
+        return not self._own if self._count == 1 else self._pool.has_room(1 if lane else self._count, lane)
+
+    def submit(self, item: T, lane: str = "") -> None:
+        if self._count == 1:
+            self._own.append(item)
+        else:
+            self._pool.submit((item, lane), item, lane)
+
+    def collect(self) -> list[tuple[T, R]]:
+        """Return an item that has ended. After a death, return all: the others finish, and the dead run again alone."""
+        if self._own:
+            item = self._own.pop()
+            return [(item, self._function(item))]
+        ended = [self._pool.collect()]
+        if ended[0][1] is _DIED:
+            ended += [self._pool.collect() for _ in range(self._pool.busy)]
+        return [(item, self._again(item, lane) if result is _DIED else result) for (item, lane), result in ended]
+
+    def _again(self, item: T, lane: str) -> R:
+        self._pool.close()
+        self.submit(item, lane)
+        result: R = self._pool.collect()[1]
+        return self._killed(item) if result is _DIED else result
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 @contextmanager
@@ -136,34 +184,14 @@ def _in_order(pool: _Pool[int], items: Iterable[Any], workers: int) -> Iterator[
 def unordered_map(
     function: Callable[[T], R], items: Iterable[T], workers: int, killed: Callable[[T], R]
 ) -> Iterator[tuple[T, R]]:
-    """Yield each of a stream of `items` with `function` of it, as it ends. One worker means this process.
-
-    An item whose worker dies is tried once more, with the machine's memory to itself, and then gives `killed` of it.
-    """
-    if workers == 1:
-        yield from ((item, function(item)) for item in items)
-        return
-    with closing(_Pool[T](function)) as pool:
+    """Yield each of a stream of `items` with `function` of it, as it ends. The arguments are those of `Workers`."""
+    with closing(Workers(function, workers, killed)) as pool:
         for item in items:
-            ended = _collect(pool, killed) if pool.busy == workers or pool.would_grow_needlessly else []
-            pool.submit(item, item)  # First, since the caller may take its time.
+            ended = [] if pool.has_room() else pool.collect()
+            pool.submit(item)  # First, since the caller may take its time.
             yield from ended
-        while pool.busy:
-            yield from _collect(pool, killed)
-
-
-def _collect(pool: _Pool[T], killed: Callable[[T], R]) -> list[tuple[T, R]]:
-    """Return an item that has ended. After a death, return all: the others finish, and the dead run again alone."""
-    ended = [pool.collect()]
-    if ended[0][1] is _DIED:
-        ended += [pool.collect() for _ in range(pool.busy)]
-    for place, (item, result) in enumerate(ended):
-        if result is _DIED:
-            pool.close()
-            pool.submit(item, item)
-            again = pool.collect()[1]
-            ended[place] = item, killed(item) if again is _DIED else again
-    return ended
+        while pool.is_busy:
+            yield from pool.collect()
 
 
 def _attempt(function: Callable[[T], R], item: T) -> R | Exception:

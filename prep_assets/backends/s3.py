@@ -61,11 +61,11 @@ class S3Location(Location):
             return None
         return head and _entry(self.name, head["ContentLength"], head)
 
-    def files(self, *, recursive: bool = False) -> list[Entry]:
+    def files(self, *, recursive: bool = False, starting: str = "") -> list[Entry]:
         skip = len(self._prefix)
         return sorted(
             _entry(item["Key"][skip:], item["Size"], item)
-            for page in self._pages(recursive)
+            for page in self._pages(recursive, starting)
             for item in page.get("Contents", ())
             if not item["Key"].endswith("/")
         )
@@ -78,9 +78,9 @@ class S3Location(Location):
     def _prefix(self) -> str:
         return f"{self.path}/"[1:]
 
-    def _pages(self, recursive: bool) -> Iterator[dict[str, Any]]:
+    def _pages(self, recursive: bool, starting: str = "") -> Iterator[dict[str, Any]]:
         """List this folder. In place of a nameless folder, which a doubled slash makes, list what that holds."""
-        query: dict[str, Any] = {"Bucket": self.bucket, "Prefix": self._prefix}
+        query: dict[str, Any] = {"Bucket": self.bucket, "Prefix": self._prefix + starting}
         if not recursive:
             query["Delimiter"] = "/"
         nameless = {"Prefix": f"{self._prefix}/"}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
-from prep_assets.cli.output import complain, emit, say, say_list, size, table, warn, warn_with_list
+from prep_assets.cli.output import complain, emit, in_hours, say, say_list, size, table, warn, warn_with_list
 from prep_assets.config.ranges import describe
 
 if TYPE_CHECKING:
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 @app.command()
 def init(
     path: Annotated[str, typer.Argument(help="Where the data is: a folder, or s3://bucket/prefix.")] = ".",
+    annotate: Annotated[
+        bool, typer.Option("--annotate", help="Have recordings cut into utterances, labelled, transcribed and scored.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write prep.yaml, workspace.yaml and dagster.yaml, inferring what can be from the data at PATH."""
     from prep_assets.scaffold.init import scaffold
 
-    made = scaffold(config or Path("prep.yaml"), path)
+    made = scaffold(config or Path("prep.yaml"), path, annotate=annotate)
     warn(*made.warnings)
     if as_json:
         emit(made)
@@ -33,6 +36,8 @@ def init(
     for name, kind in made.bundles.items():
         say(f"Found the {kind} bundle {name!r}.")
     say(f"Wrote {', '.join(made.written)}. Look it over, then run `prep-assets build` or `prep-assets dev`.")
+    for suggestion in made.suggestions:
+        say(suggestion)
     for heading, entries in (("Guessed, so check these:", made.guesses), ("Seen and not used:", made.unused)):
         if entries:
             say()
@@ -50,8 +55,8 @@ DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every d
 
 @app.command()
 def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Show what would be built, why, about how many bytes, and the hours to encode. Writes nothing."""
-    from prep_assets.engine.estimate import hours_to_encode
+    """Show what would be built, why, about how many bytes, and the hours left for each model. Writes nothing."""
+    from prep_assets.engine.estimate import hours_left
     from prep_assets.engine.selection import Planner, newest_release
     from prep_assets.store.holds import hold_on
 
@@ -70,7 +75,7 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     waiting = _failures(planned, "incomplete")
     counts = {"build": len(due), "reuse": sum(part.state == "built" for part in planned.parts)}
     total = sum(part["bytes"] for part in due)
-    hours = hours_to_encode(planned)
+    hours, to_annotate = hours_left(planned)
     holds = (hold_on(project.store, name) for name in planned.datasets)
     held = {hold.dataset: hold.reason for hold in holds if hold}
     stale = [
@@ -91,7 +96,7 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     for failure in waiting:
         warn("{bundle} part {part}: {error}".format(**failure))
     if as_json:
-        amounts = {"bytes": total, "hours_to_encode": hours or 0.0}
+        amounts = {"bytes": total, "hours_to_encode": hours or 0.0, "hours_to_annotate": to_annotate}
         emit(
             {**counts, **amounts, "parts": due, "incomplete": waiting, "index": stale, "held": held}
             | ({"scores": scores} if scores else {})
@@ -108,7 +113,9 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
             table(("bundle", "parts", "why", "about"), rows)
         say(f"Parts: {counts['build']:,} to build (about {size(total)}), {counts['reuse']:,} to reuse.")
         if hours is not None:
-            say(f"Hours to encode: about {hours:,.{2 if hours >= 0.1 or not hours else 4}f}.")
+            say(f"Hours to encode: about {in_hours(hours)}.")
+        for use, left in to_annotate.items():
+            say(f"Hours for {use}: about {in_hours(left)}.")
         for each in scores:
             say("{bundle}: the score table {table} {change}.".format(**each))
         say(f"Datasets to index: {', '.join(stale) or 'none'}.")
@@ -172,7 +179,7 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             for name, each in manifests.items()
         }
         errors = [str(error) for error in result.errors]
-        counts = {**result.counts, "encoded": result.encoded}
+        counts = {**result.counts, "encoded": result.encoded, "annotated": dict(result.annotated)}
         emit({**counts, "datasets": datasets, "manifests": records, "failures": failures, "errors": errors})
     else:
         for name, each in result.published.items():
@@ -197,6 +204,8 @@ def report_build(result: "BuildResult", as_json: bool) -> None:
             say("A record names its uid or that uid's file, in the same letter case.")
         if any(steps_of(bundle.kind) for bundle in result.plan.bundles.values()):
             say(f"Files encoded: {result.encoded:,}.")
+        if result.annotated:
+            say(f"Files annotated: {', '.join(f'{count:,} by {use}' for use, count in result.annotated.items())}.")
         say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**result.counts))
     reported = "\n".join(map(str, result.errors))
     for failure in failures:

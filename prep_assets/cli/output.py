@@ -85,3 +85,7 @@ def size(count: float) -> str:
     from rich.filesize import decimal
 
     return decimal(int(count))
+
+
+def in_hours(hours: float) -> str:
+    return f"{hours:,.{2 if hours >= 0.1 or not hours else 4}f}"

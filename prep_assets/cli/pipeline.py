@@ -2,17 +2,21 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from prep_assets.annotate.progress import Progress as StepProgress
 from prep_assets.cli.output import warn_with_list
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
+from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Plan, Planner
 from prep_assets.errors import ChangedError, PrepError
 from prep_assets.export.writer import export_release
+from prep_assets.kinds.building import annotate_of, steps_of
 from prep_assets.publish import Published, publish
 from prep_assets.store.leases import LeaseHandle, lease
 
@@ -47,15 +51,15 @@ class ProgressBar:
             self._task, self._encoding = self._bar.add_task("Building parts", total=parts), None
             self._bar.start()
 
-    def show_encoding(self, files: int, share: float) -> None:
+    def show_encoding(self, progress: StepProgress) -> None:
         if self._bar:
             if self._encoding is None:
                 self._encoding = self._bar.add_task("", total=100)
-            label = f"Encoding files ({files:,}), percent"
-            self._bar.update(self._encoding, description=label, completed=100 * share, refresh=True)
-        elif share == 1 or time.monotonic() - self._shown > _LOG_EVERY_S:
+            label = f"Encoding files ({progress.files:,}){progress.time_left}, percent"
+            self._bar.update(self._encoding, description=label, completed=100 * progress.share, refresh=True)
+        elif progress.share == 1 or time.monotonic() - self._shown > _LOG_EVERY_S:
             self._shown = time.monotonic()
-            print(f"Encoding files: {files:,} ({share:.0%})", file=sys.stderr)
+            print(progress, file=sys.stderr)
 
     def advance(self) -> None:
         self._done += 1
@@ -84,11 +88,19 @@ class BuildResult:
     built: set[tuple[str, str]] = field(default_factory=set)
     encoded: int = 0
     """How many files were encoded."""
+    annotated: Counter[str] = field(default_factory=Counter)
+    """For each `use` in an `annotate`, how many files it ran on."""
     published: dict[str, Published] = field(default_factory=dict)
     exported: list[str] = field(default_factory=list)
     errors: list[PrepError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Of the exports that were written."""
+
+    def count_work(self, part: PartPlan) -> None:
+        kind, files = self.plan.bundles[part.bundle].kind, part.ran.files
+        self.encoded += files[steps_of(kind)[0].name] if files else 0
+        for name, use in annotate_of(kind).items():
+            self.annotated[use] += files[name]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -142,6 +154,7 @@ def _build_due_parts(
     for _ in range(_ROUNDS):
         plan = result.plan = Planner(project, workers=workers).plan(datasets)
         for bundle in plan.bundles.values():
+            result.annotated.update(dict.fromkeys(annotate_of(bundle.kind).values(), 0))
             for warning in bundle.warnings:
                 progress.warn(warning)
         for part in plan.parts:
@@ -154,7 +167,7 @@ def _build_due_parts(
             for part, outcome in build_parts(
                 plan.bundles, due, workers, lease_handle=lease_handle, force=force, on_encoding=progress.show_encoding
             ):
-                result.encoded += part.encoded
+                result.count_work(part)
                 if isinstance(outcome, ChangedError):
                     plan_again = True
                 else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prep_assets.cli.output import table, warn
+from prep_assets.cli.output import in_hours, say, table, warn
 from prep_assets.kinds import kind_named
 from prep_assets.store.format import Contents
 
@@ -43,6 +43,10 @@ def print_contents(contents: Contents) -> None:
         for reason in sorted(uids.dropped | segments.dropped):
             tallies.append(("", f"dropped: {reason}", uids.dropped.get(reason), segments.dropped.get(reason)))
     table(("bundle", "", "uids", "segments"), tallies)
+    for name, bundle in contents.bundles.items():
+        if left_out := bundle.segments.dropped_s:
+            amounts_left_out = ", ".join(f"{in_hours(each / 3600)} as {reason}" for reason, each in left_out.items())
+            say(f"{name}: hours dropped by `annotate`: {amounts_left_out}.")
     if scores := contents.score_counts():
         table(list(scores[0]), [list(line.values()) for line in scores])
     if any(step.filtered for step in contents.steps):

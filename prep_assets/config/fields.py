@@ -14,7 +14,7 @@ from prep_assets.errors import ConfigError, printable, suggest
 from prep_assets.inputs.cells import NUMBER_IN_TEXT
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.keys import fold_key, value_at
-from prep_assets.kinds.arranging import OWN_SPLIT
+from prep_assets.kinds.arranging import OWN_SPLIT, VOICE
 from prep_assets.records.names import stem_of
 from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store
@@ -33,7 +33,20 @@ SPEAKER = "speaker"
 TIMES = ("start_s", "end_s")
 """The keys of metadata that place a row in its recording."""
 
-_INTERNAL = ("item", "start", "stop", "content", "meta", "shard", "row", FILE_HASH, IS_STRETCH, OWN_SPLIT, SCORES)
+_INTERNAL = (
+    "item",
+    "start",
+    "stop",
+    "content",
+    "meta",
+    "shard",
+    "row",
+    FILE_HASH,
+    IS_STRETCH,
+    OWN_SPLIT,
+    SCORES,
+    VOICE,
+)
 """Columns hidden from users. A field of one of these names is the metadata's."""
 _OPTIONAL = ("lang", "tags", "quality")
 """Columns that a kind may leave empty, though the metadata has such a field."""

@@ -74,6 +74,9 @@ class SplitEntry(Settings):
         return _conditions(self.where)
 
 
+_VOICE_LIKENESS = 0.8
+
+
 class DatasetConfig(Settings):
     export: str | None = None
     export_format: Literal["classic", "parquet", "webdataset"] = Field("classic", exclude=True)
@@ -88,6 +91,8 @@ class DatasetConfig(Settings):
     fractions: dict[Name, Annotated[float, Field(gt=0, le=1)]] | None = None
     split_by: str | None = Field(None, min_length=1)
     """The field whose value decides a row's split under `fractions`, in place of the row's family."""
+    voice_likeness: float = Field(_VOICE_LIKENESS, gt=0, le=1)
+    """Under `split_by: speaker`, how alike a training row's voice and a held-out one must be for the row to leak."""
     where: dict[str, Condition] = {}
     dedupe: Annotated[list[Literal["uid", "content", "similar"]], OneOrMore] = []
     leakage: Literal["drop_copies", "report", "drop", "fail"] = "drop_copies"
@@ -115,7 +120,9 @@ class DatasetConfig(Settings):
     @model_serializer(mode="wrap")
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leave out what releases made before these options lack, so that their fingerprints still match."""
-        return {key: value for key, value in serialize(self).items() if value or key not in ("leakage_by", "split_by")}
+        unused = {"leakage_by": not self.leakage_by, "split_by": not self.split_by}
+        unused["voice_likeness"] = self.voice_likeness == _VOICE_LIKENESS
+        return {key: value for key, value in serialize(self).items() if not unused.get(key)}
 
     @property
     def split_field(self) -> str | None:

@@ -31,7 +31,7 @@ from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, asset_key
 from prep_assets.defs.sensor import reconcile_sensor
 from prep_assets.engine.selection import INDEX_VERSION
 from prep_assets.errors import ConfigError, PrepError, one_line, printable
-from prep_assets.store.format import ENCODED, VERSION
+from prep_assets.store.format import ENCODED, MEASURED, VERSION
 
 SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]
 
@@ -41,14 +41,20 @@ TAG = "prep_assets"
 _DESCRIPTIONS = {
     MANIFEST: "The bundle's parts, and its manifest indexed once so that each part loads only its own records.",
     ENCODED: "What the model makes of each of the part's files, kept by content so that none is encoded twice.",
+    MEASURED: "The loudness, peak and other measures of each recording and each of its rows.",
+    "utterances": "Where each recording has speech, cut at its pauses.",
+    "speakers": "Whose voice each row has within its recording. Rows are cut where the voice changes.",
+    "transcript": "The words and the language of each row.",
+    "quality": "How listeners would rate each row's sound, by DNSMOS.",
     "uids": "Who is in: each uid of the part, kept or dropped with a reason.",
     "segments": "Where to cut: the training rows of each kept uid.",
     "shard": "The part's rows, as memory-mappable arrays with no padding.",
     INDEX: "The dataset's rows, curated, checked and published as a numbered release.",
     EXPORT: "The newest release, as the files that existing trainers read.",
 }
+_OWN_STEP = "What a step of the project's own says of each recording, kept by content so that it runs once."
 _GONE = "**The settings no longer have this asset.** It goes once the sensor finds that no job selects it."
-_FORMATS = {MANIFEST: "json", ENCODED: "numpy", "shard": "numpy", EXPORT: "file"}
+_FORMATS = {ENCODED: "numpy", "shard": "numpy", EXPORT: "file"} | dict.fromkeys(("uids", "segments", INDEX), "parquet")
 
 
 def build_defs(
@@ -127,9 +133,9 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
     def add(owner: str, stage: str, metadata: dict[str, Any], **options: Any) -> None:
         spec = dg.AssetSpec(
             asset_key(owner, stage).with_prefix(scope.prefix),
-            description=_DESCRIPTIONS[stage],
+            description=_DESCRIPTIONS.get(stage, _OWN_STEP),
             group_name=scope.name(owner),
-            kinds={"python", _FORMATS.get(stage, "parquet")},
+            kinds={"python", _FORMATS.get(stage, "json")},
             tags={TAG: ""},
             metadata=metadata,
             **options,

@@ -17,15 +17,18 @@ import dagster as dg
 import numpy as np
 import pyarrow as pa
 
-from prep_assets.annotate.results import Ledger
+from prep_assets.annotate.builtin import Measure
+from prep_assets.annotate.results import Ledger, folder_of
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.errors import CorruptError, MissingError, PrepError, printable
 from prep_assets.kinds import kind_named
+from prep_assets.kinds.building import annotate_of, steps_of
 from prep_assets.kinds.reading import Picture
 from prep_assets.maintenance.lookup import index_drop_count, index_drops, open_rows
 from prep_assets.store import Store, tables
-from prep_assets.store.format import Amount, Contents, File, PartRecord, Release
+from prep_assets.store.format import ENCODED, MEASURED, Amount, Contents, File, PartRecord, Release
 from prep_assets.store.index import read_pieces
+from prep_assets.store.paths import owner
 
 Metadata = dict[str, Any]
 
@@ -51,13 +54,20 @@ def of_manifest(plan: BundlePlan, folder: str) -> Metadata:
     return metadata
 
 
-def of_encoded(plan: BundlePlan, part: PartPlan) -> Metadata:
-    ledger = plan.store.load_or_none(part.ledger_paths[0], Ledger)
-    files = ledger.files if ledger else []
+def of_step(plan: BundlePlan, part: PartPlan, stage: str, record: PartRecord) -> Metadata:
+    """Describe a stage before `uids`. Unless the bundle has `annotate`, `encoded` stands for all of its steps."""
+    steps, ledger = steps_of(plan.kind), plan.store.load_or_none(part.ledger_paths[0], Ledger)
+    name = {ENCODED: steps[0].name if steps else "", MEASURED: Measure.name}.get(stage, stage)
+    folders = {folder_of(step) for step in steps if step.name == name or not annotate_of(plan.kind)}
+    entries = ledger.entries.values() if ledger else ()
+    files = [own for entry in entries if (own := [file for file in entry.files if owner(file.path) in folders])]
+    verb = stage if stage in (ENCODED, MEASURED) else "annotated"
     return {
-        "files": len(ledger.entries) if ledger else 0,
-        "files encoded": part.encoded,
-        "size in bytes": sum(each.size for each in set(files)),
+        "hours": round(record.seconds / 3600, 6),
+        f"hours {verb}": round(part.ran.seconds[name] / 3600, 6),
+        "files": len(files),
+        f"files {verb}": part.ran.files[name],
+        "size in bytes": sum(file.size for file in {file for own in files for file in own}),
     }
 
 

@@ -62,14 +62,16 @@ class Outline(Struct):
         return found | {(name, EXPORT) for name, dataset in self.datasets.items() if dataset.has_export}
 
     def keeping(self, earlier: Self, assets: Iterable[tuple[str, str]]) -> Self:
-        """Add the bundles, datasets and exports that some assets of an earlier outline need."""
+        """Add the bundles, steps, datasets and exports that some assets of an earlier outline need."""
         more = replace(self, bundles=dict(self.bundles), datasets=dict(self.datasets))
         for name, stage in sorted(set(assets) - self.assets):
             if stage in (INDEX, EXPORT):
                 dataset = more.datasets.get(name) or replace(earlier.datasets[name], has_export=False)
                 more.datasets[name] = replace(dataset, has_export=dataset.has_export or stage == EXPORT)
             else:
-                more.bundles.setdefault(name, earlier.bundles[name])
+                bundle = more.bundles.setdefault(name, earlier.bundles[name])
+                if stage not in (MANIFEST, *bundle.stages):
+                    more.bundles[name] = replace(bundle, stages=(stage, *bundle.stages))
         return replace(more, gone=sorted(more.assets - self.assets))
 
     @classmethod

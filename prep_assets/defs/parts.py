@@ -12,6 +12,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from prep_assets.annotate.builtin import Encode
+from prep_assets.annotate.progress import Progress
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals, metadata
 from prep_assets.defs.partitions import DATA_VERSION_TAG, data_version, manifest_version, register, source_version
@@ -23,7 +24,7 @@ from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import PrepError, TransientError, printable
 from prep_assets.kinds.building import steps_of
-from prep_assets.store.format import ENCODED, PartRecord
+from prep_assets.store.format import STAGES, PartRecord
 from prep_assets.store.leases import LeaseHandle, lease
 
 Event = dg.AssetMaterialization | dg.AssetObservation
@@ -83,11 +84,11 @@ class PartBuilder:
             yield Outcome(part.part.key, result, False)
             self.step.stop_if_canceled()
 
-    def _on_encoding(self, files: int, share: float) -> None:
+    def _on_encoding(self, progress: Progress) -> None:
         self.step.stop_if_canceled()
-        if share == 1 or time.monotonic() - self._logged_at > _LOG_EVERY_S:
+        if progress.share == 1 or time.monotonic() - self._logged_at > _LOG_EVERY_S:
             self._logged_at = time.monotonic()
-            self.step.context.log.info(f"Encoding files: {files:,} ({share:.0%})")
+            self.step.context.log.info(str(progress))
 
     def materializations(self, key: str, record: PartRecord, reused: bool) -> list[dg.AssetMaterialization]:
         return [self._materialization(stage, self.plan.parts[key], record, reused) for stage in self.stages]
@@ -102,10 +103,10 @@ class PartBuilder:
         tags = self._tags(stage, versions[stage])
         tags[f"dagster/input_data_version/{upstream}"] = versions[parent]
         tags[f"dagster/input_event_pointer/{upstream}"] = "NULL"
-        if stage == ENCODED:
-            entries = metadata.of_encoded(self.plan, part)
-        else:
+        if stage in STAGES:
             entries = metadata.of_part(self.plan, stage, record, scope.folder)
+        else:
+            entries = metadata.of_step(self.plan, part, stage, record)
         entries["reused"] = reused
         return dg.AssetMaterialization(scope.key(bundle, stage), None, entries, partition_of(part.part.key), tags)
 

@@ -19,7 +19,7 @@ from prep_assets.backends.s3_client import CachedClient
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError
 from prep_assets.store import paths
-from prep_assets.store.format import ENCODED, STAGES, Document
+from prep_assets.store.format import Document
 from prep_assets.store.hashing import fingerprint
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Scope:
 
     def stages(self, bundle: str) -> list[str]:
         """List the stages of a bundle's parts that have assets, in order."""
-        return [stage for stage in (ENCODED, *STAGES) if (bundle, stage) in self.specs]
+        return [stage for owner, stage in self.specs if owner == bundle and stage not in (MANIFEST, INDEX, EXPORT)]
 
     def stage_keys(self, bundle: str) -> list[dg.AssetKey]:
         return [self.key(bundle, stage) for stage in self.stages(bundle)]

@@ -1,8 +1,9 @@
 """The one way to build parts, for commands, Dagster's assets and repairs alike."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
+from prep_assets.annotate.progress import OnProgress
 from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.engine.selection import Selection
@@ -24,13 +25,13 @@ def build_parts(
     lease_handle: LeaseHandle | None = None,
     force: bool = False,
     through: str = "shard",
-    on_encoding: Callable[[int, float], None] | None = None,
+    on_encoding: OnProgress | None = None,
 ) -> Iterator[tuple[PartPlan, PartRecord | PrepError]]:
     """Build `parts`, and yield each as it ends: its plan, brought up to date, and its record or error.
 
     A part fails alone. Wrong settings and a lost lease are no fault of a part, so they raise, and stop the work.
     Stored files that are damaged are replaced. `force` runs users' own steps again.
-    The kinds' steps run first. `on_encoding` is told how many files they have done, and the share of all their work.
+    The kinds' steps run first. `on_encoding` is told how far they have come.
     A part that sights something new for a takedown is built again before it is yielded: see `engine.sightings`.
     """
     due, lease = list(parts), lease_handle.path if lease_handle else None
@@ -65,7 +66,7 @@ def _build_once(
     lease: str | None,
     force: bool,
     through: str,
-    on_encoding: Callable[[int, float], None] | None,
+    on_encoding: OnProgress | None,
 ) -> Iterator[tuple[PartPlan, PartRecord | PrepError]]:
     # These import Arrow, which a build with nothing to do does not need.
     from prep_assets.engine.part import Task, build_part

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from prep_assets.annotate.results import PartResults
@@ -42,7 +43,7 @@ from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally
+from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally, by_model, summed_seconds
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
 from prep_assets.store.takedown_format import Sighting
@@ -197,6 +198,7 @@ def _run_stages(task: Task) -> PartRecord:
     if shard and sighted != digest_of(task.excluded.sightings.get(plan.part.key, ())):
         save_sightings(task.store, plan.bundle, plan.part.key, counters.sightings)
     record = PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes)
+    record.labelled = by_model(counters.labelled) or UNSET
     return replace(record, exclusions=task.excluded.version, sightings=sighted, inputs=inputs, checked_at=time.time())
 
 
@@ -211,11 +213,15 @@ class _Counters:
         self.splits: set[str] = set()
         self.notes: dict[str, Note] = {}
         self.sightings: list[Sighting] = []
+        self.labelled: set[tuple[str, str]] = set()
+        self._dropped_s: list[Mapping[str, float]] = []
 
     def add(self, batch: OutputBatch) -> None:
         self._uids.seen += batch.seen
         self._segments.seen += batch.cut
         self.sightings += batch.sightings
+        self.labelled |= batch.labelled
+        self._dropped_s.append(batch.dropped_s)
         if (kept := getattr(batch, self._kept_table)) is not None:
             self._uids.kept += pc.count_distinct(kept["item"]).as_py()
             if self._kept_table != "uids":
@@ -234,6 +240,7 @@ class _Counters:
     def close(self) -> tuple[Tally, Tally]:
         self._uids.dropped = dict(sorted(self._uid_drops.items()))
         self._segments.dropped = dict(sorted(self._segment_drops.items()))
+        self._segments.dropped_s = summed_seconds(self._dropped_s)
         if not (self._uids.balanced and self._segments.balanced):
             raise UnexpectedError(
                 f"The kind did not account for every record: {self._uids}, {self._segments}. Fix its code."

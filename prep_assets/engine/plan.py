@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from prep_assets.annotate.progress import StepWork
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.identities import configured_bundles
@@ -25,7 +26,7 @@ from prep_assets.engine.screening import screen
 from prep_assets.engine.sightings import digest_of, load_sightings, save_sightings
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.kinds.base import HasManifests, Kind, Part, Survey
-from prep_assets.kinds.building import in_order
+from prep_assets.kinds.building import annotate_of, in_order
 from prep_assets.store import Store, format, paths
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import File, PartFailure, PartRecord, Shard
@@ -73,8 +74,8 @@ class PartPlan:
     """Whether a file of its shard has changed since it was known to be intact, and so must be hashed."""
     archived: str | None = None
     """Why its manifest records are not known, without which it must not be built."""
-    encoded: int = 0
-    """How many of its files were encoded when this process last built it."""
+    ran: StepWork = field(default_factory=StepWork)
+    """What its steps did when this process built it."""
 
     @property
     def name(self) -> str:
@@ -179,7 +180,7 @@ class BundlePlan:
         for key, plan in self.parts.items():
             now = fresh.parts.get(key, plan)
             if (now.key, now.description) != (plan.key, plan.description) or now.redo == _HOLDS_TAKEN_DOWN:
-                vars(plan).update(vars(now), encoded=plan.encoded)
+                vars(plan).update(vars(now), ran=plan.ran)
                 changed.append(plan)
         self.check([plan.part.key for plan in changed])
         return changed
@@ -281,7 +282,7 @@ def _plan_listed(
         key_inputs = {
             "inputs": fingerprint([{file: entry.version for file, entry in part.inputs.items()}, part.info]),
             **shared,
-            "records": own.cutting if own else "",
+            "records": (own.file.hash if annotate_of(kind) else own.cutting) if own else "",
             "exclusions": ",".join(sorted(exclusions.get(key, ()))),
         }
         build_key = fingerprint([name, key, key_inputs, identity.source])
@@ -321,7 +322,7 @@ def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *,
 def _cutting_options(kind: Kind[Any]) -> dict[str, Any]:
     """Return a kind's recipe, with those of the bundle's `fields` that only a build can give its rows."""
     fields = kind.options.fields
-    if isinstance(kind, HasManifests):
+    if isinstance(kind, HasManifests) and not annotate_of(kind):
         fields = {key: value for key, value in fields.items() if key in kind.schema.cutting}
     return kind.recipe() | ({"fields": fields} if fields else {})
 

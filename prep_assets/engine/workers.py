@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+from prep_assets.annotate.progress import OnProgress
 from prep_assets.backends.processes import default_workers, preload, unordered_map
 from prep_assets.engine.part import Task, failed
 from prep_assets.errors import PrepError
@@ -15,10 +16,8 @@ from prep_assets.store.format import PartRecord
 Outcome = PartRecord | PrepError
 
 
-def run_steps(
-    tasks: Sequence[Task], workers: int | None, progress: Callable[[int, float], None] | None = None
-) -> dict[str, PrepError]:
-    """Run the steps of the tasks whose kinds have any, and set each plan's `encoded`.
+def run_steps(tasks: Sequence[Task], workers: int | None, progress: OnProgress | None = None) -> dict[str, PrepError]:
+    """Run the steps of the tasks whose kinds have any, and set each plan's `ran`.
 
     Returns the error of each part that failed, by its build key. Wrong settings and a lost lease raise.
     """
@@ -39,6 +38,7 @@ def run_steps(
                     task.kind.options.path,
                     task.force,
                     task.excluded,
+                    task.plan.ran,
                 ),
             )
             for task in group
@@ -49,7 +49,6 @@ def run_steps(
             first.store, [files for _, files in parts], count, is_remote=is_remote, lease=first.lease, progress=progress
         )
         for task, files in parts:
-            task.plan.encoded += files.ran[steps[0].name]
             if files.error:
                 errors[task.plan.key] = failed(task, files.error)
     return errors

@@ -135,18 +135,33 @@ def _card(folder: FolderWriter, format: str, labels: dict[str, str], names: dict
         files = [{"split": label, "path": own} for label, own in names.items()]
         header["configs"] = [{"config_name": "default", "data_files": files}]
     splits = ((label, contents.splits[name]) for name, label in labels.items())
-    title = re.sub(r"[^\w .-]", lambda found: f"&#{ord(found[0])};", release.dataset)
     lines = [
         f"---\n{dump_yaml(header)}---\n",
-        f"# {title}\n",
+        f"# {_as_text(release.dataset)}\n",
         f"Release {release.number}, of {release.created[:10]}, exported by prep-assets.",
         f"Its contents have the hash `{release.contents.hash}`, and `layout.json` has that of each file.\n",
         "| Split | Rows | Hours |\n|---|--:|--:|",
         *(f"| `{label}` | {each.rows:,} | {each.seconds / 3600:,.2f} |" for label, each in splits),
+        *_labelled(contents),
         f"\n{_USAGE[format]}\n",
         f"## Layout\n\n```json\n{json.dumps({'kind': contents.kind, **contents.layout}, indent=2)}\n```\n",
     ]
     return "\n".join(lines)
+
+
+def _labelled(contents: Contents) -> list[str]:
+    rows = [
+        f"| {_as_text(name)} | {', '.join(map(_as_text, fields))} | {_as_text(model)} |"
+        for name, bundle in contents.bundles.items()
+        for model, fields in bundle.labelled.items()
+    ]
+    heading = "\nThese fields are model-labelled, except where the corpus's own records gave them:\n"
+    return [heading, "| Bundle | Fields | Model |\n|---|---|---|", *rows] if rows else []
+
+
+def _as_text(text: str) -> str:
+    """Keep Markdown from reading anything into a name."""
+    return re.sub(r"[^\w .,/-]", lambda found: f"&#{ord(found[0])};", text)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from prep_assets.store.format import Check
 if TYPE_CHECKING:
     import pyarrow as pa
 
+VOICE = "voice_vector"
+"""A column of shards with the voice that the step `speakers` heard in a row, as `pack_voice` writes it."""
 OWN_SPLIT = "own_split"
 """The column of a shard that gives each row's split, in a kind that `has_named_splits`. Null is the training split."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ from prep_assets.inputs.settings import Settings
 from prep_assets.records.join import by_uid
 from prep_assets.records.schema import default_fields
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import ENCODED, STAGES
+from prep_assets.store.format import ENCODED, MEASURED, STAGES
 from prep_assets.store.takedown_format import NearCopy, Sighting, Where
 
 if TYPE_CHECKING:
@@ -115,6 +116,10 @@ class OutputBatch:
     """(code, message) for what users should know, though it cost no data."""
     sightings: list[Sighting] = field(default_factory=list)
     """What was left out for a takedown, other than by its name."""
+    dropped_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """By reason, the length of the dropped segments, where the kind gives it."""
+    labelled: set[tuple[str, str]] = field(default_factory=set)
+    """Each model with a field that it has given."""
 
     @property
     def holds_only_arrays(self) -> bool:
@@ -195,6 +200,14 @@ class HasSteps(ABC):
         """Whether this bundle's options ask for any. Unlike `steps`, this must do no I/O."""
         return True
 
+    @property
+    def annotate(self) -> Mapping[str, str]:
+        """The `use` of each step in the bundle's `annotate`, by the step's name. This must do no I/O.
+
+        Such steps may read any field of a row, so a part is then built again when any of its records changes.
+        """
+        return {}
+
     @abstractmethod
     def steps(self) -> list[Step]:
         """List the steps, each after those that it reads. `build` counts the files that the first has run on."""
@@ -214,7 +227,13 @@ def steps_of(kind: object) -> list[Step]:
 
 def stages_of(kind: object) -> tuple[str, ...]:
     """Name a bundle's stages. This does no I/O."""
-    return (ENCODED, *STAGES) if isinstance(kind, HasSteps) and kind.has_steps else STAGES
+    if not (isinstance(kind, HasSteps) and kind.has_steps):
+        return STAGES
+    return (ENCODED, MEASURED, *kind.annotate, *STAGES) if kind.annotate else (ENCODED, *STAGES)
+
+
+def annotate_of(kind: object) -> Mapping[str, str]:
+    return kind.annotate if isinstance(kind, HasSteps) else {}
 
 
 def is_importable(kind: object) -> bool:

@@ -137,6 +137,7 @@ class Gatherer:
                 kept = len(self._rows) - rows_before
             if not kept:
                 self._drop(item.uid, None, _uid_drop(self._drops[drops_before:]))
+        self._batch.labelled.update((model, field) for model, own in item.labelled.items() for field in own)
         for code, message in item.notes.items():
             self._batch.notes.append((code, f"{item.uid}: {message}"))
 
@@ -146,6 +147,8 @@ class Gatherer:
             self._batch.cut += 1
             if isinstance(found, Drop):
                 self._drop(item.uid, index, found)
+                if found.seconds:
+                    self._batch.dropped_s[found.reason] += found.seconds
             else:
                 segments[found] = index
                 self._segments.append((number, item.uid, index, found.start, found.stop, found.duration_s))

@@ -6,10 +6,10 @@ This module numbers them, accounts for each one, and gathers them into the batch
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from prep_assets.kinds.base import Job, Kind, OptionsT, OutputBatch, Record
 
@@ -40,6 +40,8 @@ class Item(Generic[DataT]):
     """The uid's own, for a kind that `HasManifests`."""
     file_hash: int | None = None
     """Identifies the file that it is cut from, in a kind that has the column `FILE_HASH`."""
+    labelled: Mapping[str, Iterable[str]] = field(default_factory=dict)
+    """The fields that models have given its rows, by the model. `cut` may narrow it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -72,6 +74,8 @@ class Drop:
     """The name of the stretch that would have been the row. Set by `cut` only, in a kind that has `is_stretch`."""
     file_hash: int | None = None
     """As an item's. Set by `find_uids` only."""
+    seconds: float = 0.0
+    """How much sound goes with it, if that is to be counted. Set by `cut` only."""
 
 
 @dataclass(slots=True)
@@ -84,7 +88,7 @@ class Piece:
 
 
 class UidwiseKind(Kind[OptionsT], Generic[OptionsT, DataT]):
-    extra_columns: ClassVar[dict[str, str]] = {}
+    extra_columns: Mapping[str, str] = {}
     """Further columns that `arrange` needs, each with the name of its Arrow type."""
 
     @abstractmethod

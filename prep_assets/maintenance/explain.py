@@ -18,6 +18,7 @@ from prep_assets.maintenance.lookup import open_rows, with_stretch
 from prep_assets.records.join import targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, RowTimes, Target, leaf_of, split_stretch
 from prep_assets.records.record import Stretch
+from prep_assets.records.redact import CUTS, LABELS
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
@@ -30,7 +31,7 @@ from prep_assets.store.taken_down import taken_down_rows
 Entry = dict[str, Any]
 """A row, a drop or a leak. If it is of a stretch, `stretch` has that one's name."""
 
-_BUILD_FACTS = ("names", "stretches", "sidecar")
+_BUILD_FACTS = (CUTS, LABELS, "names", "stretches", "sidecar")
 """The facts of a uid that are kept for programs, and are not shown."""
 TAKEN_DOWN_SINCE = "taken down since this release was published"
 """The detail of a row that the release still stores, and that is shown as a drop."""

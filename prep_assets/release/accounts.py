@@ -5,16 +5,29 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from prep_assets.store.format import INVALID_REASONS, Amount, IndexPiece, Note, PartRecord, Split, StepCounts, Tally
+from prep_assets.store.format import (
+    INVALID_REASONS,
+    Amount,
+    IndexPiece,
+    Note,
+    PartRecord,
+    Split,
+    StepCounts,
+    Tally,
+    by_model,
+    summed_seconds,
+)
 from prep_assets.store.tables import to_numpy
 
 ENTRY_STEP = "where of entries"
 
 
 def total(tallies: Iterable[Tally]) -> Tally:
-    summed, dropped = Tally(), Counter[str]()
+    tallies = list(tallies)
+    summed, dropped = Tally(dropped_s=summed_seconds(tally.dropped_s for tally in tallies)), Counter[str]()
     for tally in tallies:
         summed.seen += tally.seen
         summed.kept += tally.kept
@@ -52,7 +65,7 @@ def after_index(kept: pa.Table | None, drops: Sequence[pa.Table], column: str) -
 
 def carried_through(built: Iterable[Tally], indexed: Iterable[Tally]) -> Tally:
     """Join the tallies of building and of indexing: what the first kept, the second kept or dropped."""
-    return total([*(Tally(tally.seen, 0, tally.dropped) for tally in built), *indexed])
+    return total([*(replace(tally, kept=0) for tally in built), *indexed])
 
 
 def arranging_steps(placed: int, unplaced: Iterable[Mapping[str, int]]) -> list[StepCounts]:
@@ -74,6 +87,11 @@ def notes_of(records: Iterable[PartRecord]) -> dict[str, Note]:
         for code, note in record.notes.items():
             notes.setdefault(code, Note(0, note.example)).count += note.count
     return notes
+
+
+def labelled_in(records: Iterable[PartRecord]) -> dict[str, list[str]]:
+    found = (pair for record in records for pair in (record.labelled or {}).items())
+    return by_model((model, name) for model, names in found for name in names)
 
 
 def amounts(rows: pa.Table) -> dict[str, Amount]:

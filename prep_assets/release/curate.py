@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep_assets.errors import ConfigError
+from prep_assets.kinds.arranging import VOICE
 from prep_assets.release.families import describe_moves, settle_splits
 from prep_assets.release.groups import PartGroup
 from prep_assets.release.held_out import HeldOut
@@ -19,6 +20,7 @@ from prep_assets.release.leakage import EXAMPLES, failed_check, find_leaks
 from prep_assets.release.matches import Matches, later_copies, load_matches
 from prep_assets.release.row_runs import STRETCHES, runs_schema
 from prep_assets.release.rules import HELD_OUT, LEAKAGE, REPEATS, TAKEDOWN, Rules, StepName, cap_step, dedupe_step
+from prep_assets.release.voices import Voices
 from prep_assets.store import sql
 from prep_assets.store.format import Check, StepCounts
 from prep_assets.store.index import BATCH_ROWS
@@ -59,7 +61,7 @@ class Curation:
         self, db: sql.Database, rules: Rules, groups: Sequence[PartGroup], splits_overlap: bool, matches: Matches | None
     ) -> None:
         self._db, self._rules, self._groups, self._splits_overlap = db, rules, groups, splits_overlap
-        self._matches, self._has_stretches = matches, False
+        self._matches, self._has_stretches, self._voices = matches, False, Voices(db)
 
     def load(self, runs: Iterable[pa.Table]) -> None:
         """Take in the runs of each group in turn, with a column `is_taken_down` added."""
@@ -82,6 +84,8 @@ class Curation:
             table = table.append_column("position", pa.array(positions)).append_column("copy", pa.array(copies))
             served = np.array([tasks.index(route.task) for route in group.routes], np.int32)[to_numpy(table["route"])]
             table = table.append_column("task", pa.array(served))
+            if VOICE in table.column_names:
+                self._voices.add(table)
             if "recording" in table.column_names:
                 stretches = table.select(timed.names).filter(table["recording"].is_valid())
                 self._db.from_arrow(stretches).insert_into("stretches")
@@ -114,6 +118,7 @@ class Curation:
         if rules.remembers:
             self._drop(HELD_OUT, held_out.held_out_earlier())
         find_leaks(self._db, rules, splits_overlap=self._splits_overlap, has_stretches=self._has_stretches)
+        self._voices.find_leaks(rules)
         for match in rules.dedupe:
             if match == "similar":
                 assert self._matches

@@ -38,6 +38,7 @@ from prep_assets.store.takedown_format import Where
 _CURATION_SETTINGS = {
     "fractions",
     "split_by",
+    "voice_likeness",
     "where",
     "dedupe",
     "leakage",
@@ -120,6 +121,7 @@ def draft_index(selection: Selection, kind: Kind[Any], *, afresh: bool = False) 
             notes=accounts.notes_of(built),
             extras=arrangement.extras if arrangement else {},
             scores=indexer.scores.counts(name),
+            labelled=accounts.labelled_in(built),
         )
     contents = Contents(
         kind=kind.options.kind,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from prep_assets.config.fields import IS_STRETCH, META_PREFIX
 from prep_assets.engine.plan import BundlePlan
+from prep_assets.kinds.arranging import VOICE
 from prep_assets.kinds.base import dropping
 from prep_assets.release import accounts
 from prep_assets.release.groups import PartGroup, RoutedRows, failures
@@ -20,7 +21,7 @@ from prep_assets.store.index import INDEX_DROPS, shift_shards
 from prep_assets.store.tables import to_numpy
 
 PIECE_ROWS = 1 << 18
-_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id", FILE_HASH, IS_STRETCH)
+_NOT_IN_INDEX = ("item", "content", "original_id", "parent_id", FILE_HASH, IS_STRETCH, VOICE)
 _KEPT, _LEAKS = -2, -1
 """The fates of a row besides the step that dropped it."""
 

@@ -27,11 +27,13 @@ from prep_assets.config.fields import (
 )
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.keys import fold_key
+from prep_assets.kinds.arranging import VOICE
 from prep_assets.records.names import stem_of
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.release.groups import PartGroup, RoutedRows
 from prep_assets.release.rules import Rules
 from prep_assets.release.taken_down import IS_TAKEN_DOWN
+from prep_assets.release.voices import VOICES, voice_columns
 from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK
 from prep_assets.store.hashing import hash64
 from prep_assets.store.tables import to_numpy, values_of
@@ -118,6 +120,9 @@ def summarize(
         distinguishing.append(_number_stretches(stretches))
     if rules.config.split_field:
         distinguishing.append(_codes(column_for(rows, rules.config.split_field)))
+    has_voices = rules.parts_voices and VOICE in rows.column_names
+    if has_voices:
+        distinguishing.append(_codes(rows[VOICE]))
     if taken_down is not None:
         distinguishing.append(taken_down)
     starts = np.arange(len(rows)) if rules.caps else _run_starts(distinguishing)
@@ -141,6 +146,9 @@ def summarize(
     if stretches is not None:
         columns |= {name: stretches[name].take(starts) for name in STRETCHES.names}
         schema = pa.schema([*schema, *STRETCHES])
+    if has_voices:
+        columns |= voice_columns(firsts)
+        schema = pa.schema([*schema, *VOICES])
     if taken_down is not None:
         columns[IS_TAKEN_DOWN] = taken_down[starts]
         schema = schema.append(pa.field(IS_TAKEN_DOWN, pa.bool_()))

@@ -5,7 +5,9 @@ from typing import NamedTuple, Self
 
 from prep_assets.config.models import DatasetConfig
 from prep_assets.errors import ConfigError, suggest
+from prep_assets.inputs.keys import fold_key
 from prep_assets.kinds.arranging import is_held_out, is_training
+from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store.exclusions import TAKEN_DOWN
 
 LINEAGE = ("original_id", "parent_id")
@@ -28,6 +30,7 @@ class Rules:
         self.family = [field for field in dict.fromkeys(config.family) if field != "uid"]
         self.parts_recordings = bool(config.split_by or config.entry_conditions)
         """Whether the settings choose each row's split by a field. Then a file's stretches need not stay together."""
+        self.parts_voices = fold_key(config.split_field or "") in map(fold_key, SPEAKER_KEYS)
         self.divided: str | None = None
         """The split whose rows `fractions` divides."""
         if config.fractions and routed_splits:

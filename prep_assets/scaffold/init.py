@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,8 @@ from prep_assets.scaffold.detectors.names import corpus_of
 from prep_assets.scaffold.detectors.tree import Tree
 from prep_assets.scaffold.project_files import write_config, write_dagster_files
 
-_DETECTORS = (
+_Detector = tuple[str, Callable[[Tree], Iterator[Bundle | Skipped]]]
+_DETECTORS: tuple[_Detector, ...] = (
     ("tts", tts.detect),
     ("tokens", tokens.detect),
     ("stems", stems.detect),
@@ -30,6 +31,8 @@ _DETECTORS = (
     ("text", text.detect),
 )
 """Surest first: each sees only the files that those before it did not use, outside the folders that they skipped."""
+_FOR_ANNOTATING = [each for each in _DETECTORS if each[0] not in ("stems", "speakers")]
+"""Only an `audio` bundle can be annotated, so folders of recordings are not taken for songs or speakers."""
 
 
 @dataclass
@@ -40,17 +43,28 @@ class Scaffold:
     warnings: list[str] = field(default_factory=list)
     guesses: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    suggestions: list[str] = field(default_factory=list)
 
 
-def scaffold(config: Path, data: str) -> Scaffold:
+def scaffold(config: Path, data: str, *, annotate: bool = False) -> Scaffold:
     if config.exists():
         raise ConfigError(f"{config} exists already. Edit it, or move it away to start again.")
     folder, made = Locator()(data), Scaffold()
     if not folder.remote and not os.path.isdir(str(folder)):
         raise ConfigError(f"{folder} is not a folder. Give the folder that holds the data.")
     tree = Tree.read(folder, config.absolute().parent, made.warnings.append).without({"workspace.yaml", "dagster.yaml"})
-    found, skipped = _detect(tree, made.warnings)
+    found, skipped = _detect(tree, made.warnings, _FOR_ANNOTATING if annotate else _DETECTORS)
     bundles = name_bundles(tree, found)
+    recordings = {name: bundle for name, bundle in bundles.items() if bundle.options["kind"] == "audio"}
+    if annotate and not recordings:
+        raise ConfigError(f"`--annotate` is for recordings, and none were found in {folder}. Leave it out.")
+    for bundle in recordings.values() if annotate else ():
+        audio.add_annotate(bundle)
+    if untold := [name for name, bundle in bundles.items() if bundle.lacks_text and not annotate]:
+        made.suggestions.append(
+            f"The recordings of {abbreviate(untold)} have no text. If they are speech, delete {config.name} and run "
+            "`init --annotate`: models then cut them into utterances, and give those speakers, words and scores."
+        )
     guesses = {name: _guesses(bundle) for name, bundle in bundles.items()}
     used = {name for bundle in found for name in bundle.used}
 
@@ -72,9 +86,9 @@ def scaffold(config: Path, data: str) -> Scaffold:
     return made
 
 
-def _detect(tree: Tree, warnings: list[str]) -> tuple[list[Bundle], list[Skipped]]:
+def _detect(tree: Tree, warnings: list[str], detectors: Iterable[_Detector]) -> tuple[list[Bundle], list[Skipped]]:
     bundles, skipped = list[Bundle](), list[Skipped]()
-    for kind, detect in _DETECTORS:
+    for kind, detect in detectors:
         claimed, folders = set[str](), set[str]()
         try:
             for found in detect(tree):

@@ -4,10 +4,14 @@ Data files are immutable and named by their content. Build keys, times and relea
 JSON documents defined here, each of which carries the format version and its own checksum.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from prep_assets.errors import CorruptError, PrepError
 from prep_assets.store.hashing import digest
@@ -18,8 +22,8 @@ SHARD_VERSION = 1
 """The format in which shards last changed. Build keys cover this, so that a newer format rebuilds nothing."""
 
 STAGES = ("uids", "segments", "shard")
-ENCODED = "encoded"
-"""The stage before those, of kinds that encode files."""
+ENCODED, MEASURED = "encoded", "measured"
+"""The stage before those, of kinds that encode files, and the one between that and the steps of `annotate`."""
 
 INVALID_REASONS = frozenset(
     {"unreadable", "cut_off", "not_finite", "missing_file", "bad_shape", "bad_type", "bad_value"}
@@ -49,10 +53,25 @@ class Tally(Struct):
     seen: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}
+    dropped_s: dict[str, float] | UnsetType = UNSET
+    """By reason, how much sound the steps of `annotate` have left out."""
 
     @property
     def balanced(self) -> bool:
         return self.seen == self.kept + sum(self.dropped.values())
+
+
+def summed_seconds(amounts: Iterable[Mapping[str, float] | UnsetType]) -> dict[str, float] | UnsetType:
+    """Add up the `dropped_s` of some tallies."""
+    sums = defaultdict[str, float](float)
+    for reason, seconds in (pair for each in amounts if each for pair in each.items()):
+        sums[reason] += seconds
+    return {reason: round(sums[reason], 3) for reason in sorted(sums)} or UNSET
+
+
+def by_model(labelled: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Group pairs of a model and a field that it gave."""
+    return {model: [name for _, name in own] for model, own in groupby(sorted(set(labelled)), itemgetter(0))}
 
 
 class Note(Struct):
@@ -141,6 +160,8 @@ class PartRecord(Document):
     inputs: InputState | None = None
     checked_at: float | None = None
     """When its files were last written or hashed, in seconds since 1970. None in formats 1 and 2."""
+    labelled: dict[str, list[str]] | UnsetType = UNSET
+    """The fields that models have given its rows, by the model."""
 
     @property
     def files(self) -> list[File]:
@@ -230,6 +251,8 @@ class BundleSummary(Struct, omit_defaults=True):
     extras: dict[str, Any]
     """What the kind worked out across parts and needs again on export, such as a label table."""
     scores: list[ScoreTable] = []
+    labelled: dict[str, list[str]] = {}
+    """The fields that are model-labelled, by the model."""
 
 
 class Contents(Document):

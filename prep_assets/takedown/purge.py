@@ -1,11 +1,13 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
 from collections import defaultdict
+from contextlib import suppress
 
-from prep_assets.annotate.results import Ledger, load_answers
+from prep_assets.annotate.labels import erased_answers, has_labels
+from prep_assets.annotate.results import Ledger, load_answers, save_answers
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
-from prep_assets.errors import PrepError
+from prep_assets.errors import DiskFullError, PrepError
 from prep_assets.export.registry import Export, Version
 from prep_assets.store import paths
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
@@ -87,7 +89,7 @@ class ResidualCopies:
                 keep.add(path)
         removal.sweep(keep)
         met = {paths.bundle(name).folder: uids for name, uids in self.holders.met.items()}
-        _sweep_encodings(removal, excluded, met)
+        _sweep_encodings(removal, excluded, met, lease_handle)
         removal.exports = exports
         removal.carry_out(lease_handle, "takedown")
         return removal
@@ -109,10 +111,12 @@ class ResidualCopies:
         return [*(sources or ["the sources"]), *sorted(scores), *exports, *_NEVER_IN_REACH]
 
 
-def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions], met: dict[str, set[str]]) -> None:
+def _sweep_encodings(
+    removal: Removal, excluded: dict[str, Exclusions], met: dict[str, set[str]], lease_handle: LeaseHandle
+) -> None:
     """Keep the ledgers in these bundles' folders, less all that was made of any file of which something went.
 
-    A result stays if just that has been erased from it already.
+    Tokens stay if just that has been erased from them already. Labels lose it here, so that the other rows keep theirs.
     """
     store, stored = removal.inventory.store, removal.inventory.load_all("ledger", Ledger)
     ledgers = {path: ledger for path, ledger in stored.items() if ledger and owner(path) in excluded}
@@ -128,8 +132,14 @@ def _sweep_encodings(removal: Removal, excluded: dict[str, Exclusions], met: dic
 
     def holds_any(file: File) -> bool:
         stored = load_answers(store, file.path)
-        answers = list(stored.answers.values()) if stored else []
-        return not (answers and all(each.taken_down >= taken[file.hash] for each in answers))
+        answers, times = stored.answers if stored else {}, list(taken[file.hash])
+        if answers and ALL_OF_IT not in times and all(map(has_labels, answers.values())):
+            with suppress(DiskFullError):
+                if (left := erased_answers(answers, times)) is not answers:
+                    lease_handle.confirm()
+                    save_answers(store, file.path, left)
+                return False
+        return not (answers and all(each.taken_down >= taken[file.hash] for each in answers.values()))
 
     suspects = list(
         {file.path: file for each in ledgers.values() for file in each.files if file.hash in taken}.values()

@@ -73,7 +73,7 @@ def test_what_an_earlier_decoder_took_for_cut_off_is_tried_once_more(site, monke
     talks(site).settings["datasets"]["music"]["max_invalid_fraction"] = 0.9
     with monkeypatch.context() as earlier:
         earlier.setattr(kind_named("audio"), "code_version", "2")
-        earlier.setattr("prep_assets.annotate.work.decoding_drop", lambda error: Encoding(drop=(error.reason, "")))
+        earlier.setattr("prep_assets.annotate.tasks.decoding_drop", lambda error: Encoding(drop=(error.reason, "")))
         assert work(site) == (1, 1)
     heard, refused = [], {"c"}
     assert work(site) == (1, 1)
@@ -180,7 +180,7 @@ def test_a_file_rewritten_in_secret_after_it_was_hashed_is_not_kept_as_the_old_o
     assert tokens(site) == {"a": tokens(clean)["other"], "b": tokens(clean)["a"]}
 
 
-def test_one_process_encodes_in_batches_what_others_decode(site, tmp_path, log, monkeypatch):
+def test_for_a_gpu_one_process_encodes_in_batches(site, tmp_path, log, monkeypatch):
     plain = talks(Site(tmp_path / "plain"), "abcde")
     talks(site, "abcde", codec={"model": LOGGING, "device": "cuda"})
     for each in (site, plain):
@@ -189,12 +189,15 @@ def test_one_process_encodes_in_batches_what_others_decode(site, tmp_path, log, 
         each.settings["datasets"]["music"]["max_invalid_fraction"] = 1
     batches, original = [], Codec.encode_batch
     monkeypatch.setattr(Codec, "encode_batch", lambda self, each: batches.append(each) or original(self, each))
-    monkeypatch.setattr("prep_assets.annotate.work._BATCH_BYTES", 300_000)
-    assert work(site, "-j", 2) == work(plain) == (1, 6)
-    assert set(log()) == {os.getpid()}
-    assert sum(map(len, batches)) == 5
-    assert max(map(len, batches)) == 3
+    assert work(site) == work(plain) == (1, 6)
+    assert list(map(len, batches)) == [7], "five clips, and the two halves of the long recording"
     assert tokens(site) == tokens(plain)
+
+    before = len(log())
+    site.put("talks/f.wav", wav("f"))
+    site.put("talks/g.wav", wav("g"))
+    assert work(site, "-j", 2) == (1, 2)
+    assert len(set(log()[before:]) - {os.getpid()}) == 1
 
 
 def test_plan_gives_the_hours_that_are_left_to_encode(site):

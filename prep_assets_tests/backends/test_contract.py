@@ -42,6 +42,7 @@ def test_listing_more_than_a_thousand_keys(root):
     assert [f"many/{entry.name}" for entry in (root / "many").files()] == names
     assert [entry.name for entry in root.files()] == ["top"]
     assert root.folders() == ["many", "many-not"]
+    assert [entry.name for entry in (root / "many").files(starting="102")] == [f"102{digit}" for digit in range(10)]
 
 
 def test_glob(root):

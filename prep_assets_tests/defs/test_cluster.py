@@ -14,7 +14,10 @@ import sqlalchemy
 
 from prep_assets.backends import Locator
 from prep_assets.errors import MissingError
+from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.dev import PREP, kill_tree, service
+from prep_assets_tests.support.encoding import talks
+from prep_assets_tests.support.real_models import spoken
 from prep_assets_tests.support.servers import postgres, redis, wait_for
 from prep_assets_tests.support.site import Site
 
@@ -24,11 +27,19 @@ PARTS = 200
 
 @pytest.mark.servers
 @pytest.mark.timeout(900)
-def test_a_backfill_over_two_workers_outlives_one_and_gives_the_release_of_a_local_build(s3_url, tmp_path, monkeypatch):
+def test_a_backfill_over_two_workers_outlives_one_and_gives_the_release_of_a_local_build(
+    s3_url, tmp_path, monkeypatch, hub_cache
+):
     local = Site(tmp_path / "local").tokens(parts=PARTS, tracks=1)
     site = Site(tmp_path / "site", Locator()(s3_url)).tokens(parts=0)
     for name in ("bundles", "manifests"):
         site.upload(local.folder / name, Path(name))
+    site.put("talks/a.wav", sound(spoken("Please remember to close the windows.", "en-us", tmp_path), 16_000))
+    steps = ["utterances", "speakers", {"use": "transcript", "model": "openai/whisper-tiny"}, "quality"]
+    talks(site, "", annotate=steps).settings["datasets"] = {
+        "music": {"bundles": ["songs"], "export": site.path("out")},
+        "speech": {"bundles": ["talks"]},
+    }
     site.settings["settle_s"] = 3600  # The sensor leaves the parts to the backfill.
     site.save()
     (home := tmp_path / "home").mkdir()
@@ -88,5 +99,7 @@ def test_a_backfill_over_two_workers_outlives_one_and_gives_the_release_of_a_loc
         site.settings["settle_s"] = 0
         site.save()
         wait_for(site.exported, "the release and its export", 180, [MissingError])
+        (row,) = wait_for(lambda: [site.open("speech").meta(0)], "the annotated recording", 240, [MissingError])
+        assert (row["speaker"], "windows" in row["text"], 1 < row["mos"] < 5) == ("a/0", True, True)
     local.build()
     assert (site.release_bytes(), site.exported()) == (local.release_bytes(), local.exported())

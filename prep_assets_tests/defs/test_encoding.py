@@ -1,10 +1,13 @@
 """Encoding as a stage of the lineage."""
 
+from itertools import pairwise
+
 import dagster as dg
 import pytest
 
 from prep_assets_tests.support.encoding import talks, wav
 from prep_assets_tests.support.instance import between, shards
+from prep_assets_tests.support.speech import ALL_STEPS, StandIns, annotated, own, talk
 
 
 def test_only_a_kind_that_encodes_has_the_stage(site, instance):
@@ -51,3 +54,24 @@ def test_a_backfill_encodes_and_publishes_and_leaves_a_build_nothing_to_do(site,
     assert instance.colours("talks", "encoded") == instance.colours("talks") == {"0": "green", "1": "green"}
     built = site.build()
     assert (built["built"], built["encoded"]) == (0, 0)
+
+
+@pytest.mark.servers
+def test_each_step_is_an_asset_with_its_hours_and_the_sensor_runs_it_once(site, instance, monkeypatch):
+    StandIns(monkeypatch)
+    annotated(site, [*ALL_STEPS, own("Peak")], a=["ann: apple birch cedar delta", 7])
+    mine = "prep_assets_tests_support_speech_Peak"
+    stages = ["manifest", "encoded", "measured", "utterances", "speakers", "transcript", "quality", mine, "uids"]
+    graph = instance.defs().resolve_asset_graph()
+    for parent, stage in pairwise(stages):
+        assert graph.get(dg.AssetKey(["talks", stage])).parent_keys == {dg.AssetKey(["talks", parent])}
+
+    instance.settle()
+    site.put("talks/b.wav", talk(9, "bob: ember fjord grape heron", 7))
+    instance.settle()
+    assert all(instance.colours("talks", stage) == {"0": "green"} for stage in stages[1:])
+    for stage, seconds in (("utterances", 18), ("transcript", 2.4), (mine, 2.4)):
+        facts = instance.facts("talks", stage, "0")
+        assert (facts["files"], facts["files annotated"]) == (2, 1)
+        assert [3600 * facts[key] for key in ("hours", "hours annotated")] == pytest.approx([4.6, seconds], abs=0.1)
+    assert site.uids() == ["a", "b"]

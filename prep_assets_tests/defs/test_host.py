@@ -12,6 +12,7 @@ from prep_assets.defs import build_defs
 from prep_assets.defs.factory import make_scope
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.dev import webserver
+from prep_assets_tests.support.encoding import talks
 from prep_assets_tests.support.guest import tick
 from prep_assets_tests.support.instance import stop_sensors
 from prep_assets_tests.support.servers import wait_for
@@ -247,3 +248,11 @@ def test_a_fresh_host_can_materialize_all_and_outlives_a_typo(site, instance):
         selector = 'repositoryName: "__repository__", repositoryLocationName: "host.py", sensorName: "reconcile"'
         server.query(f"mutation {{startSensor(sensorSelector: {{{selector}}}) {{__typename}}}}")
         wait_for(lambda: notices() == [False] * 6, "the sensor to reload the definitions", 180)
+
+
+def test_a_host_that_names_a_step_still_loads_once_the_step_is_removed(site):
+    talks(site, annotate=["quality"]).save()
+    before = keys_of(host_of(site, "talks/quality"))
+    del site.settings["bundles"]["talks"]["annotate"]
+    site.save()
+    assert keys_of(host_of(site, "talks/quality")) == before

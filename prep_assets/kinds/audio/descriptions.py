@@ -46,8 +46,8 @@ def describe(
 
     own: dict[str, Any] = {key: value for key, value in tags.items() if not options.ignored.has_column(key)}
     lyrics = own.pop("lyrics", "")
-    is_speech = options.task != "default" and not options.is_music  # A podcast keeps its notes in that tag.
-    if lyrics and not (is_speech or has_words or any(each.is_stretch for each in said)):
+    # A podcast keeps its notes in that tag.
+    if lyrics and not (options.is_speech or has_words or any(each.is_stretch for each in said)):
         own |= _of_lyrics(lyrics, found.notes, fits_a_row=fits_a_row)
     # A purge finds words by their row, so the store keeps none that are in no row.
     found.fields = without_unused_words(own | found.fields, records, seconds)

@@ -1,22 +1,28 @@
 """The `audio` kind."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from prep_assets.annotate.builtin import HAS_TAGS, Encode, EncodeChannels, Measure
+from prep_assets.annotate.annotation import Annotation
+from prep_assets.annotate.builtin import Encode, Measure
 from prep_assets.annotate.channels import channels_to_encode
+from prep_assets.annotate.options import names_of
+from prep_assets.annotate.planning import audio_steps
 from prep_assets.annotate.step import WHOLE, Results, Step
+from prep_assets.backends import Locator
 from prep_assets.codecs import CodecSpec, describe_codec
-from prep_assets.errors import CorruptError, ErasedError, abbreviate
+from prep_assets.errors import ErasedError, abbreviate
 from prep_assets.inputs.json import Complain
-from prep_assets.kinds.arranging import OWN_SPLIT, OwnSplit
+from prep_assets.kinds.arranging import OWN_SPLIT, VOICE, OwnSplit
 from prep_assets.kinds.audio.contents import PartContents
-from prep_assets.kinds.audio.descriptions import describe
+from prep_assets.kinds.audio.labelled import fields_given
 from prep_assets.kinds.audio.manifest import CorpusRecords
 from prep_assets.kinds.audio.options import AudioOptions
-from prep_assets.kinds.audio.rows import AudioCutter, cut_from
+from prep_assets.kinds.audio.recording import Recording
+from prep_assets.kinds.audio.rows import AudioCutter, cut_from, heard_in
 from prep_assets.kinds.audio.source import AudioSource, recordings
 from prep_assets.kinds.audio.survey import AudioSurvey, is_archive, survey_folder
 from prep_assets.kinds.audio.track import Track, Tracks
@@ -26,7 +32,7 @@ from prep_assets.kinds.tokens.metadata import Describer
 from prep_assets.kinds.tokens.options import Layout
 from prep_assets.kinds.tokens.segments import CUTTING_FIELDS, DESCRIBING_FIELDS, Times
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind, covering
-from prep_assets.records.accounting import Ignored, UnreadError
+from prep_assets.records.accounting import Ignored
 from prep_assets.records.columns import STANDARD_FIELDS, Columns
 from prep_assets.records.manifest import Manifest, ManifestStream
 from prep_assets.records.owners import EXTENSIONS, STRUCTURED
@@ -44,6 +50,11 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     extra_columns = {**Tokens.extra_columns, "speaker": "string", OWN_SPLIT: "string", FILE_HASH: "uint64"}
     training_split = Tokens.training_split
     has_named_splits = True
+
+    def __init__(self, name: str, options: AudioOptions, seed: int, locate: Locator) -> None:
+        super().__init__(name, options, seed, locate)
+        if "speakers" in self.annotate:
+            self.extra_columns = {**self.extra_columns, VOICE: "string"}
 
     @cached_property
     def spec(self) -> CodecSpec:
@@ -65,8 +76,8 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         return not is_archive(part)
 
     def recipe(self) -> dict[str, Any]:
-        options = self.options
-        return {
+        options, annotations = self.options, [step.identity for step in self._annotations]
+        return ({"annotate": annotations} if annotations else {}) | {
             **options.model_dump(include={"task", "random_offset", "ignore", "min_seconds"}),
             "is_music": options.is_music,
             "has_one_speaker": "speaker" in options.fields,
@@ -107,17 +118,34 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     def corpus_records(self, survey: AudioSurvey, warn: Complain) -> CorpusRecords:
         return CorpusRecords(self.root, self.options, survey, self.schema, warn)
 
+    @property
+    def annotate(self) -> dict[str, str]:
+        return dict(zip(names_of(self.options.annotate), (step.use for step in self.options.annotate), strict=True))
+
     def steps(self) -> list[Step]:
-        codec = self.options.codec.model_copy(update={"revision": self.spec.revision})
-        folder = self.locate.base
-        return [Encode(codec, self.spec, folder), Measure(), EncodeChannels(codec, self.spec, folder)]
+        return self._steps
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return audio_steps(self.options.codec, self.spec, self.options.annotate, self.locate.base)
+
+    @property
+    def _annotations(self) -> list[Annotation[Any]]:
+        return [step for step in self._steps if isinstance(step, Annotation)]
 
     def sources(self, job: Job) -> Iterator[AudioSource]:
         """Yield the recordings that building a part uses. None is taken down, unlisted or a second of its uid."""
         part = self.contents(job)
-        wanted: Iterable[AudioSource] = part.wanted(STRUCTURED)
-        if is_archive(job.part.key):
-            # A member's sidecar may come after it. The tar is read again only for those whose sidecars list stretches.
+        wanted: Iterable[AudioSource] = part.wanted(EXTENSIONS if self.annotate else STRUCTURED)
+        if not is_archive(job.part.key):
+            wanted = list(wanted)
+            part.match_sidecars()
+        elif self.annotate:  # A member's sidecar may come after it, and says whether it is to be cut.
+            deque(wanted, 0)
+            part.match_sidecars()
+            wanted = self.contents(job).wanted(())
+        else:
+            # The tar is read again only for the members whose sidecars list stretches.
             members = []
             for member in wanted:
                 members.append(part.with_stretches(member))
@@ -125,10 +153,13 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             part.match_sidecars()
             again = {member.name for member in members if part.with_stretches(member) != member}
             wanted = (each for each in self.contents(job).wanted(()) if each.name in again) if again else ()
-        else:
-            wanted = list(wanted)
-            part.match_sidecars()
-        yield from map(part.with_stretches, wanted)
+        for source in wanted:
+            yield self._placed(part, source, source.tags() if source.is_member and self.annotate else None)
+
+    def _placed(self, part: PartContents, source: AudioSource, member_tags: dict[str, str] | None) -> AudioSource:
+        """Return a recording with all that its steps need to know of its records."""
+        cutting = Recording(part, source, self.options, self._cutter, member_tags)
+        return replace(part.with_stretches(source), cutting=cutting)
 
     def possible_sources(self, part: Part) -> Iterator[AudioSource]:
         return recordings(self.root, part, {}, (), self.options.ignored)
@@ -148,14 +179,15 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
                 members_tags[recording.uid] = recording.tags()
         notes = part.match_sidecars()
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
-        wanted = [part.with_stretches(recording) for recording in wanted if not recording.is_taken_down(job.excluded)]
+        kept = (recording for recording in wanted if not recording.is_taken_down(job.excluded))
+        wanted = [self._placed(part, recording, members_tags.get(recording.uid)) for recording in kept]
         spoilt, by_content = list[str](), defaultdict[str, Tracks](dict)
         last_copies = {recording.content: recording for recording in wanted}
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
-            uid, tracks = recording.uid, by_content[recording.content]
+            tracks = by_content[recording.content]
             for (_, _, channels), encoding in results[Encode.name].items():
                 tracks.setdefault(channels, Track(encoding, channels, recording, job.results.steps[0], job.results))
-            found = self._item(part, recording, tracks, results, members_tags.get(uid))
+            found = self._item(recording, tracks, results)
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
@@ -170,28 +202,15 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         )
         yield from part.drops
 
-    def _item(
-        self, part: PartContents, recording: AudioSource, tracks: Tracks, results: Results, tags: dict[str, str] | None
-    ) -> Item[Tracks] | Drop:
-        uid, tokens, measured = recording.uid, tracks[()].encoding, results[Measure.name]
-        if drop := tokens.drop or measured[WHOLE].drop:
-            return Drop(drop[0], f"{recording.name}: {drop[1]}", uid)
-        whole, records = measured[WHOLE].fields, part.records.get(uid, [])
-        if tags is None:
-            tags = recording.tags() if whole[HAS_TAGS] else {}
-        fits_a_row = len(tokens.array) <= self._token_layout.row_frames
-        try:
-            said = describe(part, uid, self.options, tags, seconds=whole["source_seconds"], fits_a_row=fits_a_row)
-        except UnreadError:
-            raise
-        except CorruptError as error:
-            return Drop("unreadable", str(error), uid)
-        sources = [recording.name, *(sidecar.name for sidecar in part.sidecars.get(uid, ()))]
-        facts = {"frames": len(tokens.array), "sources": sources}
-        facts |= self._cutter.facts_of(uid, records, said.fields, part.split_of_place(uid), measured)
+    def _item(self, source: AudioSource, tracks: Tracks, results: Results) -> Item[Tracks] | Drop:
+        assert isinstance(source.cutting, Recording)
+        item = source.cutting.item(results)
+        if isinstance(item, Drop):
+            return item
         # Mixes that cancel are all alike, and would pass for copies of each other.
-        content = tracks[channels_to_encode(WHOLE, measured, self.options.codec.channels)].content
-        return Item(uid, tracks, facts, content, said.notes, records, short_hash(recording.content))
+        content = tracks[channels_to_encode(WHOLE, results[Measure.name], self.options.codec.channels)].content
+        labelled = {step.credit: fields_given(results.get(step.name, {}).values()) for step in self._annotations}
+        return replace(item, data=tracks, content=content, file_hash=short_hash(source.content), labelled=labelled)
 
     @cached_property
     def _token_layout(self) -> Layout:
@@ -214,6 +233,9 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
     def forget(self, item: Item[Tracks], times: Sequence[Times], kept: Sequence[Segment]) -> None:
         for channels, track in item.data.items():
             track.uses.append((times, {(each.start, each.stop) for each in cut_from(channels, kept)}))
+        if times and self.annotate:
+            whole, heard = item.data[()], [heard_in(each) for each in kept]
+            whole.results.erase(whole.source, times, {*heard, *(each._replace(channels=()) for each in heard)})
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:

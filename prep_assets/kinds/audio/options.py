@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
+from prep_assets.annotate.options import Steps, UtterancesOptions
 from prep_assets.codecs import CodecOptions, CodecSpec
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Settings
@@ -23,6 +24,7 @@ class RowLayout(Settings):
 
 class AudioOptions(CutOptions):
     codec: CodecOptions
+    annotate: Steps = ()
     manifest: ManifestOptions | None = None
     ignore: Paths = ()
     """Globs of files, and names of columns, that have been seen and are not wanted."""
@@ -35,7 +37,7 @@ class AudioOptions(CutOptions):
     @model_serializer(mode="wrap")
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Leave out what releases made before these options lack, so that their settings still compare as equal."""
-        unused = {"ignore": not self.ignore, "min_seconds": self.min_seconds is None}
+        unused = {"ignore": not self.ignore, "annotate": not self.annotate, "min_seconds": self.min_seconds is None}
         return {key: value for key, value in serialize(self).items() if not unused.get(key)}
 
     @property
@@ -45,6 +47,11 @@ class AudioOptions(CutOptions):
     @property
     def is_music(self) -> bool:
         return self.task in ("music", "default") and "task" in self.model_fields_set
+
+    @property
+    def is_speech(self) -> bool:
+        has_speech_steps = any(step.use in ("utterances", "transcript") for step in self.annotate)
+        return not self.is_music and (self.task != "default" or has_speech_steps)
 
     @cached_property
     def ignored(self) -> Ignored:
@@ -61,5 +68,11 @@ class AudioOptions(CutOptions):
                 f"`layout.row_frames` is {row_frames}, which is under 1 s at the {spec.rate_hz:g} Hz of {spec.model}, "
                 "so every row would be too short. Raise it."
             )
+        for step in self.annotate:
+            if isinstance(step, UtterancesOptions) and step.max_s * spec.rate_hz + 1 > row_frames:
+                raise ConfigError(
+                    f"`max_s` of `utterances` is {step.max_s:g}, and must be under a row's length, "
+                    f"{row_frames / spec.rate_hz:g} s. Lower it, or raise `layout.row_frames`."
+                )
         streams = tuple(Stream(**stream._asdict()) for stream in spec.streams)
         return Layout(streams=streams, rate_hz=spec.rate_hz, row_frames=row_frames)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from prep_assets.annotate.builtin import HAS_TAGS
 from prep_assets.annotate.channels import IN_PLACE_OF_MIX, Channels, all_of, channels_to_encode, lacking, narrowed
-from prep_assets.annotate.step import WHOLE
+from prep_assets.annotate.step import WHOLE, Row
 from prep_assets.kinds.arranging import OWN_SPLIT
+from prep_assets.kinds.audio.labelled import BY_A_STEP, Labelled
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.tokens.metadata import NO_TIMING, Describer
 from prep_assets.kinds.tokens.segments import Cutter, Span, Times, text_in
@@ -17,7 +18,8 @@ from prep_assets.kinds.uidwise import Drop, Item, Segment
 from prep_assets.records.columns import captions_in, split_of_value
 from prep_assets.records.join import combined, ids_of
 from prep_assets.records.names import Target
-from prep_assets.records.record import Record, Stretch
+from prep_assets.records.record import MANIFEST, Record, Stretch
+from prep_assets.records.redact import CUTS, LABELS
 from prep_assets.records.schema import first_text
 from prep_assets.records.sidecars import sidecar_record
 from prep_assets.records.splits import REJECTED, TRAIN, settled
@@ -27,10 +29,11 @@ REJECTED_DETAIL = "its corpus has rejected it, or has put it in none of its spli
 
 _LINGERING_S = 0.5
 """How long a subtitle may stay after its recording has ended."""
-_NOT_MEASURED = ("frames", "sources", "sidecar", "split", "stretches", "names")
+_NOT_MEASURED = ("frames", "sources", "sidecar", "split", "stretches", "names", CUTS, LABELS)
 """A uid's other facts are the measured fields of its whole recording."""
-_TRACK = "track"
-"""The key of a segment's `columns` that gives the channels whose tokens it is cut from. It is not stored."""
+_HEARD = "heard"
+"""The key of a segment's `columns` that gives its times, and the channels that it is made of. It is not stored."""
+_NOT_FOR_STEPS = ("dataset", "task", "n_tokens", "original_duration_s", "s3_filepath", "text_lang")
 
 
 class AudioCutter(Cutter):
@@ -58,15 +61,19 @@ class AudioCutter(Cutter):
         for_cutting = {"sidecar": beside, "split": split, "stretches": stretches, "names": names}
         return self._described(WHOLE, measured) | {key: value for key, value in for_cutting.items() if value}
 
+    @property
+    def row_frames(self) -> int:
+        return self._row_frames
+
     def rows(self, item: Item[Any]) -> Iterator[Segment | Drop]:
-        facts, records = item.facts, combined(item.records)
-        if "sidecar" in facts:
-            records.insert(0, sidecar_record(item.uid, facts["sidecar"]))
+        facts, labelled = item.facts, Labelled(item.uid, item.facts)
         of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
         count, stretches = facts["source_channels"], facts.get("stretches", {})
         unusable: dict[Segment, Drop] = {}
 
-        def finish(row: Segment, piece: Record, times: Times | None) -> None:
+        def finish(row: Segment, piece: Record, span: Span) -> None:
+            times = span.times
+            said = piece.fields | (span.fields or {}) | {"text": span.text or piece.fields.get("caption")}
             measured = of_whole | stretches.get(_key(all_of(piece.channels), count), {})
             if times:
                 measured |= stretches.get(_key(Stretch(*times, piece.channels), count), {})
@@ -75,29 +82,37 @@ class AudioCutter(Cutter):
             row.meta |= measured
             if channels:
                 row.meta.setdefault("channel", channels)
-            if piece.fields.get("text_segments") and row.meta.get("raw_text") == piece.fields.get("raw_text"):
-                row.meta.pop("raw_text", None)  # It is that of all the segments together.
-            if "text" not in row.meta and row.meta.get("caption"):
-                row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
-            said = split_of_value(row.meta.get("split"))
-            split = settled(said, facts.get("split"))
-            if split != said:
-                row.meta["split"] = split
-            row.columns |= {"speaker": first_text(row.meta, ["speaker"]), _TRACK: tuple(channels)}
-            row.columns[OWN_SPLIT] = None if split == TRAIN else split
+            _settle_words(row, piece)
+            split = _settle_split(row, facts.get("split"))
+            row.columns[_HEARD] = heard = Stretch(*self._times_of(span, facts["frames"]), tuple(channels))
+            cause = labelled.apply(row, piece, heard, said)
+            row.columns["speaker"] = first_text(row.meta, ["speaker"])
             name, absent = str(Target(item.uid, Stretch(*times))) if times else None, lacking(piece.channels, count)
             if absent:
-                cause = f"its record names channel {absent[0]}, and the file has {count}, counted from 0"
-                unusable[row] = Drop("bad_value", cause, segment=row, stretch=name)
+                detail = f"its record names channel {absent[0]}, and the file has {count}, counted from 0"
+                unusable[row] = Drop("bad_value", detail, segment=row, stretch=name)
             elif split == REJECTED:
                 unusable[row] = Drop(REJECTED, REJECTED_DETAIL, segment=row, stretch=name)
+            elif cause:
+                unusable[row] = Drop(*cause, segment=row, stretch=name, seconds=row.duration_s)
 
-        for found in self.cut(item, records, finish):
+        for found in self.cut(item, labelled.with_cuts(_records_of(item)), finish) if labelled.has_rows else ():
             yield unusable.get(found, found) if isinstance(found, Segment) else found
+        yield from labelled.gaps()
+        item.labelled = {model: labelled.given.intersection(own) for model, own in item.labelled.items()}
+
+    def _times_of(self, span: Span, frames: int) -> Times:
+        """Return a row's times. Unless it is one of several windows, they do not depend on the codec's frames."""
+        start, end = span.times or WHOLE[:2]
+        stop = frames if end is None else min(round(end * self._rate), frames)
+        is_all = (round(start * self._rate), stop) == (span.start, span.stop)
+        return (start, end) if is_all else (round(span.start / self._rate, 6), round(span.stop / self._rate, 6))
 
     def _least_seconds(self, span: Span, piece: Record) -> float:
         if self._min_seconds is not None:
             return self._min_seconds
+        if piece.where == BY_A_STEP:
+            return 0
         is_described = span.text or (
             piece.fields.get("caption") and span.start == round((piece.start or 0) * self._rate)
         )
@@ -140,12 +155,54 @@ class AudioCutter(Cutter):
         return fields | {"channel": list(channels)} if channels else fields
 
 
+def _records_of(item: Item[Any]) -> list[Record]:
+    beside = [sidecar_record(item.uid, item.facts["sidecar"])] if "sidecar" in item.facts else []
+    return [*beside, *combined(item.records)]
+
+
+def _settle_words(row: Segment, piece: Record) -> None:
+    if piece.fields.get("text_segments") and row.meta.get("raw_text") == piece.fields.get("raw_text"):
+        row.meta.pop("raw_text", None)  # It is that of all the segments together.
+    if "text" not in row.meta and row.meta.get("caption"):
+        row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
+
+
+def _settle_split(row: Segment, of_place: str | None) -> str | None:
+    said = split_of_value(row.meta.get("split"))
+    split = settled(said, of_place)
+    if split != said:
+        row.meta["split"] = split
+    row.columns[OWN_SPLIT] = None if split == TRAIN else split
+    return split
+
+
+def is_uncut(item: Item[Any], defaults: Mapping[str, Any]) -> bool:
+    """Say whether a recording's records give it neither stretches nor words. An overlay's stretch only names a row."""
+    records = [each for each in _records_of(item) if each.layer <= MANIFEST or not each.is_stretch]
+    said = [defaults, *(record.fields for record in records)]
+    has_words = any(text_in(dict(each)) or each.get("text_segments") or each.get("caption") for each in said)
+    return not (has_words or any(record.is_stretch for record in records))
+
+
+def as_asked(row: Segment) -> Row:
+    """Return a row as a step is asked about it. Its fields depend on neither the codec nor the bundle's name."""
+    heard = heard_in(row)
+    fields = {key: value for key, value in row.meta.items() if value is not None and key not in _NOT_FOR_STEPS}
+    fields |= {"start_s": heard.start, "end_s": heard.end or row.meta["source_seconds"]}
+    return Row(heard, fields | ({"lang": row.columns["lang"]} if row.columns["lang"] else {}))
+
+
+def heard_in(row: Segment) -> Stretch:
+    heard: Stretch = row.columns[_HEARD]
+    return heard
+
+
 def is_open_ended(segment: Any) -> bool:
     return isinstance(segment, dict) and segment.get("end_s", 0) is None
 
 
 def cut_from(channels: Channels, segments: Sequence[Segment]) -> list[Segment]:
-    return [segment for segment in segments if segment.columns[_TRACK] == channels]
+    return [segment for segment in segments if heard_in(segment).channels == channels]
 
 
 def _key(stretch: Stretch, count: int) -> str:

@@ -24,6 +24,7 @@ from prep_assets.records.files import archive_folder, is_opaque, is_parquet, is_
 from prep_assets.records.sidecars import MAX_SIDECAR_BYTES, Sidecars
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.hashing import short_hash
+from prep_assets.store.takedown_format import Times
 
 _SPOOL_BYTES = 32 << 20
 
@@ -42,8 +43,11 @@ class AudioSource(SourceFile):
     def uid(self) -> str:
         return self.uids[0]
 
+    def times_taken_down(self, excluded: Exclusions) -> list[Times]:
+        return excluded.times(self.uid, (None, short_hash(self.content)))
+
     def is_taken_down(self, excluded: Exclusions) -> bool:
-        return ALL_OF_IT in excluded.contents.get(short_hash(self.content), ())
+        return ALL_OF_IT in self.times_taken_down(excluded)
 
     def tags(self) -> dict[str, str]:
         """Read its embedded tags. Of a file on its own, only the bytes that hold them are transferred."""

@@ -34,8 +34,8 @@ class Span(Struct, gc=False):
     """What is said of this row alone."""
 
 
-Finish = Callable[[Segment, Record, Times | None], None]
-"""Adds a kind's own fields to a row. It is also given the record that the row is cut by, and its span's `times`."""
+Finish = Callable[[Segment, Record, Span], None]
+"""Adds a kind's own fields to a row. It is also given the record that the row is cut by, and its span."""
 
 
 class Cutter:
@@ -71,7 +71,7 @@ class Cutter:
                 if piece.start is not None and span.times:
                     row.columns["is_stretch"] = True
                 if finish:
-                    finish(row, piece, span.times)
+                    finish(row, piece, span)
                 fits = self._least_seconds(span, piece) * rate <= span.stop - span.start <= self._row_frames
                 yield row if fits else self._drop(item.uid, frames, piece, span, row)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from prep_assets.annotate.options import DEFAULT_WHISPER
 from prep_assets.audio.names import is_audio, without_extension
 from prep_assets.errors import PrepError
 from prep_assets.kinds.audio.kind import Audio
@@ -26,6 +27,11 @@ _CODEC_GUESS = Guess(
     "codec",
     f"The recordings are to be encoded with {_CODEC}, a codec for speech, which the first build downloads (385 MB).",
 )
+_WHISPER_GUESS = Guess(
+    "annotate",
+    f"The steps need the extra `speech`, and the first build downloads {DEFAULT_WHISPER} (967 MB). It detects each "
+    "row's language; if you know that, add `language: en` or the like to the transcript's step.",
+)
 _MOST_BUNDLES, _ARCHIVES_READ, _FILES_READ = 20, 3, 50
 
 
@@ -42,6 +48,13 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
     yield from found
     used = {name for each in found if isinstance(each, Bundle) for name in each.used}
     yield from _listed_elsewhere(tree.without(used))
+
+
+def add_annotate(bundle: Bundle) -> None:
+    """Give a bundle the four built-in steps. Its recordings are then speech, whatever their tags suggest."""
+    bundle.options.pop("task", None)
+    bundle.options["annotate"] = ["utterances", "speakers", {"use": "transcript", "model": DEFAULT_WHISPER}, "quality"]
+    bundle.guesses = [*(guess for guess in bundle.guesses if guess.setting != "task"), _WHISPER_GUESS]
 
 
 def _corpora(tree: Tree) -> Iterator[tuple[Bundle | Skipped, bool]]:
@@ -116,6 +129,7 @@ def _corpus(tree: Tree, audio: Tree, folder: str) -> tuple[Bundle, bool]:
     unread = {*spare, *seen.unread}
     bundle.used = [name for name in bundle.used if name[start:] not in unread]
     bundle.splits = () if bundle.held_out_by else seen.splits
+    bundle.lacks_text = not seen.has_words
     if seen.is_music:
         bundle.options["task"] = "music"
         bundle.guesses.append(Guess("task", "These are taken to be songs, by their lyrics or their tags."))

@@ -42,6 +42,8 @@ class Bundle:
     """Which of its own splits have rows, if not all do."""
     layout: object = None
     """The splits of a corpus share a dataset if this is equal. None gives the bundle a dataset of its own."""
+    lacks_text: bool = False
+    """Whether it has recordings, and no words for them."""
 
 
 class Skipped(NamedTuple):

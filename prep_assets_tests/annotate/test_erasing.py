@@ -1,0 +1,90 @@
+"""Takedowns of what steps have labelled: no word or voice of it stays, and no other row is heard again."""
+
+import pytest
+
+from prep_assets.annotate.labels import labels_in
+from prep_assets.annotate.results import load_answers
+from prep_assets.store import Store
+from prep_assets_tests.support.maintenance import holding
+from prep_assets_tests.support.site import jsonl
+from prep_assets_tests.support.speech import ALL_STEPS, TRANSCRIPT, annotated, own, ran, rows_of, talk
+
+ANN, BOB = "ann: apple birch cedar delta", "bob: ember fjord grape heron"
+SHOW = [ANN, 2, BOB, 2, "ann: igloo jelly koala lemon", 2, "bob: mango newt otter pearl"]
+STEPS = [*ALL_STEPS, own("Peak", field="echo", reads="text")]
+
+
+def voices(site):
+    paths = [f"encoded/{entry.name}" for entry in (site.store / "encoded").files(recursive=True)]
+    answers = (each for path in paths for each in load_answers(Store(site.store), path).answers.values())
+    return {label.speaker: label.voice.encode() for each in answers for label in labels_in(each) if label.voice}
+
+
+@pytest.mark.parametrize("is_stale", [False, True], ids=["rebuilt at once", "while other work is due"])
+@pytest.mark.parametrize(
+    ("subject", "gone", "kept"),
+    [
+        (["show#t=4.5,5"], [b"ember"], ["show/0", "show/0", "show/1"]),
+        (["--where", "speaker=show/0"], [b"apple", b"igloo"], ["show/1", "show/1"]),
+    ],
+    ids=["a stretch", "a speaker"],
+)
+def test_a_purge_leaves_no_word_of_what_went(any_site, models, subject, gone, kept, is_stale):
+    site = annotated(any_site, STEPS, show=SHOW)
+    site.build()
+    site.settings["bundles"]["talks"]["annotate"][2] = TRANSCRIPT | {"language": "de"}  # The first results stay behind.
+    site.build()
+    gone = [*gone, voices(site)[0]] if "--where" in subject else gone
+    assert all(holding(site, [each]) for each in gone)
+    if is_stale:
+        site.settings["bundles"]["talks"]["parts"] = 7
+
+    models.take()
+    site.run("takedown", *subject, "--purge", "--yes", "-j", 1)
+    assert holding(site, gone) == []
+    assert [speaker for (speaker,) in rows_of(site, "speaker")] == kept
+    site.run("verify", "--deep")
+    assert ran(site, "--force").keys() <= {"codec"}
+    assert models.take() == []
+
+    site.settings["bundles"]["talks"]["annotate"][:3] = [
+        {"use": "utterances", "min_s": 1.1},
+        {"use": "speakers", "likeness": 0.8},
+        TRANSCRIPT | {"language": "en"},
+    ]
+    site.build()
+    assert len(models.take()) == len(kept), "what was taken down was heard again"
+    assert [speaker for (speaker,) in rows_of(site, "speaker")] == kept
+    assert holding(site, gone) == []
+
+
+def test_the_fields_of_a_users_cuts_are_erased_too(site):
+    annotated(site, [own("Every", seconds=8, text="secret words")], show=SHOW, other=[ANN, 7]).build()
+    site.run("takedown", "other", "show#t=1,2", "--purge", "--yes", "-j", 1)
+    assert [name for name in holding(site, [b"secret"]) if "/releases/" not in name] == [], "only settings may"
+
+
+def test_a_speaker_who_lands_after_the_takedown_leaves_no_words(site, models):
+    annotated(site, STEPS, show=[ANN]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    site.put("m.jsonl", jsonl([{"id": "show", "speaker": "Ann"}]))
+    site.build()
+    site.run("takedown", "--where", "speaker=Bob", "--purge", "--yes", "-j", 1, code=None)
+    site.put("talks/new.wav", talk(*SHOW[2:5]))
+    lines = [{"id": "new", "offset": at, "duration": 2, "speaker": name} for at, name in ((0, "Bob"), (4, "Ann"))]
+    site.put("m.jsonl", jsonl([{"id": "show", "speaker": "Ann"}, *lines]))
+    site.build()
+    assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["igloo", "apple"]
+    assert holding(site, [b"ember"]) == []
+
+
+def test_a_bundle_that_the_takedown_spares_keeps_its_words(site, models):
+    annotated(site, show=SHOW).put("spared/show.wav", talk(*SHOW))
+    site.settings["bundles"]["spared"] = site.settings["bundles"]["talks"] | {"path": "spared"}
+    site.settings["datasets"]["others"] = {"bundles": ["spared"]}
+    site.build()
+    site.run("takedown", "show#t=4.5,5", "--bundle", "talks", "--purge", "--yes", "-j", 1)
+    site.build("others", "--force")
+    rows = site.open("others")
+    assert [rows.meta(row)["text"].split()[0] for row in range(len(rows))] == ["apple", "ember", "igloo", "mango"]
+    site.build()
+    assert len(site.open()) == 3

@@ -1,0 +1,274 @@
+"""The built-in steps, on stand-ins for their models: which rows they give, and with which fields."""
+
+import json
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from prep_assets.config.project import Project
+from prep_assets.speech.whisper import Heard
+from prep_assets_tests.support.audio import sound
+from prep_assets_tests.support.encoding import RATE
+from prep_assets_tests.support.recordings import tar
+from prep_assets_tests.support.site import Site, jsonl, run
+from prep_assets_tests.support.speech import TRANSCRIPT, WORDS, annotated, ran, rows_of, samples_of, talk
+
+pytestmark = pytest.mark.usefixtures("models")
+
+ANN, BOB, CY = "ann: apple birch cedar delta", "bob: ember fjord grape heron", "cy: igloo jelly koala lemon"
+SHOW = [1, ANN, 0.5, "ann: mango newt", 0.5, BOB, 2, "music", 2, ANN, 3]
+
+
+def test_a_recording_becomes_rows_of_one_voice_with_words_and_scores(site):
+    built = annotated(site, show=SHOW).build()
+    assert built["annotated"] == {"utterances": 1, "speakers": 1, "transcript": 1, "quality": 1}
+    assert rows_of(site, "speaker", "text", "lang", "text_lang") == [
+        ("show/0", "apple birch cedar delta mango newt", "en", "en"),
+        ("show/1", "ember fjord grape heron", "en", "en"),
+        ("show/0", "apple birch cedar delta", "en", "en"),
+    ]
+    bounds = [(0.8, 4.7), (4.8, 7.2), (13.8, 16.2)]
+    assert np.allclose(rows_of(site, "start_s", "end_s"), bounds, atol=0.06)
+    first = rows_of(site)[0]
+    assert (first["asr_confidence"], first["mos_background"]) == (0.905, 4)
+    assert first.keys().isdisjoint(["asr_text", "char_error_rate", "voice_vector"])
+    assert len({each for (each,) in rows_of(site, "loudness_lufs")}) > 1, "rows are measured one by one"
+    assert "voice_vector" not in site.open().to_pandas()
+
+    segments = built["datasets"]["music"]["bundles"]["talks"]["segments"]
+    assert segments["dropped"] == {"no_speech": 3}
+    assert segments["dropped_s"]["no_speech"] + 3600 * built["datasets"]["music"]["hours"]["talks"] == pytest.approx(
+        19, abs=0.1
+    )
+
+
+def test_a_row_is_cut_where_the_voice_changes_without_a_pause(site):
+    annotated(site, show=[f"{ANN} mango newt", f"{BOB} otter pearl"]).build()
+    assert np.allclose(rows_of(site, "start_s", "end_s"), [(0, 3), (3, 6)], atol=0.45)
+    assert rows_of(site, "speaker") == [("show/0",), ("show/1",)]
+
+
+def test_rows_keep_to_their_lengths(site):
+    steps = [{"use": "utterances", "min_s": 1.5, "max_s": 5}, TRANSCRIPT]
+    annotated(site, steps, show=[ANN, 0.3, ANN, 0.8, BOB, 3, "ann: mango newt", 3]).build()
+    assert [len(text.split()) for (text,) in rows_of(site, "text")] == [8, 4]
+    drops = site.explain("show")["drops"]
+    assert [drop["reason"] for drop in drops if "min_s" in drop["detail"]] == ["too_short"]
+
+
+def test_a_recording_with_no_speech_is_a_drop(site):
+    built = annotated(site, show=[ANN], tune=["music", 1], silence=[2]).build()
+    assert built["datasets"]["music"]["bundles"]["talks"]["uids"]["dropped"] == {"no_speech": 2}
+    assert built["annotated"] == {"utterances": 3, "speakers": 1, "transcript": 1, "quality": 1}
+    assert "no speech was found in 4.00 s" in site.run("explain", "music", "tune").out
+
+
+def test_a_file_that_is_no_audio_is_dropped_as_before(site):
+    annotated(site, show=[ANN]).put("talks/noise.wav", b"not audio")
+    site.settings["datasets"]["music"]["max_invalid_fraction"] = 1
+    assert site.build()["datasets"]["music"]["bundles"]["talks"]["uids"]["dropped"] == {"unreadable": 1}
+
+
+def test_stretches_texts_and_speakers_of_the_records_win(site, models):
+    annotated(site, listed=[ANN, 0.5, BOB], clip=[ANN, 2, BOB], bare=[CY, 2, BOB])
+    lines = [
+        {"id": "listed", "offset": 0, "duration": 2, "text": "Apple, birch; cedar delta!", "speaker": "Ann"},
+        {"id": "listed", "offset": 2.5, "duration": 2, "lang": "German"},
+        {"id": "clip", "text": "apple birch cedar delta"},
+        {"id": "bare", "speaker": "Host"},
+    ]
+    site.put("m.jsonl", jsonl(lines))
+    site.settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    assert site.build()["annotated"]["utterances"] == 1
+    assert rows_of(site, "id", "speaker", "text", "asr_text", "char_error_rate", "lang") == [
+        ("bare", "Host", CY[4:], None, None, "en"),
+        ("bare", "Host", BOB[5:], None, None, "en"),
+        ("clip", "clip/0", ANN[5:], f"{ANN[5:]} {BOB[5:]}", 1.043, "en"),
+        ("listed", "Ann", lines[0]["text"], ANN[5:], 0, "en"),
+        ("listed", "listed/1", BOB[5:], None, None, "German"),
+    ]
+    assert models.languages.count("de") == 1
+
+
+def test_the_duration_of_a_whole_recording_is_no_stretch(site):
+    annotated(site, show=[ANN, 2, BOB]).put("talks/metadata.csv", b"file_name,duration,title\nshow.wav,6,News\n")
+    site.build()
+    assert rows_of(site, "title", "text") == [("News", ANN[5:]), ("News", BOB[5:])]
+
+
+def test_an_overlay_corrects_a_row_that_a_step_cut(site):
+    annotated(site, show=SHOW).build()
+    start, end = rows_of(site, "start_s", "end_s")[1]
+    site.put(
+        "fixes.jsonl", jsonl([{"id": f"show#t={start},{end}", "speaker": "Bob", "text": "ember fjord grape herons"}])
+    )
+    site.settings["bundles"]["talks"]["overlays"] = ["fixes.jsonl"]
+    assert ran(site) == {}
+    assert rows_of(site, "speaker", "text", "char_error_rate")[1] == ("Bob", "ember fjord grape herons", 0.042)
+
+
+def test_a_sidecar_that_follows_its_member_keeps_it_from_being_cut(site):
+    members = {"a.wav": talk(ANN, 2, BOB), "b.wav": talk(CY, 2, BOB), "a.txt": b"Said."}
+    annotated(site).put("talks/0.tar", tar(members))
+    assert ran(site)["utterances"] == 1
+    assert rows_of(site, "text") == [("Said.",), (CY[4:],), (BOB[5:],)]
+
+
+def test_speech_is_found_in_a_stereo_file_whose_sides_cancel(site):
+    samples = samples_of(1, ANN, 2, BOB)
+    annotated(site).put("talks/show.wav", sound(np.stack([samples, -samples], axis=1), RATE))
+    site.build()
+    assert rows_of(site, "text", "channel") == [(ANN[5:], [0]), (BOB[5:], [0])]
+
+
+def test_a_row_longer_than_the_window_is_heard_whole(site, models):
+    phrases = [" ".join(np.random.default_rng(seed).permutation(WORDS)[:4]) for seed in range(28)]
+    annotated(site, [TRANSCRIPT], long=[turn for words in phrases for turn in (f"ann: {words}", 0.5)]).build()
+    ((text,),) = rows_of(site, "text")
+    assert [word for word, _ in groupby(text.split())] == [word for word, _ in groupby(" ".join(phrases).split())]
+    windows = models.take()
+    assert max(windows) <= 30
+    assert sum(windows) == pytest.approx(70, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("heard", "reason"),
+    [
+        (Heard("So I said " + "thank you, " * 5, "en", -1, 20, 0), "looping_text"),
+        (Heard("Subtitles by the community", "en", -12, 10, 0.9), "no_speech"),
+        (Heard("...", "en", -1, 10, 0), "no_speech"),
+    ],
+)
+def test_loops_and_words_made_up_are_dropped_unless_the_row_has_its_own(site, models, heard, reason):
+    models.says = heard
+    annotated(site, bare=[ANN], told=[BOB]).put("talks/told.txt", b"Ember.")
+    uids = site.build()["datasets"]["music"]["bundles"]["talks"]["uids"]
+    assert uids["dropped"] == {reason: 1}
+    assert rows_of(site, "text", "asr_text", "char_error_rate") == [("Ember.", "", 1)]
+    assert len(models.take("quality")) == 1
+
+
+def test_no_words_are_asked_for_where_nobody_speaks(site, models):
+    annotated(site, [TRANSCRIPT], tune=["music"], show=[ANN]).build()
+    assert (site.uids(), len(models.take())) == (["show"], 1)
+
+
+def test_a_given_language_is_not_detected_and_an_unknown_one_is_refused(site, models):
+    annotated(site, [TRANSCRIPT | {"language": "German"}], show=[ANN]).build()
+    assert rows_of(site, "lang") == [("de",)]
+    annotated(site, [TRANSCRIPT | {"language": "fr"}])
+    assert "does not know the language 'fr'" in site.run("build", "-j", 1, code=2).err
+
+
+def test_fields_of_steps_filter_rows_and_the_cards_say_whose_they_are(site):
+    annotated(site, show=SHOW).settings["datasets"]["music"] |= {
+        "where": {"mos": {"min": 3}, "lang": "en"},
+        "export": "out",
+        "export_format": "parquet",
+    }
+    site.build()
+    assert rows_of(site, "mos") == [(3.9,)]
+    site.run("report", "music")
+    (card,) = (path.read_text() for path in site.folder.glob("store/datasets/music/reports/*.html"))
+    assert "Model-labelled by DNSMOS P.835, where no record gives them: mos, mos_background, mos_signal." in card
+    readme = site.exported()["README.md"].decode()
+    assert "| talks | end_s, speaker, start_s | Resemblyzer |" in readme
+    assert "| talks | asr_confidence, lang, text | whisper at " in readme
+
+
+def by_speaker(site, **options):
+    site.settings["datasets"]["music"] = {
+        "bundles": ["talks"],
+        "fractions": {"tr": 0.5, "val": 0.5},
+        "split_by": "speaker",
+        **options,
+    }
+    built = site.build()["datasets"]["music"]
+    first_words = [{text.split()[0] for (text,) in rows_of(site, "text", split=name)} for name in ("tr", "val")]
+    return first_words, built["bundles"]["talks"]["segments"]["dropped"].get("leakage", 0)
+
+
+def test_no_training_row_has_a_voice_that_is_held_out_under_another_label(site):
+    shows = {"a": [ANN, 2, BOB], "b": [BOB, 2.1, ANN], "c": [ANN, 2.2, CY], "d": [BOB, 2.3, ANN]}
+    site.settings["seed"] = 1
+    (training, held_out), dropped = by_speaker(annotated(site, **shows))
+    assert training and held_out and dropped
+    assert not training & held_out
+    drops = [drop for uid in shows for drop in site.explain(uid)["drops"] if drop["reason"] == "leakage"]
+    assert len(drops) == dropped
+    assert all("has the voice of" in drop["detail"] and "in val (likeness" in drop["detail"] for drop in drops)
+
+
+def test_speakers_whom_the_records_name_are_taken_to_be_different_people(site):
+    shows = {uid: [ANN, 1 + number / 10] for number, uid in enumerate("abcdef")}
+    annotated(site, **shows, g=[BOB], h=[CY]).put("m.jsonl", jsonl({"id": uid, "speaker": uid} for uid in "abcdefgh"))
+    site.settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    (training, held_out), dropped = by_speaker(site)
+    assert "apple" in training & held_out
+    assert not dropped
+
+
+def test_a_higher_likeness_keeps_voices_that_are_only_similar(site, models, monkeypatch):
+    def alike(signals, device):
+        return [
+            (each + 0.2) / np.linalg.norm(each + 0.2, axis=1, keepdims=True) for each in models.embed(signals, device)
+        ]
+
+    monkeypatch.setattr("prep_assets.speech.voices.embed", alike)
+    annotated(site, a=[ANN], b=[BOB], c=[CY], d=[ANN, 1])
+    (training, held_out), _ = by_speaker(site, voice_likeness=0.99)
+    assert training and held_out and not training & held_out
+    site.settings["datasets"]["music"]["voice_likeness"] = 0.8
+    assert "The split 'tr' is empty" in site.run("build", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        (["utterance"], "line 10: bundles.talks.annotate.0: there is no step 'utterance'. Did you mean 'utterances'?"),
+        ([{"use": "utterances", "max": 3}], "`utterances` has no option 'max'. Did you mean 'max_s'?"),
+        ([{"use": "utterances", "min_s": 40}], "`min_s` is 40, and should be less than `max_s`, 30"),
+        ([{"use": "utterances", "max_s": 900}], "must be under a row's length"),
+        ([{"use": "utterances", "max_s": "long"}], "annotate.0.max_s: it should be a valid number"),
+        ([{"utterances": {"min_s": 2}}], "a mapping such as {use: transcript"),
+        (["quality", "Quality"], "`quality` stands 2 times"),
+        ([TRANSCRIPT | {"language": "Klingonese"}], "'Klingonese' is no language"),
+        ([TRANSCRIPT | {"model": "no such"}], "'no such' is not a folder in"),
+        ([TRANSCRIPT | {"model": "talks"}], "has no config.json"),
+    ],
+)
+def test_wrong_steps_are_refused_with_their_cause(site, steps, said):
+    result = annotated(site, steps, show=[ANN]).run("build", code=None)
+    assert result.code
+    assert said in " ".join(result.err.split())
+
+
+def test_other_weights_than_the_lock_file_names_are_refused(site):
+    annotated(site, ["quality"], show=[ANN]).build()
+    lock = site.folder / "codecs.lock"
+    (key,) = json.loads(lock.read_text())
+    lock.write_text(json.dumps({key: "0" * 40}))
+    assert "Install the version of speechmos that the project began with" in site.run("build", code=None).err
+
+
+def test_init_suggests_the_steps_and_writes_them(tmp_path):
+    site = Site(tmp_path)
+    site.put("raw/show.wav", talk(*SHOW))
+    assert "`init --annotate`" in run("init", tmp_path / "raw", "-c", site.config).out
+    assert "annotate:" not in site.config.read_text()
+
+    site.config.unlink()
+    assert "`init --annotate`" not in run("init", tmp_path / "raw", "--annotate", "-c", site.config).out
+    assert list(Project.load(site.config).bundles["raw"].annotate) == [
+        "utterances",
+        "speakers",
+        "transcript",
+        "quality",
+    ]
+
+    site.config.unlink()
+    site.put("raw/show.txt", b"Words.")
+    assert "--annotate" not in run("init", tmp_path / "raw", "-c", site.config).out
+    (tmp_path / "empty").mkdir()
+    assert "none were found" in run("init", tmp_path / "empty", "--annotate", "-c", tmp_path / "b.yaml", code=2).err
