@@ -14,6 +14,7 @@ from prep_assets.annotate.results import content_hash, decoding_drop
 from prep_assets.annotate.step import Clip, PiecewiseStep, SourceFile
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends.local import map_os_errors
+from prep_assets.backends.malloc import keep_freed_memory
 from prep_assets.errors import ChangedError, PrepError, UnexpectedError, abbreviate, as_prep_error
 from prep_assets.store.encodings import Encoding
 
@@ -137,6 +138,7 @@ Task = Listen | Hear
 
 
 def perform(task: Task) -> Outcome:
+    keep_freed_memory()
     outcome = Outcome()
     try:
         task.run(outcome)

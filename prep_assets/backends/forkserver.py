@@ -18,6 +18,8 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from prep_assets.backends.malloc import use_one_arena
+
 _OUTPUTS = (1, 2)
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from {module} import _serve; _serve(int(sys.argv[1]))"
 
@@ -141,6 +143,7 @@ def _serve(descriptor: int) -> NoReturn:
         end(*workers)
         os._exit(0)
 
+    use_one_arena()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, shut_down)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
