@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -22,7 +22,7 @@ from prep_assets.speech import RATE, Signal, dnsmos, pauses, transcripts, turns,
 from prep_assets.speech.activity import FRAME, FRAME_S, SILERO, speech_probabilities
 from prep_assets.speech.pauses import Span
 from prep_assets.speech.turns import Phrase
-from prep_assets.speech.whisper import WINDOW_S, Whisper, WhisperWeights, find_whisper, load_whisper
+from prep_assets.speech.whisper import WINDOW_S, Whisper, WhisperWeights, Window, find_whisper, load_whisper
 from prep_assets.store.encodings import Encoding
 
 _PIECE_FRAMES, _WARM_UP_FRAMES = 9375, 125
@@ -177,13 +177,10 @@ class Transcript(Annotation[TranscriptOptions]):
 
     def hear(self, clips: Sequence[Clip], device: str) -> Iterator[Encoding]:
         model = load_whisper(self._weights, device)
-        sounds = [clip.samples(RATE) for clip in clips]
-        windows = [[_excerpt(sound, span) for span in _spans_with_speech(sound)] for sound in sounds]
-        languages = [self._language(model, clip.row) for clip in clips]
-        asked = [language for language, own in zip(languages, windows, strict=True) for _ in own]
-        heard = iter(model.transcribe([window for own in windows for window in own], asked))
+        windows = [list(_windows_with_speech(clip, self._language(model, clip.row))) for clip in clips]
+        heard = iter(model.transcribe([window for own in windows for window in own]))
         for clip, own in zip(clips, windows, strict=True):
-            fields, drop = transcripts.judged([(next(heard), len(window) / RATE) for window in own])
+            fields, drop = transcripts.judged([(next(heard), len(window.samples) / RATE) for window in own])
             yield result_of([Label(clip.row.stretch, fields, drop)])
 
     def _language(self, model: Whisper, row: Row) -> str | None:
@@ -194,14 +191,16 @@ class Transcript(Annotation[TranscriptOptions]):
         return own if own and model.knows(own) else given
 
 
-def _spans_with_speech(sound: Signal) -> list[Span]:
+def _windows_with_speech(clip: Clip, language: str | None) -> Iterator[Window]:
     """Divide a row into Whisper's windows. Those with no speech are left out: it would make up words for them."""
+    sound, stretch = clip.samples(RATE), clip.row.stretch
     probabilities = speech_probabilities(sound)
-    runs, spans = (
-        pauses.speech_runs(probabilities),
-        pauses.windows_at_pauses(probabilities, len(sound) / RATE, WINDOW_S),
-    )
-    return [(start, end) for start, end in spans if any(start < last and first < end for first, last in runs)]
+    runs = pauses.speech_runs(probabilities)
+    for start, end in pauses.windows_at_pauses(probabilities, len(sound) / RATE, WINDOW_S):
+        if any(start < last and first < end for first, last in runs):
+            earliest = round(max(stretch.start + (start + end - WINDOW_S) / 2, 0))
+            around = Clip(clip.spool, Row(Stretch(earliest, earliest + WINDOW_S, stretch.channels)))
+            yield Window(_excerpt(sound, (start, end)), language, partial(around.samples, RATE))
 
 
 @dataclass(frozen=True)

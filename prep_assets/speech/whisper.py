@@ -4,7 +4,7 @@ import fcntl
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ _HOP, _FFT = 160, 400
 _FILES = ("*.json", "*.txt", "model*.safetensors")
 _AT_ONCE_ON_GPU = 32
 """On a CPU a batch is no faster, and takes 130 MB more for each window."""
+_SURE_OF_LANGUAGE = 0.7
 _START, _TRANSCRIBE, _NO_TIMES = "<|startoftranscript|>", "<|transcribe|>", "<|notimestamps|>"
 _OWN_CODES = {"jv": "jw", "nb": "no", "fil": "tl", "cmn": "zh"}
 """The languages that Whisper knows by another code than ISO 639 gives them."""
@@ -51,6 +52,16 @@ def find_whisper(model: str, revision: str | None, project: Path) -> WhisperWeig
     if b'"whisper"' not in config.read_bytes():
         raise ConfigError(f"{model} is no Whisper of `transformers`. For another model, write a step of your own.")
     return weights
+
+
+class Window(NamedTuple):
+    """At most `WINDOW_S` of sound to transcribe."""
+
+    samples: Signal
+    language: str | None
+    """None has it detected."""
+    surroundings: Callable[[], Signal]
+    """Gives up to `WINDOW_S` of its recording, with itself in the middle."""
 
 
 class Heard(NamedTuple):
@@ -93,18 +104,15 @@ class Whisper:
             return language == "en"
         return self._tokenizer.token_to_id(_token_of(language)) is not None
 
-    def transcribe(self, windows: Sequence[Signal], languages: Sequence[str | None]) -> list[Heard]:
-        """Decode sounds of at most `WINDOW_S` greedily. A language that is None is detected."""
-        slices = [slice(first, first + self._at_once) for first in range(0, len(windows), self._at_once)]
-        return [heard for each in slices for heard in self._together(windows[each], languages[each])]
+    def transcribe(self, windows: Sequence[Window]) -> list[Heard]:
+        """Decode greedily."""
+        batches = (windows[first : first + self._at_once] for first in range(0, len(windows), self._at_once))
+        return [heard for batch in batches for heard in self._together(batch)]
 
-    def _together(self, windows: Sequence[Signal], given: Sequence[str | None]) -> list[Heard]:
-        import ctranslate2
-
-        features = np.stack([_log_mel(window, self._model.n_mels) for window in windows])
-        encoded = self._model.encode(ctranslate2.StorageView.from_array(features))
+    def _together(self, windows: Sequence[Window]) -> list[Heard]:
+        encoded = self._encode([window.samples for window in windows])
         if self._model.is_multilingual:
-            languages = self._languages(encoded, given)
+            languages = self._languages(encoded, windows)
             prompts = [[_START, _token_of(language), _TRANSCRIBE, _NO_TIMES] for language in languages]
         else:
             languages, prompts = ["en"] * len(windows), [[_START, _NO_TIMES]] * len(windows)
@@ -113,11 +121,25 @@ class Whisper:
         )
         return [self._heard(result, language) for result, language in zip(results, languages, strict=True)]
 
-    def _languages(self, encoded: Any, given: Sequence[str | None]) -> list[str]:
-        if all(given):
-            return [str(language) for language in given]
-        likeliest = [ranked[0][0].strip("<|>") for ranked in self._model.detect_language(encoded)]
-        return [own or ("jv" if found == "jw" else found) for own, found in zip(given, likeliest, strict=True)]
+    def _encode(self, signals: Sequence[Signal]) -> Any:
+        from ctranslate2 import StorageView
+
+        features = np.stack([_log_mel(signal, self._model.n_mels) for signal in signals])
+        return self._model.encode(StorageView.from_array(features))
+
+    def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
+        has_all = all(window.language for window in windows)
+        rankings = [[]] * len(windows) if has_all else self._model.detect_language(encoded)
+        pairs = zip(windows, rankings, strict=True)
+        return [window.language or self._likeliest(dict(ranking), window) for window, ranking in pairs]
+
+    def _likeliest(self, chances: dict[str, float], window: Window) -> str:
+        """A few words with an accent may pass for any language. The speech around them then has a say."""
+        if max(chances.values()) < _SURE_OF_LANGUAGE and len(around := window.surroundings()) > len(window.samples):
+            (theirs,) = self._model.detect_language(self._encode([around]))
+            chances = {token: chances[token] * chance for token, chance in theirs}
+        code = max(chances, key=chances.__getitem__).strip("<|>")
+        return "jv" if code == _OWN_CODES["jv"] else code
 
     def _heard(self, result: Any, language: str) -> Heard:
         (tokens,), (score,) = result.sequences_ids, result.scores

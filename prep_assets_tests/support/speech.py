@@ -82,11 +82,10 @@ class StandIns:
     def knows(self, language):
         return language in ("en", "de")
 
-    def transcribe(self, windows, languages):
-        self.heard["whisper"] += [round(len(window) / RATE, 1) for window in windows]
-        self.languages += languages
-        pairs = zip(windows, languages, strict=True)
-        return [self.says or Heard(self._words(each), language or "en", -1, 10, 0.01) for each, language in pairs]
+    def transcribe(self, windows):
+        self.heard["whisper"] += [round(len(each.samples) / RATE, 1) for each in windows]
+        self.languages += [each.language for each in windows]
+        return [self.says or Heard(self._words(each.samples), each.language or "en", -1, 10, 0.01) for each in windows]
 
     def _words(self, window):
         spectra, hertz = _spectra(window, 1600)
