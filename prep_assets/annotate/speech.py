@@ -160,7 +160,7 @@ class Transcript(Annotation[TranscriptOptions]):
 
     @cached_property
     def revisions(self) -> dict[str, Any]:
-        return {"version": 1, "weights": [self._weights.revision, SILERO.pinned(self.folder)]}
+        return {"version": 1, "weights": [SILERO.pinned(self.folder), self._weights.revision]}
 
     @property
     def credit(self) -> str:

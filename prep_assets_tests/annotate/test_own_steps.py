@@ -4,11 +4,14 @@ import copy
 import json
 import os
 import pickle
+import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from prep_assets.annotate.spool import spool_folder
 from prep_assets.annotate.watched import WatchedRow, still_holds
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.encoding import RATE, talks, wav
@@ -58,22 +61,22 @@ def test_cuts_may_bring_text_and_any_other_field(site):
 
 
 @pytest.mark.parametrize(
-    ("body", "said", "code"),
+    ("body", "said"),
     [
-        ("pass", "should have one of the methods", 2),
-        ("def annotate(self, s, row): return 3", "returned 3 in place of a dict of fields on", 1),
-        ("def annotate(self, s, row): return {'x': object()}", "returned what JSON cannot hold", 1),
-        ("def annotate(self, s, row): return {'split': 'val'}", "the field 'split', which no step may change", 1),
-        ("def annotate(self, s, row): return {'text': ['a']}", "as `text`, which is no string", 1),
-        ("def annotate(self, s, row): exit(0)", "raised SystemExit(0)", 1),
-        ("def annotate_batch(self, s, rows): return []", "returned 0 results for 1 rows", 1),
-        ("def cut(self, s): return [{'start': 0, 'end': 1}]", "in place of a dict with a `start_s`", 1),
-        ("def cut(self, s): return [{'start_s': 0, 'end_s': 16000}]", "within the recording's 2 s", 1),
-        ("def cut(self, s): return [{'start_s': 0, 'end_s': 1}] * 2", "returned 0 to 1 s twice", 1),
-        ("version = None", "version: it should be a valid string", 2),
+        ("pass", "should have one of the methods"),
+        ("def annotate(self, s, row): return 3", "returned 3 in place of a dict of fields on"),
+        ("def annotate(self, s, row): return {'x': object()}", "returned what JSON cannot hold"),
+        ("def annotate(self, s, row): return {'split': 'val'}", "the field 'split', which no step may change"),
+        ("def annotate(self, s, row): return {'text': ['a']}", "as `text`, which is no string"),
+        ("def annotate(self, s, row): exit(0)", "raised SystemExit(0)"),
+        ("def annotate_batch(self, s, rows): return []", "returned 0 results for 1 rows"),
+        ("def cut(self, s): return [{'start': 0, 'end': 1}]", "in place of a dict with a `start_s`"),
+        ("def cut(self, s): return [{'start_s': 0, 'end_s': 16000}]", "within the recording's 2 s"),
+        ("def cut(self, s): return [{'start_s': 0, 'end_s': 1}] * 2", "returned 0 to 1 s twice"),
+        ("version = None", "version: it should be a valid string"),
     ],
 )
-def test_a_wrong_class_or_result_is_an_error_that_names_the_step(mine, body, said, code):
+def test_a_wrong_class_or_result_is_an_error_that_names_the_step(mine, body, said):
     result = mine(body).run("build", "-j", 1, code=None)
     assert result.code
     assert said in " ".join(result.err.split())
@@ -128,6 +131,18 @@ def test_each_gpu_gets_a_worker_of_its_own(site, calls, monkeypatch):
     on_gpus = sorted(each for each in workers if each[0] != "cpu")
     assert [device for device, _ in on_gpus] == ["cuda:0", "cuda:1"]
     assert len({pid for _, pid in workers} - {os.getpid()}) == len(workers)
+
+
+def test_on_a_small_temporary_disk_one_recording_is_decoded_at_a_time(site, calls, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 20))
+    talks(site, "abc", annotate=[own("Batched", device="cuda")]).build()
+    assert [call["rows"] for call in calls.take() if call["step"] == "batch"] == [1, 1, 1]
+
+
+def test_a_build_leaves_the_decoded_sound_of_another_that_is_running(site):
+    with spool_folder() as folder:
+        talks(site, "a", annotate=[PEAK]).build()
+        assert os.path.isdir(folder)
 
 
 def test_a_full_temporary_disk_is_an_error_with_its_remedy(site, monkeypatch):

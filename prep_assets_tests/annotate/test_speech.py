@@ -236,9 +236,11 @@ def test_a_higher_likeness_keeps_voices_that_are_only_similar(site, models, monk
         ([TRANSCRIPT | {"language": "Klingonese"}], "'Klingonese' is no language"),
         ([TRANSCRIPT | {"model": "no such"}], "'no such' is not a folder in"),
         ([TRANSCRIPT | {"model": "talks"}], "has no config.json"),
+        ([TRANSCRIPT | {"model": "other"}], "other is no Whisper"),
     ],
 )
 def test_wrong_steps_are_refused_with_their_cause(site, steps, said):
+    site.put("other/config.json", b'{"model_type": "wav2vec2"}')
     result = annotated(site, steps, show=[ANN]).run("build", code=None)
     assert result.code
     assert said in " ".join(result.err.split())
@@ -250,6 +252,11 @@ def test_other_weights_than_the_lock_file_names_are_refused(site):
     (key,) = json.loads(lock.read_text())
     lock.write_text(json.dumps({key: "0" * 40}))
     assert "Install the version of speechmos that the project began with" in site.run("build", code=None).err
+
+
+def test_without_the_extra_the_error_says_what_to_install(site, monkeypatch):
+    monkeypatch.setattr("prep_assets.models.weights.find_spec", lambda name: None)
+    assert "pip install '.[speech]'" in annotated(site, [TRANSCRIPT], show=[ANN]).run("build", code=None).err
 
 
 def test_init_suggests_the_steps_and_writes_them(tmp_path):

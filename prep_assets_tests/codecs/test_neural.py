@@ -10,8 +10,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from prep_assets.codecs import CodecOptions, describe_codec, load_codec, streaming
+from prep_assets.codecs.neural import NeuralCodec
 from prep_assets.errors import ConfigError
+from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.codecs import CONFIGS, save_tiny, whole_decode, whole_encode
+from prep_assets_tests.support.encoding import talks
+from prep_assets_tests.support.site import Site
+from prep_assets_tests.support.speech import own
 
 
 def noise(length):
@@ -192,3 +197,18 @@ def test_the_real_mimi_gives_the_tokens_and_sound_of_the_whole_signal(real_data,
     model, tokens = transformers.MimiModel.from_pretrained("kyutai/mimi"), codec.encode([signal])
     np.testing.assert_array_equal(tokens, whole_encode(model, signal, 1920)[:, :8])
     np.testing.assert_allclose(codec.decode(tokens[:40]), whole_decode(model, tokens[:40]), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mimi", "dac", "encodec"])
+def test_a_long_recording_that_workers_share_has_the_tokens_of_the_whole(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("prep_assets.annotate.builtin._PIECE_S", 1)
+    save_tiny(name, tmp_path / "model")
+    batches, original, tokens = [], NeuralCodec.encode_batch, []
+    monkeypatch.setattr(NeuralCodec, "encode_batch", lambda self, each: batches.extend(each) or original(self, each))
+    for steps in ([], [own("Peak")]):
+        site = talks(Site(tmp_path / str(len(steps))), "", str(tmp_path / "model"), annotate=steps)
+        site.put("talks/a.wav", sound(noise(2400 * 11), 2400))
+        site.build()
+        tokens.append(site.open()[0]["tokens"])
+    np.testing.assert_array_equal(*tokens)
+    assert (len(batches) > 1) == (name != "encodec")
