@@ -57,7 +57,8 @@ def test_other_voices_languages_and_noise(site, tmp_path):
     site.put("talks/german.wav", sound(german, RATE))
     site.put("talks/hiss.wav", sound(rng.normal(0, 0.1, 5 * RATE), RATE))
     assert site.build()["datasets"]["music"]["bundles"]["talks"]["uids"]["dropped"] == {"no_speech": 1}
-    assert rows_of(site, "speaker", "lang") == [("german/0", "de"), ("two/0", "en"), ("two/1", "en"), ("two/0", "en")]
+    speakers, languages = zip(*rows_of(site, "speaker", "lang"), strict=True)
+    assert ([speakers.index(each) for each in speakers], languages) == ([0, 1, 2, 1], ("de", "en", "en", "en"))
     assert "windows" in rows_of(site)[1]["text"]
     assert set(json.loads((site.folder / "codecs.lock").read_text())) > {"openai/whisper-tiny@main"}
 

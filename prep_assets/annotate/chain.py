@@ -78,6 +78,8 @@ class Chain:
         self.asked: set[str] = set()
         """The paths of all that has been due."""
         self.files: list[File] = []
+        self.idle: list[str] = []
+        """The folders of the steps of `annotate` that have nothing to ask of it."""
         self.heard_s: dict[str, float] = {}
         """Has each step that has run, by name."""
         self.advance()
@@ -104,7 +106,10 @@ class Chain:
             if any(other.name in step.reads for other in unfinished):
                 self.waiting.append((place, step))
                 continue
-            for rows in step.row_groups(self.source, self._earlier):
+            groups = step.row_groups(self.source, self._earlier)
+            if step.labels_rows and not groups:
+                self.idle.append(results.folder_of(step))
+            for rows in groups:
                 self._look_up(step, rows, is_read=any(step.name in later.reads for later in self._steps[place + 1 :]))
         return [due for path, due in self.due.items() if path not in before]
 

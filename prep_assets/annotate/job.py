@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from prep_assets.annotate import results
 from prep_assets.annotate.chain import Chain, Due
-from prep_assets.annotate.step import Answers, Clip, PiecewiseStep, Row
+from prep_assets.annotate.step import Clip, PiecewiseStep, Row
 from prep_assets.annotate.tasks import Listen, Outcome
 from prep_assets.errors import PrepError, as_prep_error
 from prep_assets.store.encodings import Encoding
@@ -41,16 +41,13 @@ class Hearing:
         assert isinstance(due.step, PiecewiseStep)
         self.step, self.due, self._saver, self._spool = due.step, due, chain.saver, spool
         self._pieces = list(self.step.pieces(due.rows, spool.seconds))
-        self._path = results.result_path(self.step, chain.source.content, self._pieces)
-        self._answers = dict(due.known) if self._path == due.path else self._checkpointed()
+        self._path = results.checkpoint_path(self.step, chain.source.content)
+        stored = results.load_answers(self._saver.store, self._path) if len(self._pieces) > 1 else None
+        self._has_checkpoint = stored is not None
+        self._answers = self.step.recall(self._pieces, stored.answers if stored else {}) | due.known
         self.clips = [Clip(spool, row) for row in self._pieces if row.key not in self._answers]
         self.heard_s = self._unsaved_s = 0.0
         self._due_s = sum(clip.seconds for clip in self.clips)
-        self._has_checkpoint = bool(self._answers)
-
-    def _checkpointed(self) -> Answers:
-        stored = results.load_answers(self._saver.store, self._path)
-        return stored.answers if stored else {}
 
     @property
     def is_complete(self) -> bool:
@@ -76,11 +73,11 @@ class Hearing:
 
     def finish(self, chain: Chain) -> None:
         due, made = self.due, {key: each for key, each in self._answers.items() if key not in self.due.known}
-        if self._path != due.path:
+        if self._pieces != due.rows:
             (row,), pieces = due.rows, [self._answers[piece.key] for piece in self._pieces]
             made = {row.key: self.step.combine(row, pieces, self._spool.seconds)}
         chain.settle(due, self._saver.save(due, made, self.heard_s))
-        if self._path != due.path and self._has_checkpoint:
+        if self._has_checkpoint:
             (self._saver.store.root / self._path).delete()
 
 

@@ -35,6 +35,8 @@ class LedgerEntry(msgspec.Struct, array_like=True):
     results: list[File] | File
     """Format 2 has a single uid and a single result."""
     change_id: int = 0
+    idle: list[str] = []
+    """The folders of the steps that need no result of this file, so that `plan` does not count it for them."""
 
     @property
     def files(self) -> list[File]:
@@ -72,7 +74,7 @@ class Ledger(Document):
         entries = {}
         for name, entry in self.entries.items():
             if kept := [file for file in entry.files if file.path not in gone]:
-                entries[name] = LedgerEntry(entry.uids, entry.version, kept, entry.change_id)
+                entries[name] = msgspec.structs.replace(entry, results=kept)
         return Ledger(self.source, entries)
 
 
@@ -118,7 +120,7 @@ class StoredAnswers(NamedTuple):
 
 
 def save_answers(store: Store, path: str, answers: Answers) -> File:
-    """Store a step's results for a file, or some. Those of rows lie end to end, each with its header in the fields."""
+    """Store a step's results for a file. Those of several rows lie end to end, each with its header in the fields."""
     if not paths.is_of_rows(path):
         return save_encoding(store, path, answers[_WHOLE_KEY])
     ordered = sorted(answers.items())
@@ -140,6 +142,10 @@ def load_answers(store: Store, path: str) -> StoredAnswers | None:
         answers[key] = Encoding(array, fields, drop and tuple(drop))
         offset += array.nbytes
     return StoredAnswers(answers, stored.file)
+
+
+def checkpoint_path(step: Step, content: str) -> str:
+    return paths.checkpoint(fingerprint(step.identity), content)
 
 
 def paths_for(store: Store, step: Step, content: str) -> list[str]:
@@ -211,7 +217,7 @@ class PartResults:
             for rows in step.row_groups(source, results):
                 path = result_path(step, source.content, rows)
                 stored = load_answers(self.store, path)
-                if stored is None or len(stored.answers) < len(rows):
+                if stored is None:
                     place = self.store.root / path
                     raise ChangedError(f"{place}, for {source.name}, is missing or damaged. Build again.")
                 results[step.name] |= by_stretch(rows, stored.answers)

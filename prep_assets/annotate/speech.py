@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from prep_assets.annotate.annotation import Annotation, whole_row
 from prep_assets.annotate.labels import Label, cuts_in, result_of
@@ -119,6 +120,7 @@ class Speakers(Annotation[SpeakersOptions]):
         phrases = [phrase for own in by_row for phrase in own]
         speakers = turns.speakers_of(phrases, self.options.likeness)
         packed = [voices.pack_voice(mean) for mean in turns.means_of(phrases, speakers)]
+        names = turns.lasting_numbers(phrases, speakers)
         labels, heard, numbers = [], iter(by_row), iter(speakers)
         for stretch, may_cut, drop in row.fields["rows"]:
             if drop:
@@ -126,7 +128,7 @@ class Speakers(Annotation[SpeakersOptions]):
                 continue
             own = next(heard)
             for label, speaker in self._turns(stretch, may_cut, own, list(islice(numbers, len(own)))):
-                labels.append(label if label.drop else Label(label.stretch, speaker=speaker, voice=packed[speaker]))
+                labels.append(label if label.drop else replace(label, speaker=names[speaker], voice=packed[speaker]))
         return result_of(labels, are_cuts=row.fields["are_cuts"])
 
     def _turns(self, row: Stretch, may_cut: bool, own: list[Phrase], speakers: list[int]) -> list[tuple[Label, int]]:

@@ -14,6 +14,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain as chained
 
+from msgspec import structs
+
 from prep_assets.annotate import results
 from prep_assets.annotate.chain import Chain, Saver
 from prep_assets.annotate.job import Job
@@ -182,7 +184,9 @@ class _Stage:
             # A tar's member comes twice if a sidecar gives it stretches, and building needs the results of both.
             before = part.entries[source.name].files if source.name in part.entries else []
             listed = sorted({*before, *chain.files}, key=lambda file: file.path)
-            part.entries[source.name] = LedgerEntry(list(source.uids), source.version, listed, source.change_id)
+            part.entries[source.name] = LedgerEntry(
+                list(source.uids), source.version, listed, source.change_id, chain.idle
+            )
 
     def _fail(self, part: _OpenPart, error: PrepError) -> None:
         """Fail a part. No more of its files are listed, since the cause may well be a full disk or a broken model."""
@@ -215,5 +219,5 @@ def _with_earlier(part: _OpenPart) -> Entries:
         same = [
             file for file in earlier if file.hash == now.files[0].hash and file.path not in {f.path for f in now.files}
         ]
-        entries[name] = LedgerEntry(now.uids, now.version, [*now.files, *same], now.change_id)
+        entries[name] = structs.replace(now, results=[*now.files, *same])
     return entries

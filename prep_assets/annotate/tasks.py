@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -127,7 +128,8 @@ class Hear:
 
     @property
     def subject(self) -> str:
-        return abbreviate(dict.fromkeys(clip.spool.name for clip in self.clips), 3)
+        names = abbreviate(dict.fromkeys(clip.spool.name for clip in self.clips), 3)
+        return f"{names}, in the step {self.step.name},"
 
     def run(self, outcome: Outcome) -> None:
         for result in self.step.hear(self.clips, self.device):
@@ -141,7 +143,8 @@ def perform(task: Task) -> Outcome:
     keep_freed_memory()
     outcome = Outcome()
     try:
-        task.run(outcome)
+        with redirect_stdout(sys.stderr):  # What a user's class prints is no part of a command's JSON.
+            task.run(outcome)
     except Exception as error:
         outcome.error = as_prep_error(error)
     return outcome

@@ -53,8 +53,12 @@ def _of_part(bundle: BundlePlan, steps: Sequence[Step], plan: PartPlan, among: i
 
     def unlisted(source: SourceFile) -> list[bool]:
         entry = listed.get(source.name)  # Any change id will do: a copy is far more common than a replacement.
-        folders = {owner(file.path) for file in entry.files} if entry and entry.version == source.version else set()
-        return [results.folder_of(step) not in folders for step in steps]
+        is_same = entry and entry.version == source.version
+        done = {*entry.idle, *(owner(file.path) for file in entry.files)} if entry and is_same else set()
+        return [results.folder_of(step) not in done for step in steps]
+
+    def has_result(step: Step, content: str) -> bool:
+        return any(path != results.checkpoint_path(step, content) for path in results.paths_for(store, step, content))
 
     unknown, streamed, scale = list[SourceFile](), 0, 1.0
     with suppress(PrepError):  # Building will report it.
@@ -75,10 +79,7 @@ def _of_part(bundle: BundlePlan, steps: Sequence[Step], plan: PartPlan, among: i
         try:
             if sampled_bytes <= budget:
                 content = results.hashed(source).content
-                lacking = [
-                    each and not results.paths_for(store, step, content)
-                    for step, each in zip(steps, lacking, strict=True)
-                ]
+                lacking = [each and not has_result(step, content) for step, each in zip(steps, lacking, strict=True)]
             opened = source.open() if source.is_member else source.location.open(source.version)
             with opened as file, audio_in(file, source.location) as audio:
                 return audio.seconds * _with_followers(steps, lacking)

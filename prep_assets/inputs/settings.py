@@ -4,6 +4,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -88,7 +89,8 @@ def import_object(name: str, folder: Path) -> Any:
     """Import `module:attribute`. The module is installed, or is in `folder`, which only this call searches."""
     sys.path.append(str(folder))
     try:
-        return pkgutil.resolve_name(name)
+        with redirect_stdout(sys.stderr):
+            return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"{name} cannot be imported: {error}. Install it, or put it in {folder}.") from error
     except Exception as error:

@@ -126,10 +126,10 @@ class Gatherer:
         candidates: Iterable[Segment | Drop],
         pieces: Iterable[Piece | Drop] | None = None,
     ) -> Iterator[OutputBatch]:
-        self._uids.append((number, item.uid, dumps(item.facts)))
+        drops_before = len(self._drops)
+        segments = self._number(number, item, candidates)
+        self._uids.append((number, item.uid, dumps(self._kind.facts_to_store(item, segments))))
         if self._job.through != "uids":
-            drops_before = len(self._drops)
-            segments = self._number(number, item, candidates)
             kept = len(segments)
             if segments and self._job.through == "shard":
                 rows_before = len(self._rows)

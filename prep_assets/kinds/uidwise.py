@@ -6,7 +6,7 @@ This module numbers them, accounts for each one, and gathers them into the batch
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -102,6 +102,10 @@ class UidwiseKind(Kind[OptionsT], Generic[OptionsT, DataT]):
     @abstractmethod
     def arrays(self, item: Item[DataT], segments: list[Segment]) -> Iterable[Piece | Drop]:
         """Yield the data of a uid's segments, each in one piece or one drop. A drop of no segment takes them all."""
+
+    def facts_to_store(self, item: Item[DataT], kept: Collection[Segment]) -> dict[str, Any]:
+        """Return a uid's facts, less any words that belong only to other rows than these."""
+        return item.facts
 
     def forget(self, item: Item[DataT], times: Sequence[Times], kept: Sequence[Segment]) -> None:
         """Erase the times that were taken down of a uid, if any, from cached results. `kept` rows stay whole."""

@@ -14,11 +14,11 @@ from prep_assets.backends import concurrently
 from prep_assets.errors import MissingError, abbreviate, printable
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
+from prep_assets.kinds.audio.labelled import CUTS, LABELS, NO_SPEECH
 from prep_assets.maintenance.lookup import open_rows, with_stretch
 from prep_assets.records.join import targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, RowTimes, Target, leaf_of, split_stretch
 from prep_assets.records.record import Stretch
-from prep_assets.records.redact import CUTS, LABELS
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
@@ -128,7 +128,7 @@ class _Search:
             found.drops = [drop for drop in found.drops if not self._stretch_of(found, drop)]
             if any(drop["segment"] is None or not timed for drop in found.drops):
                 return
-            distinct = {times._replace(channels=()) for _, times in timed}
+            distinct = {times._replace(channels=()) for entry, times in timed if entry.get("reason") != NO_SPEECH}
             names = [str(Target(found.uid, times)) for times in sorted(distinct, key=_in_order)]
             has = f"Its rows are {abbreviate(names, _MOST_LISTED)}." if names else "Its rows have no times."
             raise MissingError(f"Release {found.release} has no row {asked!r}, to within a frame. {has}")

@@ -15,8 +15,6 @@ from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
 from prep_assets.store.takedown_format import Times, Where
 
 REDACTED = "[taken down]"
-CUTS, LABELS = "cuts", "labels"
-"""The facts of a uid that list what the steps of `annotate` say of its stretches."""
 _SAME_START_S = 2 * ROUNDING_S
 """A row starts at the frame nearest to its record's time, and an overlay names it to within a frame."""
 _SAME_END_S = 0.25
@@ -51,22 +49,11 @@ def redacted(
 
 
 def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str, Any]:
-    """Return what the store knows of a uid, less what its sidecar and its steps say of the rows at `gone`."""
-    left = dict(facts)
-    if "sidecar" in facts:
-        left["sidecar"] = redacted(facts["sidecar"], sidecar_record("", facts["sidecar"]).stretch[:2], gone)
-    for key in facts.keys() & {CUTS, LABELS}:
-        left[key] = [_redacted_label(label, gone) for label in facts[key]]
-    return left
-
-
-def _redacted_label(label: dict[str, Any], gone: Sequence[Times]) -> dict[str, Any]:
-    start, end, _ = label["stretch"]
-    if end is None:  # All of a recording, or a cue that runs to its end.
-        is_gone = any(abs(start - first) <= _SAME_START_S for first, _ in gone)
-    else:
-        is_gone = any(_is_same((start, end), each) for each in gone)
-    return {"stretch": label["stretch"], "is_erased": True} if is_gone and label.keys() & {"fields", "voice"} else label
+    """Return what the store knows of a uid, less what its sidecar says of the rows at `gone`."""
+    if "sidecar" not in facts:
+        return dict(facts)
+    record = sidecar_record("", facts["sidecar"])
+    return {**facts, "sidecar": redacted(facts["sidecar"], record.stretch[:2], gone)}
 
 
 def told_apart(gone: Iterable[Times], kept: Sequence[Times]) -> list[Times]:

@@ -12,6 +12,7 @@ from prep_assets.engine.manifest import LineCounts
 from prep_assets.engine.selection import Selection, common_kind
 from prep_assets.errors import BlockedError, one_line
 from prep_assets.kinds.base import Kind
+from prep_assets.kinds.building import annotate_of
 from prep_assets.release.accounts import invalid_count, total
 from prep_assets.release.index import Draft, draft_index
 from prep_assets.release.loss import losses_since, nothing_vanished
@@ -52,7 +53,7 @@ def pass_gates(
         raise BlockedError(f"{name!r} was not published. {problems}", [vanished, *draft.checks], draft.first_leaks())
     draft.warnings += [loss.description for loss in losses]
     if selection.config.leakage == "drop_copies":
-        draft.warnings += _dropped_copies(draft)
+        draft.warnings += _dropped_copies(selection, draft)
     moves = draft.moves
     if moves:
         if selection.config.leakage == "fail":
@@ -71,14 +72,19 @@ def checked_draft(selection: Selection, kind: Kind[Any], *, afresh: bool = False
     return draft
 
 
-def _dropped_copies(draft: Draft) -> list[str]:
+def _dropped_copies(selection: Selection, draft: Draft) -> list[str]:
     """Say what the default `leakage` took out of training, since unrelated recordings may share a name."""
+    what, remedy = "copies", "If different recordings share a uid, rename them"
+    if selection.config.split_by and any(
+        "speakers" in annotate_of(selection.plans[name].kind) for name in selection.parts
+    ):
+        what, remedy = "copies, or in the voices,", "If two people are taken for one, raise `voice_likeness`"
     count = sum(step.filtered for step in draft.contents.steps if step.name == LEAKAGE.name)
     for drops in read_files(draft.store, draft.contents.drops if count else ()):
         for first in drops.filter(among(drops["reason"], [LEAKAGE.reason]))[:1].to_pylist():
             return [
-                f"leakage: {count:,} training rows are dropped as copies of held-out ones: {first['uid']} "
-                f"{first['detail']}. If different recordings share a uid, rename them, or set `leakage: report`."
+                f"leakage: {count:,} training rows are dropped as {what} of held-out ones: {first['uid']} "
+                f"{first['detail']}. {remedy}, or set `leakage: report`."
             ]
     return []
 

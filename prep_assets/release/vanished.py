@@ -289,7 +289,8 @@ def _text_of(uid: str, meta: str, is_stretch: bool | None = None) -> tuple[bool,
     stretch = split_stretch(uid).stretch if STRETCH_MARK in uid else None
     if stretch:  # In `tts`, a stretch is a uid.
         start, end = stretch.start, stretch.end
-    text = str(fields.get("text") or "").strip()
+    is_transcribed = "asr_confidence" in fields and "asr_text" not in fields  # That does not make up for a lost text.
+    text = "" if is_transcribed else str(fields.get("text") or "").strip()
     return bool(is_stretch or stretch), start or 0.0, end or math.inf, hash64(text) if text else None
 
 

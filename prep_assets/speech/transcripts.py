@@ -12,7 +12,7 @@ from prep_assets.speech.whisper import Heard
 _NO_SPEECH_ABOVE, _UNSURE_BELOW = 0.6, -1.0
 """Whisper's makers take a window for noise if it is so likely to have no speech, and its tokens so unlikely."""
 _LOOP = re.compile(r"(.{1,200}?)\1{3,}")
-_SHORTEST_LOOP, _MOST_LETTERS_A_SECOND = 32, 35
+_SHORTEST_LOOP, _MOST_LETTERS_A_SECOND = 60, 35
 """People say a thing four times over too, but seldom for so many letters. Nor does anybody speak so fast."""
 _UNSPACED = ("ja", "km", "lo", "my", "th", "yue", "zh")
 

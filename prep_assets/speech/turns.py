@@ -4,7 +4,7 @@ Two vectors' likeness is their cosine.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +91,23 @@ def means_of(phrases: Sequence[Phrase], speakers: Sequence[int]) -> Signal:
     sums = np.zeros((max(speakers) + 1, len(phrases[0].vector)))
     np.add.at(sums, list(speakers), [phrase.vector * (phrase.end - phrase.start) for phrase in phrases])
     return unit(sums)
+
+
+def lasting_numbers(phrases: Sequence[Phrase], speakers: Sequence[int]) -> list[int]:
+    """Name each voice by a second in which it speaks: the middle of its longest phrase.
+
+    Counted from 0, a number would pass to another person whenever other settings found or lost an earlier voice. A
+    takedown or a filter that names it would then hit that person.
+    """
+    longest: dict[int, Phrase] = {}
+    for phrase, speaker in sorted(
+        zip(phrases, speakers, strict=True), key=lambda pair: round(pair[0].start - pair[0].end, 3)
+    ):
+        longest.setdefault(speaker, phrase)
+    numbers: dict[int, int] = {}
+    for speaker, phrase in longest.items():
+        numbers[speaker] = next(n for n in count(int((phrase.start + phrase.end) / 2)) if n not in numbers.values())
+    return [numbers[speaker] for speaker in sorted(numbers)]
 
 
 def _voices(vectors: Signal, seconds: Seconds, likeness: float) -> tuple[Signal, Seconds]:

@@ -151,6 +151,11 @@ def encoding(key: str, content: str, rows: str | None = None) -> str:
     return f"{encoder(key)}/{content[:2]}/{content}{f'.{rows}' if rows else ''}.bin"
 
 
+def checkpoint(key: str, content: str) -> str:
+    """Return the path of what a step has made of a file so far."""
+    return encoding(key, content, "0" * 32)
+
+
 def is_of_rows(encoding: str) -> bool:
     return encoding.rpartition("/")[2].count(".") > 1
 

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 from prep_assets.backends import concurrently
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
+from prep_assets.kinds.audio.labelled import with_labels_of
 from prep_assets.records.redact import redacted_facts
 from prep_assets.release.accounts import amounts, make_split
 from prep_assets.release.gates import recount
 from prep_assets.release.leakage import remaining_leaks
 from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions, overlap
 from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally
 from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
@@ -74,7 +75,7 @@ class _Losses:
     def of_uids(self, table: pa.Table) -> pa.Table:
         left = table.filter(~among(table["uid"], self._named) & ~np.isin(to_numpy(table["item"]), self._emptied))
         facts = [
-            dumps(redacted_facts(loads(facts), self._times[item])).decode() if item in self._times else facts
+            _without_words(facts, self._times[item]) if item in self._times else facts
             for item, facts in zip(left["item"].to_pylist(), left["facts"].to_pylist(), strict=True)
         ]
         return _replaced(left, "facts", facts)
@@ -88,6 +89,11 @@ class _Losses:
     def of_drops(self, table: pa.Table) -> pa.Table:
         theirs = among(table["uid"], self._named) | among(table["uid"], self._uids) if len(table) else np.zeros(0, bool)
         return _blanked(table, theirs) if theirs.any() else table
+
+
+def _without_words(facts: str, gone: Sequence[Times]) -> str:
+    left = redacted_facts(loads(facts), gone)
+    return dumps(with_labels_of(left, lambda stretch: not any(overlap(stretch[:2], each) for each in gone))).decode()
 
 
 def without(

@@ -40,7 +40,7 @@ def test_a_rename_a_threshold_and_another_codec_run_no_step(built, models, calls
     (site.root / "talks/show.wav").delete()
     site.settings["bundles"]["talks"]["parts"] = 5
     assert ran(site, "--allow-removed") == {}
-    assert {"new/name/0", "new/name/1"} < {speaker for (speaker,) in rows_of(site, "speaker")}
+    assert {speaker.rpartition("/")[0] for (speaker,) in rows_of(site, "speaker")} == {"new/name", "other"}
 
     site.settings["datasets"]["music"]["where"] = {"mos": {"min": 2.5}}
     assert ran(site) == {}
@@ -210,6 +210,23 @@ def test_plan_gc_and_verify_cover_the_steps(site, calls):
     site.run("verify", "--deep", "--repair", "-j", 1)
     site.run("verify", "--deep")
     assert len(calls.take()) == 3
+
+
+def test_plan_counts_a_step_that_is_unfinished_and_none_that_has_nothing_to_do(site, monkeypatch):
+    def seconds():
+        return [round(hours * 3600) for hours in site.run("plan", "--json").json["hours_to_annotate"].values()]
+
+    talks(site, "", annotate=[EVERY, PEAK]).put("talks/told.wav", wav("told", 5))
+    site.put("talks/told.txt", b"Words.")
+    site.build()
+    steps(site).append(own("Peak", field="more"))
+    assert seconds() == [0, 5]
+
+    steps(site).pop()
+    site.put("talks/long.wav", sound(np.concatenate([speech.tone(100, 98), speech.tone(100, 2, 0.99)]), RATE))
+    monkeypatch.setenv("STEP_FAULT", "0.98")
+    site.build(code=1)
+    assert seconds() == [0, 100]
 
 
 def test_progress_tells_the_time_that_is_left_within_one_recording(site, monkeypatch):

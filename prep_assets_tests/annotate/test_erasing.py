@@ -24,8 +24,8 @@ def voices(site):
 @pytest.mark.parametrize(
     ("subject", "gone", "kept"),
     [
-        (["show#t=4.5,5"], [b"ember"], ["show/0", "show/0", "show/1"]),
-        (["--where", "speaker=show/0"], [b"apple", b"igloo"], ["show/1", "show/1"]),
+        (["show#t=4.5,5"], [b"ember"], ["show/1", "show/1", "show/5"]),
+        (["--where", "speaker=show/1"], [b"apple", b"igloo"], ["show/5", "show/5"]),
     ],
     ids=["a stretch", "a speaker"],
 )
@@ -34,7 +34,7 @@ def test_a_purge_leaves_no_word_of_what_went(any_site, models, subject, gone, ke
     site.build()
     site.settings["bundles"]["talks"]["annotate"][2] = TRANSCRIPT | {"language": "de"}  # The first results stay behind.
     site.build()
-    gone = [*gone, voices(site)[0]] if "--where" in subject else gone
+    gone = [*gone, voices(site)[1]] if "--where" in subject else gone
     assert all(holding(site, [each]) for each in gone)
     if is_stale:
         site.settings["bundles"]["talks"]["parts"] = 7
@@ -88,3 +88,33 @@ def test_a_bundle_that_the_takedown_spares_keeps_its_words(site, models):
     assert [rows.meta(row)["text"].split()[0] for row in range(len(rows))] == ["apple", "ember", "igloo", "mango"]
     site.build()
     assert len(site.open()) == 3
+
+
+def test_a_speakers_label_passes_to_nobody_else_when_other_options_find_more_rows(site, models):
+    show = ["cy: igloo jelly koala", 2, ANN, 2, f"{BOB} mango", 2, ANN, 2, "bob: newt otter pearl"]
+    annotated(site, [{"use": "utterances", "min_s": 2.1}, *ALL_STEPS[1:]], show=show).build()
+    site.run("takedown", "--where", f"speaker={rows_of(site)[1]['speaker']}", "--purge", "--yes", "-j", 1)
+    annotated(site).build()
+    assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["igloo", "apple", "apple"]
+    assert holding(site, [b"ember", b"otter"]) == []
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_cue_that_outlasts_the_sound_loses_what_was_heard_in_it(site, models, is_stale):
+    cues = "1\n00:00:00,000 --> 00:00:02,000\nOne.\n\n2\n00:00:04,000 --> 00:00:06,400\nTwo.\n"
+    annotated(site, show=SHOW[:3]).put("talks/show.srt", cues.encode())
+    site.build()
+    assert holding(site, [b"ember"])
+    site.settings["bundles"]["talks"]["parts"] = 7 if is_stale else 1
+    site.run("takedown", "show#t=4.5,5", "--purge", "--yes", "-j", 1)
+    assert holding(site, [b"ember"]) == []
+
+
+def test_a_speakers_voice_goes_also_from_a_stretch_that_was_no_row(site, models):
+    annotated(site, show=[f"{ANN} igloo", 2, f"{BOB} mango", 2, "bob: newt otter pearl"])
+    site.settings["bundles"]["talks"]["min_seconds"] = 2.5
+    site.build()
+    bob = rows_of(site)[1]["speaker"]
+    voice = voices(site)[int(bob.rpartition("/")[2])]
+    site.run("takedown", "--where", f"speaker={bob}", "--purge", "--yes", "-j", 1)
+    assert holding(site, [voice]) == []

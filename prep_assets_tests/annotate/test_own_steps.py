@@ -90,6 +90,12 @@ def test_an_option_that_the_class_lacks_and_a_second_cutter_are_refused_before_a
     assert not (site.store / "encoded").files(recursive=True)
 
 
+def test_what_a_step_prints_does_not_spoil_the_json(mine):
+    result = mine("print('imported')\n  def annotate(self, s, row): print('heard')").run("build", "--json", "-j", 1)
+    assert result.json["annotated"] == {"mine:Step": 1}
+    assert "heard" in result.err
+
+
 def test_nothing_and_a_nan_give_no_field(mine):
     site = mine(
         "def annotate(self, s, row): return {'f0': np.nan} if row['start_s'] else None", own("Every", seconds=1)

@@ -24,9 +24,9 @@ def test_a_recording_becomes_rows_of_one_voice_with_words_and_scores(site):
     built = annotated(site, show=SHOW).build()
     assert built["annotated"] == {"utterances": 1, "speakers": 1, "transcript": 1, "quality": 1}
     assert rows_of(site, "speaker", "text", "lang", "text_lang") == [
-        ("show/0", "apple birch cedar delta mango newt", "en", "en"),
-        ("show/1", "ember fjord grape heron", "en", "en"),
-        ("show/0", "apple birch cedar delta", "en", "en"),
+        ("show/1", "apple birch cedar delta mango newt", "en", "en"),
+        ("show/5", "ember fjord grape heron", "en", "en"),
+        ("show/1", "apple birch cedar delta", "en", "en"),
     ]
     bounds = [(0.8, 4.7), (4.8, 7.2), (13.8, 16.2)]
     assert np.allclose(rows_of(site, "start_s", "end_s"), bounds, atol=0.06)
@@ -46,7 +46,7 @@ def test_a_recording_becomes_rows_of_one_voice_with_words_and_scores(site):
 def test_a_row_is_cut_where_the_voice_changes_without_a_pause(site):
     annotated(site, show=[f"{ANN} mango newt", f"{BOB} otter pearl"]).build()
     assert np.allclose(rows_of(site, "start_s", "end_s"), [(0, 3), (3, 6)], atol=0.45)
-    assert rows_of(site, "speaker") == [("show/0",), ("show/1",)]
+    assert rows_of(site, "speaker") == [("show/1",), ("show/4",)]
 
 
 def test_rows_keep_to_their_lengths(site):
@@ -84,9 +84,9 @@ def test_stretches_texts_and_speakers_of_the_records_win(site, models):
     assert rows_of(site, "id", "speaker", "text", "asr_text", "char_error_rate", "lang") == [
         ("bare", "Host", CY[4:], None, None, "en"),
         ("bare", "Host", BOB[5:], None, None, "en"),
-        ("clip", "clip/0", ANN[5:], f"{ANN[5:]} {BOB[5:]}", 1.043, "en"),
+        ("clip", "clip/1", ANN[5:], f"{ANN[5:]} {BOB[5:]}", 1.043, "en"),
         ("listed", "Ann", lines[0]["text"], ANN[5:], 0, "en"),
-        ("listed", "listed/1", BOB[5:], None, None, "German"),
+        ("listed", "listed/3", BOB[5:], None, None, "German"),
     ]
     assert models.languages.count("de") == 1
 
@@ -95,6 +95,28 @@ def test_the_duration_of_a_whole_recording_is_no_stretch(site):
     annotated(site, show=[ANN, 2, BOB]).put("talks/metadata.csv", b"file_name,duration,title\nshow.wav,6,News\n")
     site.build()
     assert rows_of(site, "title", "text") == [("News", ANN[5:]), ("News", BOB[5:])]
+
+
+def test_an_episodes_description_is_not_its_text(site):
+    annotated(site, show=[ANN, 2, BOB]).put("talks/show.json", b'{"description": "A show about things"}')
+    site.build()
+    assert rows_of(site, "text", "caption") == [(each[5:], "A show about things") for each in (ANN, BOB)]
+
+
+def test_transcripts_do_not_hide_that_the_records_texts_have_vanished(site):
+    annotated(site, a=[ANN], b=[BOB], c=[CY])
+    for uid in "abc":
+        site.put(f"talks/{uid}.txt", b"Said.")
+    site.build()
+    for uid in "abc":
+        (site.root / f"talks/{uid}.txt").delete()
+    assert "3 of the 3 texts and stretches of release 1 vanished" in site.run("build", "-j", 1, code=1).err
+
+
+def test_rows_that_other_options_leave_out_have_not_vanished(site):
+    annotated(site, ["utterances"], show=[ANN, 2, BOB, 2, CY, 2, f"{ANN} mango newt"]).build()
+    annotated(site, [{"use": "utterances", "min_s": 3}]).build()
+    assert len(site.open()) == 1
 
 
 def test_an_overlay_corrects_a_row_that_a_step_cut(site):
@@ -135,7 +157,7 @@ def test_a_row_longer_than_the_window_is_heard_whole(site, models):
 @pytest.mark.parametrize(
     ("heard", "reason"),
     [
-        (Heard("So I said " + "thank you, " * 5, "en", -1, 20, 0), "looping_text"),
+        (Heard("So I said " + "thank you, " * 9, "en", -1, 20, 0), "looping_text"),
         (Heard("Subtitles by the community", "en", -12, 10, 0.9), "no_speech"),
         (Heard("...", "en", -1, 10, 0), "no_speech"),
     ],
@@ -191,12 +213,13 @@ def by_speaker(site, **options):
 
 def test_no_training_row_has_a_voice_that_is_held_out_under_another_label(site):
     shows = {"a": [ANN, 2, BOB], "b": [BOB, 2.1, ANN], "c": [ANN, 2.2, CY], "d": [BOB, 2.3, ANN]}
-    site.settings["seed"] = 1
+    site.settings["seed"] = 0
     (training, held_out), dropped = by_speaker(annotated(site, **shows))
     assert training and held_out and dropped
     assert not training & held_out
     drops = [drop for uid in shows for drop in site.explain(uid)["drops"] if drop["reason"] == "leakage"]
     assert len(drops) == dropped
+    assert "raise `voice_likeness`" in str(site.build()["datasets"])
     assert all("has the voice of" in drop["detail"] and "in val (likeness" in drop["detail"] for drop in drops)
 
 

@@ -64,6 +64,11 @@ def test_voices_are_numbered_as_they_are_first_heard(count, seed):
     assert turns.speakers_of(phrases, 0.82) == truth
 
 
+def test_two_voices_never_share_a_number():
+    phrases = [turns.Phrase(3, 3.4, None), turns.Phrase(3.4, 4, None), turns.Phrase(9, 9.1, None)]
+    assert turns.lasting_numbers(phrases, [0, 1, 0]) == [4, 3]
+
+
 def test_a_guest_who_says_one_short_sentence_is_a_speaker():
     host, guest = np.eye(256, dtype=np.float32)[:2]
     phrases = [turns.Phrase(0, 9, host), turns.Phrase(10, 11.2, guest), turns.Phrase(12, 20, host)]
@@ -75,8 +80,9 @@ def test_a_guest_who_says_one_short_sentence_is_a_speaker():
     [
         ("No, no, no, no, no. That is very, very, very far.", True),
         ("I think that I think that it is so.", True),
-        ("and then " * 6, False),
-        ("谢谢观看" * 9, False),
+        ("Thank you, " * 4 + "so much. " + "I don't know. " * 4, True),
+        ("and then " * 9, False),
+        ("谢谢观看" * 15, False),
         (" ".join(map(str, range(200))), False),
     ],
 )

@@ -1,7 +1,7 @@
 """The `audio` kind."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,11 +18,11 @@ from prep_assets.errors import ErasedError, abbreviate
 from prep_assets.inputs.json import Complain
 from prep_assets.kinds.arranging import OWN_SPLIT, VOICE, OwnSplit
 from prep_assets.kinds.audio.contents import PartContents
-from prep_assets.kinds.audio.labelled import fields_given
+from prep_assets.kinds.audio.labelled import fields_given, with_labels_of
 from prep_assets.kinds.audio.manifest import CorpusRecords
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.audio.recording import Recording
-from prep_assets.kinds.audio.rows import AudioCutter, cut_from, heard_in
+from prep_assets.kinds.audio.rows import AudioCutter, cut_from, labelled_stretches
 from prep_assets.kinds.audio.source import AudioSource, recordings
 from prep_assets.kinds.audio.survey import AudioSurvey, is_archive, survey_folder
 from prep_assets.kinds.audio.track import Track, Tracks
@@ -230,12 +230,15 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             own = cut_from(channels, segments)
             yield from covering("tokens", track.tokens_for(own), own)
 
+    def facts_to_store(self, item: Item[Tracks], kept: Collection[Segment]) -> dict[str, Any]:
+        return with_labels_of(item.facts, labelled_stretches(kept).__contains__) if self.annotate else item.facts
+
     def forget(self, item: Item[Tracks], times: Sequence[Times], kept: Sequence[Segment]) -> None:
         for channels, track in item.data.items():
             track.uses.append((times, {(each.start, each.stop) for each in cut_from(channels, kept)}))
         if times and self.annotate:
-            whole, heard = item.data[()], [heard_in(each) for each in kept]
-            whole.results.erase(whole.source, times, {*heard, *(each._replace(channels=()) for each in heard)})
+            whole = item.data[()]
+            whole.results.erase(whole.source, times, labelled_stretches(kept))
 
     @classmethod
     def export(cls, contents: Contents, splits: Mapping[str, Rows], folder: ExportFolder) -> None:

@@ -4,7 +4,7 @@ What a record says always wins. Among steps, a later one overrides an earlier on
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -17,12 +17,14 @@ from prep_assets.kinds.uidwise import Drop, Segment
 from prep_assets.records.join import Fields
 from prep_assets.records.names import Target
 from prep_assets.records.record import MANIFEST, Record, Stretch
-from prep_assets.records.redact import CUTS, LABELS, REDACTED
+from prep_assets.records.redact import REDACTED
 from prep_assets.records.schema import filter_columns
 from prep_assets.speech.transcripts import char_error_rate
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
 
+CUTS, LABELS = "cuts", "labels"
+"""The facts of a uid that list what steps say of its stretches."""
 NO_SPEECH = "no_speech"
 BY_A_STEP = "a step"
 """The `where` of a record that stands for a cut."""
@@ -35,6 +37,22 @@ def label_facts(results: Results) -> dict[str, Any]:
     cuts, labels = cuts_in(results), descriptions_in(results)
     facts = ({} if cuts is None else {CUTS: cuts}) | ({LABELS: labels} if labels else {})
     return {key: [msgspec.to_builtins(replace(label, read={})) for label in own] for key, own in facts.items()}
+
+
+def with_labels_of(facts: Mapping[str, Any], is_kept: Callable[[Stretch], bool]) -> dict[str, Any]:
+    """Return a uid's facts with no words or voices but those of some stretches. It is cut into the same rows.
+
+    A purge finds words by their row, so the store keeps none that are in no row.
+    """
+
+    def bare(label: Label) -> Label:
+        return replace(label, fields={"text": REDACTED} if label.fields.get("text") else {}, speaker=None, voice=None)
+
+    left = dict(facts)
+    for key in facts.keys() & {CUTS, LABELS}:
+        labels = msgspec.convert(facts[key], list[Label])
+        left[key] = msgspec.to_builtins([each if is_kept(each.stretch) else bare(each) for each in labels])
+    return left
 
 
 def fields_given(results: Iterable[Encoding]) -> set[str]:

@@ -50,8 +50,11 @@ class AudioOptions(CutOptions):
 
     @property
     def is_speech(self) -> bool:
-        has_speech_steps = any(step.use in ("utterances", "transcript") for step in self.annotate)
-        return not self.is_music and (self.task != "default" or has_speech_steps)
+        return not self.is_music and (self.task != "default" or self.has_speech_steps)
+
+    @property
+    def has_speech_steps(self) -> bool:
+        return any(step.use in ("utterances", "transcript") for step in self.annotate)
 
     @cached_property
     def ignored(self) -> Ignored:

@@ -1,7 +1,7 @@
 """Cuts a recording into rows by its records, and gives each its measured fields, channels and split. No I/O."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from prep_assets.annotate.builtin import HAS_TAGS
 from prep_assets.annotate.channels import IN_PLACE_OF_MIX, Channels, all_of, channels_to_encode, lacking, narrowed
 from prep_assets.annotate.step import WHOLE, Row
 from prep_assets.kinds.arranging import OWN_SPLIT
-from prep_assets.kinds.audio.labelled import BY_A_STEP, Labelled
+from prep_assets.kinds.audio.labelled import BY_A_STEP, CUTS, LABELS, Labelled
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.tokens.metadata import NO_TIMING, Describer
 from prep_assets.kinds.tokens.segments import Cutter, Span, Times, text_in
@@ -19,7 +19,6 @@ from prep_assets.records.columns import captions_in, split_of_value
 from prep_assets.records.join import combined, ids_of
 from prep_assets.records.names import Target
 from prep_assets.records.record import MANIFEST, Record, Stretch
-from prep_assets.records.redact import CUTS, LABELS
 from prep_assets.records.schema import first_text
 from prep_assets.records.sidecars import sidecar_record
 from prep_assets.records.splits import REJECTED, TRAIN, settled
@@ -31,8 +30,8 @@ _LINGERING_S = 0.5
 """How long a subtitle may stay after its recording has ended."""
 _NOT_MEASURED = ("frames", "sources", "sidecar", "split", "stretches", "names", CUTS, LABELS)
 """A uid's other facts are the measured fields of its whole recording."""
-_HEARD = "heard"
-"""The key of a segment's `columns` that gives its times, and the channels that it is made of. It is not stored."""
+_HEARD, _CUT = "heard", "cut"
+"""Keys of a segment's `columns` that are not stored: its times and channels, and the step's cut that it comes from."""
 _NOT_FOR_STEPS = ("dataset", "task", "n_tokens", "original_duration_s", "s3_filepath", "text_lang")
 
 
@@ -42,6 +41,7 @@ class AudioCutter(Cutter):
     def __init__(self, options: AudioOptions, describer: Describer, row_frames: int, seed: int) -> None:
         super().__init__(options, describer, row_frames, seed)
         self._min_seconds, self._sides = options.min_seconds, options.codec.channels
+        self._uses_captions = not options.has_speech_steps  # An episode's description is not what is said in it.
 
     def facts_of(
         self,
@@ -73,7 +73,8 @@ class AudioCutter(Cutter):
 
         def finish(row: Segment, piece: Record, span: Span) -> None:
             times = span.times
-            said = piece.fields | (span.fields or {}) | {"text": span.text or piece.fields.get("caption")}
+            _settle_words(row, piece, uses_caption=self._uses_captions)
+            said = piece.fields | (span.fields or {}) | {"text": row.meta.get("text")}
             measured = of_whole | stretches.get(_key(all_of(piece.channels), count), {})
             if times:
                 measured |= stretches.get(_key(Stretch(*times, piece.channels), count), {})
@@ -82,9 +83,9 @@ class AudioCutter(Cutter):
             row.meta |= measured
             if channels:
                 row.meta.setdefault("channel", channels)
-            _settle_words(row, piece)
             split = _settle_split(row, facts.get("split"))
             row.columns[_HEARD] = heard = Stretch(*self._times_of(span, facts["frames"]), tuple(channels))
+            row.columns[_CUT] = piece.stretch if piece.where == BY_A_STEP else None
             cause = labelled.apply(row, piece, heard, said)
             row.columns["speaker"] = first_text(row.meta, ["speaker"])
             name, absent = str(Target(item.uid, Stretch(*times))) if times else None, lacking(piece.channels, count)
@@ -160,10 +161,10 @@ def _records_of(item: Item[Any]) -> list[Record]:
     return [*beside, *combined(item.records)]
 
 
-def _settle_words(row: Segment, piece: Record) -> None:
+def _settle_words(row: Segment, piece: Record, *, uses_caption: bool) -> None:
     if piece.fields.get("text_segments") and row.meta.get("raw_text") == piece.fields.get("raw_text"):
         row.meta.pop("raw_text", None)  # It is that of all the segments together.
-    if "text" not in row.meta and row.meta.get("caption"):
+    if uses_caption and "text" not in row.meta and row.meta.get("caption"):
         row.meta |= {"text": captions_in(row.meta["caption"])[0], "text_lang": piece.fields.get("lang")}
 
 
@@ -180,21 +181,26 @@ def is_uncut(item: Item[Any], defaults: Mapping[str, Any]) -> bool:
     """Say whether a recording's records give it neither stretches nor words. An overlay's stretch only names a row."""
     records = [each for each in _records_of(item) if each.layer <= MANIFEST or not each.is_stretch]
     said = [defaults, *(record.fields for record in records)]
-    has_words = any(text_in(dict(each)) or each.get("text_segments") or each.get("caption") for each in said)
+    has_words = any(text_in(dict(each)) or each.get("text_segments") for each in said)
     return not (has_words or any(record.is_stretch for record in records))
 
 
 def as_asked(row: Segment) -> Row:
     """Return a row as a step is asked about it. Its fields depend on neither the codec nor the bundle's name."""
-    heard = heard_in(row)
+    heard = _heard_in(row)
     fields = {key: value for key, value in row.meta.items() if value is not None and key not in _NOT_FOR_STEPS}
     fields |= {"start_s": heard.start, "end_s": heard.end or row.meta["source_seconds"]}
     return Row(heard, fields | ({"lang": row.columns["lang"]} if row.columns["lang"] else {}))
 
 
-def heard_in(row: Segment) -> Stretch:
+def _heard_in(row: Segment) -> Stretch:
     heard: Stretch = row.columns[_HEARD]
     return heard
+
+
+def labelled_stretches(rows: Iterable[Segment]) -> set[Stretch]:
+    """Return the stretches whose labels some rows have: their own, and the cuts that they are made of."""
+    return {stretch for row in rows for stretch in (_heard_in(row), row.columns.get(_CUT)) if stretch}
 
 
 def is_open_ended(segment: Any) -> bool:
@@ -202,7 +208,7 @@ def is_open_ended(segment: Any) -> bool:
 
 
 def cut_from(channels: Channels, segments: Sequence[Segment]) -> list[Segment]:
-    return [segment for segment in segments if heard_in(segment).channels == channels]
+    return [segment for segment in segments if _heard_in(segment).channels == channels]
 
 
 def _key(stretch: Stretch, count: int) -> str:
