@@ -5,6 +5,7 @@ import pytest
 from prep_assets.annotate.labels import labels_in
 from prep_assets.annotate.results import load_answers
 from prep_assets.store import Store
+from prep_assets_tests.support.encoding import results
 from prep_assets_tests.support.maintenance import holding
 from prep_assets_tests.support.site import jsonl
 from prep_assets_tests.support.speech import ALL_STEPS, TRANSCRIPT, annotated, own, ran, rows_of, talk
@@ -118,3 +119,55 @@ def test_a_speakers_voice_goes_also_from_a_stretch_that_was_no_row(site, models)
     voice = voices(site)[int(bob.rpartition("/")[2])]
     site.run("takedown", "--where", f"speaker={bob}", "--purge", "--yes", "-j", 1)
     assert holding(site, [voice]) == []
+
+
+def test_what_went_is_not_transcribed_again(site, models):
+    annotated(site, ["utterances", TRANSCRIPT], show=SHOW).build()
+    site.run("takedown", "show#t=4.5,5", "--purge", "--yes", "-j", 1)
+    models.take()
+    annotated(site, ["utterances", TRANSCRIPT | {"language": "de"}]).build()
+    assert len(models.take()) == 3
+
+
+def test_a_build_that_fails_has_stored_no_voice_of_what_went(site, models, monkeypatch):
+    annotated(site, ["utterances", "speakers"], show=SHOW).build()
+    bob = voices(site)[5]
+    site.run("takedown", "--where", "speaker=show/5", "--purge", "--yes", "-j", 1)
+    monkeypatch.setenv("STEP_FAULT", "0")
+    annotated(site, ["utterances", {"use": "speakers", "likeness": 0.8}, own("Peak")]).build(code=1)
+    assert holding(site, [bob]) == []
+
+    batches = iter([models.embed] * 3)
+    monkeypatch.setattr("prep_assets.annotate.work._CPU_BATCH_S", 1)
+    monkeypatch.setattr("prep_assets.speech.voices.embed", lambda *given: next(batches, None)(*given))
+    annotated(site, ["utterances", {"use": "speakers", "likeness": 0.7}]).build(code=1)
+    (checkpoint,) = (each for each in results(site) if each.name.endswith(f".{'0' * 32}.bin"))
+    assert checkpoint.read().count(b'"times"') == 2, "of the three rows that were heard, one was Bob's"
+
+
+def test_of_a_whole_recording_not_even_the_bounds_stay(site, models):
+    annotated(site, STEPS, show=SHOW, other=[ANN]).build()
+    site.run("takedown", "show", "--purge", "--yes", "-j", 1)
+    assert len({each.name.partition(".")[0] for each in results(site)}) == 1
+
+
+def listed(site, *lines):
+    annotated(site, [TRANSCRIPT], show=SHOW).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    site.put("m.jsonl", jsonl({"id": "show", "offset": start, "duration": length} for start, length in lines))
+    site.build()
+
+
+def test_a_row_that_stays_keeps_its_words_though_it_overlaps_one_that_went(site, models):
+    listed(site, (0, 5), (4, 2), (8, 2))
+    site.run("takedown", "show#t=1,2", "--yes", "-j", 1)
+    models.take()
+    site.build("--force")
+    assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["ember", "igloo"]
+    assert models.take() == []
+
+
+def test_no_row_is_published_without_the_words_that_a_takedown_grazed(site, models):
+    listed(site, (0, 2.019), (2.1, 4), (8, 2))
+    site.run("takedown", "show#t=1.96,5", "--purge", "--yes", "-j", 1)
+    site.build("--force")
+    assert all(text for (text,) in rows_of(site, "text"))

@@ -12,7 +12,7 @@ from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.encoding import RATE
 from prep_assets_tests.support.recordings import tar
 from prep_assets_tests.support.site import Site, jsonl, run
-from prep_assets_tests.support.speech import TRANSCRIPT, WORDS, annotated, ran, rows_of, samples_of, talk
+from prep_assets_tests.support.speech import TRANSCRIPT, WORDS, annotated, own, ran, rows_of, samples_of, talk
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -47,6 +47,18 @@ def test_a_row_is_cut_where_the_voice_changes_without_a_pause(site):
     annotated(site, show=[f"{ANN} mango newt", f"{BOB} otter pearl"]).build()
     assert np.allclose(rows_of(site, "start_s", "end_s"), [(0, 3), (3, 6)], atol=0.45)
     assert rows_of(site, "speaker") == [("show/1",), ("show/4",)]
+
+
+def test_a_users_cut_is_divided_by_voice_only_if_it_has_no_fields(site):
+    annotated(site, [own("Every", seconds=5), "speakers"], show=[ANN, 1, BOB]).build()
+    assert len(site.open()) == 2
+    annotated(site, [own("Every", seconds=5, topic="trees"), "speakers"]).build()
+    assert rows_of(site, "topic") == [("trees",)]
+
+
+def test_min_s_alone_says_how_short_an_utterance_may_be(site):
+    annotated(site, [{"use": "utterances", "min_s": 0.5}], show=[1, "ann: apple", 1]).build()
+    assert len(site.open()) == 1
 
 
 def test_rows_keep_to_their_lengths(site):
@@ -221,6 +233,11 @@ def test_no_training_row_has_a_voice_that_is_held_out_under_another_label(site):
     assert len(drops) == dropped
     assert "raise `voice_likeness`" in str(site.build()["datasets"])
     assert all("has the voice of" in drop["detail"] and "in val (likeness" in drop["detail"] for drop in drops)
+
+
+def test_voices_are_compared_only_when_the_split_is_by_speaker(site):
+    annotated(site, **{uid: [ANN, 1 + number / 10] for number, uid in enumerate("abcdef")})
+    assert by_speaker(site, split_by="uid") == ([{"apple"}, {"apple"}], 0)
 
 
 def test_speakers_whom_the_records_name_are_taken_to_be_different_people(site):
