@@ -1,9 +1,10 @@
 """Where the bytes of uids that were taken down remain, and the removal of all that is within reach."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
-from prep_assets.annotate.labels import erased_answers, has_labels
+from prep_assets.annotate.labels import erased_answers, has_labels, spoken_by
 from prep_assets.annotate.results import Ledger, load_answers, save_answers
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
@@ -17,7 +18,7 @@ from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle
 from prep_assets.store.paths import owner
 from prep_assets.store.purges import Purge, add_purge
-from prep_assets.store.takedown_format import Times
+from prep_assets.store.takedown_format import Times, Where
 from prep_assets.takedown.exports import search_exports
 from prep_assets.takedown.plan import TakedownPlan
 from prep_assets.takedown.removal import Removal
@@ -120,7 +121,7 @@ def _sweep_encodings(
     """
     store, stored = removal.inventory.store, removal.inventory.load_all("ledger", Ledger)
     ledgers = {path: ledger for path, ledger in stored.items() if ledger and owner(path) in excluded}
-    taken = defaultdict[str, set[Times]](set)
+    taken, named = defaultdict[str, set[Times]](set), defaultdict[str, list[tuple[str, Sequence[Where]]]](list)
     for path, ledger in ledgers.items():
         for entry in ledger.entries.values():
             source = entry.files[0].hash
@@ -129,11 +130,13 @@ def _sweep_encodings(
             ]
             if times or not met.get(owner(path), set()).isdisjoint(entry.all_uids):
                 taken[source].update(times or [ALL_OF_IT])
+                named[source] += [(uid, excluded[owner(path)].where) for uid in entry.all_uids]
 
     def holds_any(file: File) -> bool:
         stored = load_answers(store, file.path)
         answers, times = stored.answers if stored else {}, list(taken[file.hash])
         if answers and ALL_OF_IT not in times and all(map(has_labels, answers.values())):
+            times += [each for uid, where in named[file.hash] for each in spoken_by(answers, uid, where)]
             with suppress(DiskFullError):
                 if (left := erased_answers(answers, times)) is not answers:
                     lease_handle.confirm()

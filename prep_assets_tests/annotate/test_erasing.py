@@ -111,14 +111,18 @@ def test_a_cue_that_outlasts_the_sound_loses_what_was_heard_in_it(site, models, 
     assert holding(site, [b"ember"]) == []
 
 
-def test_a_speakers_voice_goes_also_from_a_stretch_that_was_no_row(site, models):
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_a_speakers_voice_goes_also_from_a_stretch_that_was_no_row(site, models, is_stale):
     annotated(site, show=[f"{ANN} igloo", 2, f"{BOB} mango", 2, "bob: newt otter pearl"])
     site.settings["bundles"]["talks"]["min_seconds"] = 2.5
     site.build()
     bob = rows_of(site)[1]["speaker"]
     voice = voices(site)[int(bob.rpartition("/")[2])]
+    site.settings["bundles"]["talks"]["parts"] = 7 if is_stale else 1
     site.run("takedown", "--where", f"speaker={bob}", "--purge", "--yes", "-j", 1)
     assert holding(site, [voice]) == []
+    site.build()
+    assert (len(site.open()), holding(site, [voice])) == (1, [])
 
 
 def test_what_went_is_not_transcribed_again(site, models):

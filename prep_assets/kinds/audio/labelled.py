@@ -122,7 +122,7 @@ class Labelled:
             fields["text"] = fields.pop("asr_text")
         if label.voice:
             row.columns[VOICE] = label.voice
-            fields["speaker"] = row.meta.get("speaker") or f"{self._uid}/{label.speaker}"
+            fields["speaker"] = row.meta.get("speaker") or label.speaker_in(self._uid)
         fields = {key: value for key, value in fields.items() if said.get(key) in (None, "")}
         row.meta |= fields
         self.given.update(fields)
