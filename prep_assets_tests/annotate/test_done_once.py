@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -186,6 +187,24 @@ def test_copies_are_annotated_once(site, calls):
         site.put(f"talks/{uid}.wav", wav("same", 6))
     assert ran(site, "-j", 2) == {"codec": 1, EVERY["use"]: 1, PEAK["use"]: 1}
     assert (len(calls.take()), len(site.open())) == (3, 12)
+
+
+class Slow(speech.Peak):
+    def annotate(self, samples, row):
+        time.sleep(0.5)
+        return super().annotate(samples, row)
+
+
+def test_a_copy_with_listed_stretches_waits_for_the_one_that_is_being_cut(site, calls):
+    talks(site, "", manifest="m.jsonl")
+    for uid in "ab":
+        site.put(f"talks/{uid}.wav", wav("same", 6))
+    site.put("m.jsonl", jsonl([{"id": "a"}, *({"id": "b", "offset": at, "duration": 2} for at in (0, 2, 4))]))
+    site.settings["bundles"]["talks"]["min_seconds"] = 1
+    site.build()
+    site.settings["bundles"]["talks"]["annotate"] = [EVERY, f"{__name__}:Slow"]
+    site.build("-j", 2)
+    assert (len(calls.take()), len(site.open())) == (3, 6)
 
 
 def test_plan_gc_and_verify_cover_the_steps(site, calls):
