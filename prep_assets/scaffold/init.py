@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,12 @@ _DETECTORS: tuple[_Detector, ...] = (
     ("text", text.detect),
 )
 """Surest first: each sees only the files that those before it did not use, outside the folders that they skipped."""
-_FOR_ANNOTATING = [each for each in _DETECTORS if each[0] not in ("stems", "speakers")]
+_FOR_ANNOTATING = (
+    ("tts", tts.detect),
+    ("tokens", tokens.detect),
+    ("audio", partial(audio.detect, annotate=True)),
+    ("text", text.detect),
+)
 """Only an `audio` bundle can be annotated, so folders of recordings are not taken for songs or speakers."""
 
 

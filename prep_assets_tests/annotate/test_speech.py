@@ -9,7 +9,7 @@ import pytest
 from prep_assets.config.project import Project
 from prep_assets.speech.whisper import Heard
 from prep_assets_tests.support.audio import sound
-from prep_assets_tests.support.encoding import RATE
+from prep_assets_tests.support.encoding import RATE, talks
 from prep_assets_tests.support.recordings import tar
 from prep_assets_tests.support.site import Site, jsonl, run
 from prep_assets_tests.support.speech import TRANSCRIPT, WORDS, annotated, own, ran, rows_of, samples_of, talk
@@ -319,3 +319,16 @@ def test_init_suggests_the_steps_and_writes_them(tmp_path):
     assert "--annotate" not in run("init", tmp_path / "raw", "-c", site.config).out
     (tmp_path / "empty").mkdir()
     assert "none were found" in run("init", tmp_path / "empty", "--annotate", "-c", tmp_path / "b.yaml", code=2).err
+
+
+@pytest.mark.parametrize(("name", "stops"), [("truth.jsonl", False), ("metadata.jsonl", True), ("test.jsonl", True)])
+def test_above_raw_recordings_only_a_corpuss_own_table_stops_the_build(tmp_path, name, stops):
+    site = Site(tmp_path)
+    site.put("talks/audio/show.wav", talk(*SHOW))
+    site.put(f"talks/{name}", jsonl([{"id": "show", "text": "Words."}]))
+    assert "lies outside the bundle" in run("init", tmp_path / "talks/audio", "-c", tmp_path / "plain/prep.yaml").out
+
+    said = run("init", tmp_path / "talks/audio", "--annotate", "-c", site.config).out
+    assert ("lies outside the bundle" in said) == stops
+    bundle = {"kind": "audio", "path": "talks/audio", "annotate": ["utterances"]}
+    talks(site, "", **bundle).build(code=int(stops))

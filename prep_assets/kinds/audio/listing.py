@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from prep_assets.audio.names import is_hidden
 from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import StorageError
-from prep_assets.records.files import is_manifest, is_telling
+from prep_assets.records.files import is_manifest, is_named_for_split, is_telling
 from prep_assets.records.owners import is_text_folder
 from prep_assets.records.splits import is_wrapper
 
@@ -23,10 +23,11 @@ def source_files(root: Location, locate: Locator) -> list[Entry]:
     return [entry for entry in listed if not entry.name.startswith(exports)]
 
 
-def files_beside(root: Location, locate: Locator) -> list[Entry]:
+def files_beside(root: Location, locate: Locator, *, is_raw: bool) -> list[Entry]:
     """List the files in the folder above, and in those of its folders that are named for text, as `../txt/a.txt`.
 
-    The project's own folder holds lists of all sorts, so there only a corpus's usual names count.
+    The project's own folder holds lists of all sorts, so there only a corpus's usual names count. So it is above
+    a bundle that `is_raw`, whose words are to come from a model, but for the lists of splits.
     """
     above = root.parent
     if str(above) == str(root) or str(root) == str(locate(".")):
@@ -35,7 +36,9 @@ def files_beside(root: Location, locate: Locator) -> list[Entry]:
         reserved = set(_reserved_in(above, locate))
         found = above.files()
         if str(above) == str(locate(".")):
-            found = [entry for entry in found if is_manifest(entry.name) or is_telling(entry.name)]
+            found = [entry for entry in found if _is_usual(entry.name)]
+        elif is_raw:
+            found = [entry for entry in found if _is_usual(entry.name) or is_named_for_split(entry.name)]
         for folder in above.folders():
             if is_text_folder(folder) and folder not in (root.name, *reserved) and is_wrapper(root.name):
                 found += _files(above, folder, reserved)
@@ -43,6 +46,10 @@ def files_beside(root: Location, locate: Locator) -> list[Entry]:
         return []
     visible = (entry for entry in found if entry.name not in reserved and not is_hidden(entry.name))
     return sorted(entry._replace(name=f"../{entry.name}") for entry in visible)
+
+
+def _is_usual(name: str) -> bool:
+    return is_manifest(name) or is_telling(name)
 
 
 def _is_ours(layout: Location) -> bool:

@@ -50,7 +50,8 @@ def survey_folder(root: Location, options: AudioOptions, locate: Locator) -> Aud
         held = f"It holds {abbreviate([ascii(each.name) for each in listed], 3)}" if listed else "It is empty or absent"
         raise MissingError(f"{root} has no audio file and no tar or Parquet file. {held}. Check `path`.")
 
-    beside = [entry for entry in files_beside(root, locate) if not options.ignored.has_file(entry.name)]
+    beside = files_beside(root, locate, is_raw=options.has_speech_steps)
+    beside = [entry for entry in beside if not options.ignored.has_file(entry.name)]
     corpus.refuse_unread_sidecars(beside, options.path)
     folders = Folders(entry.name for entry in (*corpus.audio, *corpus.archives, *corpus.others))
     beside = _of_interest([entry for entry in beside if entry.name.count("/") == 1])

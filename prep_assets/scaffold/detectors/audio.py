@@ -32,6 +32,7 @@ _WHISPER_GUESS = Guess(
     f"The steps need the extra `speech`, and the first build downloads {DEFAULT_WHISPER} (967 MB). It detects each "
     "row's language; if you know that, add `language: en` or the like to the transcript's step.",
 )
+_STEPS = ["utterances", "speakers", {"use": "transcript", "model": DEFAULT_WHISPER}, "quality"]
 _MOST_BUNDLES, _ARCHIVES_READ, _FILES_READ = 20, 3, 50
 
 
@@ -43,8 +44,8 @@ def detect_transcribed(tree: Tree) -> Iterator[Bundle | Skipped]:
             yield found
 
 
-def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
-    found = [each for each, _ in _corpora(tree)]
+def detect(tree: Tree, annotate: bool = False) -> Iterator[Bundle | Skipped]:
+    found = [each for each, _ in _corpora(tree, annotate)]
     yield from found
     used = {name for each in found if isinstance(each, Bundle) for name in each.used}
     yield from _listed_elsewhere(tree.without(used))
@@ -53,18 +54,18 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
 def add_annotate(bundle: Bundle) -> None:
     """Give a bundle the four built-in steps. Its recordings are then speech, whatever their tags suggest."""
     bundle.options.pop("task", None)
-    bundle.options["annotate"] = ["utterances", "speakers", {"use": "transcript", "model": DEFAULT_WHISPER}, "quality"]
+    bundle.options["annotate"] = _STEPS
     bundle.guesses = [*(guess for guess in bundle.guesses if guess.setting != "task"), _WHISPER_GUESS]
 
 
-def _corpora(tree: Tree) -> Iterator[tuple[Bundle | Skipped, bool]]:
+def _corpora(tree: Tree, annotate: bool = False) -> Iterator[tuple[Bundle | Skipped, bool]]:
     recordings = {*filter(is_audio, tree.entries), *_archives(tree)}
     recordings = {name for name in recordings if tree.claimed_folders.isdisjoint(folders_above(name))}
     taken = (name for name in tree.whole.entries if is_audio(name) and name not in recordings)
     shared = {folder for name in taken for folder in folders_above(name)}
     audio = tree.without(tree.entries.keys() - recordings)
     for root in _roots(tree, audio, "", shared) if recordings else ():
-        yield (root, False) if isinstance(root, Skipped) else _corpus(tree, audio, root)
+        yield (root, False) if isinstance(root, Skipped) else _corpus(tree, audio, root, annotate)
 
 
 def _archives(tree: Tree) -> Iterator[str]:
@@ -112,7 +113,7 @@ def _has_structure(tree: Tree, audio: Tree, folder: str) -> bool:
     return False
 
 
-def _corpus(tree: Tree, audio: Tree, folder: str) -> tuple[Bundle, bool]:
+def _corpus(tree: Tree, audio: Tree, folder: str, annotate: bool) -> tuple[Bundle, bool]:
     """Return the bundle of a folder, and whether its recordings have words, or files that may be their words."""
     bundle = _bundle(tree, folder, {"path": tree.spell(folder)})
     bundle.held_out_by, start = tree.held_out_by(folder), len(folder) + bool(folder)
@@ -122,7 +123,7 @@ def _corpus(tree: Tree, audio: Tree, folder: str) -> tuple[Bundle, bool]:
         bundle.guesses.append(Guess("ignore", "These tars hold no recordings, or have been unpacked."))
     bundle.used = tree.below(folder)
     try:
-        seen = overview_of(_kind(tree, bundle.options))
+        seen = overview_of(_kind(tree, bundle.options | {"annotate": _STEPS if annotate else []}))
     except PrepError as error:
         bundle.guesses.append(Guess("ignore", f"`build` stops until this is settled. {error}", needs_action=True))
         return bundle, True
