@@ -13,6 +13,8 @@ from prep_assets.store.format import Check
 if TYPE_CHECKING:
     import pyarrow as pa
 
+IS_CUT_BY_STEP, HAS_TEXT_BY_STEP = "is_cut_by_step", "has_text_by_step"
+"""Columns that say whether a row's bounds and its text come from a step of `annotate`, and not from the sources."""
 VOICE = "voice_vector"
 """A column of shards with the voice that the step `speakers` heard in a row, as `pack_voice` writes it."""
 OWN_SPLIT = "own_split"

@@ -182,13 +182,11 @@ class _LastRelease:
         return shard.part not in plan.parts and not plan.kind.may_vanish(shard.part)
 
     def _is_meant(self, gone: Gone) -> bool:
-        """Say whether the settings now leave out a source of what has gone, or have an allow-list or other steps."""
+        """Say whether the settings now leave out a source of what has gone, or have an allow-list."""
         if gone.bundle not in self._selection.parts:
             return False
         today, then = self._options(gone.bundle), self._options_then(gone.bundle)
         if today.get("manifest") and not then.get("manifest"):
-            return True
-        if gone.noun == "texts" and today.get("annotate") != then.get("annotate"):
             return True
         options = (option for option, nouns in _SOURCE_OPTIONS.items() if gone.noun in nouns)
         return any(_paths(today, option) < _paths(then, option) for option in options)

@@ -3,7 +3,8 @@
 A uid has vanished if neither it nor its content is left, nor its file under another name. It is spoiled if it is still
 there, and is now dropped as faulty. A text has vanished if no row of its recording has a text at that time, or those
 words at another. So a rename, a correction and a moved boundary lose nothing, and what newly lands makes up for
-nothing. A stretch counts as a text even if it has no words.
+nothing. A stretch counts as a text even if it has no words. The cuts and texts of the steps of `annotate` are not the
+sources': they neither vanish nor make up for anything.
 """
 
 import math
@@ -20,6 +21,7 @@ from prep_assets.backends.base import map_ahead
 from prep_assets.config.fields import IS_STRETCH, TIMES
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.inputs.json import loads
+from prep_assets.kinds.arranging import HAS_TEXT_BY_STEP, IS_CUT_BY_STEP
 from prep_assets.records.names import split_stretch
 from prep_assets.records.record import finite_float
 from prep_assets.store import Store, sql
@@ -40,10 +42,14 @@ _FAULTY = sorted({*INVALID_REASONS, "length_mismatch", "too_short", "too_long"}.
 """The drops of a uid whose data is there and cannot be used."""
 _WITHHELD = ("too_long", TAKEN_DOWN)
 """The drops of a segment that a setting or a takedown keeps out."""
+_WORDLESS = ("no_speech", "looping_text")
+"""The drops of a listed stretch for which a step found no words. Between a step's own cuts, they are of no stretch."""
 _EXAMPLES = 3
 _PARTS_AT_ONCE = 4
 
-_TEXTS = pa.schema({IS_STRETCH: pa.bool_(), **dict.fromkeys(TIMES, pa.float64()), "text": pa.uint64()})
+_TEXTS = pa.schema(
+    {IS_STRETCH: pa.bool_(), **dict.fromkeys(TIMES, pa.float64()), "text": pa.uint64(), IS_CUT_BY_STEP: pa.bool_()}
+)
 _PLACES = pa.schema({"shard": pa.int32(), "row": pa.int32()})
 _HASHES = pa.schema({"content": pa.uint64(), FILE_HASH: pa.uint64()})
 _CONTENTS = pa.schema([("shard", pa.int32()), ("uid", pa.string()), *_HASHES])
@@ -80,8 +86,9 @@ _TEXTS_GONE = """
         ANTI JOIN today USING (bundle, uid, start_s, end_s, has_text)
         ANTI JOIN unopened USING (bundle, uid)
     ),
-    come AS (SELECT * FROM today ANTI JOIN earlier USING (bundle, uid, start_s, end_s, has_text)),
-    copies AS (SELECT DISTINCT unnest([content, file_hash]) AS hash, start_s, end_s, has_text FROM today),
+    given AS (FROM today WHERE has_text OR is_cut_by_step IS NOT TRUE),
+    come AS (SELECT * FROM given ANTI JOIN earlier USING (bundle, uid, start_s, end_s, has_text)),
+    copies AS (SELECT DISTINCT unnest([content, file_hash]) AS hash, start_s, end_s, has_text FROM given),
     renamed AS (SELECT *, unnest([content, file_hash]) AS hash FROM nameless),
     replaced AS (
         SELECT gone.shard, gone.row FROM gone JOIN come USING (bundle, recording, text)
@@ -92,9 +99,15 @@ _TEXTS_GONE = """
         SELECT renamed.shard, renamed.row FROM renamed JOIN copies USING (hash)
         WHERE renamed.start_s < copies.end_s AND copies.start_s < renamed.end_s AND copies.has_text >= renamed.has_text
     ),
+    kept_out AS (
+        FROM drops WHERE reason IN (FROM withheld)
+        UNION ALL
+        FROM drops ANTI JOIN (FROM today WHERE is_cut_by_step) AS cut USING (bundle, uid)
+        ANTI JOIN (FROM gone WHERE has_text) AS worded USING (bundle, uid) WHERE reason IN (FROM wordless)
+    ),
     newly_withheld AS (
-        SELECT bundle, uid, sum(if(is_new, 1, -1)) AS segments FROM drops
-        WHERE segment IS NOT NULL AND reason IN (FROM withheld) GROUP BY bundle, uid
+        SELECT bundle, uid, sum(if(is_new, 1, -1)) AS segments FROM kept_out
+        WHERE segment IS NOT NULL GROUP BY bundle, uid
     )
     SELECT bundle, uid, shard, if(is_stretch, [start_s, end_s], NULL) AS times
     FROM (SELECT * FROM gone ANTI JOIN replaced USING (shard, "row")) AS lost
@@ -147,7 +160,8 @@ class Comparison:
         old_drops = self._each_readable(lambda part: self._drops(part, False), self._earlier.values())
         sql.load(db, "old_drops", _DROPS, old_drops)
         sql.load(db, "places", _PLACES, _places_in(self._store, self._contents, shards))
-        for name, reasons in {"absent": _ABSENT, "unread": _UNREAD, "faulty": _FAULTY, "withheld": _WITHHELD}.items():
+        groups = {"absent": _ABSENT, "unread": _UNREAD, "faulty": _FAULTY, "withheld": _WITHHELD, "wordless": _WORDLESS}
+        for name, reasons in groups.items():
             sql.load_columns(db, name, reason=pa.array(reasons))
         sql.load_columns(db, "reconfigured", bundle=pa.array(reconfigured, pa.string()))
         db.execute("""
@@ -274,24 +288,24 @@ def _identities(file: pq.ParquetFile) -> pa.Table:
 
 def _texts_of(file: pq.ParquetFile) -> pa.Table:
     """Return the `_TEXTS` of a shard's rows: where each lies in its recording, and a hash of its text."""
-    rows = file.read(
-        [name for name in ("uid", "meta", IS_STRETCH) if name in file.schema_arrow.names], use_threads=False
-    )
+    names = ("uid", "meta", IS_STRETCH, IS_CUT_BY_STEP, HAS_TEXT_BY_STEP)
+    rows = file.read([name for name in names if name in file.schema_arrow.names], use_threads=False)
     found: list[tuple[Any, ...]] = []
     for batch in rows.to_batches(1 << 14):
         found += (_text_of(**row) for row in batch.to_pylist())
     return table_of(list(zip(*found, strict=True)) or [()] * len(_TEXTS), _TEXTS)
 
 
-def _text_of(uid: str, meta: str, is_stretch: bool | None = None) -> tuple[bool, float, float, int | None]:
+def _text_of(uid: str, meta: str, **flags: bool | None) -> tuple[bool, float, float, int | None, bool]:
     fields = loads(meta)
     start, end = (finite_float(fields.get(key)) for key in TIMES)
     stretch = split_stretch(uid).stretch if STRETCH_MARK in uid else None
     if stretch:  # In `tts`, a stretch is a uid.
         start, end = stretch.start, stretch.end
-    is_transcribed = "asr_confidence" in fields and "asr_text" not in fields  # That does not make up for a lost text.
-    text = "" if is_transcribed else str(fields.get("text") or "").strip()
-    return bool(is_stretch or stretch), start or 0.0, end or math.inf, hash64(text) if text else None
+    text = "" if flags.get(HAS_TEXT_BY_STEP) else str(fields.get("text") or "").strip()
+    is_cut = bool(flags.get(IS_CUT_BY_STEP))
+    is_listed = bool(flags.get(IS_STRETCH) or stretch) and not is_cut
+    return is_listed, start or 0.0, end or math.inf, hash64(text) if text else None, is_cut
 
 
 def _named(bundle: str, uids: pa.ChunkedArray) -> dict[str, Any]:

@@ -12,7 +12,17 @@ from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.encoding import RATE, talks
 from prep_assets_tests.support.recordings import tar
 from prep_assets_tests.support.site import Site, jsonl, run
-from prep_assets_tests.support.speech import TRANSCRIPT, WORDS, annotated, own, ran, rows_of, samples_of, talk
+from prep_assets_tests.support.speech import (
+    ALL_STEPS,
+    TRANSCRIPT,
+    WORDS,
+    annotated,
+    own,
+    ran,
+    rows_of,
+    samples_of,
+    talk,
+)
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -115,14 +125,46 @@ def test_an_episodes_description_is_not_its_text(site):
     assert rows_of(site, "text", "caption") == [(each[5:], "A show about things") for each in (ANN, BOB)]
 
 
-def test_transcripts_do_not_hide_that_the_records_texts_have_vanished(site):
-    annotated(site, a=[ANN], b=[BOB], c=[CY])
+def test_a_description_does_not_override_a_users_transcriber(site):
+    echo = own("Peak", field="text", reads="id")
+    annotated(site, [echo], show=[ANN, 2, BOB]).put("talks/show.json", b'{"description": "A show"}')
+    site.build()
+    assert rows_of(site, "text") == [("show",)]
+    annotated(site, [own("Every", seconds=3)]).build("--allow-removed")
+    assert rows_of(site, "text") == [(None,), (None,)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(ALL_STEPS, ALL_STEPS), (ALL_STEPS[:3], ALL_STEPS), [[own("Peak", field="text", reads="id")]] * 2],
+    ids=["the same steps", "another step", "a user's transcriber"],
+)
+def test_steps_do_not_hide_that_the_records_texts_have_vanished(site, before, after):
+    annotated(site, before, a=[1.5, ANN], b=[1.5, BOB], c=[1.5, CY], long=[ANN, 2, BOB, 2] * 35)
     for uid in "abc":
         site.put(f"talks/{uid}.txt", b"Said.")
     site.build()
     for uid in "abc":
         (site.root / f"talks/{uid}.txt").delete()
-    assert "3 of the 3 texts and stretches of release 1 vanished" in site.run("build", "-j", 1, code=1).err
+    refusal = annotated(site, after).run("build", "-j", 1, code=1).err
+    assert "3 of the 3 texts and stretches of release 1 vanished" in refusal
+
+
+def test_cuts_do_not_hide_that_listed_stretches_have_vanished(site):
+    annotated(site, a=[ANN, 2, BOB], b=[BOB, 2, CY]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    site.put("m.jsonl", jsonl({"id": uid, "offset": 0, "duration": 2} for uid in "ab"))
+    site.build()
+    site.put("m.jsonl", jsonl({"id": uid} for uid in "ab"))
+    assert "2 of the 2 texts and stretches of release 1 vanished" in site.run("build", "-j", 1, code=1).err
+
+
+def test_listed_stretches_in_which_nobody_speaks_have_not_vanished(site):
+    annotated(site, [], a=[ANN, "music", "music"]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    site.put("m.jsonl", jsonl({"id": "a", "offset": at, "duration": 2} for at in (0, 3, 6)))
+    site.build()
+    assert len(site.open()) == 3
+    annotated(site).build()
+    assert len(site.open()) == 1
 
 
 def test_rows_that_other_options_leave_out_have_not_vanished(site):

@@ -16,7 +16,7 @@ from prep_assets.backends import Locator
 from prep_assets.codecs import CodecSpec, describe_codec
 from prep_assets.errors import ErasedError, abbreviate
 from prep_assets.inputs.json import Complain
-from prep_assets.kinds.arranging import OWN_SPLIT, VOICE, OwnSplit
+from prep_assets.kinds.arranging import HAS_TEXT_BY_STEP, IS_CUT_BY_STEP, OWN_SPLIT, VOICE, OwnSplit
 from prep_assets.kinds.audio.contents import PartContents
 from prep_assets.kinds.audio.labelled import fields_given, with_labels_of
 from prep_assets.kinds.audio.manifest import CorpusRecords
@@ -53,6 +53,8 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
 
     def __init__(self, name: str, options: AudioOptions, seed: int, locate: Locator) -> None:
         super().__init__(name, options, seed, locate)
+        if self.annotate:
+            self.extra_columns = {**self.extra_columns, IS_CUT_BY_STEP: "bool", HAS_TEXT_BY_STEP: "bool"}
         if "speakers" in self.annotate:
             self.extra_columns = {**self.extra_columns, VOICE: "string"}
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from prep_assets.annotate.labels import Label, cuts_in, descriptions_in, has_cuts, labels_in
 from prep_assets.annotate.step import Results
-from prep_assets.kinds.arranging import VOICE
+from prep_assets.kinds.arranging import HAS_TEXT_BY_STEP, VOICE
 from prep_assets.kinds.uidwise import Drop, Segment
 from prep_assets.records.join import Fields
 from prep_assets.records.names import Target
@@ -126,6 +126,8 @@ class Labelled:
         fields = {key: value for key, value in fields.items() if said.get(key) in (None, "")}
         row.meta |= fields
         self.given.update(fields)
+        if "text" in fields:
+            row.columns[HAS_TEXT_BY_STEP] = True
         row.columns |= {key: value for key, value in filter_columns(fields).items() if value is not None}
         if "lang" in label.fields and "lang" not in fields:
             row.meta.setdefault("lang", said["lang"])

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from prep_assets.annotate.builtin import HAS_TAGS
 from prep_assets.annotate.channels import IN_PLACE_OF_MIX, Channels, all_of, channels_to_encode, lacking, narrowed
 from prep_assets.annotate.step import WHOLE, Row
-from prep_assets.kinds.arranging import OWN_SPLIT
+from prep_assets.kinds.arranging import IS_CUT_BY_STEP, OWN_SPLIT
 from prep_assets.kinds.audio.labelled import BY_A_STEP, CUTS, LABELS, Labelled
 from prep_assets.kinds.audio.options import AudioOptions
 from prep_assets.kinds.tokens.metadata import NO_TIMING, Describer
@@ -72,9 +72,9 @@ class AudioCutter(Cutter):
         unusable: dict[Segment, Drop] = {}
 
         def finish(row: Segment, piece: Record, span: Span) -> None:
-            times = span.times
-            _settle_words(row, piece, uses_caption=self._uses_captions)
+            times, is_cut = span.times, piece.where == BY_A_STEP
             said = piece.fields | (span.fields or {}) | {"text": row.meta.get("text")}
+            _settle_words(row, piece, uses_caption=self._uses_captions and not is_cut)
             measured = of_whole | stretches.get(_key(all_of(piece.channels), count), {})
             if times:
                 measured |= stretches.get(_key(Stretch(*times, piece.channels), count), {})
@@ -85,7 +85,7 @@ class AudioCutter(Cutter):
                 row.meta.setdefault("channel", channels)
             split = _settle_split(row, facts.get("split"))
             row.columns[_HEARD] = heard = Stretch(*self._times_of(span, facts["frames"]), tuple(channels))
-            row.columns[_CUT] = piece.stretch if piece.where == BY_A_STEP else None
+            row.columns |= {IS_CUT_BY_STEP: is_cut, _CUT: piece.stretch if is_cut else None}
             cause = labelled.apply(row, piece, heard, said)
             row.columns["speaker"] = first_text(row.meta, ["speaker"])
             name, absent = str(Target(item.uid, Stretch(*times))) if times else None, lacking(piece.channels, count)
