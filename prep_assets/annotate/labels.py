@@ -83,10 +83,10 @@ def descriptions_in(results: Results) -> list[Label]:
 
 
 def erased(result: Encoding, times: Sequence[Times], spared: Container[Stretch] = ()) -> Encoding:
-    """Return a result with only the bounds of the labels that overlap `times`. If that changes none, it is the same."""
+    """Return a result in which labels that overlap `times` have only bounds and speaker, or the same if all do."""
     before = labels_in(result) if times else []
     after = [
-        Label(each.stretch, is_erased=True)
+        Label(each.stretch, speaker=each.speaker, is_erased=True)
         if not each.is_blank and each.overlaps(times) and each.stretch not in spared
         else each
         for each in before

@@ -17,6 +17,8 @@ IS_CUT_BY_STEP, HAS_TEXT_BY_STEP = "is_cut_by_step", "has_text_by_step"
 """Columns that say whether a row's bounds and its text come from a step of `annotate`, and not from the sources."""
 VOICE = "voice_vector"
 """A column of shards with the voice that the step `speakers` heard in a row, as `pack_voice` writes it."""
+VOICE_NUMBER = "voice_number"
+"""Not stored. The number of that voice within its recording, in a row whose records name no speaker."""
 OWN_SPLIT = "own_split"
 """The column of a shard that gives each row's split, in a kind that `has_named_splits`. Null is the training split."""
 

@@ -1,10 +1,12 @@
 """Decides what takedowns keep out of a part while it is built, before any of it is stored."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from prep_assets.kinds.arranging import VOICE_NUMBER
 from prep_assets.kinds.base import Job
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.records.redact import told_apart
@@ -55,6 +57,7 @@ class TakedownFilter:
         uid, identity = item.uid, (item.content if isinstance(item.content, int) else None, item.file_hash)
         matched = tuple(self._times_with_values(uid, segments))
         times = [*self._excluded.times(uid, identity), *(each for _, each in matched)]
+        times += self._times_of_voices(item, [*segments, *unused])
         if _takes_all_of(uid, times):
             self._note(uid, identity, [ALL_OF_IT], matched)
             return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
@@ -70,6 +73,21 @@ class TakedownFilter:
         if lost or (times and self._excluded.is_unidentified(uid)):
             self._note(uid, identity, words, matched)
         return Verdict([*times, *lost], gone, words)
+
+    def _times_of_voices(self, item: Item[Any], segments: Sequence[Segment]) -> Iterator[Times]:
+        """Yield the times of each voice that was taken down by a label, which it may no longer have.
+
+        Other options may find more of its speech. It is known by most of that having gone.
+        """
+        taken, by_voice = self._excluded.voices.get(item.file_hash or 0, ()), defaultdict[int, list[Segment]](list)
+        for segment in segments if taken else ():
+            if VOICE_NUMBER in segment.columns:
+                by_voice[segment.columns[VOICE_NUMBER]].append(segment)
+        for own in by_voice.values():
+            places = {times_of_row(item.uid, each.meta): each.duration_s for each in own}
+            gone_s = sum(seconds for place, seconds in places.items() if any(overlap(place, each) for each in taken))
+            if 2 * gone_s > sum(places.values()):
+                yield from places
 
     def _unused_that_go(self, uid: str, unused: Sequence[Segment], times: Sequence[Times]) -> Iterator[Times]:
         """Yield the segments that are no rows, but whose words and tokens must go. They take no row along."""

@@ -77,6 +77,11 @@ def times_to_take(matching: Sequence[Times], rows: int, has_stretches: bool) -> 
     return [ALL_OF_IT] if matching and len(matching) == rows and not has_stretches else list(matching)
 
 
+def labelled_recordings(where: Where) -> set[str]:
+    """Return the uids whose voices `where` may name by their labels, such as `ep1` for the speaker `ep1/137`."""
+    return {value.rpartition("/")[0] for value in where.get("speaker", ()) if "/" in value}
+
+
 def marks_of(uid: str, identity: Identity, times: Sequence[Times]) -> Iterator[Mark]:
     """Record some times of a recording by the identity of one of its rows.
 
@@ -102,6 +107,8 @@ class Exclusions(frozenset[str]):
     """By the uid of a whole recording."""
     contents: Mapping[int, Sequence[Times]] = {}
     """By a row's `content` or `FILE_HASH`."""
+    voices: Mapping[int, Sequence[Times]] = {}
+    """Those of `contents` that were taken down by the label of a voice."""
     where: Sequence[Where] = ()
     sketches: tuple[str, ...] = ()
     """The names of the sketches whose near copies a build leaves out."""
@@ -124,9 +131,14 @@ class Exclusions(frozenset[str]):
         for takedown in by_name:
             for uid, times in takedown.stretches:
                 stretches[uid].add(times)
+        voices = defaultdict[int, list[Times]](list)
         for takedown in by_content:
+            labelled = labelled_recordings(takedown.where) if len(takedown.where) == 1 else ()
             for mark in takedown.marks:
                 contents[mark.content].add(mark.times)
+                if mark.uid in labelled:
+                    voices[mark.content].append(mark.times)
+        exclusions.voices = dict(voices)
         exclusions.stretches = {uid: sorted(times, key=repr) for uid, times in stretches.items()}
         exclusions.contents = {content: sorted(times, key=repr) for content, times in contents.items()}
         exclusions.where = sorted({fingerprint(t.where): t.where for t in by_name if t.where}.values(), key=repr)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_assets.config.fields import fields_of_rows, has_values, values_in
 from prep_assets.engine.manifest import load_records, stored_index
@@ -13,18 +13,27 @@ from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
 from prep_assets.records.join import by_uid, combined
 from prep_assets.records.record import MANIFEST
-from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, score_tag, times_to_take
+from prep_assets.store.exclusions import (
+    TAKEN_DOWN,
+    TAKEN_DOWN_DETAIL,
+    labelled_recordings,
+    overlap,
+    score_tag,
+    times_to_take,
+)
 from prep_assets.store.format import File
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among, open_parquet
 from prep_assets.store.takedown_format import Times, Where
 from prep_assets.store.taken_down import StoredRow, rows_at
-from prep_assets.takedown.search import PartVersion, versions_of
+from prep_assets.takedown.search import PartVersion, versions_in, versions_of
 
 _VALUES_KEPT = 10_000
 """Of each field, to suggest one if no row matches."""
 
+_Match = tuple[StoredRow, list[Times]]
+"""A row that matches, with what goes of its recording."""
 _Scores = dict[File, dict[int, dict[str, Any]]]
 """By a shard's table of rows, and then by the row."""
 
@@ -45,10 +54,15 @@ def describe_where(where: Where) -> str:
     return " and ".join(f"{name}={' or '.join(values)}" for name, values in where.items())
 
 
+class _Found(NamedTuple):
+    matching: list[_Match]
+    others: list[StoredRow]
+    """The remaining rows of the recordings whose voices are named."""
+
+
 @dataclass
 class Matches:
-    rows: list[tuple[StoredRow, list[Times]]] = field(default_factory=list)
-    """Each row that matches, with what goes of its recording."""
+    rows: list[_Match] = field(default_factory=list)
     values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Some of the values that rows have in each field."""
     fields: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -61,13 +75,37 @@ def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Match
     for file, number, own in _scores_left_out(inventory, where):
         scores[file][number] = scores[file].get(number, {}) | own
 
-    def search(version: PartVersion) -> None:
-        with suppress(MissingError, CorruptError):
-            matches.rows += list(_search(inventory, version, where, scores, matches))
+    def search(version: PartVersion) -> _Found:
+        try:
+            return _search(inventory, version, where, scores, matches)
+        except (MissingError, CorruptError):
+            return _Found([], [])
 
     with_rows = {version.rows: version for version in versions_of(inventory, bundles) if version.rows}
-    inventory.each(search, with_rows.values())
+    found = dict(zip(with_rows.values(), inventory.each(search, with_rows.values()), strict=True))
+    matches.rows = list(_less_relabelled(found, _newest_rows(inventory) if labelled_recordings(where) else set()))
     return matches
+
+
+def _newest_rows(inventory: Inventory) -> set[File | None]:
+    newest = (inventory.contents(listed) for listed in inventory.releases if listed.newest)
+    return {version.rows for contents in newest if contents for version in versions_in(contents)}
+
+
+def _less_relabelled(found: Mapping[PartVersion, _Found], newest: Set[File | None]) -> Iterator[_Match]:
+    """Leave out the older rows whose sound has another label in the newest release.
+
+    A voice's label is a model's guess. Once that is corrected, taking the voice down must spare the other person.
+    """
+    others = defaultdict[tuple[str, str], list[Times]](list)
+    for version, own in found.items():
+        for row in own.others if version.rows in newest else ():
+            others[version.bundle, row.uid].append(row.times)
+    for version, own in found.items():
+        for row, times in own.matching:
+            spared = () if version.rows in newest else others.get((version.bundle, row.uid), ())
+            if not any(overlap(row.times, each) for each in spared):
+                yield row, times
 
 
 def rowless_matches(inventory: Inventory, kinds: Mapping[str, Kind[Any]], where: Where) -> set[str]:
@@ -116,29 +154,30 @@ def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:
     return None
 
 
-def _search(
-    inventory: Inventory, version: PartVersion, where: Where, scores: _Scores, matches: Matches
-) -> Iterator[tuple[StoredRow, list[Times]]]:
+def _search(inventory: Inventory, version: PartVersion, where: Where, scores: _Scores, matches: Matches) -> _Found:
     assert version.rows
     file, scored = open_parquet(inventory.store.get(version.rows)), scores.get(version.rows, {})
-    numbers, row_counts = [], Counter[str]()
+    numbers, others, row_counts, labelled = [], [], Counter[str](), labelled_recordings(where)
     for number, own in enumerate(fields_of_rows(file)):
         row_counts[own["uid"]] += 1
         fields = own | scored.get(number, {})
         if has_values(own, [where]) or (number in scored and has_values(fields, [where])):
             numbers.append(number)
+        elif own["uid"] in labelled:
+            others.append(number)
         for name in where:
             values = values_in(fields, name)
             matches.fields[version.bundle].update([name] if values else ())
             if len(matches.values[name]) < _VALUES_KEPT:
                 matches.values[name].update(values)
 
-    by_uid = defaultdict[str, list[StoredRow]](list)
+    found, by_uid = _Found([], rows_at(file, others)), defaultdict[str, list[StoredRow]](list)
     for row in rows_at(file, numbers):
         by_uid[row.uid].append(row)
     for uid, rows in by_uid.items():
         times = times_to_take([row.times for row in rows], row_counts[uid], any(row.is_stretch for row in rows))
-        yield from ((row, [row.times] if row.times in times else times) for row in rows)
+        found.matching.extend((row, [row.times] if row.times in times else times) for row in rows)
+    return found
 
 
 def _scores_left_out(inventory: Inventory, where: Where) -> Iterator[tuple[File, int, Where]]:

@@ -4,6 +4,7 @@ import pytest
 
 from prep_assets.annotate.labels import labels_in
 from prep_assets.annotate.results import load_answers
+from prep_assets.speech.turns import unit
 from prep_assets.store import Store
 from prep_assets_tests.support.encoding import results
 from prep_assets_tests.support.maintenance import holding
@@ -13,6 +14,14 @@ from prep_assets_tests.support.speech import ALL_STEPS, TRANSCRIPT, annotated, o
 ANN, BOB = "ann: apple birch cedar delta", "bob: ember fjord grape heron"
 SHOW = [ANN, 2, BOB, 2, "ann: igloo jelly koala lemon", 2, "bob: mango newt otter pearl"]
 STEPS = [*ALL_STEPS, own("Peak", field="echo", reads="text")]
+
+
+@pytest.fixture
+def alike(models, monkeypatch):
+    """Make all voices pass for one, unless `likeness` is raised."""
+    monkeypatch.setattr(
+        "prep_assets.speech.voices.embed", lambda *given: [unit(each + 0.08) for each in models.embed(*given)]
+    )
 
 
 def voices(site):
@@ -175,3 +184,51 @@ def test_no_row_is_published_without_the_words_that_a_takedown_grazed(site, mode
     site.run("takedown", "show#t=1.96,5", "--purge", "--yes", "-j", 1)
     site.build("--force")
     assert all(text for (text,) in rows_of(site, "text"))
+
+
+@pytest.mark.parametrize("change", ["other options", "a rename"])
+def test_more_speech_of_a_voice_that_went_stays_out_under_another_label(site, models, change):
+    show = [f"{ANN} igloo", 2, f"{BOB} mango newt igloo jelly koala lemon", 2, "bob: newt otter pearl"]
+    annotated(site, [{"use": "utterances", "min_s": 2.1}, *ALL_STEPS[1:]], show=show).build()
+    site.run("takedown", "--where", f"speaker={rows_of(site)[1]['speaker']}", "--purge", "--yes", "-j", 1)
+    if change == "a rename":
+        (site.folder / "talks/show.wav").rename(site.folder / "talks/new.wav")
+    annotated(site, [{"use": "utterances", "max_s": 4 if change == "other options" else 30}, *ALL_STEPS[1:]])
+    for arguments in ([], ["--force"]):
+        site.build(*arguments)
+        assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["apple"]
+        assert holding(site, [b"otter"]) == []
+
+
+def test_taking_down_most_of_a_voice_by_its_times_leaves_the_rest(site, models):
+    annotated(site, show=[f"{BOB} mango newt", 2, BOB]).build()
+    site.run("takedown", "show#t=1,2", "-j", 1)
+    site.build("--force")
+    assert len(site.open()) == 1
+
+
+@pytest.mark.parametrize("correction", ["likeness", "overlay"])
+def test_a_takedown_by_label_spares_a_row_whose_label_was_corrected(site, alike, correction):
+    annotated(site, show=[ANN, 2, f"{BOB} mango"], other=[ANN, 3]).build()
+    ann, bob = (row for row in rows_of(site) if row["id"] == "show")
+    assert ann["speaker"] == bob["speaker"]
+    if correction == "likeness":
+        annotated(site, ["utterances", {"use": "speakers", "likeness": 0.99}, TRANSCRIPT])
+    else:
+        site.put("fix.jsonl", jsonl([{"id": f"show#t={ann['start_s']},{ann['end_s']}", "speaker": "Ann"}]))
+        site.settings["bundles"]["talks"]["overlays"] = ["fix.jsonl"]
+    site.build()
+
+    for arguments in ([], ["--purge", "--yes"]):
+        site.run("takedown", "--where", f"speaker={bob['speaker']}", *arguments, "-j", 1)
+        site.build("--force")
+        assert sorted(rows_of(site, "id", "text")) == [("other", ANN[5:]), ("show", ANN[5:])]
+    assert holding(site, [b"ember"]) == []
+
+
+def test_a_voice_that_is_mostly_another_persons_stays_when_a_lower_likeness_joins_them(site, alike):
+    strict = ["utterances", {"use": "speakers", "likeness": 0.99}, TRANSCRIPT]
+    annotated(site, strict, show=[f"{ANN} igloo jelly", 2, BOB]).build()
+    site.run("takedown", "--where", "speaker=show/5", "-j", 1)
+    annotated(site).build()
+    assert rows_of(site, "speaker") == [("show/1",)]

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from prep_assets.annotate.labels import Label, cuts_in, descriptions_in, has_cuts, labels_in
 from prep_assets.annotate.step import Results
-from prep_assets.kinds.arranging import HAS_TEXT_BY_STEP, VOICE
+from prep_assets.kinds.arranging import HAS_TEXT_BY_STEP, VOICE, VOICE_NUMBER
 from prep_assets.kinds.uidwise import Drop, Segment
 from prep_assets.records.join import Fields
 from prep_assets.records.names import Target
@@ -107,6 +107,8 @@ class Labelled:
         if cut and said["text"] == cut.fields.get("text"):
             said = said | {"text": None}
         for label in [*([cut] if cut else []), *self._labels.get(heard, ())]:
+            if label.speaker is not None and not said.get("speaker"):
+                row.columns[VOICE_NUMBER] = label.speaker
             if label.is_erased:
                 return TAKEN_DOWN, TAKEN_DOWN_DETAIL
             if label.drop and not ("asr_text" in label.fields and row.meta.get("text")):
