@@ -8,11 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prep_assets.annotate.step import Answers, Results
-from prep_assets.config.fields import has_values
 from prep_assets.records.record import Stretch
 from prep_assets.store.encodings import Encoding
 from prep_assets.store.exclusions import overlap
-from prep_assets.store.takedown_format import Times, Where
+from prep_assets.store.takedown_format import Times
 
 _LABELS, _CUTS = "labels", "cuts"
 
@@ -98,12 +97,6 @@ def erased_answers(answers: Answers, times: Sequence[Times], spared: Container[S
     """Apply `erased` to each answer. If that changes none, the same dict is returned."""
     left = {key: erased(each, times, spared) for key, each in answers.items()}
     return answers if all(left[key] is answers[key] for key in answers) else left
-
-
-def spoken_by(answers: Answers, uid: str, where: Sequence[Where]) -> list[Times]:
-    """List the times of the voices that takedowns name. Some may be in no row, and so on no takedown's record."""
-    voiced = (label for each in answers.values() for label in labels_in(each) if label.voice)
-    return [label.stretch[:2] for label in voiced if has_values({"speaker": label.speaker_in(uid)}, where)]
 
 
 def lacks_more_than(result: Encoding, times: Sequence[Times]) -> bool:

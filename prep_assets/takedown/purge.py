@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from prep_assets.annotate.labels import erased_answers, has_labels, spoken_by
+from prep_assets.annotate.labels import erased_answers, has_labels, labels_in
 from prep_assets.annotate.results import Ledger, load_answers, save_answers
+from prep_assets.annotate.step import Answers
+from prep_assets.config.fields import has_values
 from prep_assets.config.project import Project
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import DiskFullError, PrepError
@@ -136,7 +138,7 @@ def _sweep_encodings(
         stored = load_answers(store, file.path)
         answers, times = stored.answers if stored else {}, list(taken[file.hash])
         if answers and ALL_OF_IT not in times and all(map(has_labels, answers.values())):
-            times += [each for uid, where in named[file.hash] for each in spoken_by(answers, uid, where)]
+            times += [each for uid, where in named[file.hash] for each in _spoken_by(answers, uid, where)]
             with suppress(DiskFullError):
                 if (left := erased_answers(answers, times)) is not answers:
                     lease_handle.confirm()
@@ -154,3 +156,9 @@ def _sweep_encodings(
         if any(file.path in gone for file in ledger.files):
             ledgers[path] = removal.rewrites[path] = ledger.without(gone)
     removal.sweep_encodings(ledgers)
+
+
+def _spoken_by(answers: Answers, uid: str, where: Sequence[Where]) -> list[Times]:
+    """List the times of the voices that takedowns name. Some may be in no row, and so on no takedown's record."""
+    voiced = (label for each in answers.values() for label in labels_in(each) if label.voice)
+    return [label.stretch[:2] for label in voiced if has_values({"speaker": label.speaker_in(uid)}, where)]
