@@ -200,9 +200,10 @@ def test_more_speech_of_a_voice_that_went_stays_out_under_another_label(site, mo
         assert holding(site, [b"otter"]) == []
 
 
-def test_taking_down_most_of_a_voice_by_its_times_leaves_the_rest(site, models):
+@pytest.mark.parametrize("subject", [["show#t=1,2"], ["--where", "speaker=show/1", "--where", "start_s=0"]])
+def test_taking_down_most_of_a_voice_by_more_than_its_label_leaves_the_rest(site, models, subject):
     annotated(site, show=[f"{BOB} mango newt", 2, BOB]).build()
-    site.run("takedown", "show#t=1,2", "-j", 1)
+    site.run("takedown", *subject, "-j", 1)
     site.build("--force")
     assert len(site.open()) == 1
 
@@ -230,5 +231,5 @@ def test_a_voice_that_is_mostly_another_persons_stays_when_a_lower_likeness_join
     strict = ["utterances", {"use": "speakers", "likeness": 0.99}, TRANSCRIPT]
     annotated(site, strict, show=[f"{ANN} igloo jelly", 2, BOB]).build()
     site.run("takedown", "--where", "speaker=show/5", "-j", 1)
-    annotated(site).build()
+    annotated(site, ["utterances", {"use": "speakers", "likeness": 0.3}, TRANSCRIPT]).build()
     assert rows_of(site, "speaker") == [("show/1",)]

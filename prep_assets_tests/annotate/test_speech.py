@@ -158,13 +158,16 @@ def test_cuts_do_not_hide_that_listed_stretches_have_vanished(site):
     assert "2 of the 2 texts and stretches of release 1 vanished" in site.run("build", "-j", 1, code=1).err
 
 
-def test_listed_stretches_in_which_nobody_speaks_have_not_vanished(site):
-    annotated(site, [], a=[ANN, "music", "music"]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
-    site.put("m.jsonl", jsonl({"id": "a", "offset": at, "duration": 2} for at in (0, 3, 6)))
+@pytest.mark.parametrize("text", [None, "Said."])
+def test_listed_stretches_in_which_nobody_speaks_have_vanished_only_if_they_had_texts(site, text):
+    stretches = [{"id": "a", "offset": at, "duration": 2} for at in (0, 3, 6)]
+    annotated(site, [], a=[ANN, "music", "music", "music"]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
+    site.put("m.jsonl", jsonl(each | {"text": text} for each in stretches))
     site.build()
-    assert len(site.open()) == 3
-    annotated(site).build()
-    assert len(site.open()) == 1
+    site.put("m.jsonl", jsonl(stretches))
+    site.settings["bundles"]["talks"]["annotate"] = ALL_STEPS
+    said = site.run("build", "-j", 1, code=1 if text else 0).err
+    assert "3 of the 3 texts and stretches of release 1 vanished" in said if text else len(site.open()) == 1
 
 
 def test_rows_that_other_options_leave_out_have_not_vanished(site):
