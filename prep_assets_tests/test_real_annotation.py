@@ -59,7 +59,7 @@ def test_other_voices_languages_and_noise(site, tmp_path):
     assert site.build()["datasets"]["music"]["bundles"]["talks"]["uids"]["dropped"] == {"no_speech": 1}
     speakers, languages = zip(*rows_of(site, "speaker", "lang"), strict=True)
     assert ([speakers.index(each) for each in speakers], languages) == ([0, 1, 2, 1], ("de", "en", "en", "en"))
-    assert "windows" in rows_of(site)[1]["text"]
+    assert "remember to close" in rows_of(site)[1]["text"]
     assert set(json.loads((site.folder / "codecs.lock").read_text())) > {"openai/whisper-tiny@main"}
 
 

@@ -100,6 +100,6 @@ def test_a_backfill_over_two_workers_outlives_one_and_gives_the_release_of_a_loc
         site.save()
         wait_for(site.exported, "the release and its export", 180, [MissingError])
         (row,) = wait_for(lambda: [site.open("speech").meta(0)], "the annotated recording", 240, [MissingError])
-        assert (row["speaker"][:2], "windows" in row["text"], 1 < row["mos"] < 5) == ("a/", True, True)
+        assert (row["speaker"][:2], "remember to close" in row["text"], 1 < row["mos"] < 5) == ("a/", True, True)
     local.build()
     assert (site.release_bytes(), site.exported()) == (local.release_bytes(), local.exported())
