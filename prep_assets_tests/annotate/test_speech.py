@@ -164,10 +164,14 @@ def test_listed_stretches_in_which_nobody_speaks_have_vanished_only_if_they_had_
     annotated(site, [], a=[ANN, "music", "music", "music"]).settings["bundles"]["talks"]["manifest"] = "m.jsonl"
     site.put("m.jsonl", jsonl(each | {"text": text} for each in stretches))
     site.build()
+    assert len(site.open()) == 3
     site.put("m.jsonl", jsonl(stretches))
     site.settings["bundles"]["talks"]["annotate"] = ALL_STEPS
-    said = site.run("build", "-j", 1, code=1 if text else 0).err
-    assert "3 of the 3 texts and stretches of release 1 vanished" in said if text else len(site.open()) == 1
+    if text:
+        assert "3 of the 3 texts and stretches of release 1 vanished" in site.run("build", "-j", 1, code=1).err
+    else:
+        site.build()
+        assert len(site.open()) == 1
 
 
 def test_rows_that_other_options_leave_out_have_not_vanished(site):
