@@ -58,5 +58,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[speech,torch,cluster,dev]"
+	$(INSTALL) --editable ".[speech,torch,huggingface,cluster,dev]"
 	touch $@ .venv/.base

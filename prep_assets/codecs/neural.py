@@ -16,6 +16,7 @@ from prep_assets.codecs.spec import Codec, Signal, Tokens
 from prep_assets.codecs.streaming import LayerStream, Step, run
 from prep_assets.errors import ConfigError
 from prep_assets.models.devices import one_thread
+from prep_assets.models.precision import full_precision
 
 _LARGEST_BATCH = 32
 _SHORTEST_SHARE = 0.75
@@ -79,9 +80,7 @@ class NeuralCodec(Codec):
         return np.pad(samples, (0, len(tokens) * self.spec.frame_samples - len(samples)))
 
     def _run(self, steps: list[Step], blocks: Iterable[NDArray[Any]], ends: Sequence[int] = ()) -> list[NDArray[Any]]:
-        # TF32, which cuDNN uses unless told not to, keeps only ten bits of each number.
-        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with torch.inference_mode(), parametrize.cached(), exact:
+        with torch.inference_mode(), parametrize.cached(), full_precision(self.device):
             stream = LayerStream((torch.tensor(block, device=self.device) for block in blocks), ends)
             return [chunk.cpu().numpy().copy() for chunk in run(steps, stream)]
 

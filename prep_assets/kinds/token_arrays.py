@@ -1,13 +1,15 @@
-"""Checks a stored array of tokens: which of its axes are time and codebooks, and that it is within its vocabulary."""
+"""Checks an array of tokens: which of its axes are time and codebooks, and that it is within its vocabulary."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import mode
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from prep_assets.errors import ConfigError
 
 Shape = tuple[int, ...]
 
@@ -57,6 +59,30 @@ def first_out_of_range(tokens: NDArray[Any], size: int) -> tuple[int, ...] | Non
             return tuple(map(int, np.unravel_index(first + is_valid.argmin(), tokens.shape)))
         first += len(exact)
     return None
+
+
+def whole_numbers(values: Any, what: str) -> NDArray[np.int64]:
+    """Return what a user gave as a list, an array, or a tensor on any device."""
+    array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+    if array.size and array.dtype.kind not in "iu":
+        raise ConfigError(f"{what} are whole numbers, and these are {array.dtype}.")
+    return array.astype(np.int64, copy=False)
+
+
+def checked_frames(tokens: Any, sizes: Sequence[int]) -> NDArray[np.int64]:
+    """Return a user's tokens as (frames, codebooks), if each is within its codebook's size."""
+    frames = whole_numbers(tokens, "Tokens")
+    if frames.shape[1:] != (len(sizes),):
+        raise ConfigError(
+            f"Tokens have the shape (frames, {len(sizes)}), not {frames.shape}. `unflatten` makes them of flat ids."
+        )
+    if len(outside := np.argwhere((frames < 0) | (frames >= sizes))):
+        frame, codebook = outside[0]
+        raise ConfigError(
+            f"Frame {frame:,} has {frames[frame, codebook]} in codebook {codebook}, whose tokens are from 0 to "
+            f"{sizes[codebook] - 1}. Undo any delays, and leave out the end frame and any padding."
+        )
+    return frames
 
 
 @cache

@@ -1,6 +1,6 @@
 """Reading releases for training. Imports neither Dagster, pandas, torch nor the build side.
 
-The adapters, which need the `torch` extra, are `prep_assets.loading.torch` and `prep_assets.loading.lightning`.
+The adapters are the modules `torch` and `lightning`, with the extra `torch`, and `huggingface`, with its own extra.
 """
 
 from prep_assets.kinds.collate import delay, pad, undelay

@@ -15,20 +15,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.backends import Locator, Retry
 from prep_assets.codecs.lookup import Playback
-from prep_assets.config.models import S3Config
-from prep_assets.errors import ConfigError, DeniedError, MissingError, suggest
-from prep_assets.inputs.settings import Origin, validate
+from prep_assets.errors import ConfigError, MissingError, suggest
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Reader, Sound
+from prep_assets.kinds.tokens.decoding import Decoder
 from prep_assets.kinds.tokens.reader import TokensReader
+from prep_assets.loading.access import open_release
 from prep_assets.loading.cache import DEFAULT_SIZE, ReaderCache
+from prep_assets.loading.generation import Generation
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.loading.view import BudgetedIndex, View, ViewStep
-from prep_assets.store import Store, paths
-from prep_assets.store.format import Release, Tombstone
-from prep_assets.store.store import TakedownList
+from prep_assets.store import Store
+from prep_assets.store.format import Release
 from prep_assets.store.taken_down import taken_down_rows
 
 if TYPE_CHECKING:
@@ -38,8 +37,6 @@ Places = Mapping[int, NDArray[np.int64]]
 """By shard, some of its rows."""
 
 _OWN_OPTIONS = ("provenance", "allow_taken_down")
-_RETRY_S = 600
-"""How long a reader waits out an outage. It has a training run to lose if it gives up."""
 
 
 def open_dataset(
@@ -74,20 +71,26 @@ def open_dataset(
         ds = open_dataset("store", "music", split="val", delays=True)
         batch = ds.batch([3, 1, 4])
     """
-    opened, chosen = _open_release(store, name, release, s3)
+    opened, chosen = open_release(store, name, release, s3)
     options |= {"provenance": provenance, "allow_taken_down": allow_taken_down}
-    dataset = Dataset(opened, chosen, split, ReaderCache(cache_dir, cache_size), options)
+    return _opened(opened, chosen, split, ReaderCache(cache_dir, cache_size), options)
+
+
+def _opened(
+    store: Store, release: Release, split: str | None, cache: ReaderCache, options: dict[str, Any]
+) -> "Dataset":
+    dataset = Dataset(store, release, split, cache, options)
     if dataset.taken_down:
         warnings.warn(
-            f"Release {chosen.number} of {name!r}, split {dataset.split!r}: {dataset.taken_down:,} of its "
+            f"Release {release.number} of {dataset.name!r}, split {dataset.split!r}: {dataset.taken_down:,} of its "
             f"{dataset.view.published.count:,} rows were taken down, and are left out. `allow_taken_down=True` gives "
             "the release as stored.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return dataset
 
 
-class Dataset:
+class Dataset(Generation):
     """The rows of one split of one release, or a filtered view of them. Made by `open_dataset`.
 
     It pickles as a reference to that release, and may be shared with threads and with forked processes.
@@ -170,9 +173,21 @@ class Dataset:
             index: The row.
             codec: Where the codec is now, if not on the hub or at its recorded path from the working folder.
         """
-        model = None if codec is None else os.fspath(codec)
-        playback = self._playbacks.setdefault(model, Playback(Path.cwd(), model=model))
-        return self.reader.audio(self._stored, self._row(index), playback)
+        return self.reader.audio(self._stored, self._row(index), self._playback(codec))
+
+    def decode(self, tokens: Any, *, codec: str | os.PathLike[str] | None = None) -> Sound:
+        """Return the samples and the rate of any tokens of the release's codec, such as those that a model generated.
+
+        Args:
+            tokens: An array or a tensor of (frames, codebooks), without delays, padding or an end frame.
+            codec: As for `audio`.
+
+        Example:
+            samples, rate = ds.decode(ds.unflatten(ids))
+        """
+        if not isinstance(self.reader, TokensReader):
+            raise ConfigError(f"Only `tokens` and `audio` have a codec, and {self.name!r} is {self.kind}.")
+        return Decoder(self.layout, self._playback(codec)).tokens(tokens)
 
     def batch(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
         """Return examples in the order given, padded and stacked into new arrays.
@@ -194,8 +209,8 @@ class Dataset:
     def pack(self, blocks: Iterable[Iterable[SupportsIndex]], block_size: int) -> dict[str, Any]:
         """Return a batch in which each block's rows lie end to end, padded to `block_size`. See `BlockSampler`.
 
-        A row takes its prompt, its context, a frame of infer tokens and its delayed frames. One that is too long for a
-        block loses the end of its prompt first, then of its context, and then of its frames.
+        A row that is too long for a block loses the end of its context, and is refused if that is not enough. Only a
+        song is cut further. With `audio_offset`, the blocks are joined into one sequence of ids.
 
         Args:
             blocks: Lists of row numbers, such as `[[3, 1], [4]]`.
@@ -243,6 +258,12 @@ class Dataset:
         other.view = view
         return other
 
+    def reopened(self, release: int) -> "Dataset":
+        """For trainers: open the same split, with the same options, filters and slices, of a release as it is now."""
+        cache = ReaderCache(*self._cache_settings)
+        other = _opened(self._store, self._store.release(self.name, release), self.split, cache, self.read_options)
+        return other.with_view(other.view.after(self.view.steps))
+
     def packing_reader(self) -> TokensReader:
         """Return the reader, if it is of a kind whose rows can be packed."""
         if not isinstance(self.reader, TokensReader):
@@ -287,6 +308,10 @@ class Dataset:
         vars(duplicate).update(vars(self))
         return duplicate
 
+    def _playback(self, codec: str | os.PathLike[str] | None) -> Playback:
+        model = None if codec is None else os.fspath(codec)
+        return self._playbacks.setdefault(model, Playback(Path.cwd(), model=model))
+
     def _row(self, index: SupportsIndex) -> int:
         row, count = operator.index(index), self.view.count
         if not -count <= row < count:
@@ -323,52 +348,6 @@ def _reopen(
     dataset = Dataset(store, release, split, ReaderCache(*cache), options, taken_down, left_out)
     dataset.view = dataset.view.after(steps)
     return dataset
-
-
-class _ReaderStore(Store):
-    """A store that may be read with s3:GetObject alone. Everywhere else, a denial is never taken for absence."""
-
-    def takedown_paths(self) -> list[str]:
-        """List the takedowns or, if that is denied, load the list that a store has once anything was taken down."""
-        try:
-            return super().takedown_paths()
-        except DeniedError:
-            try:
-                return self.load(paths.TAKEDOWN_LIST, TakedownList).paths
-            except (DeniedError, MissingError):
-                return []
-
-    def tombstone(self, dataset: str, number: int) -> Tombstone | None:
-        """Load a release's tombstone. If that is denied, it is absent unless a listing shows it.
-
-        It only explains why files are gone. Without it, a removed release still fails where it needs one of them.
-        """
-        try:
-            return super().tombstone(dataset, number)
-        except DeniedError:
-            location = self.root / paths.dataset(dataset).tombstone(number)
-            try:
-                listed = [entry.name for entry in location.parent.files()]
-            except DeniedError:
-                return None
-            if location.name in listed:
-                raise
-            return None
-
-
-def _open_release(
-    where: str | os.PathLike[str], name: str, number: int | None, s3: Mapping[str, Any] | None
-) -> tuple[Store, Release]:
-    """Load a release, by default the newest, and return it after its store."""
-    access = validate(S3Config, s3 or {}, Origin("open_dataset"), ("s3",)).access
-    try:
-        release = Store(Locator(access=access, retry=Retry(_RETRY_S))(where)).release(name, number)
-    except DeniedError as error:
-        if number is not None:
-            raise
-        raise DeniedError(f"{error} With `release=`, a reader needs only s3:GetObject.") from error
-    # The server has answered, so from here on a failure to connect is an outage and not a wrong endpoint.
-    return _ReaderStore(Locator(access=access, retry=Retry(_RETRY_S, if_unreachable=True))(where)), release
 
 
 def _open_reader(reader: type[Reader], layout: dict[str, Any], options: dict[str, Any]) -> Reader:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from prep_assets.errors import ConfigError, PrepError, needs_extra
+from prep_assets.errors import ConfigError, needs_extra
 from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset
 from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import SIZES, BatchSampler, DividingSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
+from prep_assets.loading.sampling.sharding import open_alike
 from prep_assets.loading.torch import Loader
 from prep_assets.loading.view import View
 
@@ -21,7 +22,6 @@ with needs_extra("torch"):
 __all__ = ["DataModule"]
 
 _DEFAULTS = {"val_splits": ("val*", "dev*"), "val_batch_size": 32, "num_workers": 0}
-_OPENINGS = 3
 
 
 class DataModule(LightningDataModule):
@@ -161,18 +161,14 @@ class DataModule(LightningDataModule):
         return open_dataset(self.store, self._name, split, release=self.release, **self._read_options)
 
     def _open_alike(self, split: str | None) -> Dataset:
-        """Open a split with the same rows on every rank. A takedown may land while they open it."""
-        for _ in range(_OPENINGS):
-            dataset = self._open(split)
-            if not self.trainer:
-                return dataset
-            strategy = self.trainer.strategy
-            if strategy.reduce_boolean_decision(len(dataset) == strategy.broadcast(len(dataset)), all=True):
-                return dataset
-        raise PrepError(
-            f"The ranks disagree on which rows of {self._name!r} were taken down. If {self.store} is a copy on each "
-            "node, run `prep-assets pull` on them all."
-        )
+        if not self.trainer:
+            return self._open(split)
+        strategy = self.trainer.strategy
+
+        def all_agree(dataset: Dataset) -> bool:
+            return strategy.reduce_boolean_decision(len(dataset) == strategy.broadcast(len(dataset)), all=True)
+
+        return open_alike(self._open(split), all_agree)
 
     def _setting(self, name: str) -> Any:
         given = self._given.get(name)

@@ -1,7 +1,7 @@
 """Any kind's rows as tensors, and a loader whose state counts the batches that the trainer has taken."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return len(self.dataset)
 
     def __getitem__(self, index: int | Sequence[int]) -> dict[str, Any]:
-        return _tensors(self.dataset.batch(index) if isinstance(index, Sequence) else self.dataset[index])
+        return as_tensors(self.dataset.batch(index) if isinstance(index, Sequence) else self.dataset[index])
 
 
 class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
@@ -40,10 +40,10 @@ class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
         self._read = read
 
     def __getitem__(self, indices: Any) -> dict[str, Any]:
-        return _tensors(self._read(indices))
+        return as_tensors(self._read(indices))
 
 
-def _tensors(arrays: dict[str, Any]) -> dict[str, Any]:
+def as_tensors(arrays: dict[str, Any]) -> dict[str, Any]:
     return {name: _tensor(value) for name, value in arrays.items()}
 
 
@@ -56,7 +56,7 @@ def _tensor(value: Any) -> Any:
 class Loader:
     """A sampler's batches, as tensors. Its state counts the batches that were taken, and not those made ahead.
 
-    It is no `DataLoader` itself, or Lightning would divide the batches among the ranks a second time.
+    It is no `DataLoader` itself, or Lightning and Accelerate would divide the batches among the ranks a second time.
 
     Args:
         sampler: A `BatchSampler` or a `BlockSampler`.
@@ -83,11 +83,33 @@ class Loader:
         self._swappable.batches = batches
         return self._loader
 
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    @property
+    def dataset(self) -> NoReturn:
+        """Accelerate's `skip_first_batches` asks for this, to make a loader that would start again from epoch 0."""
+        raise _NotADataLoaderError(
+            "A `Loader` is no `DataLoader`, so neither `skip_first_batches` nor the `Trainer` of `transformers` can "
+            "resume it within an epoch. Use `prep_assets.loading.huggingface.Trainer`, or save the loader's "
+            "`state_dict()` and give it to `load_state_dict`."
+        )
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise ConfigError(
+            "A `Loader` yields whole batches, and is no `train_dataset`. Give what `open_dataset` returned to "
+            "`prep_assets.loading.huggingface.Trainer`."
+        )
+
     def state_dict(self) -> dict[str, Any]:
         return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
         self.sampler.load_state_dict(state, reweight=reweight)
+
+
+class _NotADataLoaderError(ConfigError, AttributeError):
+    """Code that only looks whether a loader has an attribute goes on without it."""
 
 
 class _SwappableSampler:

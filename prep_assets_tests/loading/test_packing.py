@@ -25,7 +25,7 @@ from prep_assets_tests.support.site import Site, track
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_packed.py"
 DELAYS, PAD, TEXT_PAD = [0, 2, 30, 5], np.array([4000, 2048, 2048, 2048]), 60001
-KEYS = {"text", "tokens", "loss_mask", "segment_ids", "position_ids", "cu_seqlens", "max_seqlen"}
+KEYS = {"text", "text_mask", "tokens", "loss_mask", "segment_ids", "position_ids", "cu_seqlens", "max_seqlen"}
 
 
 def prompt(meta):
@@ -76,6 +76,7 @@ def check_batch(batch, blocks, size, expected):
         assert batch["segment_ids"][number].tolist() == [*np.repeat(range(1, len(block) + 1), lengths), *[0] * spare]
         assert batch["position_ids"][number].tolist() == [*chain.from_iterable(map(range, lengths)), *[0] * spare]
         bounds += (bounds[-1] + np.cumsum([*lengths, spare] if spare else lengths)).tolist()
+    assert np.array_equal(batch["text_mask"], batch["text"] != TEXT_PAD)
     assert batch["cu_seqlens"].tolist() == bounds and batch["max_seqlen"] == max(np.diff(bounds))
     assert batch["cu_seqlens"].dtype == batch["max_seqlen"].dtype == np.int32
 
@@ -117,10 +118,11 @@ def test_it_restores_at_every_step_and_world_size_and_counts_every_row(
             for step, state in enumerate(states[:-1]):
                 assert epoch_of(rows, 1 + step % 3, state, **options) == steps[step:]
             assert BlockSampler(rows, **options).indices(sampler.step - 1) == steps[-1]
-            assert len(steps) == len(sampler) and all(len(blocks) == count and all(blocks) for blocks in steps)
+            assert len(steps) == len(sampler) and all(len(blocks) >= count and all(blocks) for blocks in steps)
             seen, report = rows_in(steps), sampler.report(epoch)
+            assert set(map(len, steps)) == {count} if drop_last else not report.left_out
             assert len({(row, row.epoch) for row in seen}) == len(seen) == report.rows == len(rows) - report.left_out
-            padding = np.mean([rows.pack(blocks, size)["segment_ids"] == 0 for blocks in steps])
+            padding = np.concatenate([rows.pack(blocks, size)["segment_ids"] == 0 for blocks in steps]).mean()
             assert report.padding == pytest.approx(padding)
 
 

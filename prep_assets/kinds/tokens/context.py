@@ -111,7 +111,7 @@ class Contexts:
                 cause = _FINDERS[relation].why_none
                 if not (self._asked == number).any():
                     cause = "this split has no such row"
-                warnings.warn(f"No {which} gets a context: {cause}.", stacklevel=5)
+                warnings.warn(f"No {which} gets a context: {cause}.", stacklevel=6)
 
     def lacking(self) -> NDArray[np.bool_]:
         """Mark the rows that should get a context and have no candidate. They are the same in every epoch."""

@@ -29,6 +29,16 @@ class TrackFields(NamedTuple):
     columns: dict[str, Any]
 
 
+def is_speech(meta: dict[str, Any], layout: dict[str, Any]) -> bool:
+    """Say whether a stored row may be speech. Recordings are unless they say otherwise, and given tokens are not."""
+    if meta.get("speaker") is not None or meta.get("task") in ("speech", "tts"):
+        return True
+    has_recordings = "delays" in layout
+    # Before format 3, recordings were not measured, and every text was labelled as lyrics.
+    has_lyrics = "source_seconds" in meta and meta["dataset"].endswith(("_lyrics", "_lyrics_foreign"))
+    return has_recordings and meta.get("task") != "music" and not has_lyrics
+
+
 class Describer:
     def __init__(self, options: CutOptions, kept: Iterable[str], rate_hz: float, bundle: str) -> None:
         self._task, self._is_music, self.rate_hz, self.bundle = options.task, options.is_music, rate_hz, bundle

@@ -1,9 +1,8 @@
-"""Token rows as trainers take them: singly, in a padded batch, in packed blocks or as sound; and which may mix."""
+"""Token rows as trainers take them: singly, in a padded batch, in packed blocks or as sound."""
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -13,15 +12,15 @@ from prep_assets.codecs.lookup import Playback
 from prep_assets.errors import ConfigError
 from prep_assets.kinds import collate
 from prep_assets.kinds.base import Reader, RowAccess, Rows
-from prep_assets.kinds.reading import LayoutConflictError, SilentError, Sound, expect_equal
-from prep_assets.kinds.tokens.blocks import BlockWriter, RowParts
+from prep_assets.kinds.reading import Sound
+from prep_assets.kinds.tokens.blocks import BlockWriter, FrameWriter, RowParts
 from prep_assets.kinds.tokens.context import Contexts, Relation
+from prep_assets.kinds.tokens.decoding import Decoder
+from prep_assets.kinds.tokens.flat import FlatWriter
 from prep_assets.kinds.tokens.frames import most_frames
-
-_NAME_THE_CODEC = (
-    "If one codec made both, name it in each `tokens` bundle, as `codec: {model: ...}`. "
-    "If not, give each a dataset of its own."
-)
+from prep_assets.kinds.tokens.metadata import is_speech
+from prep_assets.kinds.tokens.mixing import join_layouts
+from prep_assets.kinds.tokens.vocabulary import Vocabulary
 
 
 def expect_one_rate(layout: dict[str, Any], needed_by: str) -> None:
@@ -40,11 +39,14 @@ class TokensReader(Reader):
         delays: Frames to delay each codebook by. True is the layout's, or else 0 for the first stream, then 50, 55...
         tokenizer: Gives the ids for a row's text. It is the short form of `prompt`.
         prompt: Gives the ids for a row's metadata.
-        text_length: The length to which a batch's prompts are padded or cut. None pads to the longest.
+        text_length: The length to which a batch's prompts are padded. None pads to the longest. A song's longer prompt
+            is cut, and any other is refused.
         text_pad: The id that pads prompts.
         context: Adds a stretch of a related row. To do so for one task only, pass a dict: `{"cover": "parent"}`.
         context_frames: The most frames that a context takes. By default `row_frames`.
         seed: Decides, with the epoch, which context is drawn.
+        end_frame: Adds a frame of pad tokens after each row, under the loss mask, so that a model learns to stop.
+        audio_offset: Gives each row as one stream of ids, in which the audio's follow this many of the text.
     """
 
     mixes_kinds = True
@@ -62,6 +64,8 @@ class TokensReader(Reader):
         context: Relation | Mapping[str, Relation] | None = None,
         context_frames: int | None = None,
         seed: int = 0,
+        end_frame: bool = False,
+        audio_offset: int | None = None,
     ) -> None:
         super().__init__(layout)
         if pad_to not in ("row", "longest"):
@@ -86,6 +90,20 @@ class TokensReader(Reader):
             self.contexts = Contexts(context, layout["row_frames"] if context_frames is None else context_frames, seed)
         elif context_frames is not None:
             raise ConfigError("`context_frames` needs `context`, which is 'parent', 'artist' or 'speaker'.")
+        if end_frame:
+            expect_one_rate(layout, "`end_frame`")
+        self._end_frame = bool(end_frame)
+        self._flat: FlatWriter | None = None
+        if audio_offset is not None:
+            expect_one_rate(layout, "`audio_offset`")
+            if self._delays is not None:
+                raise ConfigError("`delays` is for codebooks side by side, so leave it out with `audio_offset`.")
+            self._flat = FlatWriter(Vocabulary(audio_offset, layout["pad_tokens"]), layout["row_frames"])
+            self._pad_to, self._text_length = "longest", None
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        return self._flat.vocabulary if self._flat else None
 
     def prepare(self, rows: Rows) -> None:
         if self.contexts:
@@ -97,28 +115,51 @@ class TokensReader(Reader):
 
     def prompt(self, rows: Rows, row: int) -> NDArray[np.int64]:
         """Return a row's prompt, uncut. It is empty if the row has none."""
+        return self.prompt_for(rows.meta(row) if self.has_prompts else {})
+
+    def prompt_for(self, meta: dict[str, Any]) -> NDArray[np.int64]:
         if self._prompt is not None:
-            return collate.token_ids(self._prompt(rows.meta(row)))
-        if self._tokenizer is None:
-            return collate.token_ids(None)
-        text = rows.meta(row).get("text")
-        return collate.token_ids(self._tokenizer(text) if text else None)
+            ids = collate.token_ids(self._prompt(meta))
+        else:
+            text = meta.get("text")
+            ids = collate.token_ids(self._tokenizer(text) if text and self._tokenizer is not None else None)
+        if self.vocabulary:
+            self.vocabulary.check_prompt(ids, repr(meta.get("id") or meta.get("text")))
+        return ids
+
+    def keeps_whole(self, rows: Rows, row: int) -> bool:
+        """Say whether a row is served with all its prompt and all its frames, or not at all."""
+        return self._end_frame or self._flat is not None or is_speech(rows.meta(row), self.layout)
 
     def block_writer(self) -> BlockWriter:
         expect_one_rate(self.layout, "Packing")
-        return BlockWriter(self.layout, self._delays, self._text_pad)
+        return self._flat or FrameWriter(self.layout, self._delays, self._text_pad, self._end_frame)
 
     def pack(self, rows: Rows, blocks: Sequence[Sequence[tuple[int, int]]], block_size: int) -> dict[str, Any]:
         """Read the examples at each (row, epoch) of each block, end to end."""
-        writer, picks = self.block_writer(), [pick for block in blocks for pick in block]
-        contexts = iter(self.contexts.tokens(rows, picks)) if self.contexts else repeat(self.padding[:0])
-        parts = [
-            [RowParts(self.prompt(rows, row), next(contexts), rows.array(row)) for row, _ in block] for block in blocks
-        ]
-        return writer.write(parts, block_size)
+        writer, parts = self.block_writer(), iter(self._parts(rows, [pick for block in blocks for pick in block]))
+
+        def fitted(row: int, whole: RowParts) -> RowParts:
+            if writer.length(whole) <= block_size:
+                return whole
+            if not self.keeps_whole(rows, row):
+                return writer.cut_song(whole, block_size)
+            shorter = writer.cut_context(whole, block_size)
+            if (needed := writer.length(shorter)) > block_size:
+                raise ConfigError(
+                    f"{_name(rows.meta(row))} does not fit a block of {block_size:,}, and is never served with part of "
+                    f"its prompt or its sound. `block_size={needed}` holds it. A `BlockSampler` leaves such rows out."
+                )
+            return shorter
+
+        writer.room(block_size)
+        return writer.write([[fitted(row, next(parts)) for row, _ in block] for block in blocks], block_size)
 
     def item(self, rows: Rows, row: int, epoch: int) -> dict[str, Any]:
         item = self.record(rows, row)
+        if self._flat:
+            (parts,) = self._parts(rows, [(row, epoch)])
+            item |= {name: ids[0] for name, ids in self._flat.stack([parts]).items()}
         if self.has_prompts:
             ids, mask = self._texts(rows, [row])
             item["text"] = ids[mask]
@@ -127,6 +168,8 @@ class TokensReader(Reader):
         return item
 
     def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
+        if self._flat:
+            return self._flat.stack(self._parts(rows, picks))
         numbers = [row for row, _ in picks]
         batch = self._each_stream(rows, numbers) if self._apart else self._side_by_side(rows, numbers)
         if self.has_prompts:
@@ -150,69 +193,28 @@ class TokensReader(Reader):
         return {each["name"]: rows.array(row, each["array"]) for each in self._apart} or {"tokens": rows.array(row)}
 
     def audio(self, rows: Rows, row: int, playback: Playback, seconds: float | None = None) -> Sound:
-        """Decode a row as it is stored, which is without padding, with the codec that the layout names."""
-        layout, identity = self.layout, self.layout.get("codec")
-        if not identity:
-            raise SilentError(
-                "This release does not name its codec, so its rows cannot be decoded. "
-                "Add `codec: {model: ...}` to its bundles and build again, which rebuilds no part."
-            )
-        columns, sizes, rates, first = [], [], set(), 0
-        for stream in layout["streams"]:
-            if stream["name"] in identity.get("streams", [stream["name"]]):
-                own = slice(None) if "array" in stream else slice(first, first + stream["codebooks"])
-                columns.append(rows.array(row, stream.get("array"))[:, own])
-                sizes += [stream["size"]] * stream["codebooks"]
-                rates.add(stream.get("rate_hz", layout["rate_hz"]))
-            first += stream["codebooks"]
-        codec = playback.codec(identity)
-        spec, channels = codec.spec, identity.get("channels", 1)
-        is_one_rate = all(math.isclose(rate, spec.rate_hz, rel_tol=0.01) for rate in rates)
-        if not is_one_rate or sizes != spec.sizes * channels:
-            raise ConfigError(
-                f"{spec.model} has {_shape({spec.rate_hz}, spec.sizes)}, and the release has {_shape(rates, sizes)}. "
-                "Correct the bundle's `codec` or `layout`, or name the codec's own streams in `codec.streams`."
-            )
-        frames = min(map(len, columns))
-        if seconds is not None:
-            frames = min(frames, math.ceil(seconds * spec.rate_hz))
-        tokens = np.hstack([each[:frames] for each in columns])
-        sides = [codec.decode(side) for side in np.hsplit(tokens, channels)]
-        return Sound(np.stack(sides, axis=1) if channels > 1 else sides[0], spec.sample_rate)
+        return Decoder(self.layout, playback).row(rows, row, seconds)
 
     @classmethod
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-        """Return the layout of two bundles together. One may know more of their codec than the other does."""
-        ours, theirs = first.get("codec"), second.get("codec")
-        if not (ours or theirs):
-            expect_equal(first, second)
-            return first
-        if not (ours and theirs):
-            models = [each["model"] if each else "none" for each in (ours, theirs)]
-            raise LayoutConflictError("codec", models[0], models[1], _NAME_THE_CODEC)
-        if ours.get("channels") != theirs.get("channels"):
-            raise LayoutConflictError("`codec.channels`", ours.get("channels", 1), theirs.get("channels", 1))
-        if not _is_one_codec(ours, theirs):
-            raise LayoutConflictError("codec", _named(ours, theirs), _named(theirs, ours))
-        lesser, fuller = sorted((first, second), key=lambda layout: ("delays" in layout, len(layout["streams"])))
-        codec = ours | theirs
-        if "revision" in ours and "revision" in theirs:
-            codec["revision"] = max(ours["revision"], theirs["revision"], key=len)
-        settled: dict[str, Any] = {"codec": codec}
-        if "streams" not in codec and _divides_further(fuller["streams"], lesser["streams"]):
-            settled["streams"] = fuller["streams"]
-        joined = lesser | fuller | settled
-        expect_equal(joined | first | settled, joined | second | settled)
-        return joined
+        return join_layouts(first, second)
+
+    def _parts(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> list[RowParts]:
+        contexts = self.contexts.tokens(rows, picks) if self.contexts else repeat(self.padding[:0])
+        paired = zip(picks, contexts, strict=False)
+        return [RowParts(self.prompt(rows, row), context, rows.array(row)) for (row, _), context in paired]
 
     def _side_by_side(self, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
-        frames = len(self.padding) if self._pad_to == "row" else max(len(rows.array(row)) for row in numbers)
+        frames = (self.padded_frames or max(len(rows.array(row)) for row in numbers)) + self._end_frame
         tokens = np.empty((len(numbers), frames, self.padding.shape[1]), self.padding.dtype)
         lengths = self._fill(tokens, rows, numbers)
         mask = collate.length_mask(lengths, frames)
         batch = {"tokens": tokens, "lengths": lengths, "mask": mask}
+        learned = collate.length_mask(lengths + 1, frames) if self._end_frame else mask
         if self._delays is not None:
-            batch["delayed"], batch["loss_mask"] = collate.delay(tokens, self._delays, self.padding[0], mask)
+            batch["delayed"], batch["loss_mask"] = collate.delay(tokens, self._delays, self.padding[0], learned)
+        elif self._end_frame:
+            batch["loss_mask"] = np.repeat(learned[..., None], tokens.shape[-1], -1)
         return batch
 
     def _each_stream(self, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
@@ -236,34 +238,20 @@ class TokensReader(Reader):
         return np.fromiter(map(len, found), np.int64, len(found)) // tokens.strides[1]
 
     def _texts(self, rows: Rows, numbers: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        return collate.pad([self.prompt(rows, number) for number in numbers], self._text_pad, length=self._text_length)
+        prompts, limit = [self.prompt(rows, row) for row in numbers], self._text_length
+        for length, row in sorted(zip(map(len, prompts), numbers, strict=True), reverse=True):
+            if limit is not None and length > limit and self.keeps_whole(rows, row):
+                raise ConfigError(
+                    f"{_name(rows.meta(row))} has a prompt of over {limit:,} ids, and is never served with part of it. "
+                    f"`text_length={length}` holds it, and `text_length=None` holds any."
+                )
+        return collate.pad(prompts, self._text_pad, length=limit)
+
+
+def _name(meta: dict[str, Any]) -> str:
+    return f"The row of {meta['id']!r} at {meta['start_s']:g} to {meta['end_s']:g} s"
 
 
 def _default_delays(layout: dict[str, Any]) -> list[int]:
     undelayed = layout["streams"][0]["codebooks"]
     return [0] * undelayed + [50 + 5 * number for number in range(len(layout["pad_tokens"]) - undelayed)]
-
-
-def _shape(rates: set[float], sizes: list[int]) -> str:
-    vocabularies = " and ".join(map(str, dict.fromkeys(sizes)))
-    return f"codebooks of {vocabularies} at {' and '.join(f'{rate:g}' for rate in sorted(rates))} Hz"
-
-
-def _is_one_codec(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
-    """Say whether all that both identities state agrees. A revision may be abbreviated, to seven characters."""
-    shorter, longer = sorted((each.get("revision", "") for each in (ours, theirs)), key=len)
-    is_one_revision = shorter in ("", longer) or (len(shorter) >= 7 and longer.startswith(shorter))
-    shared = (ours.keys() & theirs.keys() | {"streams"}) - {"revision"}
-    return is_one_revision and all(ours.get(key) == theirs.get(key) for key in shared)
-
-
-def _divides_further(finer: list[dict[str, Any]], coarser: list[dict[str, Any]]) -> bool:
-    """Say whether streams of one rate differ only in name, or in that `coarser` keeps some of `finer` in one array."""
-    many, few = (set(accumulate(stream["codebooks"] for stream in each)) for each in (finer, coarser))
-    return few <= many and not any("array" in stream for stream in (*finer, *coarser))
-
-
-def _named(codec: dict[str, Any], other: dict[str, Any]) -> str:
-    """Name a codec, with whatever tells it from another of the same model."""
-    stated = [key for key in codec if key in other or key == "streams"] if other["model"] == codec["model"] else []
-    return " with ".join([codec["model"], *(f"{key} {codec[key]}" for key in stated if other.get(key) != codec[key])])

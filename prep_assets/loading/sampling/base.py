@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.sampling import gaps
+from prep_assets.loading.sampling import gaps, sharding
 from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import DrawnGroup, EpochPlan, SourceCursor, Sources
 from prep_assets.loading.sampling.orders import Numbers
 from prep_assets.loading.sampling.sources import SourceSettings
 
 T = TypeVar("T")
-StepT = TypeVar("StepT")
+StepT = TypeVar("StepT", bound=list[Any])
 SettingsT = TypeVar("SettingsT", bound=SourceSettings)
 PlanT = TypeVar("PlanT", bound=EpochPlan)
 
@@ -43,7 +43,7 @@ class EpochReport:
     steps: int
     rows: int
     left_out: int
-    """Rows that did not fill a last step."""
+    """Rows that did not fill a last step, or are too long for a block."""
     padding: float
     """The share of the batches that is padding, as `Dataset.batch` pads them."""
     repeats: dict[str, float]
@@ -86,6 +86,8 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     def __init__(self, dataset: Dataset, settings: type[SettingsT], given: Mapping[str, Any], rank: int) -> None:
         self.dataset, self._rank = dataset, rank
+        self._assumes_one_process = given["world_size"] is None and given["shuffle"]
+        given = {**given, "world_size": 1} if given["world_size"] is None else given
         self._cursors: Mapping[str, SourceCursor] = {}
         self._origin = 0
         """The sampler's step at which the plan starts."""
@@ -138,6 +140,14 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
     def batch_reader(self) -> Callable[[StepT], dict[str, Any]]:
         """Return a picklable function that makes a step's batch, for a loader's workers."""
 
+    @property
+    def _may_have_gaps(self) -> bool:
+        return bool(self.dataset.taken_down)
+
+    def _renumbered(self, planned: Numbers) -> Numbers:
+        """Turn a plan's rows into numbers in the dataset. A row that is not served gets -1."""
+        return self.dataset.view.renumbered(planned)
+
     def __len__(self) -> int:
         """Count the steps in a whole epoch. Steps that a takedown leaves too short are yielded together, as one."""
         return self._plan.steps
@@ -169,12 +179,12 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
                 f"The weights changed at step {self._origin}. For step {steps[0]}, load an earlier state."
             )
         places = (divmod(step - self._origin, len(self)) for step in steps)
-        if not self.dataset.taken_down:
+        if not self._may_have_gaps:
             yield from ((1, self._share(*place, self._rank)) for place in places)
             return
         ranks = range(self._settings.world_size)
         planned = ([self._share(*place, rank) for rank in ranks] for place in places)
-        for run in gaps.runs(gaps.thinned(shares, self.dataset.view) for shares in planned):
+        for run in gaps.runs(gaps.thinned(shares, self._renumbered) for shares in planned):
             filled = [step.shares for step in run if step.rows] or [run[-1].shares]
             if len(filled) == 1:
                 (shares,) = filled
@@ -196,6 +206,9 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     def each_step(self, load: Callable[[Iterator[StepT]], Iterable[T]]) -> Iterator[T | None]:
         """Iterate as `through` does, with None before a batch for each further step that the batch stands for."""
+        sharding.expect_own_division(type(self).__name__)
+        if self._assumes_one_process:
+            sharding.expect_one_process(type(self).__name__)
         steps = range(self._step, self._stop or (self.epoch + 1) * len(self))
         self._stop, self._restored = None, False
         counts = deque[int]()
@@ -213,6 +226,21 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         if self._step == steps.start and not counts:  # The rest of the epoch has no row for some rank.
             yield from repeat(None, len(steps))
             self._step += len(steps)
+
+    def pieces(self, steps: range, count: int, own: range) -> Iterator[StepT]:
+        """For a trainer that divides whole steps itself: cut each step into `count` pieces, and yield the `own` ones.
+
+        The sampler stays where it is. No steps are joined, so a piece may be empty.
+        """
+
+        def each_piece() -> Iterator[StepT]:
+            for step in steps:
+                planned = self._share(*divmod(step - self._origin, len(self)), self._rank)
+                whole = self._indices(gaps.thinned([planned], self._renumbered).shares[0])
+                for number in own:
+                    yield cast(StepT, whole[len(whole) * number // count : len(whole) * (number + 1) // count])
+
+        return self._prefetching(each_piece())
 
     def _prefetching(self, batches: Iterator[StepT]) -> Iterator[StepT]:
         view = self.dataset.view

@@ -33,17 +33,23 @@ class BatchPlan(EpochPlan, Protocol):
 
 
 class FixedPlan:
-    """Batches of a fixed size. Step n is the nth `size` positions of the epoch, whatever the number of ranks."""
+    """Batches of a fixed size. Step n is the nth `size` positions of the epoch, whatever the number of ranks.
+
+    Without `drop_last`, the rest is a step too, or joins the one before if it has no row for some rank.
+    """
 
     def __init__(self, sources: Sources, ranks: int, size: int, drop_last: bool) -> None:
         self._mixture, self._ranks, self._size = RowMixture(sources), ranks, size
         full, rest = divmod(self._mixture.total, size)
         self.steps = full + 1 if not drop_last and rest >= ranks else full
+        self._served = full * size if drop_last else self._mixture.total
         self.range_steps = max(1, _RANGE_ROWS // size)
 
     def step_range(self, epoch: int, first_step: int) -> StepRange:
         last_step = min(first_step + self.range_steps, self.steps)
-        edges = np.minimum(np.arange(first_step, last_step + 1) * self._size, self._mixture.total)
+        edges = np.arange(first_step, last_step + 1) * self._size
+        if last_step == self.steps:
+            edges[-1] = self._served
         rows, passes = self._mixture.take(epoch, np.arange(edges[0], edges[-1]))
         shares = np.diff(np.diff(edges)[:, None] * np.arange(self._ranks + 1) // self._ranks)
         left_out = self._mixture.total - int(edges[-1]) if last_step == self.steps else 0
@@ -77,10 +83,16 @@ class BucketedPlan:
     """
 
     def __init__(
-        self, sources: Sources, ranks: int, lengths: NDArray[np.float64], budget: float, pooling: Key | None
+        self,
+        sources: Sources,
+        ranks: int,
+        lengths: NDArray[np.float64],
+        budget: float,
+        pooling: Key | None,
+        drop_last: bool,
     ) -> None:
         self._mixture, self._ranks = BatchMixture(sources, lengths, budget, ranks), ranks
-        self._lengths, self._budget = lengths, budget
+        self._lengths, self._budget, self._drop_last = lengths, budget, drop_last
         self.steps, self._pooling = -(-self._mixture.total // ranks), pooling
         if len(sources.rows) == 1:
             self.steps, self._pooling = min(self.steps, self._mixture.rows // ranks), None
@@ -108,6 +120,8 @@ class BucketedPlan:
         bounds = bounds_of(np.bincount(slots))
         if self._pooling is None:
             batches = _resplit(np.arange(len(rows)), bounds.tolist(), self.steps * self._ranks)
+            if not self._drop_last and sum(map(len, batches)) < len(rows):
+                self._take_in(np.setdiff1d(np.arange(len(rows)), np.concatenate(batches)), batches, rows)
         else:
             batches = []
             for first in range(0, len(bounds) - 1, _POOL_BATCHES):
@@ -118,6 +132,13 @@ class BucketedPlan:
                 cut = _resplit(pool[0] + order, budget_cuts(lengths[order], self._budget, 0), len(pool) - 1)
                 batches += [cut[n] for n in permutation(len(cut), key)]
         return np.concatenate(batches), bounds_of([len(batch) for batch in batches])
+
+    def _take_in(self, places: Numbers, batches: list[Numbers], rows: Numbers) -> None:
+        """Add rows that are too few for another step to the lightest batches of the last, whatever the budget."""
+        last_step = range(len(batches) - self._ranks, len(batches))
+        for place in places:
+            lightest = min(last_step, key=lambda number: self._lengths[rows[batches[number]]].sum())
+            batches[lightest] = np.append(batches[lightest], place)
 
 
 def _flattened(groups: list[DrawnGroup]) -> tuple[Numbers, Numbers]:

@@ -63,7 +63,7 @@ class BatchSettings(SourceSettings):
                 message = f"{over:,} rows are longer than the budget of {budget:g}, up to {lengths.max():g}"
                 warnings.warn(f"{message}. Each makes a batch of its own.", stacklevel=5)
             pooling = (self.seed if self.shuffle else 0, "pool") if self.mix_batches else None
-            plan: BatchPlan = BucketedPlan(sources, self.world_size, lengths, budget, pooling)
+            plan: BatchPlan = BucketedPlan(sources, self.world_size, lengths, budget, pooling, self.drop_last)
             remedy = "Use fewer ranks"
         else:
             plan = FixedPlan(sources, self.world_size, self.global_batch_size or 0, self.drop_last)
@@ -87,7 +87,7 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
         max_frames: The same budget, in frames.
         seed: Decides the order.
         rank: This process's number, counted over all nodes.
-        world_size: The number of ranks.
+        world_size: The number of ranks, by default 1. In a distributed job, a sampler that shuffles must be given it.
         shuffle: Whether each epoch has an order of its own.
         shard_window: How many shards are shuffled together, for reading from S3. By default all.
         weights: Each source's share. Name every source; 0 leaves one out.
@@ -95,7 +95,7 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
         weight_by: Whether the shares are of rows or of hours.
         temperature: In place of `weights`: shares in proportion to size ** (1 / temperature).
         mix_batches: Under a budget, whether a batch may hold rows of several sources.
-        drop_last: With `global_batch_size`, whether a short last step is left out.
+        drop_last: Whether rows that do not fill a last step are left out.
 
     Example:
         for rows in BatchSampler(ds, global_batch_size=64, rank=0, world_size=8):
@@ -111,7 +111,7 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
         max_frames: int | None = None,
         seed: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int | None = None,
         shuffle: bool = True,
         shard_window: int | None = None,
         weights: Mapping[str, float] | None = None,

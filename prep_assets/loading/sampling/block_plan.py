@@ -4,6 +4,7 @@ A window's blocks depend on those before it only through its `WindowStart`, so a
 """
 
 import heapq
+import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prep_assets.errors import ConfigError
-from prep_assets.kinds.tokens.reader import TokensReader
 from prep_assets.loading.sampling.mixture import RowMixture, SourceCursor
 from prep_assets.loading.sampling.orders import Key, Numbers, noise, permuted
-from prep_assets.loading.view import Index, View
+from prep_assets.loading.sampling.row_lengths import RowLengths
+from prep_assets.loading.view import Index
 from prep_assets.store.hashing import digest
 
 Span = tuple[int, int]
@@ -28,34 +29,6 @@ _SAMPLED_WINDOWS, _SAMPLED_ROWS = 8, 1 << 17
 _MARGIN = 0.002
 """An estimate of an epoch's blocks is lowered by this share, since too many would leave its last steps nearly empty."""
 _KEPT_WINDOWS, _KEPT_EPOCHS = 64, 4
-
-
-class RowLengths:
-    """How many positions rows take in a block before any cut, without reading their tokens.
-
-    Each row's prompt is made when it is first asked for, and its length is kept.
-    """
-
-    def __init__(self, view: View, reader: TokensReader) -> None:
-        self._view, self._stored, self._reader = view, view.stored, reader
-        self._overhead = reader.block_writer().overhead
-        self._prompts = np.full(view.count, -1 if reader.has_prompts else 0, np.int32)
-
-    def without_prompts(self, rows: Numbers, passes: Numbers) -> Numbers:
-        stored, numbers = self._stored, self._view.in_split(rows)
-        frames = np.subtract(stored.numbers("stop")[numbers], stored.numbers("start")[numbers], dtype=np.int64)
-        lengths: Numbers = frames + self._reader.context_lengths(numbers, passes) + self._overhead
-        return lengths
-
-    def whole(self, rows: Numbers, passes: Numbers) -> Numbers:
-        new = np.unique(rows[self._prompts[rows] < 0])
-        if len(new):
-            shards = self._stored.numbers("shard")[self._view.in_split(new)]
-            new = new[shards.argsort(kind="stable")]  # So that each shard is decoded once.
-            self._view.prefetch(new, arrays=False)
-            numbers = self._view.in_split(new).tolist()
-            self._prompts[new] = [len(self._reader.prompt(self._stored, number)) for number in numbers]
-        return self.without_prompts(rows, passes) + self._prompts[rows]
 
 
 class WindowStart(NamedTuple):
@@ -84,7 +57,8 @@ class BlockPlan:
     A source's pass is served whole before its next begins, so two passes never share a block.
 
     Every epoch has the same number of steps, as trainers need. If its rows fill too few blocks, the last blocks are
-    divided to make up the number. If they fill too many, the last blocks are left out.
+    divided to make up the number. If they fill too many, the rest are left out under `drop_last`, and otherwise the
+    last steps get a block more each.
     """
 
     def __init__(
@@ -105,8 +79,30 @@ class BlockPlan:
                 blocks = self._estimate_blocks()
             else:
                 blocks = sum(len(window.blocks) for window in self._scan(0, 0))
-            self._steps = max(1, blocks // self._size) if self._drop_last else -(-blocks // self._size)
+            whole_steps = max(1, blocks // self._size)
+            self._steps = whole_steps if self._drop_last else -(-(blocks + self._slack(blocks)) // self._size)
         return self._steps
+
+    def numbers(self, epoch: int, step: int) -> list[int]:
+        """Return which of the epoch's blocks a step has."""
+        own, wanted = range(step * self._size, (step + 1) * self._size), self.steps * self._size
+        if self._drop_last:
+            return list(own)
+        window = self._window_of(epoch, own[-1])
+        if window.following.first_block < wanted:
+            return list(own)
+        # Only the steps that end in this window can know of the blocks that are over, so they share them.
+        sharing = self.steps - window.start.first_block // self._size
+        return [*own, *range(wanted + self.steps - 1 - step, self.block_count(epoch), sharing)]
+
+    def block_count(self, epoch: int) -> int:
+        """Count the blocks that an epoch's steps hold."""
+        if self._drop_last:
+            return self.steps * self._size
+        window = self._window_of(epoch, self.steps * self._size - 1)
+        while window.following.number < self._window_count:
+            window = self._packed(epoch, window.following)
+        return window.following.first_block
 
     def block(self, epoch: int, number: int) -> list[Index]:
         window = self._window_of(epoch, number)
@@ -117,12 +113,15 @@ class BlockPlan:
         """Yield the rows that an epoch's steps hold and their lengths before any cut, a window at a time."""
         wanted = self.steps * self._size
         for window in self._scan(epoch, wanted):
-            places = list(chain.from_iterable(window.blocks[: max(0, wanted - window.start.first_block)]))
+            blocks = window.blocks[: max(0, wanted - window.start.first_block)] if self._drop_last else window.blocks
+            places = list(chain.from_iterable(blocks))
             yield window.rows[places], window.lengths[places]
 
     def cursors(self, epoch: int, step: int) -> dict[str, SourceCursor]:
         window = self._window_of(epoch, step * self._size)
-        later = list(chain.from_iterable(window.blocks[step * self._size - window.start.first_block :]))
+        first = window.start.first_block
+        served = {number for earlier in range(first // self._size, step) for number in self.numbers(epoch, earlier)}
+        later = [place for number, block in enumerate(window.blocks, first) if number not in served for place in block]
         unserved = np.array([*window.positions[later], *window.following.carried], np.int64)
         return self._mixture.cursors(epoch, self._edge(window.following.number), unserved)
 
@@ -141,7 +140,7 @@ class BlockPlan:
         if _digest(window) != bookmark["lengths"] or self._steps not in (None, steps):
             raise ConfigError(
                 "The state was saved when rows took other numbers of positions: with another `prompt`, `tokenizer`, "
-                "`delays` or `context`. Use the same to resume, or start a new run."
+                "`delays`, `context`, `end_frame` or `audio_offset`. Use the same to resume, or start a new run."
             )
         self._steps, self._windows = steps, {(epoch, start): window}
         self._starts = {epoch: sorted({WindowStart(), start})}
@@ -152,13 +151,17 @@ class BlockPlan:
         _forget_oldest(self._starts, _KEPT_EPOCHS)
         start = starts[bisect_right(starts, block, key=lambda each: each.first_block) - 1]
         while True:
-            if (window := self._windows.get((epoch, start))) is None:
-                window = self._windows[epoch, start] = self._pack(epoch, start, self.steps * self._size)
-                _forget_oldest(self._windows, _KEPT_WINDOWS)
+            window = self._packed(epoch, start)
             if block < window.following.first_block:
                 return window
             start = window.following
             insort(starts, start)
+
+    def _packed(self, epoch: int, start: WindowStart) -> PackedWindow:
+        if (window := self._windows.get((epoch, start))) is None:
+            window = self._windows[epoch, start] = self._pack(epoch, start, self.steps * self._size)
+            _forget_oldest(self._windows, _KEPT_WINDOWS)
+        return window
 
     def _scan(self, epoch: int, wanted: int) -> Iterator[PackedWindow]:
         start = WindowStart()
@@ -172,7 +175,7 @@ class BlockPlan:
         stop, is_last = self._edge(start.number + 1), start.number + 1 == self._window_count
         positions = np.array([*start.carried, *range(self._edge(start.number), stop)], np.int64)
         rows, passes = self._mixture.take(epoch, positions)
-        lengths = self._lengths.whole(rows, passes)
+        lengths = self._lengths.planned(rows, passes)
         cut = np.minimum(lengths, self._block_size)
         spans = self._mixture.spans(epoch, positions, passes)
         blocks, taken = _best_fit_decreasing(cut, spans, self._block_size), cut.tolist().__getitem__
@@ -189,6 +192,15 @@ class BlockPlan:
         following = WindowStart(start.first_block + len(blocks), start.number + 1, carried)
         return PackedWindow(start, positions, rows, passes, lengths, blocks, following)
 
+    def _slack(self, blocks: int) -> int:
+        """Return how many blocks to add to epoch 0's, so that hardly any later epoch needs a step with a block more.
+
+        The count varies between epochs by a fraction of its root. Rows without an end mark get none, since that would
+        change the orders of existing runs.
+        """
+        epochs_differ = self._window_count > 1 or self._lengths.has_contexts or self._mixture.has_several_sources
+        return min(math.isqrt(blocks), self.rows - blocks) if epochs_differ and self._lengths.marks_end else 0
+
     def _estimate_blocks(self) -> int:
         """Pack a few windows, and scale their blocks by the lengths that the index gives for many more rows."""
         numbers = [number * (self._window_count - 1) // _SAMPLED_WINDOWS for number in range(_SAMPLED_WINDOWS)]
@@ -202,7 +214,7 @@ class BlockPlan:
         prompt = (whole - bare) / sum(len(window.rows) for window in windows)
         positions = permuted(np.arange(min(self.rows, _SAMPLED_ROWS)), self.rows, ("estimate",))
         typical = self._cut(self._lengths.without_prompts(*self._mixture.take(0, positions))) / len(positions) + prompt
-        return min(self.rows, int(blocks / whole * typical * self.rows * (1 - _MARGIN)))
+        return min(self.rows, int(blocks / max(whole, 1) * typical * self.rows * (1 - _MARGIN)))
 
     def _cut(self, lengths: Numbers) -> int:
         """Count the positions that rows take once each fits a block."""

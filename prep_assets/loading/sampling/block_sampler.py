@@ -1,8 +1,7 @@
 """Gives a rank its packed blocks at each step."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal, Self
@@ -13,9 +12,11 @@ from pydantic import PositiveInt, model_validator
 from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset
 from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
-from prep_assets.loading.sampling.block_plan import BlockPlan, RowLengths
+from prep_assets.loading.sampling.block_plan import BlockPlan
 from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import RowMixture, Sources
+from prep_assets.loading.sampling.orders import Numbers
+from prep_assets.loading.sampling.row_lengths import RowLengths
 from prep_assets.loading.sampling.sources import SourceSettings
 from prep_assets.loading.view import Index
 
@@ -41,7 +42,9 @@ class BlockReport(EpochReport):
     """`padding` is the share of the blocks' positions that belong to no row."""
 
     truncated: int
-    """Rows that were cut to fit a block."""
+    """Rows that were cut to fit a block: songs, and the contexts of other rows."""
+    too_long: int = field(default=0, kw_only=True)
+    """Those of `left_out` that do not fit a block, and are never cut."""
 
 
 class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
@@ -53,10 +56,10 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
 
     Args:
         dataset: Rows of tokens, from `open_dataset`. Its prompts, contexts and delays decide each row's length.
-        block_size: The positions in a block.
+        block_size: The positions in a block. With `audio_offset`, each id takes one.
         global_batch_size: Blocks in a step, over all ranks. They are the same blocks at any `world_size`.
         seed, rank, world_size, shuffle, shard_window, weights, mix_by, weight_by, temperature: As for `BatchSampler`.
-        drop_last: False makes every prompt first, to count enough steps for all the rows of epoch 0.
+        drop_last: False serves every row that fits a block, in every epoch. It makes every prompt first.
 
     Example:
         for blocks in BlockSampler(ds, block_size=8704, global_batch_size=8):
@@ -71,7 +74,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
         *,
         seed: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int | None = None,
         shuffle: bool = True,
         shard_window: int | None = None,
         weights: Mapping[str, float] | None = None,
@@ -97,15 +100,17 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
 
     @cached_property
     def _lengths(self) -> RowLengths:
-        block_size, reader = self._settings.block_size, self.dataset.packing_reader()
-        room, frames = reader.block_writer().room(block_size), self.dataset.view.frames()
-        if over := int((frames > room).sum()):
-            warnings.warn(
-                f"{over:,} rows do not fit a block of {block_size:,} even without a prompt, and will lose their last "
-                f"frames. `block_size={int(frames.max()) + block_size - room}` holds the frames of every row.",
-                stacklevel=6,
-            )
-        return RowLengths(self.dataset.view.published, reader)
+        lengths = RowLengths(self.dataset.view.published, self.dataset.packing_reader(), self._settings.block_size)
+        lengths.warn_of_cut_songs()
+        return lengths
+
+    @property
+    def _may_have_gaps(self) -> bool:
+        return True
+
+    def _renumbered(self, planned: Numbers) -> Numbers:
+        self._lengths.tell_of_left_out(self._settings.world_size)
+        return np.where(self._lengths.are_too_long(planned), -1, super()._renumbered(planned))
 
     def _make_plan(self, sources: Sources) -> BlockPlan:
         settings, mixture = self._settings, RowMixture(sources)
@@ -120,8 +125,8 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
         )
 
     def _share(self, epoch: int, step: int, rank: int) -> Share:
-        size = self._settings.global_batch_size
-        return [self._plan.block(epoch, step * size + number) for number in self._own(size, rank)]
+        numbers = self._plan.numbers(epoch, step)
+        return [self._plan.block(epoch, numbers[place]) for place in self._own(len(numbers), rank)]
 
     def _dealt(self, blocks: Share) -> list[Share]:
         blocks = blocks + [[] for _ in range(len(blocks), self._settings.global_batch_size)]
@@ -150,14 +155,22 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
     def report(self, epoch: int = 0) -> BlockReport:
         """Describe an epoch. It reads no tokens, but makes every prompt."""
         block_size, drawn = self._settings.block_size, EpochCounts(self.dataset, self._settings.mix_by)
-        planned = used = truncated = 0
+        planned = used = truncated = too_long = 0
         for rows, lengths in self._plan.served(non_negative(epoch)):
             planned += len(rows)
-            lengths = lengths[drawn.add(rows)]
-            used += int(np.minimum(lengths, block_size).sum())
+            fits = ~self._lengths.are_too_long(rows)
+            too_long += int(np.count_nonzero(self.dataset.view.renumbered(rows[~fits]) >= 0))
+            lengths = lengths[fits][drawn.add(rows[fits])]
+            used += int(self._lengths.taken(lengths).sum())
             truncated += int((lengths > block_size).sum())
-        padding = 1 - used / (len(self) * self._settings.global_batch_size * block_size)
-        left_out = self._plan.rows - planned
+        self._lengths.tell_of_left_out(self._settings.world_size)
         return BlockReport(
-            len(self), drawn.count, left_out, padding, drawn.repeats(), truncated, without_context=drawn.without_context
+            steps=len(self),
+            rows=drawn.count,
+            left_out=self._plan.rows - planned + too_long,
+            padding=1 - used / (self._plan.block_count(epoch) * block_size),
+            repeats=drawn.repeats(),
+            truncated=truncated,
+            too_long=too_long,
+            without_context=drawn.without_context,
         )

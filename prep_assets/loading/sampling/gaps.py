@@ -1,4 +1,4 @@
-"""Closes the gaps that a takedown leaves in a plan's steps.
+"""Closes the gaps that a takedown, or a row that is too long for a block, leaves in a plan's steps.
 
 A plan is made of the rows as they were published, so no takedown changes it, and a position in it means the same
 before and after any. Rows that were taken down are then struck from each step. What is left never moves past a
@@ -6,13 +6,14 @@ position that a state can hold: rows move between the ranks of one step, and ste
 are served together as one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from prep_assets.loading.view import Index, View
+from prep_assets.loading.sampling.orders import Numbers
+from prep_assets.loading.view import Index
 
 Share = list[list[Index]]
 """One rank's rows at one step: its blocks, or its batch as one block."""
@@ -25,10 +26,10 @@ class ThinnedStep(NamedTuple):
     has_gaps: bool
 
 
-def thinned(shares: list[Share], view: View) -> ThinnedStep:
-    """Strike what was taken down from a planned step, and give its other rows their numbers in `view`."""
+def thinned(shares: list[Share], renumbered: Callable[[Numbers], Numbers]) -> ThinnedStep:
+    """Give a planned step's rows their numbers in the dataset, and strike those that get -1."""
     planned = np.fromiter((index for share in shares for block in share for index in block), np.int64)
-    numbers = view.renumbered(planned)
+    numbers = renumbered(planned)
     following = iter(numbers.tolist())
 
     def kept(block: list[Index]) -> list[Index]:

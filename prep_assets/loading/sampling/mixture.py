@@ -66,6 +66,7 @@ class Mixture:
         self, sizes: Mapping[str, int], weights: Mapping[str, float], total: int, cursors: Mapping[str, SourceCursor]
     ) -> None:
         self.total, self._sizes, self._cursors = total, sizes, dict.fromkeys(sizes, SourceCursor()) | dict(cursors)
+        self.has_several_sources = len(sizes) > 1
         exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
         self._quotas = {name: int(share) for name, share in exact.items()}
         by_remainder = sorted(exact, key=lambda name: self._quotas[name] - exact[name])

@@ -1,0 +1,46 @@
+"""Guards a job of several processes against the ways in which it would skip or repeat rows in silence."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from traceback import walk_stack
+
+from prep_assets.errors import ConfigError, PrepError
+from prep_assets.loading.dataset import Dataset
+
+_OPENINGS = 3
+_SHARDERS = {"BatchSamplerShard": "Accelerate", "_DatasetSamplerWrapper": "Lightning"}
+"""The classes that wrap a `DataLoader`'s sampler, to give each process a part of what it yields."""
+
+
+def open_alike(dataset: Dataset, all_agree: Callable[[Dataset], bool]) -> Dataset:
+    """Return a dataset with the same rows on every rank. A takedown may have landed while they opened it."""
+    for _ in range(_OPENINGS):
+        if all_agree(dataset):
+            return dataset
+        dataset = dataset.reopened(dataset.release)
+    raise PrepError(
+        f"The ranks disagree on which rows of {dataset.name!r} were taken down. If the store is a copy on each node, "
+        "run `prep-assets pull` on them all."
+    )
+
+
+def expect_own_division(sampler: str) -> None:
+    """Refuse to yield steps to a wrapper that divides them among the processes. Only the stack shows that one does."""
+    for frame, _ in walk_stack(inspect.currentframe()):
+        if library := _SHARDERS.get(frame.f_code.co_qualname.partition(".")[0]):
+            raise ConfigError(
+                f"{library} would divide this {sampler}'s batches among the processes, which the sampler does itself, "
+                "so rows would be skipped or repeated. Give it `rank` and `world_size`, and use "
+                "`prep_assets.loading.torch.Loader(sampler)` in place of the `DataLoader`."
+            )
+
+
+def expect_one_process(sampler: str) -> None:
+    """Refuse to give the same rows to every process of a distributed job."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
+        raise ConfigError(
+            f"This {sampler} has no `world_size`, so each of the {distributed.get_world_size()} processes would get "
+            "every row. Give it `rank` and `world_size`, or `world_size=1` if that is what you want."
+        )
