@@ -31,6 +31,14 @@ def make_prompt(meta: dict[str, Any]) -> Any:
     return tokenize(meta.get("text") or "")
 
 
+def filling(fill: Callable[[Any], object], lists: list[Any]) -> Cost:
+    def one_pass() -> None:
+        for each in lists:
+            fill(each)
+
+    return timed(one_pass)
+
+
 def deliver(store: Path) -> None:
     """Both read the same rows with the same delays and text, in batches of about the same number of positions."""
     warm(store)
@@ -43,13 +51,6 @@ def deliver(store: Path) -> None:
     if real != sum(int(dataset.batch(batch)["loss_mask"].sum()) for batch in batches):
         raise SystemExit("The blocks and the batches hold different numbers of tokens.")
 
-    def filling(fill: Callable[[Any], object], lists: list[Any]) -> Cost:
-        def one_pass() -> None:
-            for each in lists:
-                fill(each)
-
-        return timed(one_pass)
-
     packed, padded, longest = in_turn(
         TIMES,
         lambda: filling(lambda blocks: dataset.pack(blocks, BLOCK_SIZE), steps),
@@ -59,6 +60,25 @@ def deliver(store: Path) -> None:
     for name, cost, target in (("ds.batch", padded, 1.5), ("ds.batch, to the longest", longest, None)):
         show(f"{len(rows):,} rows: {name}", cost, f"{real / cost.seconds / 1e6:,.0f}M real tokens a second")
         against(f"ds.pack, {real / packed.seconds / 1e6:,.0f}M a second", packed, cost, target=target)
+
+
+def deliver_flat(store: Path) -> None:
+    """Both pack the same rows with the same text. A real token is a stored one, so neither a prompt's nor an end id."""
+    dataset = open_dataset(store, "music", delays=True, tokenizer=tokenize)
+    flat = open_dataset(store, "music", tokenizer=tokenize, audio_offset=256)
+    size = BLOCK_SIZE * len(flat.layout["pad_tokens"])
+    steps = list(islice(BlockSampler(dataset, BLOCK_SIZE, BLOCKS), 300))
+    real = sum(int(dataset.pack(blocks, BLOCK_SIZE)["loss_mask"].sum()) for blocks in steps)
+    labels = (flat.pack(blocks, size)["labels"] for blocks in steps)
+    if real != sum(int(((each != -100) & (each != flat.end_id)).sum()) for each in labels):
+        raise SystemExit("The two layouts hold different numbers of tokens.")
+    side_by_side, as_ids = in_turn(
+        TIMES,
+        lambda: filling(lambda blocks: dataset.pack(blocks, BLOCK_SIZE), steps),
+        lambda: filling(lambda blocks: flat.pack(blocks, size), steps),
+    )
+    show("ds.pack, side by side", side_by_side, f"{real / side_by_side.seconds / 1e6:,.0f}M real tokens a second")
+    against(f"ds.pack, flat ids, {real / as_ids.seconds / 1e6:,.0f}M a second", as_ids, side_by_side, target=0.5)
 
 
 def count_padding(store: Path) -> None:
@@ -128,6 +148,7 @@ def measure_packing(parts: int = 40, corpus_parts: int = 430) -> None:
         work = Workload("default" if parts == 40 else f"parts-{parts}", f"--parts={parts}")
         work.build()
         deliver(work.folder / "store")
+        deliver_flat(work.folder / "store")
         count_padding(work.folder / "store")
         work.clean()
     if corpus_parts:

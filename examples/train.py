@@ -18,7 +18,7 @@ from torch import nn
 
 from prep_assets.loading.lightning import DataModule
 
-VOCABULARY = 4001  # The semantic stream's tokens, and its pad token.
+VOCABULARY = 4001  # The semantic stream's tokens, and its pad token, which ends a row.
 CONTEXT = 256
 
 
@@ -29,8 +29,8 @@ class NextToken(lightning.LightningModule):
         self.layers = nn.Sequential(nn.Embedding(VOCABULARY, 16), nn.Linear(16, VOCABULARY))
 
     def loss(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        semantic, is_data = batch["tokens"][:, :CONTEXT, 0], batch["mask"][:, 1:CONTEXT]
-        return nn.functional.cross_entropy(self.layers(semantic[:, :-1][is_data]), semantic[:, 1:][is_data])
+        semantic, is_learned = batch["tokens"][:, :CONTEXT, 0], batch["loss_mask"][:, 1:CONTEXT, 0]
+        return nn.functional.cross_entropy(self.layers(semantic[:, :-1][is_learned]), semantic[:, 1:][is_learned])
 
     def training_step(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         loss, checksum = self.loss(batch), zlib.crc32(batch["tokens"].numpy())
@@ -64,7 +64,9 @@ def main() -> None:
         logger=False,
         callbacks=[ModelCheckpoint(given.out, "{step}", every_n_train_steps=10, save_top_k=-1)],
     )
-    data = DataModule(given.store, "music", global_batch_size=16, seed=0, num_workers=1)
+    data = DataModule(
+        given.store, "music", global_batch_size=16, seed=0, num_workers=1, read_options={"end_frame": True}
+    )
     trainer.fit(NextToken(given.out), data, ckpt_path=given.resume)
 
 

@@ -38,10 +38,10 @@ class Transformer(nn.Module):
         self.codebooks = nn.ModuleList(nn.Embedding(pad + 2, WIDTH) for pad in pad_tokens)  # With pad and infer.
         self.qkv, self.norm = nn.Linear(WIDTH, 3 * WIDTH), nn.LayerNorm(WIDTH)
         self.mlp = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.GELU(), nn.Linear(WIDTH, WIDTH))
-        self.heads = nn.ModuleList(nn.Linear(WIDTH, pad) for pad in pad_tokens)
+        self.heads = nn.ModuleList(nn.Linear(WIDTH, pad + 1) for pad in pad_tokens)  # A pad token ends a row.
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        """Return the mean loss over the batch's own tokens."""
+        """Return the mean loss over the rows' own tokens and their end frames."""
         tokens, loss_mask = batch["tokens"].flatten(0, 1), batch["loss_mask"].flatten(0, 1)
         hidden = self.text(batch["text"].flatten()) + self.position(batch["position_ids"].flatten())
         hidden = hidden + sum(embed(tokens[:, number]) for number, embed in enumerate(self.codebooks))
@@ -104,7 +104,7 @@ def main() -> None:
         global_batch_size=2,
         val_splits=[],
         num_workers=1,
-        read_options={"delays": True, "prompt": make_prompt, "text_pad": TEXT_PAD},
+        read_options={"delays": True, "end_frame": True, "prompt": make_prompt, "text_pad": TEXT_PAD},
     )
     model = Transformer(open_dataset(given.store, "music").layout["pad_tokens"], given.block_size)
     trainer.fit(Training(model, given.out), data, ckpt_path=given.resume)

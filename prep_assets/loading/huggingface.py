@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,8 @@ class Trainer(transformers.Trainer):
         return self._loader(self.train_dataset, self._training, args.dataloader_persistent_workers)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        dataloader.batch_sampler.skip(num_batches)
+        is_finished = self.state.global_step >= self.state.max_steps  # Theirs would take one more step.
+        dataloader.batch_sampler.skip(len(dataloader) if is_finished else num_batches)
         return dataloader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -132,7 +134,8 @@ class Trainer(transformers.Trainer):
             weight = (count.flatten()[0] if is_share else own).float()
             self._eval_totals.append(torch.stack([torch.where(own > 0, loss * weight, 0), weight]))
         # The processes' last batches may differ in size, and only tensors of one size can be gathered.
-        return loss, *self.accelerator.pad_across_processes(outputs, pad_index=NO_LABEL)
+        pad = partial(self.accelerator.pad_across_processes, pad_index=NO_LABEL)
+        return loss, *(None if each is None else pad(each) for each in outputs)
 
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **options: Any) -> Any:
         """Give the mean loss of all labels. The mean of the batches' losses would depend on how rows were packed."""

@@ -210,7 +210,7 @@ def test_stereo_is_resampled_played_and_exported(site):
     site.run("report", "music", "--out", site.folder / "card.html")
     (embedded,) = re.findall(r"data:audio/wav;base64,([^\"]+)", (site.folder / "card.html").read_text())
     files = [site.folder / "song.wav", io.BytesIO(base64.b64decode(embedded))]
-    for played, rate in (rows.audio(0), *map(soundfile.read, files)):
+    for played, rate in (rows.audio(0), rows.decode(rows[0]["tokens"]), *map(soundfile.read, files)):
         assert (played.shape, rate, played.any(axis=0).tolist()) == ((3 * RATE, 2), RATE, [False, True])
 
 

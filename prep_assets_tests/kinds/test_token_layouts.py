@@ -118,6 +118,9 @@ def test_what_needs_one_rate_says_so(site):
     bundle(site, TRACKS, BARK).build()
     with pytest.raises(PrepError, match="`delays` needs streams of one rate, and semantic has 50 Hz, codec has 75 Hz"):
         site.open(delays=True)
+    for option in ("end_frame", "audio_offset"):
+        with pytest.raises(PrepError, match=f"`{option}` needs streams of one rate"):
+            site.open(**{option: 1})
     assert "needs streams of one rate" in site.run("export", "music", site.folder / "out", code=2).err
 
 

@@ -130,6 +130,25 @@ def test_rows_are_decoded_without_padding_and_from_the_codecs_own_streams(site):
     assert heard(site, "old", "--segment", 1)[0] == pytest.approx(last.clip(-1, 1), abs=1e-4)
 
 
+def test_any_tokens_are_decoded_with_or_without_the_other_streams_and_bad_ones_are_named(site):
+    streams = [{"name": "semantic", "codebooks": 1, "size": 4000}, BANDS]
+    add_tokens(site, {"model": DEMO_CODEC, "streams": ["codes"]}, streams=streams)
+    site.build()
+    rows, made_up = site.open(), TOKENS[::-3]
+    for tokens in (made_up, made_up.tolist(), np.insert(made_up, 0, 3999, axis=1)):
+        samples, rate = rows.decode(tokens)
+        assert rate == 16_000 and np.array_equal(samples, DemoCodec().decode(made_up))
+    assert not len(rows.decode(made_up[:0]).samples)
+    for tokens, said in [
+        (np.vstack([made_up, [1000] * 8]), "Frame 27 has 1000 in codebook 0, whose tokens are from 0 to 999"),
+        (made_up - 1000, "Frame 0 has -"),
+        (made_up.ravel(), r"shape \(frames, 9\), not \(216,\)"),
+        (made_up / 2, "whole numbers"),
+    ]:
+        with pytest.raises(ConfigError, match=said):
+            rows.decode(tokens)
+
+
 @pytest.mark.parametrize(
     ("codec", "layout", "said"),
     [
@@ -171,6 +190,8 @@ def test_speakers_give_their_own_samples(site):
     samples, rate = heard(site, uid)
     assert rate == 8000 and np.array_equal(samples, expected)
     assert any(np.array_equal(site.open().audio(row).samples, expected[8000:]) for row in range(4))
+    with pytest.raises(ConfigError, match="Only `tokens` and `audio` have a codec"):
+        site.open().decode(TOKENS)
     assert len(sounds(card(site))) == 4
 
 

@@ -150,6 +150,8 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     def __len__(self) -> int:
         """Count the steps in a whole epoch. Steps that a takedown leaves too short are yielded together, as one."""
+        # Lightning's wrapper asks for this first. Its teardown would bury an error that came from iterating.
+        sharding.expect_own_division(type(self).__name__, depth=3)
         return self._plan.steps
 
     @property

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from itertools import islice
 from traceback import walk_stack
 
 from prep_assets.errors import ConfigError, PrepError
@@ -25,9 +26,9 @@ def open_alike(dataset: Dataset, all_agree: Callable[[Dataset], bool]) -> Datase
     )
 
 
-def expect_own_division(sampler: str) -> None:
-    """Refuse to yield steps to a wrapper that divides them among the processes. Only the stack shows that one does."""
-    for frame, _ in walk_stack(inspect.currentframe()):
+def expect_own_division(sampler: str, depth: int | None = None) -> None:
+    """Refuse a wrapper that divides steps among the processes. Only the stack shows one, within `depth` frames."""
+    for frame, _ in islice(walk_stack(inspect.currentframe()), depth):
         if library := _SHARDERS.get(frame.f_code.co_qualname.partition(".")[0]):
             raise ConfigError(
                 f"{library} would divide this {sampler}'s batches among the processes, which the sampler does itself, "

@@ -1,0 +1,92 @@
+"""What each of two processes does under `Trainer`, plain Accelerate and Lightning."""
+
+import lightning
+import torch
+from accelerate import Accelerator
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch.utils.data import DataLoader
+
+from prep_assets import PrepError
+from prep_assets.loading import BatchSampler, BlockSampler
+from prep_assets.loading.lightning import DataModule
+from prep_assets.loading.torch import Loader, TorchDataset
+from prep_assets_tests.support.site import byte_ids
+from prep_assets_tests.support.training import OFFSET, flat, tiny, trained, weights
+
+
+def under_trainer(store, runs):
+    """`runs` gives each name the arguments of `trained`. Rank 1 opens whichever release `releases` gives it."""
+    results = {}
+    for name, options in runs.items():
+        release = options.pop("releases", [1, 1])[torch.distributed.get_rank()]
+        trainer = trained(flat(store, release=release), **options)
+        trainer.compute_metrics = lambda found: {"labels": (found.label_ids != -100).sum()}
+        results[name] = trainer.steps, weights(trainer), trainer.evaluate()
+    return results
+
+
+def _outcome(run):
+    try:
+        return run()
+    except PrepError as error:
+        return str(error)
+
+
+def under_accelerate(store):
+    accelerator, rows = Accelerator(cpu=True), flat(store)
+    own = {"rank": accelerator.process_index, "world_size": accelerator.num_processes, "drop_last": False}
+
+    def epochs(loader):
+        model = tiny("llama", rows.vocab_size)
+        model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters()), loader)
+        seen = [[], []]
+        for uids in seen:
+            for batch in loader:
+                accelerator.backward(model(**batch).loss)
+                optimizer.step()
+                uids += batch["uids"]
+        return seen
+
+    loaders = {
+        "blocks": Loader(BlockSampler(rows, 200, 4, **own)),
+        "rows": Loader(BatchSampler(rows, 4, **own)),
+        "all on each": Loader(BatchSampler(rows, 4, world_size=1, drop_last=False)),
+        "in order on each": Loader(BatchSampler(rows, 4, shuffle=False, drop_last=False)),
+        "no rank": Loader(BatchSampler(rows, 4)),
+        "divided twice": DataLoader(TorchDataset(rows), batch_sampler=BatchSampler(rows, 4, **own), collate_fn=list),
+    }
+    return {name: _outcome(lambda loader=loader: epochs(loader)) for name, loader in loaders.items()}
+
+
+class _Speaker(lightning.LightningModule):
+    def __init__(self, vocab_size):
+        super().__init__()
+        self.model, self.seen = tiny("llama", vocab_size), [[], []]
+
+    def training_step(self, batch):
+        self.seen[self.current_epoch] += batch["uids"]
+        return self.model(**batch).loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+def under_lightning(store):
+    rows, rank = flat(store), torch.distributed.get_rank()
+
+    def epochs(data):
+        model, quiet = _Speaker(rows.vocab_size), {"logger": False, "enable_checkpointing": False}
+        job = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "plugins": LightningEnvironment()}
+        lightning.Trainer(max_epochs=2, enable_progress_bar=False, **job, **quiet).fit(model, data)
+        return model.seen
+
+    options = {"global_batch_size": 4, "drop_last": False}
+    options["read_options"] = {"tokenizer": byte_ids, "audio_offset": OFFSET, "provenance": True}
+    ranked = BatchSampler(rows, 4, rank=rank, world_size=2)
+    given = {
+        "blocks": DataModule(str(store), "music", block_size=200, **options),
+        "rows": DataModule(str(store), "music", **options),
+        "no rank": Loader(BatchSampler(rows, 4)),
+        "divided twice": DataLoader(TorchDataset(rows), sampler=ranked, batch_size=None),
+    }
+    return {name: _outcome(lambda data=data: epochs(data)) for name, data in given.items()}
