@@ -6,6 +6,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests that go through every dependency but the optional ones for training and clusters.
 CORE := $(addprefix prep_assets_tests/,audio cli/test_commands.py defs/test_takedowns.py defs/test_internals.py \
 	inputs kinds/test_tokens_golden.py maintenance/test_every_kind.py release test_stored_versions.py)
+# Those that go through torch, transformers, Accelerate and Lightning.
+MODELS := $(addprefix prep_assets_tests/,codecs loading/test_huggingface.py loading/test_lightning.py)
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 
 .PHONY: demo ui test test-servers test-lowest test-newest check bench bench-scale
@@ -23,11 +25,12 @@ test: .venv/.all  ## The tests that need nothing but Python
 test-servers: .venv/.all  ## The slow tests, and those against servers, a browser and real models
 	$(BIN)/pytest -n 2 --dist loadfile -m servers
 
-test-lowest:  ## The core tests, with each dependency at its lower bound
+test-lowest:  ## The core tests and those of codecs and trainers, with each dependency at its lower bound
 	$(PYTHON) -m venv .venvs/lowest
 	grep -oE '"[a-z.0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > .venvs/lowest/bounds.txt
-	.venvs/lowest/bin/pip install --quiet --constraint .venvs/lowest/bounds.txt --editable ".[audio]" $(CORE_TOOLS)
-	.venvs/lowest/bin/pytest -n auto -m "not servers" $(CORE)
+	.venvs/lowest/bin/pip install --quiet --constraint .venvs/lowest/bounds.txt $(CORE_TOOLS) \
+		--editable ".[codec,huggingface,torch]"
+	.venvs/lowest/bin/pytest -n auto -m "not servers" $(CORE) $(MODELS)
 
 test-newest:  ## The core tests, on the newest Python that Dagster supports, and the newest of each dependency
 	$(NEWEST_PYTHON) -m venv .venvs/newest

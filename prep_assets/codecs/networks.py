@@ -55,7 +55,7 @@ def decoder(checkpoint: Checkpoint, device: str) -> list[Step]:
 def _load(checkpoint: Checkpoint, device: str, unused: str) -> Any:
     folder = checkpoint.fetch()
     remedy = "Delete it, so that it is downloaded again." if checkpoint.is_on_hub else "Save the model again."
-    with _quiet():
+    with _quiet(), torch.random.fork_rng(devices=[]):  # Making EnCodec's layers draws random numbers.
         model_type = getattr(transformers, f"{checkpoint.family.title()}Model")
         config = model_type.config_class.from_pretrained(folder)
         if checkpoint.family == "mimi":
@@ -63,7 +63,12 @@ def _load(checkpoint: Checkpoint, device: str, unused: str) -> Any:
             config.num_quantizers = max(checkpoint.spec.codebooks, config.num_semantic_quantizers + 1)
         try:
             model, report = model_type.from_pretrained(
-                folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+                folder,
+                config=config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                use_kernels=False,  # Those from the hub would make tokens depend on what a machine could download.
             )
         except (OSError, SafetensorError) as error:
             raise ConfigError(f"{folder / WEIGHTS} cannot be read: {error}. {remedy}") from error

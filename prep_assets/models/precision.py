@@ -1,5 +1,6 @@
 """Runs a model in true float32, whatever the process has asked of torch, and leaves torch's settings as they were."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
@@ -7,6 +8,9 @@ from typing import Any
 
 import torch
 
+from prep_assets.errors import ConfigError
+
+_OVERRIDE = "NVIDIA_TF32_OVERRIDE"
 _PRECISIONS = {
     "cpu": ("mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn"),
     "cuda": ("cudnn", "cuda.matmul", "cudnn.conv", "cudnn.rnn"),
@@ -40,4 +44,14 @@ def full_precision(device: str) -> Iterator[None]:
                 change(backends.cudnn, "allow_tf32", False)
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
+        if kind == "cuda" and os.environ.get(_OVERRIDE, "0") != "0":
+            stack.callback(os.environ.update, {_OVERRIDE: os.environ.pop(_OVERRIDE)})
+            _expect_exact_products(device)
         yield
+
+
+def _expect_exact_products(device: str) -> None:
+    """cuBLAS reads its override when it is first used, and then heeds none of torch's settings."""
+    values = torch.full((512, 512), 1 + 2**-16, device=device)
+    if not torch.equal(values @ torch.eye(512, device=device), values):
+        raise ConfigError(f"{_OVERRIDE} has turned TF32 on for this process, which would give other tokens. Unset it.")
