@@ -24,8 +24,9 @@ def blocks(page, *languages):
 
 
 def pages_with(*languages):
-    marks = {"exports.md": [pytest.mark.servers]} if "python" in languages else {}  # Its libraries are slow to import.
-    pages = [pytest.param(page, marks=marks.get(page.name, [])) for page in PAGES if blocks(page, *languages)]
+    slow = ("exports.md", "speech-model.md") if "python" in languages else ()  # Their libraries are slow to import.
+    found = [page for page in PAGES if blocks(page, *languages)]
+    pages = [pytest.param(page, marks=[pytest.mark.servers] if page.name in slow else []) for page in found]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
+from prep_assets import PrepError
 from prep_assets.kinds import NAMES
 from prep_assets.loading import BatchSampler
 from prep_assets.store import Store, format
@@ -76,6 +77,12 @@ def format_2(site):
 
 def numbers(site):
     return [Store(site.store).release_numbers(name)[-1] for name in ("music", "all")]
+
+
+def test_a_transcript_of_format_2_is_never_cut_though_it_is_labelled_as_lyrics(format_2):
+    rows = format_2.open("all_speech", tokenizer=lambda text: [1, 2], text_length=1)
+    with pytest.raises(PrepError, match="`text_length=2` holds it"):
+        rows.filter(dataset=["talks_lyrics_foreign"]).batch([0])
 
 
 def test_a_rollback_in_format_1_holds_through_an_upgrade_and_a_takedown(old_project):

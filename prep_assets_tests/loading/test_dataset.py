@@ -109,6 +109,8 @@ from prep_assets.loading import BatchSampler
 rows = open_dataset(sys.argv[1], "music")
 held = [(rows[row], rows.meta(row)) for batch in BatchSampler(rows, 10) for row in batch]
 assert len({meta["id"] for _, meta in held}) == 100
+flat = open_dataset(sys.argv[1], "music", audio_offset=5)
+assert len(flat.unflatten(flat.pack([[0]], 500)["input_ids"])) == 100
 assert not {"dagster", "pandas", "torch", "prep_assets.engine", "prep_assets.release"} & sys.modules.keys()
 """
     python(code, site.store)
