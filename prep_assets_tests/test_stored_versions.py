@@ -12,6 +12,7 @@ import yaml
 
 from prep_assets import PrepError
 from prep_assets.kinds import NAMES
+from prep_assets.kinds.tokens.metadata import is_speech
 from prep_assets.loading import BatchSampler
 from prep_assets.store import Store, format
 from prep_assets_tests.support.encoding import results, wav
@@ -79,10 +80,11 @@ def numbers(site):
     return [Store(site.store).release_numbers(name)[-1] for name in ("music", "all")]
 
 
-def test_a_transcript_of_format_2_is_never_cut_though_it_is_labelled_as_lyrics(format_2):
-    rows = format_2.open("all_speech", tokenizer=lambda text: [1, 2], text_length=1)
-    with pytest.raises(PrepError, match="`text_length=2` holds it"):
-        rows.filter(dataset=["talks_lyrics_foreign"]).batch([0])
+def test_a_recording_of_format_2_is_never_cut_even_if_it_is_labelled_as_lyrics(format_2):
+    rows = format_2.open("all_speech")
+    with pytest.raises(PrepError, match="does not fit a block of 9"):
+        rows.pack([[0]], 9)
+    assert is_speech(rows.meta(0) | {"dataset": "talks_lyrics"}, rows.layout)
 
 
 def test_a_rollback_in_format_1_holds_through_an_upgrade_and_a_takedown(old_project):
