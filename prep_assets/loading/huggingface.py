@@ -203,7 +203,6 @@ class Trainer(transformers.Trainer):
             persistent_workers=is_persistent,
             prefetch_factor=args.dataloader_prefetch_factor,
             multiprocessing_context=args.dataloader_multiprocessing_context,
-            generator=torch.Generator().manual_seed(args.seed),  # The global one would shift the model's draws.
         )
 
     def _ranks(self) -> tuple[int, int]:
@@ -221,11 +220,9 @@ class Trainer(transformers.Trainer):
             return
         model: Any = self.model
         probed = self.model_wrapped if self.is_fsdp_enabled or self.is_deepspeed_enabled else model.base_model
-        was_training = model.training
-        model.eval()
+        model.eval()  # Each training step switches it back.
         with torch.no_grad(), self.accelerator.autocast():
             packed, joined = (_effect_of_first_row(probed, start, self.args.device) for start in (0, 16))
-        model.train(was_training)
         if packed > _LEAK * joined:
             raise ConfigError(
                 f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out `block_size`, "

@@ -47,11 +47,11 @@ def test_it_sees_every_row_once_an_epoch_and_resumes_at_every_step(talks, rows, 
 
 
 def test_resuming_starts_anew_without_a_checkpoint_passes_over_a_broken_one_and_adds_nothing_at_the_end(rows, tmp_path):
-    whole = trained(rows, tmp_path, True, max_steps=3)
-    assert list(whole.steps) == [0, 1, 2]
-    (tmp_path / "checkpoint-3/trainer_state.json").unlink()
-    assert trained(rows, tmp_path, True, max_steps=3).steps == after(2, whole.steps)
-    assert trained(rows, tmp_path, True, max_steps=3).steps == {}
+    whole = trained(rows, tmp_path, True, max_steps=2)
+    assert list(whole.steps) == [0, 1] and whole.state.epoch < 1
+    (tmp_path / "checkpoint-2/trainer_state.json").unlink()
+    assert trained(rows, tmp_path, True, max_steps=2).steps == after(1, whole.steps)
+    assert trained(rows, tmp_path, True, max_steps=2).steps == {}
 
 
 def test_a_resumed_run_keeps_its_steps_under_another_batch_size_and_the_memory_that_it_asks_for(rows, tmp_path):
@@ -89,6 +89,8 @@ def test_a_takedown_that_empties_a_step_moves_no_other_row(site, tmp_path, block
     resumed = trained(flat(site.store, release=1), tmp_path / "resumed", tmp_path / "whole/checkpoint-1", **options)
     assert resumed.steps == after(1, left)
     assert weights(resumed).isfinite().all() and 0 < resumed.state.log_history[-1]["train_loss"] < 10
+    resumed.args.per_device_eval_batch_size, resumed.block_size = 1, None
+    assert 0 < resumed.evaluate()["eval_loss"] < 10
 
 
 @pytest.mark.parametrize(

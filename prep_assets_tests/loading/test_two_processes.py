@@ -48,6 +48,12 @@ def test_a_trainer_sees_the_same_steps_and_learns_the_same_on_one_process_or_two
         torch.testing.assert_close(weights(back), weights(alone), atol=1e-4, rtol=0)
 
 
+def test_a_trainers_process_that_opened_before_a_takedown_opens_again(site, tmp_path):
+    gone, *left = utterances(site, 9).uids()
+    steps = together(*on_two_processes(two_ranks.across_a_takedown, tmp_path / "job", site.folder / "store", gone))
+    assert sorted(uid for uids in steps.values() for uid in uids) == left
+
+
 @pytest.mark.parametrize("library", ["Accelerate", "Lightning"])
 def test_every_row_comes_once_an_epoch_or_the_loader_is_refused(site, tmp_path, library):
     uids = utterances(site, 21).uids()

@@ -66,8 +66,8 @@ def test_a_row_of_the_greatest_length_has_its_end_frame_too(site):
 )
 def test_speech_that_does_not_fit_a_block_is_left_out_and_counted_or_refused(speech, options, size, needed):
     rows, uids = speech.open(tokenizer=byte_ids, **options), speech.uids()
-    sampler = BlockSampler(rows, size, 1, drop_last=False)
     with pytest.warns(UserWarning, match=f"2 of 5 rows do not fit.*`block_size={needed}`") as told:
+        sampler = BlockSampler(rows, size, 1, drop_last=False)
         epochs = [list(sampler) for _ in range(2)]
     for steps in epochs:
         assert sorted(uids[row] for row in rows_in(steps)) == ["a", "b", "c"] and all(all(step) for step in steps)
@@ -80,6 +80,11 @@ def test_speech_that_does_not_fit_a_block_is_left_out_and_counted_or_refused(spe
     assert BlockSampler(rows, needed, 1, drop_last=False).report().rows == 5
     with pytest.raises(PrepError, match=f"Too few rows are left.*`block_size={needed}`"):
         next(iter(BlockSampler(rows, size, 4, world_size=4, drop_last=False)))
+
+
+def test_a_large_split_of_which_no_row_fits_is_refused_from_a_sample(many):
+    with pytest.raises(PrepError, match=r"Too few rows are left to sample: .* of the first .* rows to be measured"):
+        next(iter(BlockSampler(many.open(audio_offset=0), 50, 2)))
 
 
 @pytest.mark.filterwarnings("ignore:.*do not fit")

@@ -10,7 +10,7 @@ from prep_assets import PrepError
 from prep_assets.loading import BatchSampler, BlockSampler
 from prep_assets.loading.lightning import DataModule
 from prep_assets.loading.torch import Loader, TorchDataset
-from prep_assets_tests.support.site import byte_ids
+from prep_assets_tests.support.site import byte_ids, run
 from prep_assets_tests.support.training import OFFSET, flat, tiny, trained, weights
 
 
@@ -25,9 +25,18 @@ def under_trainer(store, runs):
     return results
 
 
-def _outcome(run):
+def across_a_takedown(store, uid):
+    """It lands after rank 0 has opened the release, and before rank 1 does."""
+    if is_first := torch.distributed.get_rank() == 0:
+        rows = flat(store, release=1)
+        run("takedown", uid, "-j", 1, "-c", store.parent)
+    torch.distributed.barrier()
+    return trained(rows if is_first else flat(store, release=1), "run", num_train_epochs=1).steps
+
+
+def _outcome(attempt):
     try:
-        return run()
+        return attempt()
     except PrepError as error:
         return str(error)
 
