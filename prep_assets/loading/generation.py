@@ -17,6 +17,7 @@ class Generation:
 
     name: str
     reader: Reader
+    read_options: dict[str, Any]
 
     @property
     def vocab_size(self) -> int:
@@ -49,7 +50,8 @@ class Generation:
             ids = model.generate(torch.tensor([ds.start_ids({"text": "Hello."})]), eos_token_id=ds.end_id)[0]
         """
         vocabulary = self._vocabulary()
-        if not isinstance(meta, Mapping):
+        lacks_text = isinstance(meta, Mapping) and meta and not meta.keys() & {"text", "id"}
+        if not isinstance(meta, Mapping) or (lacks_text and self.read_options.get("tokenizer") is not None):
             raise ConfigError(f'`start_ids` takes a row\'s metadata, such as {{"text": "Hello."}}, not {meta!r}.')
         assert isinstance(self.reader, TokensReader)
         return vocabulary.start_ids(self.reader.prompt_for(dict(meta)), context)

@@ -9,7 +9,7 @@ from transformers.modeling_flash_attention_utils import _is_packed_sequence, pre
 
 from prep_assets import PrepError
 from prep_assets.loading import BatchSampler, BlockSampler, Index
-from prep_assets.loading.torch import Loader
+from prep_assets.loading.torch import Loader, as_tensors
 from prep_assets_tests.support.site import byte_ids
 from prep_assets_tests.support.training import tiny
 
@@ -117,6 +117,17 @@ def test_an_id_that_is_out_of_place_is_named_or_its_frame_is_skipped(rows, stray
     assert np.array_equal(rows.unflatten(ids, skip_invalid=True), frames[[0, 2]])
 
 
+def test_a_stray_start_id_loses_no_audio_when_invalid_ids_are_skipped(rows):
+    frames = rows[0]["tokens"][:3]
+    ids = [START, *audio_ids(frames), END, 7, START, *audio_ids(frames[:2]), START, 5, *audio_ids(frames[2:])]
+    assert np.array_equal(rows.unflatten(ids, skip_invalid=True), frames)
+
+
+def test_blocks_without_rows_have_a_loss_of_zero(rows):
+    batch = as_tensors(rows.pack([[]], 50))
+    assert tiny("llama", rows.vocab_size)(**batch).loss == 0
+
+
 def test_a_model_that_knows_nothing_generates_valid_audio_among_next_ids(rows):
     start = rows.start_ids({"text": "hi"})
     assert start == [104, 105, START] and rows.start_ids({}) == rows.next_ids([104]) == [START]
@@ -146,6 +157,7 @@ def test_mistakes_are_named(mixed, rows):
         (lambda: mixed.open(audio_offset=0, delays=True), "leave it out with `audio_offset`"),
         (lambda: mixed.open().vocab_size, "not read as flat ids"),
         (lambda: rows.start_ids("Hello"), "takes a row's metadata"),
+        (lambda: rows.start_ids({"txt": "Hello"}), "takes a row's metadata"),
         (lambda: rows.start_ids({}, [[0, 0, 2048, 0]]), "Frame 0 has 2048 in codebook 2"),
         (lambda: rows.unflatten([[START], [START]]), "one sequence of ids at a time"),
         (lambda: rows.unflatten([0.5]), "whole numbers"),

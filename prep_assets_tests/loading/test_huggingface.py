@@ -1,5 +1,6 @@
 import shutil
 from itertools import chain
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from prep_assets import PrepError
 from prep_assets.loading import BlockSampler
 from prep_assets.loading.huggingface import Trainer
 from prep_assets.loading.torch import Loader
-from prep_assets_tests.support.site import Site
+from prep_assets_tests.support.site import Site, byte_ids
 from prep_assets_tests.support.training import Recording, arguments, flat, tiny, trained, utterances, weights
 
 
@@ -49,8 +50,9 @@ def test_it_sees_every_row_once_an_epoch_and_resumes_at_every_step(talks, rows, 
 def test_resuming_starts_anew_without_a_checkpoint_passes_over_a_broken_one_and_adds_nothing_at_the_end(rows, tmp_path):
     whole = trained(rows, tmp_path, True, max_steps=2)
     assert list(whole.steps) == [0, 1] and whole.state.epoch < 1
-    (tmp_path / "checkpoint-2/trainer_state.json").unlink()
-    assert trained(rows, tmp_path, True, max_steps=2).steps == after(1, whole.steps)
+    for damage in (Path.unlink, lambda file: file.write_text('{"epo')):
+        damage(tmp_path / "checkpoint-2/trainer_state.json")
+        assert trained(rows, tmp_path, True, max_steps=2).steps == after(1, whole.steps)
     assert trained(rows, tmp_path, True, max_steps=2).steps == {}
 
 
@@ -126,21 +128,37 @@ def test_blocks_stay_one_sequence_for_flash_attention_alone(rows, tmp_path):
     assert next(iter(trainer.get_train_dataloader()))["input_ids"].shape == (1, 400)
 
 
-@pytest.mark.parametrize("family", ["bloom", "mamba"])
+@pytest.mark.parametrize("family", ["bloom", "lfm2"])
 def test_a_model_that_would_mix_packed_rows_is_refused_and_trains_on_padded_ones(rows, tmp_path, family):
     with pytest.raises(PrepError, match=r"a packed row would see the rows before it. Leave out `block_size`"):
         trained(rows, tmp_path, family=family)
     assert len(trained(rows, tmp_path, family=family, block_size=None, max_steps=1).steps) == 1
 
 
+def test_a_run_that_ended_an_epoch_early_is_not_resumed_at_the_wrong_place(rows, tmp_path):
+    class Impatient(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_epoch_stop = state.global_step == 1
+
+    Trainer(tiny("llama", rows.vocab_size), arguments(tmp_path), train_dataset=rows, callbacks=[Impatient]).train()
+    with pytest.raises(PrepError, match="ended an epoch early"):
+        trained(rows, tmp_path, tmp_path / "checkpoint-2", block_size=None)
+
+
 def test_mistakes_are_named(talks, rows, tmp_path):
     model, given = tiny("llama", rows.vocab_size), arguments(tmp_path)
     trained(rows, tmp_path, max_steps=1)
+    shifted = talks.open(tokenizer=byte_ids, audio_offset=200)
     theirs = shutil.copytree(tmp_path / "checkpoint-1", tmp_path / "theirs", ignore=lambda *_: ["sampler_state.json"])
     for attempt, message in [
         (lambda: Trainer(tiny("llama", 256), given, train_dataset=rows), "has 256 ids.* needs 275.*resize_token"),
         (lambda: Trainer(model, given, train_dataset=talks.open()), "`audio_offset=len"),
-        (lambda: Trainer(model, given, eval_dataset=[1]), "what `open_dataset` gives, not a list"),
+        (lambda: Trainer(model, given, eval_dataset=[1]), "what `open_dataset` returns, not list"),
+        (lambda: Trainer(model, given).train(), "As `train_dataset`, give"),
+        (lambda: Trainer(model, given, sampling={"wieghts": {}}), "Did you mean 'weights'"),
+        (lambda: Trainer(model, arguments(tmp_path, train_sampling_strategy="group_by_length")), "has no strategy"),
+        (lambda: trained(rows, tmp_path, tmp_path / "absent"), "There is no checkpoint at"),
+        (lambda: Trainer(model, given, train_dataset=shifted, block_size=200).train(True), "audio_offset=256, not 200"),
         (lambda: Trainer(model, given, list, rows), "no `data_collator` would be called"),
         (lambda: Trainer(model, given, data_collator=list), "no `data_collator` would be called"),
         (lambda: trained(rows, tmp_path, True, block_size=300), "block_size=200, not 300.*`ignore_data_skip=True`"),

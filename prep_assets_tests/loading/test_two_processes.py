@@ -1,5 +1,6 @@
 """Jobs of two real processes, under each of three libraries."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -35,12 +36,14 @@ def test_a_trainer_sees_the_same_steps_and_learns_the_same_on_one_process_or_two
 
     for number in range(2):
         assert sorted(uid for step in range(epoch) for uid in alone.steps[number * epoch + step]) == uids
-    labels = sum(row["tokens"].size + 1 for row in site.open(release=1))
+    labels = np.concatenate([row["labels"] for row in flat(site.store, release=1)])
     for name, start in zip(runs, (0, epoch + 1, epoch, 1), strict=True):
         assert together(first[name][0], second[name][0]) == after(start, alone.steps), name
         torch.testing.assert_close(first[name][1], weights(alone), atol=1e-4, rtol=0)
         assert first[name][2]["eval_loss"] == pytest.approx(loss, abs=1e-4)
-        assert first[name][2]["eval_labels"] == labels
+        predicted = first[name][3].label_ids
+        assert first[name][2]["eval_ends"] == len(uids)
+        assert block_size or (len(predicted) == len(uids) and (predicted[predicted >= 0] == labels[labels >= 0]).all())
     for start in (epoch - 1, epoch):
         checkpoint = tmp_path / f"whole/checkpoint-{start}"
         back = trained(flat(site.store), tmp_path / "back", checkpoint, block_size=block_size)
@@ -52,6 +55,11 @@ def test_a_trainers_process_that_opened_before_a_takedown_opens_again(site, tmp_
     gone, *left = utterances(site, 9).uids()
     steps = together(*on_two_processes(two_ranks.across_a_takedown, tmp_path / "job", site.folder / "store", gone))
     assert sorted(uid for uids in steps.values() for uid in uids) == left
+
+
+def test_processes_that_find_different_checkpoints_all_refuse(site, tmp_path):
+    for said in on_two_processes(two_ranks.without_a_shared_disk, tmp_path / "job", utterances(site, 9).store.path):
+        assert "different checkpoints: checkpoint-1, none" in said
 
 
 @pytest.mark.parametrize("library", ["Accelerate", "Lightning"])
@@ -66,4 +74,5 @@ def test_every_row_comes_once_an_epoch_or_the_loader_is_refused(site, tmp_path, 
         assert f"{library} would divide this BatchSampler's batches" in rank["divided twice"]
         assert "each of the 2 processes would get every row" in rank["no rank"]
         if library == "Accelerate":
+            assert "Accelerate would divide" in first["dispatched"]
             assert sorted(rank["all on each"][0]) == rank["in order on each"][0] == uids

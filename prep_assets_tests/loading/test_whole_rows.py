@@ -82,8 +82,8 @@ def test_speech_that_does_not_fit_a_block_is_left_out_and_counted_or_refused(spe
         next(iter(BlockSampler(rows, size, 4, world_size=4, drop_last=False)))
 
 
-def test_a_large_split_of_which_no_row_fits_is_refused_from_a_sample(many):
-    with pytest.raises(PrepError, match=r"Too few rows are left to sample: .* of the first .* rows to be measured"):
+def test_a_large_split_of_which_no_row_fits_is_refused(many):
+    with pytest.raises(PrepError, match="Too few rows are left to sample"):
         next(iter(BlockSampler(many.open(audio_offset=0), 50, 2)))
 
 

@@ -20,6 +20,7 @@ _SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, 
 def tiny(family, vocab_size, **options):
     torch.manual_seed(0)
     sizes = _SIZES | {"num_hidden_layers": 2, "initializer_range": 0.2, "bos_token_id": 1, "eos_token_id": 2}
+    sizes |= {"full_attn_idxs": [1]} if family == "lfm2" else {}  # Its other layer is a convolution.
     config = transformers.AutoConfig.for_model(family, vocab_size=vocab_size, **sizes)
     return transformers.AutoModelForCausalLM.from_config(config, **options)
 

@@ -3,6 +3,7 @@
 import lightning
 import torch
 from accelerate import Accelerator
+from accelerate.data_loader import prepare_data_loader
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader
 
@@ -20,8 +21,9 @@ def under_trainer(store, runs):
     for name, options in runs.items():
         release = options.pop("releases", [1, 1])[torch.distributed.get_rank()]
         trainer = trained(flat(store, release=release), **options)
-        trainer.compute_metrics = lambda found: {"labels": (found.label_ids != -100).sum()}
-        results[name] = trainer.steps, weights(trainer), trainer.evaluate()
+        trainer.args.include_for_metrics = ["inputs"]
+        trainer.compute_metrics = lambda found: {"ends": (found.inputs == found.label_ids.max()).sum()}
+        results[name] = trainer.steps, weights(trainer), trainer.evaluate(), trainer.predict(trainer.eval_dataset)
     return results
 
 
@@ -32,6 +34,12 @@ def across_a_takedown(store, uid):
         run("takedown", uid, "-j", 1, "-c", store.parent)
     torch.distributed.barrier()
     return trained(rows if is_first else flat(store, release=1), "run", num_train_epochs=1).steps
+
+
+def without_a_shared_disk(store):
+    folder = f"node{torch.distributed.get_rank()}"
+    trained(flat(store), folder, max_steps=1)
+    return _outcome(lambda: trained(flat(store), folder, True))
 
 
 def _outcome(attempt):
@@ -64,7 +72,9 @@ def under_accelerate(store):
         "no rank": Loader(BatchSampler(rows, 4)),
         "divided twice": DataLoader(TorchDataset(rows), batch_sampler=BatchSampler(rows, 4, **own), collate_fn=list),
     }
-    return {name: _outcome(lambda loader=loader: epochs(loader)) for name, loader in loaders.items()}
+    found = {name: _outcome(lambda loader=loader: epochs(loader)) for name, loader in loaders.items()}
+    dispatcher = prepare_data_loader(loaders["divided twice"], "cpu", put_on_device=True, dispatch_batches=True)
+    return found | {"dispatched": accelerator.is_main_process and _outcome(lambda: list(dispatcher))}
 
 
 class _Speaker(lightning.LightningModule):

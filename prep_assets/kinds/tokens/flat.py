@@ -40,7 +40,8 @@ class FlatWriter(BlockWriter):
             else:
                 self._write_row(row, ids[span], labels[span])
                 position_ids[span] = own
-        return {"input_ids": ids[None], "labels": labels[None], "position_ids": position_ids[None], "use_cache": False}
+        batch = {"input_ids": ids[None], "labels": labels[None], "position_ids": position_ids[None], "use_cache": False}
+        return batch if any(blocks) else batch | {"num_items_in_batch": 1}  # The mean of no labels would be NaN.
 
     def stack(self, rows: Sequence[RowParts]) -> dict[str, Any]:
         """Give each row a sequence of its own, padded to the longest."""

@@ -58,6 +58,9 @@ class Vocabulary:
     def unflatten(self, ids: Any, skip_invalid: bool) -> NDArray[np.int64]:
         sequence = _sequence(ids)
         first = int(np.flatnonzero(sequence == self.start_id).max(initial=-1)) + 1
+        if skip_invalid and first:  # A start id within audio is as invalid as any other, and starts nothing.
+            since_end = int(np.flatnonzero(sequence[:first] == self.end_id).max(initial=0))
+            first = since_end + int(np.argmax(sequence[since_end:] == self.start_id)) + 1
         audio = sequence[first:]
         audio = audio[: np.flatnonzero(audio == self.end_id).min(initial=len(audio))]
         found, wanted = self._codebook_of(audio), np.arange(self.codebooks)

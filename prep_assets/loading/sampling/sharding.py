@@ -10,7 +10,11 @@ from prep_assets.errors import ConfigError, PrepError
 from prep_assets.loading.dataset import Dataset
 
 _OPENINGS = 3
-_SHARDERS = {"BatchSamplerShard": "Accelerate", "_DatasetSamplerWrapper": "Lightning"}
+_SHARDERS = {
+    "BatchSamplerShard": "Accelerate",
+    "DataLoaderDispatcher": "Accelerate",
+    "_DatasetSamplerWrapper": "Lightning",
+}
 """The classes that wrap a `DataLoader`'s sampler, to give each process a part of what it yields."""
 
 
@@ -28,6 +32,8 @@ def open_alike(dataset: Dataset, all_agree: Callable[[Dataset], bool]) -> Datase
 
 def expect_own_division(sampler: str, depth: int | None = None) -> None:
     """Refuse a wrapper that divides steps among the processes. Only the stack shows one, within `depth` frames."""
+    if _processes() == 1:
+        return
     for frame, _ in islice(walk_stack(inspect.currentframe()), depth):
         if library := _SHARDERS.get(frame.f_code.co_qualname.partition(".")[0]):
             raise ConfigError(
@@ -39,9 +45,15 @@ def expect_own_division(sampler: str, depth: int | None = None) -> None:
 
 def expect_one_process(sampler: str) -> None:
     """Refuse to give the same rows to every process of a distributed job."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
+    if _processes() > 1:
         raise ConfigError(
-            f"This {sampler} has no `world_size`, so each of the {distributed.get_world_size()} processes would get "
+            f"This {sampler} has no `world_size`, so each of the {_processes()} processes would get "
             "every row. Give it `rank` and `world_size`, or `world_size=1` if that is what you want."
         )
+
+
+def _processes() -> int:
+    """Count those of torch's job, without importing torch."""
+    distributed = sys.modules.get("torch.distributed")
+    is_a_job = distributed and distributed.is_available() and distributed.is_initialized()
+    return int(distributed.get_world_size()) if distributed and is_a_job else 1

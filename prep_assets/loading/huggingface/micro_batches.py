@@ -20,7 +20,7 @@ class MicroSampler:
     """Yields an epoch as a rank's micro-batches, `per_step` for each step."""
 
     def __init__(self, sampler: Sampler[Any, Any, Any], rank: int, ranks: int, per_step: int) -> None:
-        self._sampler, self._per_step = sampler, per_step
+        self.dataset, self._sampler, self._per_step = sampler.dataset, sampler, per_step
         self._count, self._own = ranks * per_step, range(rank * per_step, (rank + 1) * per_step)
         self._epoch = self._skipped_steps = 0
 

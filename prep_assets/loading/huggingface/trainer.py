@@ -1,41 +1,31 @@
-"""Hugging Face's `Trainer`, for datasets of flat ids."""
+"""A `Trainer` whose steps are those of a sampler."""
 
-import json
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prep_assets.errors import ConfigError, needs_extra
-from prep_assets.kinds.tokens.flat import NO_LABEL
+import torch
+import transformers
+from accelerate.data_loader import DataLoaderShard
+from accelerate.utils import gather_object
+
+from prep_assets.errors import ConfigError, suggest
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.sampling.base import Sampler, SamplerError
+from prep_assets.loading.huggingface.checkpoints import START_ANEW, Position, audio_offset_of, chosen_checkpoint
+from prep_assets.loading.huggingface.evaluation import ExactEvaluation
+from prep_assets.loading.huggingface.leaks import leaks
+from prep_assets.loading.huggingface.micro_batches import MicroReader, MicroSampler
+from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import BatchSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
 from prep_assets.loading.sampling.sharding import open_alike
 
-with needs_extra("huggingface"):
-    import torch
-    import transformers
-    from accelerate.data_loader import DataLoaderShard
-    from accelerate.utils import gather_object
-    from transformers.trainer import TRAINER_STATE_NAME
-    from transformers.trainer_utils import sort_checkpoints
-
-from prep_assets.loading.micro_batches import MicroReader, MicroSampler
-
-__all__ = ["Trainer"]
-
-_STATE_FILE = "sampler_state.json"
-_START_ANEW = "`ignore_data_skip=True` takes up the model and the optimizer with the data that you gave."
-_LEAK = 0.1
-"""A row leaks into the next if it moves that row's outputs by this share of what it does as its prefix. A model that
-keeps rows apart moves them by rounding at most."""
+_SAMPLING = ("weights", "mix_by", "weight_by", "temperature", "shard_window")
 
 
-class Trainer(transformers.Trainer):
+class Trainer(ExactEvaluation):
     """Sees every row once an epoch, and resumes exactly: on its checkpoint's release, with any number of processes.
 
     A step has `per_device_train_batch_size` blocks for each process and each of `gradient_accumulation_steps`. A
@@ -55,24 +45,25 @@ class Trainer(transformers.Trainer):
         self, *args: Any, block_size: int | None = None, sampling: Mapping[str, Any] | None = None, **options: Any
     ) -> None:
         self.block_size, self._sampling = block_size, sampling or {}
-        self._resumed: dict[str, Any] | None = None
+        self._resumed: Position | None = None
         self._training: MicroSampler | None = None
-        self._keeps_rows_apart = False
-        self._eval_totals: list[torch.Tensor] = []
+        self._is_probed = False
         super().__init__(*args, **options)
         if options.get("data_collator") or any(args[2:3]):
             raise ConfigError("The dataset makes whole batches, so no `data_collator` would be called. Leave it out.")
+        if (strategy := self.args.train_sampling_strategy) not in ("random", "sequential"):
+            raise ConfigError(f"This Trainer has no strategy {strategy!r}. To spare padding, give `block_size`.")
+        if unknown := self._sampling.keys() - _SAMPLING:
+            raise ConfigError(f"`sampling` takes no {min(unknown)!r}. {suggest(min(unknown), _SAMPLING)}")
         for dataset in (self.train_dataset, *self._eval_datasets().values()):
             if dataset is not None:
-                self._check(dataset)
+                self._check(dataset, "each dataset")
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **options: Any) -> Any:
         """Train. `resume_from_checkpoint=True` takes the last whole checkpoint, or starts anew if there is none."""
-        checkpoint = resume_from_checkpoint
-        if checkpoint is True:
-            checkpoint = _last_checkpoint(self.args.output_dir)
+        checkpoint = chosen_checkpoint(resume_from_checkpoint, self.args.output_dir)
         accumulation, is_other_data = self.args.gradient_accumulation_steps, self.args.ignore_data_skip
-        self._resumed = _saved_state(Path(checkpoint)) if checkpoint and not is_other_data else None
+        self._resumed = Position.load(checkpoint) if checkpoint and not is_other_data else None
         # Even on other data, the step decides the position. A later resume could not find it otherwise.
         self.args.ignore_data_skip = False
         try:
@@ -82,9 +73,9 @@ class Trainer(transformers.Trainer):
 
     def get_train_dataloader(self) -> Any:
         args, (rank, ranks) = self.args, self._ranks()
-        self._settle_release(self._check(self.train_dataset))
+        self._settle_release(self._check(self.train_dataset, "`train_dataset`"))
         size = self._train_batch_size * ranks * args.gradient_accumulation_steps
-        if self._resumed and (saved := self._resumed["settings"]["global_batch_size"]) != size:
+        if self._resumed and (saved := self._resumed.sampler["settings"]["global_batch_size"]) != size:
             args.gradient_accumulation_steps = math.ceil(saved / (self._train_batch_size * ranks))
             self._tell(
                 f"The run goes on with the checkpoint's total batch size of {saved}, not {size}, by "
@@ -93,15 +84,12 @@ class Trainer(transformers.Trainer):
             size = saved
         order = {
             "seed": args.seed if args.data_seed is None else args.data_seed,
-            "shuffle": args.train_sampling_strategy != "sequential",
+            "shuffle": args.train_sampling_strategy == "random",
             "drop_last": args.dataloader_drop_last,
         }
         sampler = self._sampler(self.train_dataset, size, order | dict(self._sampling))
         if self._resumed:
-            try:
-                sampler.load_state_dict(self._resumed)
-            except SamplerError as error:
-                raise SamplerError(f"The checkpoint's data cannot be resumed. {error} {_START_ANEW}") from None
+            self._resumed.restore(sampler)
         self._training = MicroSampler(sampler, rank, ranks, args.gradient_accumulation_steps)
         return self._loader(self.train_dataset, self._training, args.dataloader_persistent_workers)
 
@@ -112,10 +100,10 @@ class Trainer(transformers.Trainer):
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         is_own = eval_dataset is None or isinstance(eval_dataset, str)
-        return self.get_test_dataloader(self._eval_datasets()[eval_dataset] if is_own else eval_dataset)
+        return self.get_test_dataloader(self._eval_datasets().get(eval_dataset) if is_own else eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        dataset, (rank, ranks) = self._check(test_dataset), self._ranks()
+        dataset, (rank, ranks) = self._check(test_dataset, "the dataset to evaluate"), self._ranks()
         sampler = self._sampler(dataset, self.args.eval_batch_size * ranks, {"shuffle": False, "drop_last": False})
         return self._loader(dataset, MicroSampler(sampler, rank, ranks, 1), is_persistent=False)
 
@@ -124,39 +112,16 @@ class Trainer(transformers.Trainer):
         batches, count = super().get_batch_samples(epoch_iterator, num_batches, device)
         return batches, count.clamp(min=1) if isinstance(count, torch.Tensor) else count  # A step may have no row.
 
-    def prediction_step(self, model: Any, inputs: dict[str, Any], *args: Any, **options: Any) -> Any:
-        _, count = self.get_batch_samples(iter([inputs]), 1, self.args.device)
-        own = (inputs["labels"] != NO_LABEL).sum().to(self.args.device)
-        loss, *outputs = super().prediction_step(model, inputs, *args, **options)
-        if loss is not None:
-            # Where tokens are averaged across processes, the loss is a share of all their labels.
-            is_share = count is not None and self.args.average_tokens_across_devices
-            weight = (count.flatten()[0] if is_share else own).float()
-            self._eval_totals.append(torch.stack([torch.where(own > 0, loss * weight, 0), weight]))
-        # The processes' last batches may differ in size, and only tensors of one size can be gathered.
-        pad = partial(self.accelerator.pad_across_processes, pad_index=NO_LABEL)
-        return loss, *(None if each is None else pad(each) for each in outputs)
-
-    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **options: Any) -> Any:
-        """Give the mean loss of all labels. The mean of the batches' losses would depend on how rows were packed."""
-        self._eval_totals = []
-        output = super().evaluation_loop(*args, metric_key_prefix=metric_key_prefix, **options)  # type: ignore[misc]
-        if self._eval_totals and output.metrics is not None:
-            loss, weight = self.accelerator.reduce(torch.stack(self._eval_totals).sum(0))
-            output.metrics[f"{metric_key_prefix}_loss"] = (loss / weight).item()
-        return output
-
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save the release and the position beside the model, and so in every checkpoint."""
         if self._training and self.args.should_save:
-            folder = Path(output_dir or str(self.args.output_dir))
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / _STATE_FILE).write_text(json.dumps(self._training.state_at(self.state.global_step)))
+            state, offset = self._training.state_at(self.state.global_step), audio_offset_of(self._training.dataset)
+            Position(state, self.state.epoch or 0, offset).save(Path(output_dir or str(self.args.output_dir)))
         super().save_model(output_dir, _internal_call)
 
-    def _check(self, dataset: Any) -> Dataset:
+    def _check(self, dataset: Any, role: str) -> Dataset:
         if not isinstance(dataset, Dataset):
-            raise ConfigError(f"This Trainer takes what `open_dataset` gives, not a {type(dataset).__name__}.")
+            raise ConfigError(f"As {role}, give what `open_dataset` returns, not {type(dataset).__name__}.")
         config = self._config()
         size = getattr(config.get_text_config(), "vocab_size", math.inf) if config else math.inf
         if size < dataset.vocab_size:
@@ -168,14 +133,15 @@ class Trainer(transformers.Trainer):
 
     def _settle_release(self, given: Dataset) -> None:
         """Give all processes the same rows: those of the checkpoint's release, or else of the first process's."""
-        is_resumed = self._resumed and self._resumed["dataset"] == given.name
-        release = self._resumed["release"] if self._resumed and is_resumed else gather_object([given.release])[0]
+        state = self._resumed.sampler if self._resumed else {}
+        is_resumed = state.get("dataset") == given.name
+        release = gather_object([state["release"] if is_resumed else given.release])[0]
         if is_resumed and release != given.release:
             self._tell(f"The run goes on with release {release} of {given.name!r}, which its checkpoint is of.")
 
         def settled(dataset: Dataset) -> Dataset:
             is_companion = (dataset.name, dataset.release) == (given.name, given.release)
-            number = release if is_companion else gather_object([dataset.release])[0]
+            number = gather_object([release if is_companion else dataset.release])[0]
             first = dataset if number == dataset.release else dataset.reopened(number)
             return open_alike(first, lambda each: len(set(gather_object([len(each)]))) == 1)
 
@@ -215,43 +181,19 @@ class Trainer(transformers.Trainer):
         return config if isinstance(config, transformers.PreTrainedConfig) else None
 
     def _expect_rows_apart(self) -> None:
-        """Refuse a stock model that takes no notice of `position_ids`, as BLOOM and Mamba do not."""
-        if self._keeps_rows_apart or self.block_size is None or not self._config():
+        """Refuse a stock model in which packed rows see each other. One in shards cannot be run apart from its loop."""
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled or self.is_distributed_loading_by_transformers
+        if self._is_probed or is_sharded or self.block_size is None or not self._config():
             return
         model: Any = self.model
-        probed = self.model_wrapped if self.is_fsdp_enabled or self.is_deepspeed_enabled else model.base_model
-        model.eval()  # Each training step switches it back.
-        with torch.no_grad(), self.accelerator.autocast():
-            packed, joined = (_effect_of_first_row(probed, start, self.args.device) for start in (0, 16))
-        if packed > _LEAK * joined:
-            raise ConfigError(
-                f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out `block_size`, "
-                "so that each row is a sequence of its own."
-            )
-        self._keeps_rows_apart = True
+        with self.accelerator.autocast():
+            if leaks(model.eval()):  # Each training step switches it back.
+                raise ConfigError(
+                    f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out "
+                    "`block_size`, so that each row is a sequence of its own."
+                )
+        self._is_probed = True
 
     def _tell(self, message: str) -> None:
         if self.is_world_process_zero():
-            warnings.warn(f"{message} {_START_ANEW}", stacklevel=2)
-
-
-def _effect_of_first_row(model: Any, second_start: int, device: torch.device) -> float:
-    """Return how far other ids in a first row move the outputs of a second, whose positions start as given."""
-    positions = torch.tensor([[*range(16), *range(second_start, second_start + 4)]], device=device)
-    inputs = (torch.tensor([[*range(first, first + 16), *range(4, 8)]], device=device) for first in (0, 8))
-    one, other = (model(input_ids=ids, position_ids=positions, use_cache=False)[0][0, 16:] for ids in inputs)
-    return float((one.float() - other.float()).abs().mean())
-
-
-def _last_checkpoint(folder: Any) -> str | None:
-    """A job that was killed while it saved leaves a checkpoint without the file that is written last."""
-    whole = [each for each in sort_checkpoints(folder) if Path(each, TRAINER_STATE_NAME).exists()]
-    return whole[-1] if whole else None
-
-
-def _saved_state(checkpoint: Path) -> dict[str, Any]:
-    try:
-        state: dict[str, Any] = json.loads((checkpoint / _STATE_FILE).read_bytes())
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{checkpoint} does not say which rows its run has seen: {error}. {_START_ANEW}") from None
-    return state
+            warnings.warn(f"{message} {START_ANEW}", stacklevel=2)
