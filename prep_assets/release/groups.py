@@ -31,6 +31,7 @@ from prep_assets.errors import suggest
 from prep_assets.inputs.json import loads
 from prep_assets.kinds.arranging import spans_parts
 from prep_assets.kinds.base import Arrangement, Kind, dropping
+from prep_assets.kinds.tokens.metadata import LYRICS_ENDINGS
 from prep_assets.records.splits import held_out_split
 from prep_assets.release.accounts import row_keys
 from prep_assets.store.format import File, PartRecord, Shard
@@ -279,7 +280,6 @@ def _of_shards(rows: pa.Table, shards: list[int]) -> pa.Table:
 
 
 _SHOWN_CHARACTERS = 60
-_LYRICS = ("_lyrics", "_lyrics_foreign")
 
 
 def own_task(selection: Selection, bundle: str) -> str | None:
@@ -302,7 +302,7 @@ def check_tasks(selection: Selection) -> None:
             kind = selection.plans[choice.bundle].kind.options.kind
             cause = f"the rows of {choice.bundle!r}, of the kind {kind}, have no task. Remove `task` from the entries."
             raise selection.project.origin.error(place, cause)
-        endings = [f"_{task}"] if task != own else ["", *_LYRICS] if own in ("default", "music") else [""]
+        endings = [f"_{task}"] if task != own else ["", *LYRICS_ENDINGS] if own in ("default", "music") else [""]
         for name in (choice.bundle + ending for ending in endings):
             other = tasks.setdefault((choice.split, name), task)
             if other != task:

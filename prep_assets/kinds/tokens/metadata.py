@@ -10,6 +10,8 @@ from prep_assets.records.schema import filter_columns
 
 COPIED_FIELDS = ("original_id", "parent_id", "artist", "tags")
 TRAILING_FIELDS = ("s3_filepath", "audio_filepath", "audio_quality")
+LYRICS_ENDINGS = ("_lyrics", "_lyrics_foreign")
+"""What follows the bundle's name in the `dataset` of a song that has lyrics: in English, and in any other language."""
 
 Timing = tuple[float | None, float | None, list[float] | None]
 """When the singing starts and ends, and when each line starts."""
@@ -35,7 +37,7 @@ def is_speech(meta: dict[str, Any], layout: dict[str, Any]) -> bool:
         return True
     has_recordings = "delays" in layout
     # Before format 3, recordings were not measured, and every text was labelled as lyrics.
-    has_lyrics = "source_seconds" in meta and meta["dataset"].endswith(("_lyrics", "_lyrics_foreign"))
+    has_lyrics = "source_seconds" in meta and meta["dataset"].endswith(LYRICS_ENDINGS)
     return has_recordings and meta.get("task") != "music" and not has_lyrics
 
 
@@ -55,7 +57,8 @@ class Describer:
         duration_s = round(frames / self.rate_hz, 2)
         lang, label = record.get("lang"), self.bundle
         if self._is_music:
-            label += "_lyrics" if is_english(lang) else "_lyrics_foreign"
+            english, foreign = LYRICS_ENDINGS
+            label += english if is_english(lang) else foreign
         return TrackFields(uid, duration_s, lang, label, copied, trailing, filter_columns(record))
 
     def row(self, track: TrackFields, start: int, stop: int, text: str | None, timing: Timing) -> Segment:

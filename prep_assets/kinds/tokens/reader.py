@@ -157,14 +157,16 @@ class TokensReader(Reader):
 
     def item(self, rows: Rows, row: int, epoch: int) -> dict[str, Any]:
         item = self.record(rows, row)
+        if not (self._flat or self.has_prompts or self.contexts):
+            return item
+        (parts,) = self._parts(rows, [(row, epoch)])
         if self._flat:
-            (parts,) = self._parts(rows, [(row, epoch)])
             item |= {name: ids[0] for name, ids in self._flat.stack([parts]).items()}
         if self.has_prompts:
-            ids, mask = self._texts(rows, [row])
+            ids, mask = self._texts(rows, [row], [parts.prompt])
             item["text"] = ids[mask]
         if self.contexts:
-            item["context"] = self.contexts.tokens(rows, [(row, epoch)])[0]
+            item["context"] = parts.context
         return item
 
     def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
@@ -173,7 +175,7 @@ class TokensReader(Reader):
         numbers = [row for row, _ in picks]
         batch = self._each_stream(rows, numbers) if self._apart else self._side_by_side(rows, numbers)
         if self.has_prompts:
-            batch["text"], batch["text_mask"] = self._texts(rows, numbers)
+            batch["text"], batch["text_mask"] = self._texts(rows, numbers, [self.prompt(rows, row) for row in numbers])
         if self.contexts:
             length = self.contexts.frames if self._pad_to == "row" else None
             batch["context"], mask = collate.pad(self.contexts.tokens(rows, picks), self.padding[0], length=length)
@@ -237,8 +239,10 @@ class TokensReader(Reader):
             start = stop
         return np.fromiter(map(len, found), np.int64, len(found)) // tokens.strides[1]
 
-    def _texts(self, rows: Rows, numbers: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        prompts, limit = [self.prompt(rows, row) for row in numbers], self._text_length
+    def _texts(
+        self, rows: Rows, numbers: Sequence[int], prompts: Sequence[NDArray[np.int64]]
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        limit = self._text_length
         for length, row in sorted(zip(map(len, prompts), numbers, strict=True), reverse=True):
             if limit is not None and length > limit and self.keeps_whole(rows, row):
                 raise ConfigError(
