@@ -130,6 +130,14 @@ def test_only_a_songs_text_is_cut(site, kind, options, is_cut):
     )
 
 
+def test_songs_that_lose_frames_are_warned_of_beside_longer_speech(site):
+    site.tokens(parts=0, bundle="talks", task="speech").land(0, {"talk": track("talk", 200)}, "talks")
+    site.tokens(parts=0).land(0, {"song": track("song", 100), "jingle": track("jingle", 30)})
+    site.build()
+    with pytest.warns(UserWarning, match=r"^1 rows do not fit .* will lose their last frames"):
+        BlockSampler(site.open(), 50, 1)
+
+
 def test_a_voice_prompt_gives_way_by_whole_frames_before_the_transcript_does(site):
     recordings(site, fields={"speaker": "ann"})
     rows = site.open(tokenizer=byte_ids, audio_offset=256, context="speaker", context_frames=20).filter(uid="a")

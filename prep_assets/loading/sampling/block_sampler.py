@@ -101,7 +101,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
     @cached_property
     def _lengths(self) -> RowLengths:
         lengths = RowLengths(self.dataset.view.published, self.dataset.packing_reader(), self._settings.block_size)
-        lengths.warn_of_cut_songs()
+        lengths.warn_of_cut_songs(self.dataset.view)
         return lengths
 
     @property

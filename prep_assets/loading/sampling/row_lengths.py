@@ -23,8 +23,9 @@ class RowLengths:
         self._room = self._writer.room(block_size)
         self.marks_end, self.has_contexts = self._writer.marks_end, reader.contexts is not None
         self._prompts = np.full(view.count, -1, np.int32)
-        self._too_long: dict[int, int] = {}
-        """The positions that each row needs which is left out, of those that have been measured."""
+        self._is_too_long = np.zeros(view.count, bool)
+        self._needed = 0
+        """The block size that would hold every row that has been found too long."""
         self._is_told = False
 
     def without_prompts(self, rows: Numbers, passes: Numbers) -> Numbers:
@@ -46,28 +47,36 @@ class RowLengths:
         return taken
 
     def are_too_long(self, rows: Numbers) -> NDArray[np.bool_]:
-        self._measure(np.unique(rows[self._prompts[rows] < 0]))
-        return np.fromiter((row in self._too_long for row in rows.tolist()), bool, len(rows))
+        if len(new := np.unique(rows[self._prompts[rows] < 0])):
+            self._measure(new)
+        return self._is_too_long[rows]
 
-    def warn_of_cut_songs(self) -> None:
-        frames = self._view.frames()
-        over, longest = int((frames > self._room).sum()), frames.argmax(0, keepdims=True)
-        if over and not self._reader.keeps_whole(self._stored, self._view.in_split(longest).item()):
+    def warn_of_cut_songs(self, served: View) -> None:
+        """Warn of songs that will lose frames. A bundle's first such row speaks for it, which spares reading all."""
+        frames = served.frames()
+        over = np.flatnonzero(frames > self._room)
+        if not len(over):
+            return
+        _, firsts, bundles = np.unique(served.codes("bundle")[1][over], return_index=True, return_inverse=True)
+        is_whole = np.array(
+            [self._reader.keeps_whole(self._stored, row) for row in served.in_split(over[firsts]).tolist()]
+        )
+        if cut := np.count_nonzero(~is_whole[bundles]):
             warnings.warn(
-                f"{over:,} rows do not fit a block of {self._block_size:,} even without a prompt, and will lose their "
+                f"{cut:,} rows do not fit a block of {self._block_size:,} even without a prompt, and will lose their "
                 f"last frames. `block_size={frames.max() + self._writer.overhead}` holds the frames of every row.",
                 stacklevel=7,
             )
 
     def tell_of_left_out(self, ranks: int) -> None:
         """Warn, once, of the rows that have been found too long, and refuse to go on if hardly any other is left."""
-        if self._is_told or not self._too_long:
+        if self._is_told or not self._needed:
             return
-        measured, count = int(np.count_nonzero(self._prompts >= 0)), len(self._too_long)
+        measured, count = int(np.count_nonzero(self._prompts >= 0)), int(self._is_too_long.sum())
         among = f"{measured:,} rows" if measured == self._view.count else f"the first {measured:,} rows to be measured"
         message = (
             f"{count:,} of {among} do not fit a block of {self._block_size:,}, and are left out rather than cut. "
-            f"`block_size={max(self._too_long.values())}` holds them."
+            f"`block_size={self._needed}` holds them."
         )
         if measured - count < ranks:
             raise ConfigError(f"Too few rows are left to sample: {message}")
@@ -81,7 +90,7 @@ class RowLengths:
 
     def _measure(self, new: Numbers) -> None:
         prompts = np.zeros(len(new), np.int64)
-        if self._reader.has_prompts and len(new):
+        if self._reader.has_prompts:
             shards = self._stored.numbers("shard")[self._view.in_split(new)]
             new = new[shards.argsort(kind="stable")]  # So that each shard is decoded once.
             self._view.prefetch(new, arrays=False)
@@ -90,4 +99,4 @@ class RowLengths:
         needed = prompts + self._frames(new) * self._writer.frame_positions + self._writer.overhead
         for place in np.flatnonzero(needed > self._block_size):
             if self._reader.keeps_whole(self._stored, self._view.in_split(new[place]).item()):
-                self._too_long[new.item(place)] = needed.item(place)
+                self._is_too_long[new[place]], self._needed = True, max(self._needed, needed.item(place))
