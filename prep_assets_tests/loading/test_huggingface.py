@@ -135,6 +135,44 @@ def test_a_model_that_would_mix_packed_rows_is_refused_and_trains_on_padded_ones
     assert len(trained(rows, tmp_path, family=family, block_size=None, max_steps=1).steps) == 1
 
 
+def test_the_check_for_leaks_holds_in_inference_mode_and_stops_no_model_that_it_cannot_run(rows, tmp_path):
+    def evaluated(model):
+        with torch.inference_mode():
+            return Trainer(model, arguments(tmp_path), eval_dataset=rows, block_size=200).evaluate()["eval_loss"]
+
+    with pytest.raises(PrepError, match="would see the rows before it"):
+        evaluated(tiny("bloom", rows.vocab_size))
+    model = tiny("llama", rows.vocab_size)
+    expected = evaluated(model)
+    model.model.norm.register_forward_hook(lambda _layer, _inputs, output: output.detach())
+    with pytest.warns(UserWarning, match="could not be checked"):
+        assert evaluated(model) == pytest.approx(expected)
+
+
+def test_a_model_of_ones_own_that_takes_no_other_keywords_gets_batches_without_rows(talks, tmp_path):
+    class Own(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner, self.config = inner, inner.config
+
+        def forward(self, input_ids, labels, position_ids, use_cache):
+            return self.inner(input_ids, labels=labels, position_ids=position_ids, use_cache=use_cache)
+
+    rows = talks.open(tokenizer=byte_ids, audio_offset=256)[:3]
+    given = arguments(tmp_path, gradient_accumulation_steps=4, save_strategy="no")
+    trainer = Trainer(Own(tiny("llama", rows.vocab_size)), given, train_dataset=rows, block_size=200)
+    assert trainer.train().global_step == 2 and weights(trainer).isfinite().all()
+
+
+def test_evaluation_gathers_an_output_that_is_one_number(rows, tmp_path):
+    metrics = {
+        "preprocess_logits_for_metrics": lambda logits, labels: (labels == rows.end_id).sum(),
+        "compute_metrics": lambda found: {"ends": found.predictions.sum()},
+    }
+    trainer = Trainer(tiny("llama", rows.vocab_size), arguments(tmp_path), eval_dataset=rows, **metrics)
+    assert trainer.evaluate()["eval_ends"] == len(rows)
+
+
 def test_a_run_that_ended_an_epoch_early_is_not_resumed_at_the_wrong_place(rows, tmp_path):
     class Impatient(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):

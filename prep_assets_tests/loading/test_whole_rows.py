@@ -131,8 +131,9 @@ def test_only_a_songs_text_is_cut(site, kind, options, is_cut):
 
 
 def test_songs_that_lose_frames_are_warned_of_beside_longer_speech(site):
-    site.tokens(parts=0, bundle="talks", task="speech").land(0, {"talk": track("talk", 200)}, "talks")
-    site.tokens(parts=0).land(0, {"song": track("song", 100), "jingle": track("jingle", 30)})
+    frames = {"a talk": 200, "jingle": 30, "song": 100}
+    site.tokens(parts=0, keep_fields=["speaker"]).land(0, {uid: track(uid, count) for uid, count in frames.items()})
+    site.describe({"a talk": {"speaker": "ann"}})
     site.build()
     with pytest.warns(UserWarning, match=r"^1 rows do not fit .* will lose their last frames"):
         BlockSampler(site.open(), 50, 1)

@@ -31,7 +31,7 @@ class Position(NamedTuple):
     def load(cls, folder: Path) -> "Position":
         try:
             return cls(**json.loads((folder / _FILE).read_bytes()))
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             raise ConfigError(f"{folder} does not say which rows its run has seen: {error}. {START_ANEW}") from None
 
     def restore(self, sampler: Sampler[Any, Any, Any]) -> None:

@@ -14,7 +14,7 @@ class ExactEvaluation(transformers.Trainer):
 
     _totals: list[torch.Tensor]
     """For each batch so far, its summed loss and its weight."""
-    _has_rows: bool
+    _has_rows = True
     """Whether this process's latest batch is more than padding."""
 
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **options: Any) -> Any:
@@ -42,6 +42,7 @@ class ExactEvaluation(transformers.Trainer):
         accelerator = self.accelerator
 
         def gathered(tensor: torch.Tensor) -> Any:
+            tensor = tensor if tensor.ndim else tensor[None]
             is_row = torch.full((len(tensor),), int(self._has_rows), device=tensor.device)
             tensor, is_row = accelerator.gather(accelerator.pad_across_processes((tensor, is_row)))
             return tensor[is_row.bool()]

@@ -7,6 +7,7 @@ import torch
 _ROW = 8
 
 
+@torch.inference_mode(False)
 def leaks(model: Any) -> bool:
     """Say whether a row's outputs depend on the row before it, as in BLOOM, or through a convolution or a state.
 

@@ -58,9 +58,11 @@ class MicroReader:
         return len(self.dataset)
 
     def __getitems__(self, indices: list[Any]) -> dict[str, Any]:
-        if self.block_size is None:
-            return as_tensors(self.dataset.batch(indices) if indices else self.dataset.pack([[]], _EMPTY_LENGTH))
-        batch = self.dataset.pack(indices or [[]], self.block_size)
+        if indices and self.block_size is None:
+            return as_tensors(self.dataset.batch(indices))
+        size = self.block_size or _EMPTY_LENGTH
+        batch = self.dataset.pack(indices or [[]], size)
+        batch.pop("num_items_in_batch", None)  # The trainer gives its own, and only to a model that takes one.
         if not self.joins_blocks:
-            batch |= {key: batch[key].reshape(-1, self.block_size) for key in ("input_ids", "labels", "position_ids")}
+            batch |= {key: batch[key].reshape(-1, size) for key in ("input_ids", "labels", "position_ids")}
         return as_tensors(batch)

@@ -183,15 +183,20 @@ class Trainer(ExactEvaluation):
     def _expect_rows_apart(self) -> None:
         """Refuse a stock model in which packed rows see each other. One in shards cannot be run apart from its loop."""
         is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled or self.is_distributed_loading_by_transformers
-        if self._is_probed or is_sharded or self.block_size is None or not self._config():
-            return
         model: Any = self.model
-        with self.accelerator.autocast():
-            if leaks(model.eval()):  # Each training step switches it back.
-                raise ConfigError(
-                    f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out "
-                    "`block_size`, so that each row is a sequence of its own."
-                )
+        if self._is_probed or is_sharded or self.block_size is None or not hasattr(model, "base_model"):
+            return
+        try:
+            with self.accelerator.autocast():
+                is_leaking = leaks(model.eval())  # Each training step switches it back.
+        except RuntimeError as error:  # Such as a layer that has no gradient here, which says nothing of a leak.
+            warnings.warn(f"Whether this model keeps packed rows apart could not be checked: {error}", stacklevel=2)
+            is_leaking = False
+        if is_leaking:
+            raise ConfigError(
+                f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out `block_size`, "
+                "so that each row is a sequence of its own."
+            )
         self._is_probed = True
 
     def _tell(self, message: str) -> None:

@@ -10,6 +10,9 @@ from prep_assets.kinds.tokens.reader import TokensReader
 from prep_assets.loading.sampling.orders import Numbers
 from prep_assets.loading.view import View
 
+_SAMPLED_ROWS = 256
+"""Of more long rows than this, a sample tells how many are songs. Each takes a read of its metadata."""
+
 
 class RowLengths:
     """Each row's prompt is made when it is first asked for, and its length is kept.
@@ -52,16 +55,11 @@ class RowLengths:
         return self._is_too_long[rows]
 
     def warn_of_cut_songs(self, served: View) -> None:
-        """Warn of songs that will lose frames. A bundle's first such row speaks for it, which spares reading all."""
         frames = served.frames()
-        over = np.flatnonzero(frames > self._room)
-        if not len(over):
-            return
-        _, firsts, bundles = np.unique(served.codes("bundle")[1][over], return_index=True, return_inverse=True)
-        is_whole = np.array(
-            [self._reader.keeps_whole(self._stored, row) for row in served.in_split(over[firsts]).tolist()]
-        )
-        if cut := np.count_nonzero(~is_whole[bundles]):
+        over = served.in_split(np.flatnonzero(frames > self._room))
+        sample = over[:: 1 + len(over) // _SAMPLED_ROWS].tolist()
+        if songs := sum(not self._reader.keeps_whole(self._stored, row) for row in sample):
+            cut = songs * len(over) // len(sample)
             warnings.warn(
                 f"{cut:,} rows do not fit a block of {self._block_size:,} even without a prompt, and will lose their "
                 f"last frames. `block_size={frames.max() + self._writer.overhead}` holds the frames of every row.",
