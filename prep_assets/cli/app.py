@@ -28,6 +28,9 @@ WorkersOption = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, help="Worker processes. By default one a core; on S3, two."),
 ]
+CodecOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Where the release's codec is now, if it has moved.")
+]
 YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead, and delete.")]
 
 _global_config: list[Path | None] = [None]
@@ -45,6 +48,11 @@ def ready_workers(jobs: int | None, *modules: str) -> None:
 
     if (jobs or default_workers()) > 1:
         preload(modules)
+
+
+def codec_argument(codec: str | None) -> str | None:
+    """Read `--codec`. A folder is relative to the working folder, and not to `prep.yaml`."""
+    return str(Path(codec).absolute()) if codec and Path(codec).is_dir() else codec
 
 
 def load_project(config: Path | None, *, discover: bool = True) -> "Project":

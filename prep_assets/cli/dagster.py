@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import socket
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,10 +15,12 @@ from prep_assets.cli.output import complain, emit, say, show_progress, warn
 from prep_assets.errors import ConfigError, PrepError
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from prep_assets.config.project import Project
     from prep_assets.defs.runner import Report
 
-_HOST = "127.0.0.1"
+_BROWSE_PORT_OFFSET = 100
 
 
 @app.command()
@@ -120,36 +121,42 @@ def _report(project: "Project", report: "Report", as_json: bool) -> None:
 
 @app.command()
 def dev(
-    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000, config: ConfigOption = None
+    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000,
+    browse_port: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=65535, help=f"For the page of `browse`. By default {_BROWSE_PORT_OFFSET} above --port."
+        ),
+    ] = None,
+    config: ConfigOption = None,
 ) -> None:
-    """Start Dagster's UI and daemon on 127.0.0.1, with a persistent home and the sensors running."""
+    """Start Dagster's UI and daemon on 127.0.0.1, with the sensors running, and the page of `browse` beside them."""
+    from prep_assets.browse.server import HOST, listen_at, serve
     from prep_assets.cli.supervisor import Supervisor, guarded
-    from prep_assets.config.project import CONFIG_VARIABLE
+    from prep_assets.config.project import CONFIG_VARIABLE, Project
+    from prep_assets.defs.factory import BROWSE_VARIABLE
     from prep_assets.defs.runs import fail_interrupted_runs
     from prep_assets.defs.session import HOME_VARIABLE, Home, open_session
-    from prep_assets.maintenance.card_server import CARDS_VARIABLE, serve_cards
 
     project = load_project(config)
     with open_session(
         project, show_progress
     ):  # This creates the databases, which Dagster's processes would race to do.
         home = Home(project.path)
-    options = ("--workspace", str(home.workspace), "--host", _HOST, "--port", str(port), "--log-level", "warning")
+    options = ("--workspace", str(home.workspace), "--host", HOST, "--port", str(port), "--log-level", "warning")
     command = [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options]
 
     with (
         home.dev_lock.hold(port, show_progress, partial(fail_interrupted_runs, home.path)) as (lock, scratch),
         Supervisor() as supervisor,
-        serve_cards(project.path) as cards_url,
+        serve(partial(Project.load, project.path), _browse_listener(port, browse_port)) as browse_url,
     ):
-        _check_port(port)
-        show_progress(
-            f"Starting Dagster at http://{_HOST}:{port}, with data cards at {cards_url}/DATASET. Ctrl-C stops it."
-        )
+        listen_at(port).close()
+        show_progress(f"Starting Dagster at http://{HOST}:{port}. Browse releases at {browse_url}. Ctrl-C stops both.")
         environment = os.environ | {
             HOME_VARIABLE: str(home.path),
             CONFIG_VARIABLE: str(project.path),
-            CARDS_VARIABLE: cards_url,
+            BROWSE_VARIABLE: browse_url,
             "TMPDIR": scratch,
         }
         # In the project's folder Dagster would warn that it ignores dagster.yaml, of which its home has a copy.
@@ -158,8 +165,10 @@ def dev(
         raise PrepError(f"Dagster stopped by itself, with status {status}. Its messages above say why.")
 
 
-def _check_port(port: int) -> None:
-    try:
-        socket.create_server((_HOST, port)).close()
-    except OSError as error:
-        raise ConfigError(f"Port {port}: {os.strerror(error.errno or 0)}. Choose another with --port.") from error
+def _browse_listener(dagster_port: int, chosen: int | None) -> "socket":
+    """Take the same port at each start, so that links last. If another program has it, `dev` still starts."""
+    from prep_assets.browse.server import listen_at
+
+    usual = dagster_port + _BROWSE_PORT_OFFSET
+    usual = usual if usual <= 65535 else dagster_port - _BROWSE_PORT_OFFSET
+    return listen_at(chosen or usual, or_next=chosen is None, option="--browse-port")

@@ -3,19 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from prep_assets.cli.app import (
     BundleOption,
+    CodecOption,
     ConfigOption,
     JsonOption,
     ReleaseOption,
     StoreOption,
     WorkersOption,
     app,
+    codec_argument,
     load_for_reading,
     load_project,
 )
@@ -95,7 +96,7 @@ def explain(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the rows and the source of a uid or a stretch, or why it was dropped."""
+    """Show the rows, the text and the source of a uid or a stretch, or why it was dropped."""
     from prep_assets.maintenance.explain import explain as explain_uid
 
     project = load_for_reading(config, store)
@@ -124,7 +125,8 @@ def _print_explanation(found: "Explanation", dataset: str) -> None:
     names = ["uid"] if {found.name_of(each) for each in (*found.rows, *found.drops)} != {found.name} else []
     if found.rows:
         shown = [key for key in ("dataset", "start_s", "end_s") if key in found.rows[0]["meta"]]
-        columns = (*names, "bundle", "part", "split", "row", "segment", *shown)
+        texts = ["text"] if any("text" in row for row in found.rows) else []
+        columns = (*names, "bundle", "part", "split", "row", "segment", *shown, *texts)
         lines = (row["meta"] | row | {"uid": found.name_of(row)} for row in found.rows)
         table(columns, [[line.get(key) for key in columns] for line in lines])
     for drops, heading in ((found.drops, "reason"), (found.leaks, "kept despite")):
@@ -150,9 +152,7 @@ def listen(
     segment: Annotated[int | None, typer.Option(min=0, help="Only this segment. By default all, in order.")] = None,
     bundle: BundleOption = None,
     release: ReleaseOption = None,
-    codec: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Where the release's codec is now, if it has moved.")
-    ] = None,
+    codec: CodecOption = None,
     allow_taken_down: AllowTakenDownOption = False,
     store: StoreOption = None,
     config: ConfigOption = None,
@@ -174,8 +174,10 @@ def listen(
     target = project.locate_argument(out)
     expect_outside_recordings(project, target)
     chosen = project.release(dataset, release)
-    model = str(Path(codec).absolute()) if codec and Path(codec).is_dir() else codec
-    source, playback = project.store.for_release(chosen), playback_of(project, download=True, model=model)
+    source, playback = (
+        project.store.for_release(chosen),
+        playback_of(project, download=True, model=codec_argument(codec)),
+    )
     found = explain(source, chosen, uid, bundle, allow_taken_down=allow_taken_down)
     written = write_audio(source, chosen, rows_to_play(found, dataset, segment), playback, target)
     if left_out := taken_down(found, segment):

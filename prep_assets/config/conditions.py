@@ -27,7 +27,7 @@ MATCHING_VERSION = 4
 
 Scalar = bool | int | float | str
 
-_LANGUAGE_FIELDS = ("lang", "language", "textlang")
+LANGUAGE_FIELDS = ("lang", "language", "textlang")
 """As `fold_key` spells them."""
 
 
@@ -81,20 +81,20 @@ class Condition(Settings):
 
     @model_validator(mode="after")
     def _check_tests(self) -> Self:
-        if self._has_no_test and not (self.missing == "drop" and "missing" in self.model_fields_set):
+        if self.has_no_test and not (self.missing == "drop" and "missing" in self.model_fields_set):
             raise ValueError("give a value, a list of values, or some of min, max, any, all and none")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max, so no row could pass")
         return self
 
     @property
-    def _has_no_test(self) -> bool:
+    def has_no_test(self) -> bool:
         return (self.min, self.max, self.any, self.all, self.none) == (None,) * 5
 
     def unmatched(self, field: str, seen: ValuesSeen) -> list[Scalar]:
         """List the values named here that no row had, of all that `passes` was given with `seen`."""
         field = fold_key(field)
-        named = (value for values in (self.any, self.all, self.none) for value in _listed(field, values or ()))
+        named = (value for values in (self.any, self.all, self.none) for value in listed(field, values or ()))
         return [value for value in dict.fromkeys(named) if comparable(field, value) not in seen.matched]
 
     def __str__(self) -> str:
@@ -130,7 +130,7 @@ class Condition(Settings):
             return rows
 
         passed = np.ones(len(array), bool)
-        if self._has_no_test:
+        if self.has_no_test:
             passed &= rows_with(~_among(field, values, ("",), ValuesSeen()))
         if self.min is not None or self.max is not None:
             floats = _floats(values)
@@ -142,13 +142,13 @@ class Condition(Settings):
             high = np.inf if self.max is None else self.max
             passed &= rows_with((floats >= low) & (floats <= high))
         if self.any is not None:
-            passed &= rows_with(_among(field, values, _listed(field, self.any), seen))
-        for value in _listed(field, self.all or ()):
+            passed &= rows_with(_among(field, values, listed(field, self.any), seen))
+        for value in listed(field, self.all or ()):
             passed &= rows_with(_among(field, values, (value,), seen))
         if self.missing == "keep":
             passed |= ~rows_with(slice(None))
         if self.none is not None:
-            passed &= ~rows_with(_among(field, values, _listed(field, self.none), seen))
+            passed &= ~rows_with(_among(field, values, listed(field, self.none), seen))
         return passed
 
 
@@ -188,7 +188,7 @@ def _floats(values: "pa.Array") -> "NDArray[np.float64]":
     return to_numpy(values.cast(pa.float64(), safe=False))
 
 
-def _listed(field: str, wanted: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+def listed(field: str, wanted: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
     """Return the values that a test names. Tags may be given in one string, as rows' may."""
     if field == "tags" and len(wanted) == 1 and isinstance(wanted[0], str):
         return tuple(split_tags(wanted[0])) or wanted
@@ -202,7 +202,7 @@ def _among(field: str, values: "pa.Array", wanted: tuple[Scalar, ...], seen: Val
 
     coded, targets = values.dictionary_encode(), {comparable(field, value) for value in wanted}
     spellings = [comparable(field, value) for value in coded.dictionary.to_pylist()]
-    if field in _LANGUAGE_FIELDS:
+    if field in LANGUAGE_FIELDS:
         hits = [any(_is_within(each, target) for target in targets) for each in spellings]
         seen.matched.update(target for target in targets if any(_is_within(each, target) for each in spellings))
     else:
@@ -217,7 +217,7 @@ def is_any_of(field: str, values: Sequence[str], wanted: Sequence[str]) -> bool:
     if field == "tags" and len(values) == 1:
         values = [*values, *split_tags(values[0])]
     own, targets = ([comparable(field, normalize("NFC", each.strip())) for each in given] for given in (values, wanted))
-    if field in _LANGUAGE_FIELDS:
+    if field in LANGUAGE_FIELDS:
         return any(_is_within(each, target) for each in own for target in targets)
     return not set(own).isdisjoint(targets)
 
@@ -231,6 +231,6 @@ def _is_within(language: str, wanted: str) -> bool:
 def comparable(field: str, value: Scalar) -> str:
     """Normalize a value as text: a language to its code, and tags and booleans to lower case."""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    if field in _LANGUAGE_FIELDS:
+    if field in LANGUAGE_FIELDS:
         return language_tag(text) or text.strip().lower().replace("_", "-")
     return text.strip().casefold() if field == "tags" or isinstance(value, bool) else text

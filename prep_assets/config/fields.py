@@ -121,7 +121,7 @@ def _looked_up(objects: pa.Array | pa.ChunkedArray, fields: Sequence[str]) -> pa
     for text in objects.to_pylist():
         parsed = loads(text or "{}")
         for field, values in zip(fields, found, strict=True):
-            values.append(_texts(_lookup(parsed, field)))
+            values.append(texts_of(_lookup(parsed, field)))
     return table_of(found, pa.schema(dict.fromkeys(fields, _TEXTS)))
 
 
@@ -224,7 +224,7 @@ def fields_of_rows(file: pq.ParquetFile) -> Iterator[dict[str, Any]]:
 def values_in(row: Mapping[str, Any], field: str) -> list[str]:
     """Return what one row has in a field, as text. All the keys that may give a speaker count as one field."""
     names = SPEAKER_KEYS if field in SPEAKER_KEYS else [ALIASES.get(field, field)]
-    return [value for name in names for value in _texts(_lookup(row, name)) or ()]
+    return [value for name in names for value in texts_of(_lookup(row, name)) or ()]
 
 
 def has_values(row: Mapping[str, Any], alternatives: Iterable[Where]) -> bool:
@@ -250,7 +250,7 @@ def _lookup(meta: Any, field: str) -> Any:
     return meta
 
 
-def _texts(value: Any) -> list[str] | None:
+def texts_of(value: Any) -> list[str] | None:
     """Convert a value to a list of strings, since metadata has no fixed types."""
     if value is None:
         return None

@@ -35,6 +35,7 @@ from prep_assets.store.format import ENCODED, MEASURED, VERSION
 
 SpecTranslator = Callable[[dg.AssetSpec], dg.AssetSpec]
 
+BROWSE_VARIABLE = "PREP_ASSETS_BROWSE_URL"
 TAG = "prep_assets"
 """On every asset, so that a host's job can leave them all out."""
 
@@ -164,7 +165,14 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
 
     for name, dataset in outline.datasets.items():
         shards = [scope.key(bundle, "shard") for bundle in dataset.bundles if bundle in outline.bundles]
-        add(name, INDEX, {"dataset": name, **_card_link(name)}, deps=shards, code_version=INDEX_VERSION, skippable=True)
+        add(
+            name,
+            INDEX,
+            {"dataset": name, **_browse_link(name)},
+            deps=shards,
+            code_version=INDEX_VERSION,
+            skippable=True,
+        )
         if dataset.has_export:
             add(name, EXPORT, {"dataset": name}, deps=[scope.key(name, INDEX)], code_version=str(VERSION))
 
@@ -175,10 +183,10 @@ def _notice(fault: str, folder: str) -> str:
     return "**The settings cannot be loaded.** " + re.sub(r"[\\`*_~<>\[\]#&|]", r"\\\g<0>", text)
 
 
-def _card_link(dataset: str) -> dict[str, Any]:
-    """Link to the newest data card, if `dev` serves them. Its port changes, so no event keeps the link."""
-    if base := os.environ.get("PREP_ASSETS_CARDS_URL"):
-        return {"open the data card": dg.MetadataValue.url(f"{base}/{quote(dataset, safe='')}")}
+def _browse_link(dataset: str) -> dict[str, Any]:
+    """Link to the newest release's rows, if `dev` serves them. No event keeps the link, which would outlive that."""
+    if base := os.environ.get(BROWSE_VARIABLE):
+        return {"browse": dg.MetadataValue.url(f"{base}/rows?dataset={quote(dataset, safe='')}")}
     return {}
 
 

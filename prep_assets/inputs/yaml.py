@@ -51,13 +51,13 @@ def read_yaml(data: bytes, name: str) -> tuple[dict[str, Any], Origin]:
     return value, Origin(name, lines)
 
 
-def dump_yaml(values: dict[str, Any]) -> str:
+def dump_yaml(values: dict[str, Any], *, one_line: bool = False) -> str:
     """Write a mapping that means the same in YAML 1.2 and in YAML 1.1, which Dagster and Hugging Face read.
 
     The rules of 1.1 quote the most: without quotes, `no` is false there and `1:3` is 63.
     """
     yaml, text = _new_yaml(), io.StringIO()
-    yaml.version = (1, 1)
+    yaml.version, yaml.default_flow_style = (1, 1), one_line
     yaml.dump(values, text)
     return _OLD_VERSION_HEADER.sub("", text.getvalue())
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from prep_assets.codecs.lookup import Playback
 
+_NO_SOUND = "Only rows of `audio`, of `speakers`, and of `tokens` that name their codec can be played."
+
 
 class RowAccess(Protocol):
     """Some stored rows, one at a time."""
@@ -115,9 +117,18 @@ class Reader(ABC):
         """
         raise NotImplementedError
 
-    def audio(self, rows: Rows, row: int, playback: Playback, seconds: float | None = None) -> Sound:
+    def text(self, rows: RowAccess, row: int, meta: dict[str, Any]) -> str | None:
+        """Return the words of a row whose metadata is `meta`, to show and to search."""
+        return text if isinstance(text := meta.get("text"), str) else None
+
+    def audio(self, rows: RowAccess, row: int, playback: Playback, seconds: float | None = None) -> Sound:
         """Return the sound of a row, or of its first `seconds`."""
-        raise SilentError("Only rows of `audio`, of `speakers`, and of `tokens` that name their codec can be played.")
+        raise SilentError(_NO_SOUND)
+
+    @property
+    def why_silent(self) -> str | None:
+        """Why no row of this layout can be played, whichever codecs are at hand. None if they can."""
+        return _NO_SOUND if type(self).audio is Reader.audio else None
 
     @classmethod
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +178,7 @@ class Readable:
         return {}
 
     @classmethod
-    def preview(cls, layout: dict[str, Any], rows: Rows, row: int) -> Picture | str | None:
+    def preview(cls, layout: dict[str, Any], rows: RowAccess, row: int) -> Picture | str | None:
         """Show one row as a picture or as text, if that tells more than its metadata."""
         return None
 

@@ -165,9 +165,9 @@ def _run_starts(column: pa.Array) -> NDArray[np.int64]:
     return np.flatnonzero(differs)
 
 
-def _round_width(span: float) -> float:
-    """Choose a round width for the bins of a histogram over `span`."""
-    least = span / _BINS
+def round_width(span: float, bins: int = _BINS) -> float:
+    """Choose a round width for the bins of a histogram over `span`, of which there are to be at most about `bins`."""
+    least = span / bins
     return float(min(step for digit in (1, 2, 5, 10) if (step := digit * 10 ** np.floor(np.log10(least))) >= least))
 
 
@@ -178,7 +178,7 @@ def _duration_bars(batches: list[tuple[NDArray[np.float64], NDArray[np.int64]]])
     if (shortest := min(seconds[0] for seconds, _ in batches)) == longest:
         count = sum(int(rows.sum()) for _, rows in batches)
         return [Bar(f"{longest:g} s", count, float(count * longest) / 3600)]
-    width = _round_width(longest)
+    width = round_width(longest)
     bins = range(int(shortest // width), int(longest // width) + 1)
     counts, hours = np.zeros((2, bins.stop))
     for seconds, rows in batches:
@@ -218,7 +218,7 @@ def _histogram(db: sql.Database) -> list[Bar]:
     if distinct <= _MAX_BARS or not math.isfinite(span):
         found = db.execute(f"FROM counts WHERE value IS NOT NULL ORDER BY value LIMIT {_MAX_BARS}").fetchall()
         return [Bar(f"{value:.15g}", rows, hours) for value, rows, hours in found]
-    width = _round_width(span)
+    width = round_width(span)
     query = f"SELECT floor(value / ? + 1e-9), {_AMOUNTS} FROM counts WHERE value IS NOT NULL GROUP BY 1 ORDER BY 1"
     bins = db.execute(query, [width]).fetchall()
     return [Bar(f"{n * width:.12g} to {(n + 1) * width:.12g}", rows, hours) for n, rows, hours in bins]

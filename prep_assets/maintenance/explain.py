@@ -198,7 +198,7 @@ class _Search:
         return found
 
     def _rows_of(self, split: str, uid: str) -> Iterator[Entry]:
-        pieces = self._contents.splits[split].pieces
+        pieces, reader = self._contents.splits[split].pieces, self._kind.reader(self._contents.layout)
         found = dict(_matches(read_pieces(self._store, pieces, ["uid", "shard", "row", "segment"]), uid))
         for row, piece, place in open_rows(self._store, self._contents, split, found):
             shard = self._contents.shards[found[row]["shard"]]
@@ -208,7 +208,9 @@ class _Search:
                 entry["uid"] = found[row]["uid"]
             if name := self._stretches.of(shard, found[row]["uid"], found[row]["segment"]):
                 entry["stretch"] = name
-            yield entry | {"segment": found[row]["segment"], "meta": piece.meta(place)}
+            meta = piece.meta(place)
+            entry |= {"segment": found[row]["segment"], "meta": meta}
+            yield entry if (text := reader.text(piece, place, meta)) is None else entry | {"text": text}
 
     def _rows_in(self, file: File, uid: str) -> list[Entry]:
         return [row for _, row in _matches(read_files(self._store, [file]), uid)]

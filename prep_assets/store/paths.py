@@ -81,7 +81,11 @@ class BundlePaths(OwnerPaths):
         self.sightings = f"{folder}/sightings"
 
     def record(self, part: str, build_key: str, label: str) -> str:
-        return f"{self.parts}/{slug(part)}.{build_key}.{label}.json"
+        return f"{self.parts}/{self.record_prefix(part)}{build_key}.{label}.json"
+
+    def record_prefix(self, part: str) -> str:
+        """Return how the names of one part's records start, whatever their build keys."""
+        return f"{slug(part)}."
 
     def score_copy(self, source: str) -> str:
         return self.cache("scores", source)

@@ -19,8 +19,7 @@ _THREADS = 2
 @contextmanager
 def database() -> Iterator[Database]:
     """Open an empty database that spills to the temporary folder, and that installs and loads no extension."""
-    temporary = tempfile.gettempdir()
-    with map_os_errors(LocalLocation(temporary)), scratch_folder() as folder:
+    with map_os_errors(LocalLocation(tempfile.gettempdir())), scratch_folder() as folder:
         config: dict[str, str | bool | int | float | list[str]] = {
             "memory_limit": f"{MEMORY_LIMIT_MB}MiB",
             "threads": _THREADS,
@@ -30,12 +29,19 @@ def database() -> Iterator[Database]:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
         }
-        try:
-            with closing(duckdb.connect(config=config)) as connection:
-                connection.execute("SET enable_progress_bar = false")
-                yield connection
-        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise StorageError(f"{temporary}: {error}. Free some space, or set TMPDIR to a larger disk.") from error
+        with map_database_errors(), closing(duckdb.connect(config=config)) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+
+
+@contextmanager
+def map_database_errors() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise StorageError(
+            f"{tempfile.gettempdir()}: {error}. Free some space, or set TMPDIR to a larger disk."
+        ) from error
 
 
 def load(db: Database, name: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

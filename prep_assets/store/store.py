@@ -47,7 +47,7 @@ class Store:
         except (MissingError, DeniedError) as error:
             if self.reading:
                 with suppress(DeniedError):
-                    self._expect_kept(self.reading)
+                    self.expect_kept(self.reading)
             if isinstance(error, DeniedError):
                 raise
             raise MissingError(f"{self.root / file.path} is missing. Run `prep-assets verify --repair`.") from error
@@ -194,10 +194,11 @@ class Store:
         return format.decode(data, Tombstone, location) if data else Tombstone("", "the disk was too full to say why")
 
     def contents(self, release: Release) -> Contents:
-        self._expect_kept(release)
+        self.expect_kept(release)
         return self.for_release(release).contents_in(release.contents)
 
-    def _expect_kept(self, release: Release) -> None:
+    def expect_kept(self, release: Release) -> None:
+        """Refuse a release whose files were removed, and say why they were."""
         if tombstone := self.tombstone(release.dataset, release.number):
             advice = _AFTER_REMOVAL.get(tombstone.reason, "")
             when = f" on {tombstone.created[:10]}" if tombstone.created else ""

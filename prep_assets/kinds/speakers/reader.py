@@ -75,9 +75,10 @@ class SpeakersReader(Reader):
     def record(self, rows: RowAccess, row: int) -> dict[str, NDArray[Any] | str]:
         return {"samples": _samples(rows, row, rows.cell("start_sample", row), rows.cell("stop_sample", row), 1)}
 
-    def audio(self, rows: Rows, row: int, playback: "Playback", seconds: float | None = None) -> Sound:
-        """Return the row's own stretch, at the level of the recording."""
-        start, stop, rate = (rows.cell(name, row) for name in ("start_sample", "stop_sample", "sample_rate"))
+    def audio(self, rows: RowAccess, row: int, playback: "Playback", seconds: float | None = None) -> Sound:
+        """Return the row's own stretch, at the level of the recording. A file that no split has is given whole."""
+        meta, rate = rows.meta(row), rows.cell("sample_rate", row)
+        start, stop = meta.get("start_sample", 0), meta.get("stop_sample", rows.cell("samples", row))
         stop = stop if seconds is None else min(stop, start + round(seconds * rate))
         return Sound(_samples(rows, row, start, stop, 1), rate)
 

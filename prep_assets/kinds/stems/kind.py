@@ -12,7 +12,7 @@ import numpy as np
 
 from prep_assets.errors import abbreviate
 from prep_assets.inputs.csv import write_table
-from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Rows, Survey
+from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, RowAccess, Rows, Survey
 from prep_assets.kinds.reading import Picture
 from prep_assets.kinds.stems import packed
 from prep_assets.kinds.stems.chunks import Chunking
@@ -160,5 +160,5 @@ class Stems(UidwiseKind[StemsOptions, "Tracks"]):
                 folder.warn(f"{name}.csv", _NOT_FOR_SPLEETER)
 
     @classmethod
-    def preview(cls, layout: dict[str, Any], rows: Rows, row: int) -> Picture:
+    def preview(cls, layout: dict[str, Any], rows: RowAccess, row: int) -> Picture:
         return draw(list(StemsReader(layout, random_crop=False).item(rows, row, 0).values()), layout)

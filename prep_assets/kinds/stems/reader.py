@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.kinds.base import Reader, Rows
+from prep_assets.kinds.base import Reader, RowAccess
 from prep_assets.kinds.reading import Picture
 from prep_assets.kinds.stems.spectrograms import restore, shift, stretch
 from prep_assets.store.hashing import seeded
@@ -23,17 +23,17 @@ class StemsReader(Reader):
         super().__init__(layout)
         self._random_crop, self._augment, self._seed = random_crop, augment, seed
 
-    def item(self, rows: Rows, row: int, epoch: int) -> dict[str, Any]:
+    def item(self, rows: RowAccess, row: int, epoch: int) -> dict[str, Any]:
         return {name: stacked[0] for name, stacked in self.batch(rows, [(row, epoch)]).items()}
 
-    def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
+    def batch(self, rows: RowAccess, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
         shape = (len(picks), self.layout["T"], self.layout["F"], self.layout["n_channels"])
         batch = {f"{track}_spectrogram": np.empty(shape, np.float32) for track in self.layout["tracks"]}
         for slot, (row, epoch) in enumerate(picks):
             self._fill([stacked[slot] for stacked in batch.values()], rows, row, epoch)
         return batch
 
-    def _fill(self, tracks: list[NDArray[np.float32]], rows: Rows, row: int, epoch: int) -> None:
+    def _fill(self, tracks: list[NDArray[np.float32]], rows: RowAccess, row: int, epoch: int) -> None:
         columns = ("stems_split", "random_seed", "dataset", "uid", "segment")
         split, seed, *identity = (rows.cell(name, row) for name in columns)
         stored, frames = rows.array(row), self.layout["T"]

@@ -44,7 +44,10 @@ class TextReader(Reader):
         return self.record(rows, row)
 
     def record(self, rows: RowAccess, row: int) -> dict[str, Any]:
-        return {"text": rows.array(row)[:-1].tobytes().decode()}
+        return {"text": self.text(rows, row, {})}
+
+    def text(self, rows: RowAccess, row: int, meta: dict[str, Any]) -> str:
+        return rows.array(row)[:-1].tobytes().decode()
 
     def batch(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> dict[str, Any]:
         return {"text": [self.item(rows, row, epoch)["text"] for row, epoch in picks]}
@@ -107,8 +110,8 @@ class Text(Kind[TextOptions]):
         export(contents, splits, folder)
 
     @classmethod
-    def preview(cls, layout: dict[str, Any], rows: Rows, row: int) -> str:
-        return str(TextReader(layout).item(rows, row, 0)["text"])
+    def preview(cls, layout: dict[str, Any], rows: RowAccess, row: int) -> str:
+        return TextReader(layout).text(rows, row, {})
 
     @classmethod
     def uid_for(cls, text: str) -> str:

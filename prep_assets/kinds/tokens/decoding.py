@@ -12,15 +12,17 @@ from prep_assets.errors import ConfigError
 from prep_assets.kinds.reading import RowAccess, SilentError, Sound
 from prep_assets.kinds.token_arrays import checked_frames
 
+NO_CODEC = (
+    "This release does not name its codec, so its rows cannot be decoded. "
+    "Add `codec: {model: ...}` to its bundles and build again, which rebuilds no part."
+)
+
 
 class Decoder:
     def __init__(self, layout: dict[str, Any], playback: Playback) -> None:
         identity = layout.get("codec")
         if not identity:
-            raise SilentError(
-                "This release does not name its codec, so its rows cannot be decoded. "
-                "Add `codec: {model: ...}` to its bundles and build again, which rebuilds no part."
-            )
+            raise SilentError(NO_CODEC)
         firsts = accumulate((stream["codebooks"] for stream in layout["streams"]), initial=0)
         self._streams = [
             (stream, slice(first, first + stream["codebooks"]))

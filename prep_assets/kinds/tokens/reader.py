@@ -15,7 +15,7 @@ from prep_assets.kinds.base import Reader, RowAccess, Rows
 from prep_assets.kinds.reading import Sound
 from prep_assets.kinds.tokens.blocks import BlockWriter, FrameWriter, RowParts
 from prep_assets.kinds.tokens.context import Contexts, Relation
-from prep_assets.kinds.tokens.decoding import Decoder
+from prep_assets.kinds.tokens.decoding import NO_CODEC, Decoder
 from prep_assets.kinds.tokens.flat import FlatWriter
 from prep_assets.kinds.tokens.frames import most_frames
 from prep_assets.kinds.tokens.metadata import is_speech
@@ -194,8 +194,12 @@ class TokensReader(Reader):
     def record(self, rows: RowAccess, row: int) -> dict[str, Any]:
         return {each["name"]: rows.array(row, each["array"]) for each in self._apart} or {"tokens": rows.array(row)}
 
-    def audio(self, rows: Rows, row: int, playback: Playback, seconds: float | None = None) -> Sound:
+    def audio(self, rows: RowAccess, row: int, playback: Playback, seconds: float | None = None) -> Sound:
         return Decoder(self.layout, playback).row(rows, row, seconds)
+
+    @property
+    def why_silent(self) -> str | None:
+        return None if self.layout.get("codec") else NO_CODEC
 
     @classmethod
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
