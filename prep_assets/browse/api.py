@@ -114,7 +114,7 @@ def _overview(catalog: Catalog) -> Json:
         "kind": catalog.contents.kind,
         "unit": catalog.kind.unit,
         "fields": fields,
-        "speaker": catalog.speaker,
+        "usual": rows.usual_fields(catalog),
         "most_fields": MAX_FIELDS if catalog.fields.is_full else None,
         "why_silent": catalog.reader.why_silent,
         "taken_down": sum(each.rows for each in catalog.contents.splits.values()) - _row_count(catalog),

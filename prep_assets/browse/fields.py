@@ -151,7 +151,7 @@ class Field:
                 tests or "false", *(each for code, *subtags in tags for each in (code, subtags) if each != [])
             )
         if self.is_list:
-            return Sql(f"list_has_any({self.value}, ?::VARCHAR[])", (texts,))
+            return Sql(" OR ".join([f"list_contains({self.value}, ?)"] * len(texts)) or "false", tuple(texts))
         return Sql(f"{self.value} IN ?::VARCHAR[]", (texts,))
 
 
@@ -168,7 +168,8 @@ class Fields(dict[str, Field]):
 
     def columns_of(self, index: pa.Table, metas: Objects, scores: Objects) -> dict[str, pa.Array]:
         """Convert some rows, given their columns of the index, their metadata and their scores."""
-        given = {public_name(name): index[name].combine_chunks() for name in index.column_names}
+        # A kind's own `id` is no field, since that name means the uid.
+        given = {public_name(name): index[name].combine_chunks() for name in index.column_names if name not in ALIASES}
         settled = {name for name, values in given.items() if not values.null_count}
         arrays = [(name, _INDEX, values) for name, values in given.items() if values.null_count < len(values)]
         for name, values in self._flattened(metas, settled.difference(PLACES)):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
 from prep_assets.browse.catalog import CURATION, Catalog
-from prep_assets.browse.rows import Json, item
+from prep_assets.browse.fields import public_name
+from prep_assets.browse.rows import Json, item, usual_fields
 from prep_assets.browse.uncut import cached_tokens
 from prep_assets.browse.withheld import WithheldError
 from prep_assets.codecs.lookup import Playback
@@ -83,7 +84,8 @@ def details(catalog: Catalog, key: str) -> Json:
     )
     shown = {"bundle": found.shard.bundle, "part": found.shard.part, "segment": found.cells["segment"]}
     fields = [*shown.items(), *((name, value) for name, value in found.fields.items() if name != "text")]
-    listed = [(name, as_shown(value)) for name, value in fields if value is not None]
+    listed, usual = [(name, as_shown(value)) for name, value in fields if value is not None], usual_fields(catalog)
+    listed.sort(key=lambda pair: public_name(pair[0]) not in usual)
     return {"fields": listed, "text": found.text, "picture": picture}
 
 

@@ -13,7 +13,7 @@ from prep_assets.maintenance.rows import searchable
 from prep_assets.store.exclusions import ALL_OF_IT, stretch_uid, times_of_row
 
 PAGE_ROWS = 50
-_SHOWN_CHARACTERS = 400
+_USUAL_COLUMNS, _SHOWN_CHARACTERS = 5, 400
 
 Json = dict[str, Any]
 
@@ -44,18 +44,21 @@ def page(catalog: Catalog, selection: Selection, sort: str | None, descending: b
         value = field.value if catalog.summaries[field.name].low is None else field.number
         order = f"{value} {'DESC' if descending else ''} NULLS LAST, id"
     asked = [*map(public_name, selection.where), *([] if sort is None else [public_name(sort)])]
-    columns = [name for name in dict.fromkeys([*_usual_columns(catalog), *asked]) if name not in ("uid", "text")]
+    columns = [
+        name for name in dict.fromkeys([*usual_fields(catalog)[:_USUAL_COLUMNS], *asked]) if name not in ("uid", "text")
+    ]
     items = rows_in_order(catalog, test, order, PAGE_ROWS, (number - 1) * PAGE_ROWS, columns)
     return {"columns": columns, "items": items, "page_rows": PAGE_ROWS, **amount(catalog, test)}
 
 
-def _usual_columns(catalog: Catalog) -> list[str]:
+def usual_fields(catalog: Catalog) -> list[str]:
+    """Name the fields that a user looks at first: the common ones, and what models and score tables have judged."""
     bundles = catalog.contents.bundles.values()
     judged = [name for bundle in bundles for names in bundle.labelled.values() for name in names]
     judged += [name for bundle in bundles for table in bundle.scores for name in table.numeric]
     numbers = [name for name in ("quality", *judged) if name in catalog.fields and not name.endswith("_s")]
     numbers = [name for name in dict.fromkeys(numbers) if catalog.summaries[name].low is not None]
-    return [name for name in ("split", "duration", catalog.speaker, "language", *numbers[:2]) if name in catalog.fields]
+    return [name for name in ("split", "duration", catalog.speaker, "language", *numbers) if name in catalog.fields]
 
 
 def rows_in_order(

@@ -47,7 +47,11 @@ async function drawStore() {
       note(`Release ${each.release} · ${date(each.created)}`),
     ),
   );
-  const nothing = empty("This store has no release yet. Run ", h("code", "prep-assets build"), ", and reload the page.");
+  const nothing = empty(
+    "This store has no release yet. Run ",
+    h("code", "prep-assets build"),
+    ", and reload the page.",
+  );
   return [h("h1", "Datasets"), note(store), cards.length ? h(".cards", cards) : nothing];
 }
 

@@ -7,13 +7,17 @@ import { drawThreshold, histogram } from "./threshold.js";
 
 const FIRST_GROUPS = 8;
 const FEW_VALUES = 200;
-const BOOKKEEPING = /^(segment|part|line|chunk|label|n_tokens|samples|random_seed|song_number|(start|stop)_sample|.*(start|end)_s)$/;
+const BOOKKEEPING =
+  /^(segment|part|line|chunk|label|n_tokens|samples|random_seed|song_number|(start|stop)_sample|.*(start|end)_s)$/;
 
 export async function drawFields(overview) {
   if (!overview.rows) return empty("This release has no rows to show.");
-  const isFirst = ({ name }) => [overview.speaker, "language", "tags", "duration"].includes(name);
+  const isFirst = ({ name }) => name !== "split" && [...overview.usual, "tags"].includes(name);
   const isCharted = (field) =>
-    isFirst(field) || (field.distinct > 1 && !BOOKKEEPING.test(field.name) && (field.low != null || field.distinct <= Math.min(FEW_VALUES, field.rows / 2)));
+    isFirst(field) ||
+    (field.distinct > 1 &&
+      !BOOKKEEPING.test(field.name) &&
+      (field.low != null || field.distinct <= Math.min(FEW_VALUES, field.rows / 2)));
   const all = overview.fields.toSorted((a, b) => isFirst(b) - isFirst(a));
   const [charted, others] = [all.filter(isCharted), all.filter((field) => !isCharted(field))];
   const chosen = all.find(({ name }) => name === params().field);
@@ -21,8 +25,12 @@ export async function drawFields(overview) {
   const links = others.map(({ name }) => h("a.chip.to-top", { href: choosing(name) }, name));
   return [
     filterBar(overview),
-    top || note("Choose a histogram to try a threshold on it, and to hear the rows on either side."),
-    h(".cards", charted.filter((field) => field !== chosen).map((field) => card(overview, field))),
+    top ||
+      note(`Bars show ${overview.unit}. Choose a histogram to try a threshold, with the rows on either side of it.`),
+    h(
+      ".cards",
+      charted.filter((field) => field !== chosen).map((field) => card(overview, field)),
+    ),
     links.length > 0 && [h("h2", "Other fields"), h("p.chips", links)],
   ];
 }
@@ -30,7 +38,7 @@ export async function drawFields(overview) {
 const choosing = (field) => changed({ field, value: null, bound: null });
 
 function card(overview, field, limit = FIRST_GROUPS) {
-  const body = h("div");
+  const body = h(".chart-body");
   if (field.low == null) return h("section.card", h("h2", field.name), drawGroups(body, overview, field, limit));
   eventually(body, async () => histogram(await ask("histogram", { field: field.name }), overview.unit));
   const range = h("span.quiet", ` ${number(field.low)} to ${number(field.high)}`);
@@ -46,7 +54,12 @@ function drawGroups(body, overview, field, limit) {
       return h(
         "tr",
         { title: amount(group, overview.unit) },
-        h("th", group.value == null ? h("span.quiet", "(none)") : h("a", { href, dir: "auto" }, shown(group.value) || "(empty)")),
+        h(
+          "th",
+          group.value == null
+            ? h("span.quiet", "(none)")
+            : h("a", { href, dir: "auto" }, shown(group.value) || "(empty)"),
+        ),
         h("td.bar", bar(size(group) / size(found.groups[0]))),
         h("td.number", overview.unit === "hours" ? time(group.seconds) : count(group.rows)),
       );

@@ -1,6 +1,6 @@
 // What several views share: a table of rows or drops, its pages, and the search and filters above it.
 
-import { choice, count, empty, h, shown } from "./dom.js";
+import { choice, clock, count, empty, h, shown } from "./dom.js";
 import { choosable, playButton } from "./player.js";
 import { changed, go, params } from "./state.js";
 
@@ -21,7 +21,11 @@ export function itemTable(items, columns) {
 
 /** A column of each item's text, with the words that were searched for marked, above its name. */
 export function wordsColumn(title, words = "") {
-  const cell = (item) => [item.text && h(".text", { dir: "auto" }, marked(item.text, words)), h(".name", item.name)];
+  const from = (item) => item.name === item.uid && item.start > 0 && h("span.quiet", ` from ${clock(item.start)}`);
+  const cell = (item) => [
+    item.text && h(".text", { dir: "auto" }, marked(item.text, words)),
+    h(".name", item.name, !item.uid.includes("#t=") && from(item)),
+  ];
   return { title, style: ".words", cell };
 }
 
@@ -39,12 +43,23 @@ function marked(text, words) {
 
 export function pager(total, size) {
   const [page, last] = [+(params().page ?? 1), Math.ceil(total / size)];
-  if (page > last && last) return empty("There is no such page. ", h("a", { href: changed({ page: last }) }, "Go to the last"));
+  if (page > last && last)
+    return empty("There is no such page. ", h("a", { href: changed({ page: last }) }, "Go to the last"));
   const step = (rel, to, label) =>
-    to >= 1 && to <= last ? h("a.button.to-top", { rel, href: changed({ page: to }) }, label) : h("span.button.off", label);
+    to >= 1 && to <= last
+      ? h("a.button.to-top", { rel, href: changed({ page: to }) }, label)
+      : h("span.button.off", label);
   const jump = (event) => event.target.reportValidity() && go(changed({ page: event.target.value }));
   const field = h("input", { type: "number", min: 1, max: last, value: page, "aria-label": "Page", onchange: jump });
-  return last > 1 && h("nav.pager", step("prev", page - 1, "Previous"), h("span", "Page ", field, ` of ${count(last)}`), step("next", page + 1, "Next"));
+  return (
+    last > 1 &&
+    h(
+      "nav.pager",
+      step("prev", page - 1, "Previous"),
+      h("span", "Page ", field, ` of ${count(last)}`),
+      step("next", page + 1, "Next"),
+    )
+  );
 }
 
 export function searchBox(placeholder) {
@@ -53,7 +68,10 @@ export function searchBox(placeholder) {
   const oninput = ({ target }) => {
     clearTimeout(timer);
     const path = location.pathname;
-    timer = setTimeout(() => path === location.pathname && search(document.querySelector("[type=search]") ?? target), TYPING_MS);
+    timer = setTimeout(
+      () => path === location.pathname && search(document.querySelector("[type=search]") ?? target),
+      TYPING_MS,
+    );
   };
   return h("input", { type: "search", placeholder, "aria-label": placeholder, value: params().q ?? "", oninput });
 }
@@ -84,13 +102,23 @@ export const fieldNames = (overview) => overview.fields.map(({ name }) => name).
 
 export function filterBar(overview, ...more) {
   const isNumber = (name) => overview.fields.find((each) => each.name === name)?.low != null;
-  const field = choice("Field to filter", [["", "Filter by…"], ...fieldNames(overview).map((name) => [name, name])], "", (name) => {
-    test.value = isNumber(name) ? "min" : "any";
-    rest.hidden = !name;
-    value.focus();
-  });
+  const field = choice(
+    "Field to filter",
+    [["", "Filter by…"], ...fieldNames(overview).map((name) => [name, name])],
+    "",
+    (name) => {
+      test.value = isNumber(name) ? "min" : "any";
+      rest.hidden = !name;
+      value.focus();
+    },
+  );
   const test = choice("Test", Object.entries(TESTS));
-  const value = h("input", { required: true, size: 12, "aria-label": "Value", oninput: () => value.setCustomValidity("") });
+  const value = h("input", {
+    required: true,
+    size: 12,
+    "aria-label": "Value",
+    oninput: () => value.setCustomValidity(""),
+  });
   const rest = h("span", { hidden: true }, test, value, h("button.primary", "Add"));
   const onsubmit = (event) => {
     event.preventDefault();
@@ -100,15 +128,27 @@ export function filterBar(overview, ...more) {
     if (value.reportValidity()) go(changed({ where: whereWith(field.value, test.value, given) }));
   };
   const chips = filters().map(([name, test, value], place, all) =>
-    h("a.chip", { title: "Remove this filter", href: changed({ where: asWhere(all.toSpliced(place, 1)) }) }, `${name} ${TESTS[test] ?? test} ${value} ×`),
+    h(
+      "a.chip",
+      { title: "Remove this filter", href: changed({ where: asWhere(all.toSpliced(place, 1)) }) },
+      `${name} ${TESTS[test] ?? test} ${value} ×`,
+    ),
   );
   const hasText = overview.fields.some(({ name }) => name === "text");
   return [
-    h(".toolbar", searchBox(hasText ? "Search the text" : "Search the uids"), h("form", { onsubmit }, field, rest), more),
+    h(
+      ".toolbar",
+      searchBox(hasText ? "Search the text" : "Search the uids"),
+      h("form", { onsubmit }, field, rest),
+      more,
+    ),
     chips.length > 0 && h("p.chips", chips),
   ];
 }
 
 export function noMatch() {
-  return empty("No row matches. ", h("a", { href: changed({ q: null, where: null }) }, "Clear the search and the filters"));
+  return empty(
+    "No row matches. ",
+    h("a", { href: changed({ q: null, where: null }) }, "Clear the search and the filters"),
+  );
 }

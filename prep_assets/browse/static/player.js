@@ -51,12 +51,15 @@ function choose(element, { play = false } = {}) {
   const item = (chosen = items.get(element));
   remember({ row: item.key });
   mark();
+  const { bundle, uid, key } = item;
+  const isOnItsPage = Boolean(element.closest(".plays-on, .timeline"));
+  const whole = overview.unit === "hours" ? "See the whole recording" : "See every copy of it";
   fill(
     panel,
     h(".heading", h("h2", item.name), h("button.close", { "aria-label": "Close", onclick: dismiss }, "×")),
     item.reason && h("p.why", h("b", item.reason), ` ${item.detail}`),
     canPlay(item) ? [audio, status] : note(whySilent(item)),
-    h("p", h("a.to-top", { href: view("recording", { bundle: item.bundle, uid: item.uid, row: item.key }) }, "See the whole recording")),
+    !isOnItsPage && h("p", h("a.to-top", { href: view("recording", { bundle, uid, row: key }) }, whole)),
     item.is_stored !== false && eventually(h(".details"), () => drawDetails(item)),
   );
   panel.hidden = false;
@@ -76,14 +79,28 @@ function whySilent(item) {
 async function drawDetails(item) {
   const { text, picture, fields } = await ask("row", { row: item.key });
   const lines = fields.map(([name, value]) => h("tr", h("th", name), h("td", { dir: "auto" }, value)));
-  return [text != null && h("blockquote", { dir: "auto" }, text), picture && drawPicture(picture), h("table.fields", lines)];
+  return [
+    text != null && h("blockquote", { dir: "auto" }, text),
+    picture && drawPicture(picture),
+    h("table.fields", lines),
+  ];
 }
 
 function drawPicture({ png, panels, x_axis, y_axis, caption }) {
   return h(
     "figure",
-    h(".spectrogram", h("img", { src: `data:image/png;base64,${png}`, alt: caption }), h(".panels", panels.map((name) => h("span", name)))),
-    h(".axis", x_axis.map((end) => h("span", end))),
+    h(
+      ".spectrogram",
+      h("img", { src: `data:image/png;base64,${png}`, alt: caption }),
+      h(
+        ".panels",
+        panels.map((name) => h("span", name)),
+      ),
+    ),
+    h(
+      ".axis",
+      x_axis.map((end) => h("span", end)),
+    ),
     h("figcaption.quiet", `${caption} Each panel runs from ${y_axis.join(" up to ")}.`),
   );
 }
@@ -103,7 +120,13 @@ async function load(item, seconds) {
     await audio.play();
     const most = Math.min(item.duration ?? MOST_SECONDS, MOST_SECONDS);
     const isCut = audio.duration > seconds - 0.5 && (item.duration ?? Infinity) > seconds;
-    const more = seconds < most && h("button", { onclick: () => load(item, MOST_SECONDS) }, item.duration <= most ? `Play all ${time(most)}` : "Play more");
+    const more =
+      seconds < most &&
+      h(
+        "button",
+        { onclick: () => load(item, MOST_SECONDS) },
+        item.duration <= most ? `Play all ${time(most)}` : "Play more",
+      );
     fill(status, isCut && note(`These are its first ${time(seconds)}. `, more));
   } catch (error) {
     if (!signal.aborted) fill(status, error.name !== "AbortError" && failure(error, () => load(item, seconds)));
@@ -181,7 +204,8 @@ const KEYS = {
 addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (target.type === "search" && ["Escape", "Enter", "ArrowDown"].includes(key)) target.blur();
-  const isOwn = target.matches("input:not([type=range]), select") || (key === " " && target.matches("button, audio, summary"));
+  const isOwn =
+    target.matches("input:not([type=range]), select") || (key === " " && target.matches("button, audio, summary"));
   const scrolls = key.startsWith("Arrow") && (!chosen || target.matches("input, audio"));
   if (!KEYS[key] || isOwn || scrolls || !listed().length || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
@@ -189,6 +213,16 @@ addEventListener("keydown", (event) => {
 });
 
 export function keyHints() {
-  const hint = (keys, meaning) => h("span", keys.map((key) => h("kbd", key)), ` ${meaning}`);
-  return h("p.keys.quiet", hint(["j", "k"], "next, previous"), !overview.why_silent && hint(["space"], "play"), hint(["esc"], "close"));
+  const hint = (keys, meaning) =>
+    h(
+      "span",
+      keys.map((key) => h("kbd", key)),
+      ` ${meaning}`,
+    );
+  return h(
+    "p.keys.quiet",
+    hint(["j", "k"], "next, previous"),
+    !overview.why_silent && hint(["space"], "play"),
+    hint(["esc"], "close"),
+  );
 }

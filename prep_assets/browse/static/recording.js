@@ -9,9 +9,14 @@ import { ask, eventually, params, view } from "./state.js";
 export async function drawRecording(overview) {
   const found = await ask("recording");
   const { items } = found;
-  const [timed, dropped] = [items.filter((item) => item.end != null), items.filter((item) => item.reason)];
+  const timed = items.filter((item) => item.end != null);
+  const dropped = items.filter((item) => item.reason);
   const columns = [
-    timed.length > 0 && { title: "time", style: ".time", cell: (item) => item.end != null && `${clock(item.start)}–${clock(item.end)}` },
+    timed.length > 0 && {
+      title: "time",
+      style: ".time",
+      cell: (item) => item.end != null && `${clock(item.start)}–${clock(item.end)}`,
+    },
     items.some((item) => item.speaker) && { title: "speaker", style: ".value", cell: (item) => item.speaker },
     wordsColumn("row"),
     { ...whyColumn, title: "split, or why dropped", cell: (item) => whyColumn.cell(item) || item.split },
@@ -29,14 +34,23 @@ export async function drawRecording(overview) {
 function drawTimeline(items) {
   const length = Math.max(...items.map((item) => item.end));
   const hasSpeakers = items.some((item) => item.speaker);
-  const lanes = Map.groupBy(items, (item) => item.speaker ?? (hasSpeakers ? "(no speaker)" : item.reason ? "dropped" : "kept"));
+  const spokenFirst = items.toSorted((a, b) => (hasSpeakers ? !a.speaker - !b.speaker : !b.reason - !a.reason));
+  const lanes = Map.groupBy(
+    spokenFirst,
+    (item) => item.speaker ?? (hasSpeakers ? "(no speaker)" : item.reason ? "dropped" : "kept"),
+  );
   const [axis, canvas] = [h(".ticks"), h(".canvas")];
   const scroller = h(".scroller", canvas);
 
   const stretch = (item) => {
-    const title = [`${clock(item.start)}–${clock(item.end)}`, item.reason ?? item.split, item.text].filter(Boolean).join(" · ");
+    const title = [`${clock(item.start)}–${clock(item.end)}`, item.reason ?? item.split, item.text]
+      .filter(Boolean)
+      .join(" · ");
     const style = { left: percent(item.start / length), width: percent((item.end - item.start) / length) };
-    const element = choosable(h(`button.stretch.${item.reason ? "lost" : "kept"}`, { title, "aria-label": title, style }), item);
+    const element = choosable(
+      h(`button.stretch.${item.reason ? "lost" : "kept"}`, { title, "aria-label": title, style }),
+      item,
+    );
     element.addEventListener("reveal", () => {
       const from = element.offsetLeft - scroller.scrollLeft;
       if (from < 0 || from > scroller.clientWidth - 20) scroller.scrollLeft += from - 40;
@@ -47,15 +61,29 @@ function drawTimeline(items) {
     const middle = (scroller.scrollLeft + scroller.clientWidth / 2) / scroller.scrollWidth || 0;
     const step = [0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800].find((each) => each * 8 * times >= length) ?? 3600;
     const ticks = Array.from({ length: Math.ceil(length / step - 0.3) }, (_, place) => place * step);
-    fill(axis, ticks.map((tick) => h("span", { style: { left: percent(tick / length) } }, clock(tick))));
+    fill(
+      axis,
+      ticks.map((tick) => h("span", { style: { left: percent(tick / length) } }, clock(tick))),
+    );
     canvas.style.width = percent(times);
     scroller.scrollLeft = middle * scroller.scrollWidth - scroller.clientWidth / 2;
   }
-  fill(canvas, [...lanes.values()].map((own) => h(".lane", own.map(stretch))), axis);
+  fill(
+    canvas,
+    [...lanes.values()].map((own) => h(".lane", own.map(stretch))),
+    axis,
+  );
   zoom(1);
 
   const oninput = ({ target }) => zoom(2 ** target.value);
-  const slider = h("input", { type: "range", min: 0, max: Math.log2(Math.max(length / 20, 2)), step: "any", value: 0, oninput });
+  const slider = h("input", {
+    type: "range",
+    min: 0,
+    max: Math.log2(Math.max(length / 20, 2)),
+    step: "any",
+    value: 0,
+    oninput,
+  });
   const labels = [...lanes].map(([name, own]) => {
     const seconds = own.reduce((sum, item) => sum + item.end - item.start, 0);
     return h(".lane", { title: name }, h("span", name), h("span.quiet", time(seconds)));
@@ -82,9 +110,19 @@ function drawCopies(isQuick) {
       body,
       async () => {
         const { items, is_cut_short } = await ask("copies");
-        return items.length ? [itemTable(items, columns), is_cut_short && note("There are more.")] : note("None was found in this release.");
+        return items.length
+          ? [itemTable(items, columns), is_cut_short && note("There are more.")]
+          : note("None was found in this release.");
       },
       "Comparing it with every recording of the release…",
     );
-  return isQuick ? search() : fill(body, note(h("button", { onclick: search }, "Search the release"), " This reads all of its tokens, or their keys, and may take minutes."));
+  return isQuick
+    ? search()
+    : fill(
+        body,
+        note(
+          h("button", { onclick: search }, "Search the release"),
+          " This reads all of its tokens, or their keys, and may take minutes.",
+        ),
+      );
 }

@@ -9,11 +9,23 @@ export async function drawRows(overview) {
   if (!overview.rows) return empty("This release has no rows to show.");
   const { q, sort, desc } = params();
   const orders = [["", "Stored order"], ...fieldNames(overview).map((name) => [name, `Sort by ${name}`])];
-  const direction = h("a.button", { href: changed({ desc: desc ? null : 1 }), title: "Reverse the order" }, desc ? "↓ Descending" : "↑ Ascending");
-  const sorting = h("span", choice("Order", orders, sort ?? "", (name) => go(changed({ sort: name, desc: null }))), sort && direction);
+  const direction = h(
+    "a.button",
+    { href: changed({ desc: desc ? null : 1 }), title: "Reverse the order" },
+    desc ? "↓ Descending" : "↑ Ascending",
+  );
+  const sorting = h(
+    "span",
+    choice("Order", orders, sort ?? "", (name) => go(changed({ sort: name, desc: null }))),
+    sort && direction,
+  );
 
   const found = await ask("rows").catch((error) => (error.name === "AbortError" ? Promise.reject(error) : error));
-  if (found instanceof Error) return [failure(found), h("p", h("a", { href: changed({ where: null, sort: null }) }, "Clear the filters and the order"))];
+  if (found instanceof Error)
+    return [
+      failure(found),
+      h("p", h("a", { href: changed({ where: null, sort: null }) }, "Clear the filters and the order")),
+    ];
   const columns = found.columns.map((name, place) => ({
     ...valueColumn(name, place, overview.fields.find((each) => each.name === name).low != null),
     href: changed({ sort: name, desc: name === sort && !desc ? 1 : null }),
@@ -22,7 +34,8 @@ export async function drawRows(overview) {
   return [
     filterBar(overview, sorting),
     h(".summary", h("p.total", { role: "status" }, amount(found, overview.unit)), keyHints()),
-    overview.most_fields && note(`Rows have more than ${overview.most_fields} fields. The others show only in a row's panel.`),
+    overview.most_fields &&
+      note(`Rows have more than ${overview.most_fields} fields. The others show only in a row's panel.`),
     found.items.length > 0 && itemTable(found.items, [wordsColumn("row", q), ...columns]),
     found.rows ? pager(found.rows, found.page_rows) : noMatch(),
   ];

@@ -19,7 +19,11 @@ export function histogram(found, unit, ...overlays) {
     }),
   );
   const ticks = [start, (start + endOf(found)) / 2, endOf(found)].map((tick) => h("span", number(tidy(tick))));
-  return [h(".histogram", bars, overlays), h(".axis", ticks), missing > 0 && note(`No value in ${plural(missing, "rows")}.`)];
+  return [
+    h(".histogram", bars, overlays),
+    h(".axis", ticks),
+    missing > 0 && note(`No value in ${plural(missing, "rows")}.`),
+  ];
 }
 
 export async function drawThreshold(overview, field) {
@@ -30,7 +34,14 @@ export async function drawThreshold(overview, field) {
 
   const [veil, results] = [h(`.veil.${bound}`), h(".results")];
   const step = found.width === 1 && Number.isInteger(field.low + field.high) ? 1 : tidy(found.width / 10);
-  const slider = h("input", { type: "range", min: start, max: end, step, value, "aria-label": `Threshold of ${field.name}` });
+  const slider = h("input", {
+    type: "range",
+    min: start,
+    max: end,
+    step,
+    value,
+    "aria-label": `Threshold of ${field.name}`,
+  });
   const typed = h("input", { type: "number", step: "any", value, "aria-label": "Threshold" });
 
   let isAsking = false;
@@ -51,7 +62,10 @@ export async function drawThreshold(overview, field) {
     remember({ value });
     restoreChoice();
   }
-  for (const [input, other] of [[slider, typed], [typed, slider]]) {
+  for (const [input, other] of [
+    [slider, typed],
+    [typed, slider],
+  ]) {
     input.oninput = () => {
       if (Number.isNaN(input.valueAsNumber)) return;
       value = other.value = input.valueAsNumber;
@@ -60,10 +74,23 @@ export async function drawThreshold(overview, field) {
   }
   await update();
 
-  const directions = [["min", "at least"], ["max", "at most"]];
+  const directions = [
+    ["min", "at least"],
+    ["max", "at most"],
+  ];
   return h(
     "section.card.threshold",
-    h(".heading", h("h2", "Keep ", h("code", field.name), choice("Direction", directions, bound, (bound) => go(changed({ bound }))), typed), keyHints()),
+    h(
+      ".heading",
+      h(
+        "h2",
+        "Keep ",
+        h("code", field.name),
+        choice("Direction", directions, bound, (bound) => go(changed({ bound }))),
+        typed,
+      ),
+      keyHints(),
+    ),
     histogram(found, overview.unit, veil, slider),
     results,
   );
@@ -84,11 +111,18 @@ function drawSides({ kept, dropped, line, keeps_missing }, { unit }, field, boun
     h(
       `.side.${name}`,
       h("h3", title),
-      found.items.length ? itemTable(found.items, [wordsColumn("row"), valueColumn(field.name, 0, true)]) : note("No row."),
+      found.items.length
+        ? itemTable(found.items, [wordsColumn("row"), valueColumn(field.name, 0, true)])
+        : note("No row."),
     );
   const sides = [side("goes", "Just dropped", dropped), side("stays", "Just kept", kept)];
   const copy = ({ target }) => navigator.clipboard.writeText(line).then(() => fill(target, "Copied"));
-  const rows = view("rows", { q: params().q, where: whereWith(field.name, bound, value), sort: field.name, desc: bound === "max" ? 1 : null });
+  const rows = view("rows", {
+    q: params().q,
+    where: whereWith(field.name, bound, value),
+    sort: field.name,
+    desc: bound === "max" ? 1 : null,
+  });
   const ofWhich = params().where || params().q ? "Of the rows that match, it keeps " : "Keeps ";
   return [
     h(
@@ -101,7 +135,12 @@ function drawSides({ kept, dropped, line, keeps_missing }, { unit }, field, boun
       keeps_missing ? ". Rows with no value stay." : ".",
     ),
     line
-      ? h(".line", h("code", line), h("button.primary", { onclick: copy }, "Copy"), h("a.button", { href: rows }, "List these rows"))
+      ? h(
+          ".line",
+          h("code", line),
+          h("button.primary", { onclick: copy }, "Copy"),
+          h("a.button", { href: rows }, "List these rows"),
+        )
       : note("No row could meet both this bound and the other one on this field."),
     h(".sides", bound === "min" ? sides : sides.reverse()),
   ];
