@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # The tests that go through every dependency but the optional ones for training and clusters.
-CORE := $(addprefix prep_assets_tests/,audio cli/test_commands.py defs/test_takedowns.py defs/test_internals.py \
+CORE := $(addprefix prep_assets_tests/,audio browse/test_server.py cli/test_commands.py defs/test_takedowns.py defs/test_internals.py \
 	inputs kinds/test_tokens_golden.py maintenance/test_every_kind.py release test_stored_versions.py)
 # Those that go through torch, transformers, Accelerate and Lightning.
 MODELS := $(addprefix prep_assets_tests/,codecs loading/test_huggingface.py loading/test_lightning.py)
@@ -49,7 +49,7 @@ bench: .venv/.all  ## The main job beside its baseline; needs 20 GB of free disk
 bench-scale: .venv/.all  ## Memory, and the cost of a change, on a large corpus; ARGS=--help lists its options
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
-bench-%: .venv/.all  ## The others: loading, audio, codec, speech, corpora, text, similar, similar_mimi and orchestration
+bench-%: .venv/.all  ## The others: loading, audio, codec, speech, corpora, text, similar, similar_mimi, browse and orchestration
 	$(INSTALL) --editable ".[bench]"
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 

@@ -2,14 +2,16 @@
 
 import fcntl
 import os
+import re
 import signal
-import urllib.request
+import socket
 
 import dagster as dg
 import psutil
 import pytest
 
 from prep_assets.errors import MissingError
+from prep_assets_tests.support.browse import Client
 from prep_assets_tests.support.dev import dev
 from prep_assets_tests.support.servers import running, wait_for
 from prep_assets_tests.support.tts import four_parts_with_embedder
@@ -21,7 +23,7 @@ import os, pathlib, subprocess, time
 def embed(samples, rate):
     log = pathlib.Path(__file__).with_name("calls")
     with log.open("a") as file:
-        print(os.environ["PREP_ASSETS_CARDS_URL"], file=file)
+        print(os.environ["PREP_ASSETS_BROWSE_URL"], file=file)
     calls = len(log.read_text().split())
     if calls == 3:
         subprocess.Popen(["sh", "-c", "trap '' INT; sleep 600"], start_new_session=True)
@@ -63,12 +65,14 @@ def test_stopping_dev_ends_its_processes_and_runs_and_the_next_one_carries_on(si
             instance.delete_run(foreign.run_id)
             assert files(site.folder / "store") == stored
 
-    with dev(site.config):
+    with dev(site.config) as server:
         assert len(wait_for(site.uids, "the release", 300, [MissingError])) == 4
         calls = (site.folder / "calls").read_text().split()
         assert len(calls) == 6, "a finished part was built again"
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{calls[-1]}/music") as card:
-            assert b'content="prep-assets"' in card.read()
+        nodes = server.query("{assetNodes {metadataEntries {label ... on UrlMetadataEntry {url}}}}")["assetNodes"]
+        links = [each["url"] for node in nodes for each in node["metadataEntries"] if each["label"] == "browse"]
+        assert links == [f"{calls[-1]}/rows?dataset=music"]
+        assert Client(calls[-1]).ask("rows")["rows"] == 4
     assert list(site.folder.glob(".dagster/storage/*/compute_logs/*.out")), "the runs' output was not kept"
 
 
@@ -92,6 +96,22 @@ def test_killing_dev_alone_ends_its_processes_and_the_next_one_starts(site):
         finally:
             for process in filter(psutil.Process.is_running, started):
                 process.kill()
+
+
+def test_the_page_of_dev_keeps_its_port_or_else_takes_the_next(site, monkeypatch):
+    def page_port():
+        return int(re.search(r"Browse releases at http://127.0.0.1:([0-9]+)", site.run("dev", "-p", port).err)[1])
+
+    monkeypatch.setattr("prep_assets.cli.supervisor.Supervisor.run", lambda *_, **__: None)
+    site.tokens(parts=1)
+    port = next(port for port in range(20_000, 30_000, 1000) if not {port, port + 100, port + 101} & ports_in_use())
+    assert page_port() == page_port() == port + 100
+    with socket.create_server(("127.0.0.1", port + 100)):
+        assert page_port() == port + 101
+
+
+def ports_in_use():
+    return {connection.laddr.port for connection in psutil.net_connections()}
 
 
 def test_a_process_that_still_holds_the_lock_is_named(site, monkeypatch):
