@@ -22,11 +22,11 @@ from prep_assets.records.record import Stretch
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
-from prep_assets.store.exclusions import TAKEN_DOWN, Exclusions, whole_of
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions, whole_of
 from prep_assets.store.format import File, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.tables import among
-from prep_assets.store.taken_down import taken_down_rows
+from prep_assets.store.taken_down import taken_down_rows, uids_taken_down
 
 Entry = dict[str, Any]
 """A row, a drop or a leak. If it is of a stretch, `stretch` has that one's name."""
@@ -94,6 +94,8 @@ class _Search:
         self._stretches = StretchNames(store, self._contents)
         self._places: dict[tuple[str, int], tuple[int, int]] = {}
         """By split and number, the shard of each row that was found, and which of that shard's rows it is."""
+        self._quoting: set[tuple[str, str]] = set()
+        """The parts in which some of the uid has been taken down. What they found out about it may quote that."""
         self._parts = {
             (name, part): tables
             for name, summary in self._contents.bundles.items()
@@ -139,8 +141,13 @@ class _Search:
             entries[:] = [entry for entry in entries if _place_of(found, entry) in places]
 
     def drop_taken_down(self, found: Explanation) -> None:
-        """Turn the rows that have been taken down into drops, which have no metadata."""
-        taken_down = taken_down_rows(self._store, self._release, self._contents) if found.rows else {}
+        """Turn the rows that have been taken down into drops, which have no metadata. No drop quotes any."""
+        taken_down = taken_down_rows(self._store, self._release, self._contents) if found.is_found else {}
+        uids = uids_taken_down(self._store, self._release, self._contents, taken_down) if found.drops else ()
+        for drop in found.drops:
+            if drop["uid"] in uids and drop["reason"] != TAKEN_DOWN:
+                drop["detail"] = TAKEN_DOWN_DETAIL
+                self._quoting.add((drop["bundle"], drop["part"]))
         rows, found.rows = found.rows, []
         for row in rows:
             shard, place = self._places[row["split"], row["row"]]
@@ -148,6 +155,7 @@ class _Search:
                 named = {key: row[key] for key in ("bundle", "part", "split", "stretch", "segment") if key in row}
                 drop = {"uid": row.get("uid", found.uid), "reason": TAKEN_DOWN, "detail": TAKEN_DOWN_SINCE}
                 found.drops.append(named | drop)
+                self._quoting.add((row["bundle"], row["part"]))
             else:
                 found.rows.append(row)
 
@@ -166,8 +174,7 @@ class _Search:
     def add_sources(self, found: Explanation) -> None:
         # Every uid of a part was either kept or dropped, so no other part has it.
         holders = {(entry["bundle"], entry["part"]) for entry in (*found.rows, *found.drops)}
-        # What a part found out about a uid may quote any of its rows.
-        holders -= {(drop["bundle"], drop["part"]) for drop in found.drops if drop["detail"] == TAKEN_DOWN_SINCE}
+        holders -= self._quoting
         for (bundle, part), tables in self._parts.items():
             for row in self._rows_in(tables["uids"], found.uid) if (bundle, part) in holders else ():
                 facts = {key: value for key, value in loads(row["facts"] or "{}").items() if key not in _BUILD_FACTS}
