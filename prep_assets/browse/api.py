@@ -104,7 +104,8 @@ class _Request:
         return Selection(self._given.q, conditions)
 
 
-def _overview(catalog: Catalog) -> Json:
+def _overview(catalog: Catalog, selection: Selection) -> Json:
+    selection.test(catalog)  # So that a filter's mistake is told once, and not by every chart.
     fields = [
         {"name": name, "is_list": field.is_list, **asdict(catalog.summaries[name])}
         for name, field in catalog.fields.items()
@@ -129,7 +130,7 @@ def _row_count(catalog: Catalog) -> int:
 QUESTIONS: dict[str, Callable[[_Request, Parameters], Json | bytes]] = {
     "datasets": lambda it, _: {"store": str(it.store.root), "datasets": releases.datasets(it.store)},
     "numbers": lambda it, given: {"numbers": it.store.release_numbers(given.dataset), "shown": it.release.number},
-    "overview": lambda it, _: _overview(it.catalog),
+    "overview": lambda it, _: _overview(it.catalog, it.selection),
     "rows": lambda it, given: rows.page(it.catalog, it.selection, given.sort, given.desc, given.page),
     "row": lambda it, given: row.details(it.catalog, given.row),
     "sound": lambda it, given: it.api.wav(it.project, it.catalog, given.row, given.seconds),

@@ -1,6 +1,7 @@
 """The catalogs that a server has open. Each is loaded once, in the background, and never outlives a takedown.
 
-They lie in the temporary folder and go with the server, so that no copy of a row's text is left for a purge to miss.
+Each is a file of the temporary folder that has no name. So nothing else can open it, it goes with the server however
+that ends, and no copy of a row's text is left for a purge to miss.
 """
 
 import threading
@@ -105,6 +106,7 @@ class Catalogs:
             catalog = Catalog(store, release, contents, Withheld(store, release, contents), self._db, name)
             file = str(self._folder / name).replace("'", "''")
             catalog.query(f"ATTACH '{file}' AS {name} (RECOVERY_MODE no_wal_writes)")
+            (self._folder / name).unlink()
             weakref.finalize(catalog, self._detach, name)  # Once the last request that uses it has been answered.
             with scratch_folder(parent=self._folder) as fetched:
                 load(catalog, ReaderCache(fetched, DEFAULT_SIZE) if store.root.remote else None, loading.advance)
@@ -117,7 +119,6 @@ class Catalogs:
     def _detach(self, name: str) -> None:
         with suppress(duckdb.Error), closing(self._db.cursor()) as cursor:  # The server may have stopped.
             cursor.execute(f"DETACH {name}")
-        (self._folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from prep_assets.browse.catalog import Catalog
 from prep_assets.browse.fields import Field, Sql, all_of, public_name
-from prep_assets.browse.rows import Json, Selection, amount, rows_in_order
+from prep_assets.browse.rows import Json, Selection, rows_in_order
 from prep_assets.config.conditions import Condition
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.yaml import dump_yaml
@@ -68,12 +68,21 @@ def threshold(catalog: Catalog, selection: Selection, name: str, bound: Literal[
     passing = field.meeting(Condition.model_validate(tests)) if is_possible else Sql("false")
     sides = {"kept": passing, "dropped": Sql(f"NOT ({passing.text})", passing.values)}
     found: Json = {"line": dump_yaml({"where": where}, one_line=True).strip()[1:-1] if is_possible else None}
+    by_split = catalog.query(
+        f"SELECT {passing.text} AS is_kept, {catalog.value('split')} AS split, {catalog.amounts} "
+        f"FROM {catalog.rows} WHERE {chosen.text} GROUP BY 1, 2",
+        passing.values + chosen.values,
+    )
+    splits = {}
     for side, test in sides.items():
         is_upward = (side == "kept") == (bound == "min")
         order, numbered = f"{field.number} {'' if is_upward else 'DESC'}, id", Sql(f"{field.number} IS NOT NULL")
         items = rows_in_order(catalog, all_of([chosen, test, numbered]), order, _NEAREST_ROWS, columns=[field.name])
-        found[side] = amount(catalog, all_of([chosen, test])) | {"items": items}
-    return found | {"keeps_missing": tests.get("missing") == "keep"}
+        own = [each for each in by_split if each["is_kept"] == (side == "kept")]
+        found[side] = {name: sum(each[name] for each in own) for name in ("rows", "seconds")} | {"items": items}
+        splits[side] = {each["split"] for each in own}
+    emptied = sorted(splits["dropped"] - splits["kept"]) if selection == Selection() else []
+    return found | {"condition": tests, "emptied": emptied}
 
 
 def _numeric(catalog: Catalog, name: str) -> tuple[Field, float, float]:

@@ -37,7 +37,7 @@ def page(catalog: Catalog, bundle: str, stage: str, reason: str, words: str, num
     chosen = {"bundle": bundle, "stage": stage, "reason": reason}
     tests = [Sql(f"{name} = ?", (value,)) for name, value in chosen.items() if value]
     if words:
-        tests.append(Sql("contains(lower(concat_ws(' ', coalesce(stretch, uid), detail)), lower(?))", (words,)))
+        tests.append(Sql("contains(lower(concat_ws(' ', coalesce(stretch, uid), reason, detail)), lower(?))", (words,)))
     test = all_of(tests)
     (count,) = catalog.query(f"SELECT count(*) AS rows FROM {catalog.drops} WHERE {test.text}", test.values)
     items = drops_in_order(catalog, test, PAGE_ROWS, (number - 1) * PAGE_ROWS)

@@ -46,7 +46,7 @@ Objects = Sequence[dict[str, Any]]
 _FORMS: dict[Form, pa.DataType] = {"DOUBLE": pa.float64(), "VARCHAR": pa.string(), "VARCHAR[]": pa.list_(pa.string())}
 _PUBLIC = {column: name for name, column in ALIASES.items() if column != "uid"} | {"id": "uid"}
 _NAMES = ("uid", "dataset", "text", *SPEAKER_KEYS, *PLACES, *(f"meta.{name}" for name in PLACES))
-_OVERRIDING, _INDEX, _METADATA, _SCORES = range(4)
+_OVERRIDING, _INDEX, _METADATA, _SCORES, _FALLBACK = range(5)
 """Where a value comes from. The first that a row has counts."""
 _EXACT = 2**53
 
@@ -161,7 +161,15 @@ class Fields(dict[str, Field]):
     is_full = False
     """Whether any were left out, for being over `MAX_FIELDS`."""
 
+    def add_fallbacks(self) -> None:
+        """Once all rows are in: a row that lacks `speaker_id` or the like has its `speaker` there, as in `where`."""
+        for name in self.keys() & SPEAKER_KEYS[1:] if SPEAKER in self else ():
+            self[name].columns |= {
+                (_FALLBACK + source, form): column for (source, form), column in self[SPEAKER].columns.items()
+            }
+
     def named(self, name: str) -> Field:
+        name = SPEAKER if name in SPEAKER_KEYS and name not in self else name
         if public_name(name) not in self:
             raise ConfigError(f"No row has the field {name!r}. {suggest(name, self)}")
         return self[public_name(name)]

@@ -17,9 +17,8 @@ from prep_assets.config.fields import IS_STRETCH, may_suggest
 from prep_assets.inputs.json import loads
 from prep_assets.loading.cache import ReaderCache
 from prep_assets.loading.stored import StoredSplit
-from prep_assets.maintenance.lookup import index_drops
+from prep_assets.maintenance.lookup import index_drops, without_quotes
 from prep_assets.maintenance.rows import searchable
-from prep_assets.records.record import finite_float
 from prep_assets.store import sql
 from prep_assets.store.format import File
 from prep_assets.store.index import INDEX_DROPS, SCORES
@@ -46,6 +45,7 @@ def load(catalog: Catalog, cache: ReaderCache | None, progress: Callable[[int], 
                     table.append(_converted(catalog, stored, index.filter(~is_gone), catalog.first_ids[split]))
                 progress(len(index))
         table.flush()
+        catalog.fields.add_fallbacks()
         sql.load(db, catalog.drops, _DROPS, _numbered_drops(catalog, taken_down))
         db.execute(f"CHECKPOINT {catalog.name}")  # This compresses the last rows too.
     catalog.summaries = {name: _summary(catalog, field) for name, field in catalog.fields.items()}
@@ -124,7 +124,7 @@ def _numbered_drops(catalog: Catalog, taken_down: list[pa.Table]) -> Iterator[pa
     """Yield all drops. The rows that were taken down since come last, so that the others keep their numbers."""
     published = chain(_part_drops(catalog), index_drops(catalog.store, catalog.contents))
     first = 0
-    for drops in chain(map(catalog.withheld.blanked, published), taken_down):
+    for drops in chain(without_quotes(published, catalog.withheld.uids), taken_down):
         columns = {"id": np.arange(first, first + len(drops)), "stage": pa.repeat(CURATION, len(drops))}
         yield conform(columns | {name: drops[name] for name in drops.column_names}, _DROPS)
         first += len(drops)
@@ -144,13 +144,13 @@ def _part_drops(catalog: Catalog) -> Iterator[pa.Table]:
 
 
 def _summary(catalog: Catalog, field: Field) -> Summary:
-    values = f"(SELECT {field.value} AS value FROM {catalog.rows})"
-    if field.is_list:
-        return Summary(**catalog.query(f"SELECT count(value) AS rows FROM {values}")[0])
-    measures = "count(value) AS rows, approx_count_distinct(value) AS distinct, min(value) AS low, max(value) AS high"
-    (found,) = catalog.query(f"SELECT {measures} FROM {values}")
-    # A table may have given its numbers as text.
-    if field.is_name or not ("DOUBLE" in field.forms or None not in map(finite_float, (found["low"], found["high"]))):
-        return Summary(found["rows"], found["distinct"])
-    numbers = f"(SELECT {field.number} AS value FROM {catalog.rows}) WHERE isfinite(value)"
-    return Summary(**found | catalog.query(f"SELECT min(value) AS low, max(value) AS high FROM {numbers}")[0])
+    distinct = "NULL" if field.is_list else f"approx_count_distinct({field.value})"
+    (found,) = catalog.query(f"SELECT count({field.value}) AS rows, {distinct} AS distinct FROM {catalog.rows}")
+    if field.is_list or field.is_name:
+        return Summary(**found)
+    (numbers,) = catalog.query(
+        "SELECT count(*) AS count, min(value) AS low, max(value) AS high "
+        f"FROM (SELECT {field.number} AS value FROM {catalog.rows}) WHERE isfinite(value)"
+    )
+    # A table may give its numbers as text, with "n/a" among them, and a band may be called 311.
+    return Summary(**found, **numbers) if 2 * numbers.pop("count") > found["rows"] else Summary(**found)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from prep_assets.browse.catalog import Catalog
-from prep_assets.browse.fields import Sql, all_of, public_name
+from prep_assets.browse.fields import Sql, all_of
 from prep_assets.config.conditions import Condition
 from prep_assets.config.fields import IS_STRETCH
 from prep_assets.maintenance.rows import searchable
@@ -43,7 +43,7 @@ def page(catalog: Catalog, selection: Selection, sort: str | None, descending: b
         field = catalog.fields.named(sort)
         value = field.value if catalog.summaries[field.name].low is None else field.number
         order = f"{value} {'DESC' if descending else ''} NULLS LAST, id"
-    asked = [*map(public_name, selection.where), *([] if sort is None else [public_name(sort)])]
+    asked = [catalog.fields.named(name).name for name in (*selection.where, sort) if name is not None]
     columns = [
         name for name in dict.fromkeys([*usual_fields(catalog)[:_USUAL_COLUMNS], *asked]) if name not in ("uid", "text")
     ]

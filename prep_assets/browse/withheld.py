@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from prep_assets.config.fields import has_values
+from prep_assets.config.conditions import ALIASES
+from prep_assets.config.fields import SPEAKER, has_values
 from prep_assets.errors import MissingError
+from prep_assets.inputs.keys import fold_key
 from prep_assets.maintenance.explain import TAKEN_DOWN_SINCE
+from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.store import Store, paths
-from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions, times_of_row
+from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, Exclusions, times_of_row
 from prep_assets.store.format import Contents, Release
 from prep_assets.store.index import INDEX_DROPS
-from prep_assets.store.tables import among, conform, to_numpy
-from prep_assets.store.taken_down import taken_down_rows
+from prep_assets.store.tables import conform, to_numpy
+from prep_assets.store.taken_down import taken_down_rows, uids_taken_down
 
 
 class WithheldError(MissingError):
@@ -44,13 +46,11 @@ class Withheld:
         self._all = Exclusions.from_takedowns([*takedowns.values()], [*takedowns.values()])
         self.rows = taken_down_rows(store, release, contents)
         """By shard, the rows that have been taken down since the release."""
-        since = [each for path, each in takedowns.items() if paths.stem(path) not in release.takedowns]
-        names = Exclusions.from_takedowns(since, since)
-        touched = {*names.recordings, *names.identified}
-        for shard, rows in self.rows.items():
-            touched.update(store.table(contents.shards[shard].rows, ["uid"])["uid"].take(rows).to_pylist())
-        self._touched = Exclusions.of(touched, names.hashes)
-        """The uids of which anything has been taken down since."""
+        self.uids = uids_taken_down(store, release, contents, self.rows)
+        curated_under = release.takedowns if release.action == "build" else ()
+        self._unseen_by_curation = [
+            each.where for path, each in takedowns.items() if paths.stem(path) not in curated_under
+        ]
 
     def among(self, index: pa.Table) -> NDArray[np.bool_]:
         """Mark those of some rows of the index that have been taken down."""
@@ -59,22 +59,19 @@ class Withheld:
             found |= (shards == shard) & np.isin(places, self.rows[shard])
         return found
 
-    def blanked(self, drops: pa.Table) -> pa.Table:
-        """Blank the details that may quote what has been taken down since, as a takedown does in its own release."""
-        if not self._touched:
-            return drops
-        details = pc.if_else(among(drops["uid"], self._touched), TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks())
-        return drops.set_column(drops.column_names.index("detail"), "detail", details)
-
     def check_dropped_row(self, drop: Mapping[str, Any], cells: Mapping[str, Any], meta: Mapping[str, Any]) -> None:
         """Refuse a row that the index stage dropped, given its columns and its metadata in its shard."""
         identity, times = (cells["content"], cells.get(FILE_HASH)), times_of_row(cells["uid"], meta)
         if self._all.covers(cells["uid"], identity, times) or has_values({**cells, **meta}, self._all.where):
             raise WithheldError
-        scores = {column for table in self._contents.bundles[drop["bundle"]].scores for column in table.columns}
-        # These two are dropped before curation looks for takedowns, and the release keeps no dropped row's scores.
-        is_unscreened = drop["split"] is None or any(step.name == ENTRY_STEP for step in self._contents.steps)
-        if is_unscreened and scores and self._all.where:
+        # A takedown finds scores only in the index. So only a later curation can know that it covers a dropped row,
+        # and not of the rows that a kind or an entry has left out first.
+        came_first = drop["split"] is None or any(step.name == ENTRY_STEP for step in self._contents.steps)
+        unchecked = {
+            _key(name) for where in (self._all.where if came_first else self._unseen_by_curation) for name in where
+        }
+        tables = self._contents.bundles[drop["bundle"]].scores
+        if any(_key(column) in unchecked for table in tables for column in table.columns):
             raise WithheldError("A takedown by value may cover it, by a score that the release does not keep.")
 
     def check_recording(self, uid: str, identity: tuple[int, int]) -> None:
@@ -86,3 +83,9 @@ class Withheld:
                 "The store has a takedown by value or by likeness, and sound that is in no row was not checked "
                 "against it."
             )
+
+
+def _key(field: str) -> str:
+    """Spell a field so that all that may mean one column of a score table are equal."""
+    key = fold_key(ALIASES.get(field, field).partition(".")[0])
+    return SPEAKER if key in map(fold_key, SPEAKER_KEYS) else key

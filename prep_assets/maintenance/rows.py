@@ -47,18 +47,21 @@ def list_rows(
     conditions = [(ALIASES.get(name, name), Condition(any=tuple(values))) for name, values in where.items()]
     cache = ReaderCache(None, DEFAULT_SIZE) if store.root.remote else None
     wanted, complaints, is_any_selected = words and searchable(words), list[str | ConfigError](), False
+    has_text = False
     for name in contents.splits if split is None else [split]:
         stored = StoredSplit(store.for_release(release), contents, name, cache=cache, taken_down=taken_down)
         try:
             view, doubts = View(stored).without(stored.taken_down).where(conditions)
         except ConfigError as error:  # Another split may have the field.
-            complaints.append(error)
+            hint = ["For a split of the release, write --split."] if "split" in where else []
+            complaints.append(ConfigError(*error.args, *hint))
             continue
         complaints += doubts
         is_any_selected |= bool(view.count)
         for row in range(view.count) if view.selected is None else map(int, view.selected):
             meta = stored.meta(row)
             text = reader.text(stored, row, meta)
+            has_text |= text is not None
             if not wanted or wanted in searchable(text or ""):
                 shard, uid, segment, seconds = (
                     stored.cell(each, row) for each in ("shard", "uid", "segment", "duration_s")
@@ -69,3 +72,5 @@ def list_rows(
         if isinstance(doubt, ConfigError):
             raise doubt
         warn(doubt)
+    if wanted and is_any_selected and not has_text:
+        warn("These rows have no text to search. To find one by its name, write --where uid=NAME.")

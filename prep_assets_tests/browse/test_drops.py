@@ -45,7 +45,7 @@ def test_each_bar_of_the_funnel_leads_to_as_many_drops(podcast, client):
     for stage, (_, reasons) in stages.items():
         for reason, count in reasons.items():
             assert len(client.names("drops", bundle="talks", stage=stage, reason=reason)) == count
-    assert client.names("drops", q="BROKEN") == ["broken"]
+    assert client.names("drops", q="BROKEN") == client.names("drops", q="unreadable") == ["broken"]
     assert client.names("drops", bundle="other") == []
     broken = client.item("broken", "drops")
     assert not broken["is_stored"] and "does not hold the sound" in client.error("sound", 404, row=broken["key"])

@@ -95,6 +95,46 @@ def test_rows_are_searched_filtered_and_sorted_at_their_own_url(show, page):
     expect(page.locator(".empty")).to_contain_text("No row matches.")
 
 
+def test_typing_composing_and_the_arrow_keys_outlast_each_redrawing(show, page):
+    page.goto("/rows?dataset=music")
+    search, keyboard = page.get_by_role("searchbox"), page.context.new_cdp_session(page)
+    search.click()
+    for sounds in ("ni", "nihao"):
+        keyboard.send("Input.imeSetComposition", {"text": sounds, "selectionStart": 2, "selectionEnd": 2})
+        page.wait_for_url(f"**q={sounds}")
+        expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    keyboard.send("Input.insertText", {"text": "你好"})
+    page.wait_for_url(lambda url: "q=%E4%BD%A0%E5%A5%BD" in url)
+    page.go_back()
+    expect(search).to_have_value("")
+
+    page.get_by_label("Order").focus()
+    for field in ("bandwidth_hz", "bundle"):
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("th[aria-sort]")).to_have_text(field)
+
+
+def test_a_link_from_a_chart_lists_the_rows_that_it_counted(site, page):
+    site.tokens(parts=1).describe({f"songs-0-{n}": {"tags": tags} for n, tags in enumerate(["a", "a, b", "b"])})
+    site.build()
+    page.goto('/fields?dataset=music&where={"tags":"a"}')
+    page.get_by_role("link", name="b", exact=True).click()
+    expect(page.locator(".item .name")).to_have_text(["songs-0-1"])
+    page.goto('/fields?dataset=music&where={"duration":{"min":10}}&field=duration&value=1')
+    expect(page.locator(".outcome .kept-text")).to_have_text("24 s in 2 rows")
+    page.get_by_role("link", name="List these rows").click()
+    expect(page.locator(".total")).to_have_text("24 s in 2 rows")
+
+    page.get_by_label("Field to filter").select_option("duration")
+    page.get_by_label("Test").select_option("max")
+    page.get_by_label("Value").fill("5")
+    page.get_by_role("button", name="Add").click()
+    expect(page.locator(".chip")).to_have_text(["duration ≤ 5 ×"])
+    page.goto('/fields?dataset=music&where={"mos":1}')
+    page.get_by_role("link", name="Clear the filters").click()
+    expect(page.get_by_role("heading", name="tags")).to_be_visible()
+
+
 def test_the_keys_play_a_row_that_is_not_silence_and_go_on_to_the_next(show, page):
     page.goto("/rows?dataset=music")
     expect(texts(page)).to_have_count(4)

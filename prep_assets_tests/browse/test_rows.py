@@ -20,7 +20,15 @@ ODD_KEY = "a\"b'; DROP TABLE rows --"
 RECORDS = [
     {"lang": "en", "tags": ["Rock", "pop", "rock"], "level": 1, "extra": {"depth": 2.5}, "speaker": 7},
     {"lang": "en_US", "tags": "rock; Jazz", "level": 2.5, "extra": {"depth": 7}, "speaker": "7", ODD_KEY: 1},
-    {"lang": "German", "tags": [], "level": "n/a", "extra": "none", "flag": True, "speaker": "anna"},
+    {
+        "lang": "German",
+        "tags": [],
+        "level": "n/a",
+        "extra": "none",
+        "flag": True,
+        "speaker": "anna",
+        "speaker_id": "a1",
+    },
     {"lang": "zh-Hans-CN", "level": "3", "moods": ["calm", 4], "flag": False, "serial": 2**63 + 1},
     {"lang": "deu", "tags": ["pop"], "moods": "calm", "level": -1e300, "note": "", "split": "theirs"},
     {"moods": [], "note": "half \ud83d", "level": 1e300, "text": "100% [sic] _x_ 'quoted'"},
@@ -31,7 +39,10 @@ RECORDS = [
 def varied(tmp_path_factory):
     """A row for each of `RECORDS`, whose fields have the types that manifests have."""
     site = Site(tmp_path_factory.mktemp("varied"))
-    site.tokens(parts=0, keep_fields=["level", "extra", "flag", "moods", "note", "serial", "speaker", "split", ODD_KEY])
+    site.tokens(
+        parts=0,
+        keep_fields=["level", "extra", "flag", "moods", "note", "serial", "speaker", "speaker_id", "split", ODD_KEY],
+    )
     for part in range(2):
         site.land(part, {f"t{n}": track(f"t{n}", 100 + 25 * n) for n in range(3 * part, 3 * part + 3)})
     site.describe({f"t{number}": record for number, record in enumerate(RECORDS)})
@@ -70,6 +81,8 @@ VALUES = {
     "moods": ["calm", 4],
     "note": ["", "x"],
     "speaker": [7, "anna", "Anna"],
+    "speaker_id": [7, "anna", "a1"],
+    "spk": [7, "anna"],
     "serial": [2**63 + 1, 2**63],
     "duration": [4, 5],
 }
@@ -104,6 +117,16 @@ def test_numbers_sort_as_numbers_and_rows_with_none_come_last(varied):
     found = client.ask("rows", sort="lang", where={"serial": {"missing": "drop"}})
     assert dict(zip(found["columns"], found["items"][0]["values"], strict=True))["serial"] == str(2**63 + 1)
     assert client.names(where={"meta.split": "theirs", "split": "tr"}) == ["t4"]
+
+
+def test_a_field_is_a_number_if_most_of_its_values_are(site, client):
+    values = {"band": ["Zappa", 311, "Abba", "Muse"], "snr": ["10", "9", "n/a", "25"]}
+    site.tokens(parts=0, keep_fields=list(values)).land(0, {f"t{n}": track(f"t{n}") for n in range(4)})
+    site.describe({f"t{n}": {name: own[n] for name, own in values.items()} for n in range(4)})
+    site.build()
+    assert client.names(sort="band") == ["t1", "t2", "t3", "t0"]
+    assert client.names(sort="snr") == ["t1", "t0", "t3", "t2"]
+    assert client.ask("threshold", field="snr", value=10)["kept"]["rows"] == 2
 
 
 def test_pages_give_each_row_once(site, client):
@@ -200,6 +223,7 @@ def test_a_threshold_lists_the_nearest_rows_on_each_side(show):
     assert sides(value=4) == [[3.5, 2.5], [4, 4.5]]
     assert sides(value=3.5, bound="max") == [[4, 4.5], [3.5, 2.5]]
     assert show.ask("threshold", field="mos", value=1, bound="max")["line"] is None
+    assert [show.ask("threshold", field="mos", value=value)["emptied"] for value in (4.5, 5)] == [[], ["tr"]]
 
 
 def test_rows_with_no_value_go_unless_the_dataset_keeps_them(site, client):

@@ -112,6 +112,7 @@ def test_a_mistake_in_the_address_is_named(show):
     assert "$.page" in show.error("rows", 400, page=0)
     assert "not a JSON object" in show.error("rows", 400, where="[1]")
     assert "min is above max" in show.error("rows", 400, where={"mos": {"min": 3, "max": 1}})
+    assert "No row has the field 'x'" in show.error("overview", 400, where={"x": 1})
     assert "is not a number" in show.error("histogram", 400, field="speaker")
     assert "has no uid 'ep9'" in show.error("recording", 404, bundle="talks", uid="ep9")
     for key in ("r99", "d99", "r0 OR true", ""):
@@ -147,6 +148,11 @@ def test_damage_is_named_and_the_next_request_tries_again(site, show):
         show.ask(question, row="r0")
 
 
+def files_open_in(folder):
+    targets = (each.resolve() for each in Path("/proc/self/fd").iterdir())
+    return [target for target in targets if folder in target.parents]
+
+
 def test_a_slow_release_tells_how_far_it_is_and_few_stay_open(site, tmp_path, monkeypatch):
     for number in range(6):
         site.tokens(parts=1, tracks=2).describe({"songs-0-0": {"artist": f"Band {number}"}})
@@ -160,7 +166,8 @@ def test_a_slow_release_tells_how_far_it_is_and_few_stay_open(site, tmp_path, mo
         assert (status, json.loads(body)) == (202, {"loaded": 0, "total": 2})
         may_load.set()
         assert [client.ask("rows", release=number)["rows"] for number in range(1, 7)] == [2] * 6
-        wait_for(lambda: len(list(scratch.glob("*/release*"))) == 4, "the oldest to be removed", 10)
+        wait_for(lambda: len(files_open_in(scratch)) == 4, "the oldest to be closed", 10, [OSError])
+        assert [path for path in scratch.rglob("*") if path.is_file()] == [], "a purge would miss these"
     assert list(scratch.iterdir()) == []
 
 

@@ -37,6 +37,8 @@ def test_a_kept_row_and_a_filtered_one_go_at_once(site, client, named):
         shown, _ = all_that_is_shown(client, release, "ep1")
         assert "welcome" not in shown and "is over" not in shown and "The meadow is wet." in shown
         assert client.names("drops", release=release, q="is over") == []
+    for command in (["explain", "music", "ep1"], ["drops", "--dataset", "music"]):
+        assert "filtered" in (printed := site.run(*command, "--release", 1, "--json").out) and "is over" not in printed
     assert keys.isdisjoint(all_that_is_shown(client, 1, "ep1")[1])
     assert client.ask("overview", release=1)["taken_down"] == 4 - client.ask("rows", release=2)["rows"]
     assert {drop["uid"] for drop in client.ask("drops", release=1, reason="taken_down")["items"]} == {"ep1"}
@@ -117,3 +119,21 @@ def test_a_row_that_only_its_score_takes_down_is_withheld(site, client, entry):
     shown, heard = all_that_is_shown(client, release, "b")
     assert client.names("drops") == ["b"] and heard == {"r0"}
     assert "Secret" not in shown and "ben" not in shown
+
+
+@pytest.mark.parametrize(("column", "named"), [("licence", "licence"), ("speaker", "spk")])
+def test_a_filtered_row_is_withheld_until_curation_has_seen_a_takedown_of_a_score(site, client, column, named):
+    files = {"a.wav": 2, "b.wav": 2, "b.txt": "Secret.", "c.wav": 2, "d.wav": 2, "d.txt": "Open."}
+    talks(site, files, scores=["scores.csv"], task="speech", parts=1)
+    site.settings["datasets"]["music"]["where"] = {"mos": {"min": 3}}
+    site.put("scores.csv", f"id,{column},mos\na,x,4\nb,x,1\nc,y,4\nd,y,1\n".encode())
+    site.build()
+    site.run("takedown", "--where", "text=Nothing.", "--future")
+    assert "Secret" in all_that_is_shown(client, 1, "b")[0]
+    site.run("takedown", "--where", f"{named}=x", "-j", 1)
+    for release in (1, 2):
+        shown, heard = all_that_is_shown(client, release, "b")
+        assert "Secret" not in shown and len(heard) == 1
+    site.build("--force")
+    shown, heard = all_that_is_shown(client, 3, "b")
+    assert "Secret" not in shown and "Open." in shown and len(heard) == 2

@@ -44,6 +44,7 @@ def test_a_mistake_is_named(site):
     assert "Did you mean 'tr'?" in site.run("rows", "music", "--split", "trr", code=2).err
     assert "Did you mean 'speaker'?" in site.run("rows", "music", "--where", "speakr=anna", code=2).err
     assert "takes FIELD=VALUE" in site.run("rows", "music", "--where", "mos>3", code=2).err
+    assert "write --split" in site.run("rows", "music", "--where", "split=tr", code=2).err
     nobody = site.run("rows", "music", "--where", "speaker=ana")
     assert nobody.out == "No rows.\n" and "Did you mean 'anna'?" in nobody.err
 
@@ -58,6 +59,8 @@ def test_every_kind_lists_its_rows_and_their_text_until_they_are_taken_down(any_
         assert subject.text in texts(site, "--grep", subject.text.upper())[0]
         assert subject.text in site.explain(subject.name)["rows"][0]["text"]
         assert "the kestrel" in site.run("explain", "music", subject.name).out
+    else:
+        assert "no text to search" in site.run("rows", "music", "--grep", subject.uid).err
     site.run("takedown", subject.name, "-j", 1)
     assert len(rows(site, "--release", 1)) == sum(uid != subject.uid for _, uid, _, _ in stored)
     assert "the kestrel" not in site.run("rows", "music", "--release", 1).out

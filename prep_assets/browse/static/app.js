@@ -7,30 +7,48 @@ import { restoreChoice, startView } from "./player.js";
 import { drawRecording } from "./recording.js";
 import { drawReleases } from "./releases.js";
 import { drawRows } from "./rows.js";
-import { abandonRequests, ask, failure, go, params, progress, remember, view } from "./state.js";
+import { abandonRequests, ask, changed, failure, go, params, progress, remember, view } from "./state.js";
 
 const VIEWS = { rows: drawRows, fields: drawFields, drops: drawDrops, recording: drawRecording };
 const TABS = { rows: "Rows", fields: "Fields", drops: "Drops", releases: "Releases" };
 const [header, main] = ["header", "main"].map((tag) => document.querySelector(tag));
+let steered = null; // The label of the drop-down that led here, which keeps the focus.
 
-async function draw() {
+async function draw(event) {
   abandonRequests();
   main.ariaBusy = true;
   const name = location.pathname.slice(1);
+  if (document.activeElement.matches("select")) steered = document.activeElement.ariaLabel;
   try {
-    const drawn = await (name && params().dataset ? drawDataset(name) : drawStore());
-    const typing = main.contains(document.activeElement) && document.activeElement.type === "search";
-    const { value, selectionStart } = document.activeElement;
-    fill(main, drawn);
-    const search = typing && main.querySelector("[type=search]");
-    if (search) Object.assign(search, { value, selectionStart, selectionEnd: selectionStart }).focus();
+    show(await (name && params().dataset ? drawDataset(name) : drawStore()), event?.state?.isTyping);
     restoreChoice();
   } catch (error) {
     if (error.name === "AbortError") return;
     startView(null);
-    fill(main, failure(error, draw));
+    const clear = h(
+      "a",
+      { href: changed({ where: null, sort: null, field: null }) },
+      "Clear the filters and the order",
+    );
+    fill(main, failure(error, draw), ["where", "sort", "field"].some((key) => params()[key]) && h("p", clear));
   }
   main.ariaBusy = false;
+  refocus();
+  steered = null;
+}
+
+/** Fills the page. Taking the search box out of it while a user types would lose the caret, or half of a word. */
+function show(drawn, isTyping) {
+  const [kept, fresh] = [main, h("div", drawn)].map((parent) => parent.querySelector(":scope > .toolbar"));
+  if (!(isTyping && kept && fresh)) return fill(main, drawn);
+  const nodes = [...fresh.parentNode.children];
+  for (const child of [...main.children]) if (child !== kept) child.remove();
+  kept.before(...nodes.slice(0, nodes.indexOf(fresh)));
+  kept.after(...nodes.slice(nodes.indexOf(fresh) + 1));
+}
+
+function refocus() {
+  [...document.querySelectorAll("select")].find((each) => each.ariaLabel === steered)?.focus();
 }
 
 async function drawStore() {
@@ -60,6 +78,7 @@ async function drawDataset(name) {
   const { numbers, shown } = await ask("numbers");
   remember({ release: shown }); // So that a link means the same rows after the next build.
   drawHeader(name, numbers);
+  refocus();
   if (name === "releases") {
     startView(null);
     return drawReleases();

@@ -5,7 +5,7 @@ import { itemTable, pager, searchBox, wordsColumn } from "./lists.js";
 import { keyHints } from "./player.js";
 import { ask, params, view } from "./state.js";
 
-const STAGES = { uids: "Uids found", cutting: "Rows cut from them", curation: "Rows curated" };
+const STAGES = { uids: "Uids found", cutting: "Rows cut", curation: "Rows curated" };
 
 export const whyColumn = {
   title: "why",

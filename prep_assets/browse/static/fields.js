@@ -50,7 +50,10 @@ function drawGroups(body, overview, field, limit) {
     const found = await ask("groups", { field: field.name, limit });
     const size = (group) => (overview.unit === "hours" ? group.seconds : group.rows);
     const lines = found.groups.map((group) => {
-      const href = view("rows", { q: params().q, where: whereWith(field.name, "any", group.value) });
+      const where = field.is_list
+        ? whereWith(field.name, "all", group.value)
+        : whereWith(field.name, "any", group.value, (test) => test === "any");
+      const href = view("rows", { q: params().q, where });
       return h(
         "tr",
         { title: amount(group, overview.unit) },

@@ -5,7 +5,7 @@ import { choosable, playButton } from "./player.js";
 import { changed, go, params } from "./state.js";
 
 const TYPING_MS = 250;
-const TESTS = { any: "is", none: "is not", min: "≥", max: "≤" };
+const TESTS = { any: "is", all: "has", none: "is not", min: "≥", max: "≤" };
 
 /** Each column is `{title, cell(item)}`, and may have a `style`, a `href` and a `sorted` direction. */
 export function itemTable(items, columns) {
@@ -64,16 +64,17 @@ export function pager(total, size) {
 
 export function searchBox(placeholder) {
   let timer;
-  const search = (box) => box.isConnected && go(changed({ q: box.value }), { replace: Boolean(params().q) });
-  const oninput = ({ target }) => {
+  const box = h("input", { type: "search", placeholder, "aria-label": placeholder, value: params().q ?? "" });
+  function search() {
     clearTimeout(timer);
-    const path = location.pathname;
-    timer = setTimeout(
-      () => path === location.pathname && search(document.querySelector("[type=search]") ?? target),
-      TYPING_MS,
-    );
+    if (box.isConnected && box.value !== (params().q ?? "")) go(changed({ q: box.value }), { isTyping: true });
+  }
+  box.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && search());
+  box.oninput = () => {
+    clearTimeout(timer);
+    timer = setTimeout(search, TYPING_MS);
   };
-  return h("input", { type: "search", placeholder, "aria-label": placeholder, value: params().q ?? "", oninput });
+  return box;
 }
 
 /** The filters of the URL, as `[field, test, value]`. The server has checked that they are a `where`. */
@@ -95,8 +96,11 @@ function asWhere(all) {
   return where.size ? JSON.stringify(Object.fromEntries(where)) : null;
 }
 
-/** The URL's `where`, with one more test. */
-export const whereWith = (...filter) => asWhere([...filters(), filter]);
+/** The URL's `where`, with one more test in place of those of its field that `replaces` picks. */
+export function whereWith(field, test, value, replaces = () => false) {
+  const others = filters().filter(([name, ...theirs]) => name !== field || !replaces(...theirs));
+  return asWhere([...others, [field, test, value]]);
+}
 
 export const fieldNames = (overview) => overview.fields.map(({ name }) => name).sort((a, b) => a.localeCompare(b));
 
@@ -109,10 +113,12 @@ export function filterBar(overview, ...more) {
     (name) => {
       test.value = isNumber(name) ? "min" : "any";
       rest.hidden = !name;
-      value.focus();
     },
   );
-  const test = choice("Test", Object.entries(TESTS));
+  const test = choice(
+    "Test",
+    Object.entries(TESTS).filter(([test]) => test !== "all"),
+  );
   const value = h("input", {
     required: true,
     size: 12,
@@ -125,7 +131,8 @@ export function filterBar(overview, ...more) {
     const isBound = ["min", "max"].includes(test.value);
     const given = isBound ? Number(value.value.trim() || NaN) : value.value.trim();
     value.setCustomValidity(isBound && !Number.isFinite(given) ? "Give a number, such as 3.5." : "");
-    if (value.reportValidity()) go(changed({ where: whereWith(field.value, test.value, given) }));
+    const contradicts = (other, bound) => ({ minmax: bound < given, maxmin: bound > given })[test.value + other];
+    if (value.reportValidity()) go(changed({ where: whereWith(field.value, test.value, given, contradicts) }));
   };
   const chips = filters().map(([name, test, value], place, all) =>
     h(

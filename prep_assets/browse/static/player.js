@@ -65,8 +65,10 @@ function choose(element, { play = false } = {}) {
   panel.hidden = false;
   offer(item);
   element.focus({ preventScroll: true });
-  element.scrollIntoView({ block: "nearest", inline: "nearest" });
-  document.querySelector(".stretch.chosen")?.dispatchEvent(new Event("reveal"));
+  const stretch = document.querySelector(".stretch.chosen");
+  stretch?.dispatchEvent(new Event("reveal"));
+  // One who follows the timeline is not taken down the page to the list.
+  if (!(stretch?.getBoundingClientRect().top > 0)) element.scrollIntoView({ block: "nearest" });
   if (play && canPlay(item)) load(item, FIRST_SECONDS);
 }
 
@@ -203,7 +205,7 @@ const KEYS = {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (target.type === "search" && ["Escape", "Enter", "ArrowDown"].includes(key)) target.blur();
+  if (target.type === "search" && !event.isComposing && ["Escape", "Enter", "ArrowDown"].includes(key)) target.blur();
   const isOwn =
     target.matches("input:not([type=range]), select") || (key === " " && target.matches("button, audio, summary"));
   const scrolls = key.startsWith("Arrow") && (!chosen || target.matches("input, audio"));

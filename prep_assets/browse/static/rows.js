@@ -3,15 +3,16 @@
 import { amount, choice, empty, h, note } from "./dom.js";
 import { fieldNames, filterBar, itemTable, noMatch, pager, valueColumn, wordsColumn } from "./lists.js";
 import { keyHints } from "./player.js";
-import { ask, changed, failure, go, params } from "./state.js";
+import { ask, changed, go, params } from "./state.js";
 
 export async function drawRows(overview) {
   if (!overview.rows) return empty("This release has no rows to show.");
   const { q, sort, desc } = params();
   const orders = [["", "Stored order"], ...fieldNames(overview).map((name) => [name, `Sort by ${name}`])];
+  const reverse = () => go(changed({ desc: desc ? null : 1 }));
   const direction = h(
-    "a.button",
-    { href: changed({ desc: desc ? null : 1 }), title: "Reverse the order" },
+    "button",
+    { onclick: reverse, title: "Reverse the order" },
     desc ? "↓ Descending" : "↑ Ascending",
   );
   const sorting = h(
@@ -20,12 +21,7 @@ export async function drawRows(overview) {
     sort && direction,
   );
 
-  const found = await ask("rows").catch((error) => (error.name === "AbortError" ? Promise.reject(error) : error));
-  if (found instanceof Error)
-    return [
-      failure(found),
-      h("p", h("a", { href: changed({ where: null, sort: null }) }, "Clear the filters and the order")),
-    ];
+  const found = await ask("rows");
   const columns = found.columns.map((name, place) => ({
     ...valueColumn(name, place, overview.fields.find((each) => each.name === name).low != null),
     href: changed({ sort: name, desc: name === sort && !desc ? 1 : null }),

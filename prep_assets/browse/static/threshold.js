@@ -52,7 +52,7 @@ export async function drawThreshold(overview, field) {
     isAsking = results.ariaBusy = true;
     const asked = value;
     const drawn = await ask("threshold", { value }).then(
-      (answer) => drawSides(answer, overview, field, bound, asked),
+      (answer) => drawSides(answer, overview, field, bound),
       (error) => (error.name === "AbortError" ? null : failure(error, update)),
     );
     if (!drawn) return;
@@ -104,7 +104,7 @@ function lowestTenth(bins, bound) {
   return bound === "min" ? place + 1 : place;
 }
 
-function drawSides({ kept, dropped, line, keeps_missing }, { unit }, field, bound, value) {
+function drawSides({ kept, dropped, line, condition, emptied }, { unit }, field, bound) {
   const size = (side) => (unit === "hours" ? side.seconds : side.rows);
   const share = size(kept) / (size(kept) + size(dropped) || 1);
   const side = (name, title, found) =>
@@ -119,7 +119,7 @@ function drawSides({ kept, dropped, line, keeps_missing }, { unit }, field, boun
   const copy = ({ target }) => navigator.clipboard.writeText(line).then(() => fill(target, "Copied"));
   const rows = view("rows", {
     q: params().q,
-    where: whereWith(field.name, bound, value),
+    where: whereWith(field.name, bound, condition[bound]),
     sort: field.name,
     desc: bound === "max" ? 1 : null,
   });
@@ -132,8 +132,10 @@ function drawSides({ kept, dropped, line, keeps_missing }, { unit }, field, boun
       h("b.kept-text", amount(kept, unit)),
       ` (${+(100 * share).toFixed(1)}%), and drops `,
       h("b.lost-text", amount(dropped, unit)),
-      keeps_missing ? ". Rows with no value stay." : ".",
+      condition.missing === "keep" ? ". Rows with no value stay." : ".",
     ),
+    emptied.length > 0 &&
+      h("p.notice", `This leaves no row in ${emptied.join(" or ")}, and an empty split stops a build.`),
     line
       ? h(
           ".line",
