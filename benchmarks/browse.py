@@ -12,6 +12,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -69,12 +70,24 @@ CASES = {
         [*page("quality >= 0.5", "ORDER BY quality"), *page("quality < 0.5", "ORDER BY quality DESC")],
     ),
 }
+HEAVIEST = {
+    "page 40,000, sorted by text": ("rows", {"sort": "text", "page": 40_000}),
+    "hours by text": ("groups", {"field": "text"}),
+    "reading a second release": ("overview", {"release": 2}),
+    "comparing the two": ("diff", {"release": 2, "since": 1}),
+}
+"""These have no baseline. They count towards the server's memory."""
 
 
 def write_parquet(corpus: Corpus, file: Path) -> None:
     splits = {split: open_dataset(corpus.store, DATASET, split) for split in open_dataset(corpus.store, DATASET).splits}
     tables = [rows.to_arrow().append_column("split", pa.repeat(name, len(rows))) for name, rows in splits.items()]
     pq.write_table(pa.concat_tables(tables, promote_options="permissive"), file, 122_880, compression="zstd")
+
+
+def run_all(db: duckdb.DuckDBPyConnection, queries: list[str]) -> None:
+    for query in queries:
+        db.execute(query).fetchall()
 
 
 class Server:
@@ -84,7 +97,9 @@ class Server:
 
     def ask(self, question: str, parameters: dict[str, object]) -> dict:
         while True:
-            with self._opener.open(f"{self._url}/{question}?{urlencode({'dataset': DATASET, **parameters})}") as reply:
+            with self._opener.open(
+                f"{self._url}/{question}?{urlencode({'dataset': DATASET, 'release': 1, **parameters})}"
+            ) as reply:
                 if reply.status == 200:
                     return json.load(reply)
 
@@ -117,6 +132,8 @@ def main() -> None:
     if not file.exists():
         corpus.build_anew()
         write_parquet(corpus, file)
+        corpus.config.write_text(corpus.config.read_text().replace('"min": 0.02', '"min": 0.5'))
+        corpus.command("build", "-j", 2)  # Release 2 has half of the rows, to be compared with release 1.
     db = duckdb.connect()
     db.read_parquet(str(file)).create_view("release")
 
@@ -129,14 +146,14 @@ def main() -> None:
                 assert server.ask(question, parameters)["rows"] == db.execute(queries[-1]).fetchone()[0], name
             ours, theirs = in_turn(
                 _TIMES,
-                lambda: timed(lambda: server.ask(question, parameters)),  # noqa: B023
-                lambda: timed(lambda: [db.execute(query).fetchall() for query in queries]),  # noqa: B023
+                partial(timed, partial(server.ask, question, parameters)),
+                partial(timed, partial(run_all, db, queries)),
             )
             most = _RATIO * theirs.seconds + _ALLOWANCE_S
             comparison = f"{ours.seconds * 1e3:,.0f} ms; DuckDB {theirs.seconds * 1e3:,.0f} ms"
             show(f"  {name}", ours, comparison, f"{most * 1e3:,.0f} ms", ours.seconds <= most)
-        for question, parameters in (("rows", {"sort": "text", "page": 40_000}), ("groups", {"field": "text"})):
-            show(f"  the heaviest: {question} {urlencode(parameters)}", timed(lambda: server.ask(question, parameters)))  # noqa: B023
+        for name, (question, parameters) in HEAVIEST.items():
+            show(f"  {name}", timed(partial(server.ask, question, parameters)))
         peak = server.peak_megabytes
         show("The server's peak memory", Cost(0, peak), "", f"{_MOST_MB:,} MB", peak <= _MOST_MB)
 

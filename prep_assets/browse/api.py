@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,8 +12,9 @@ from msgspec import Meta, Struct
 
 from prep_assets.browse import distributions, drops, recording, releases, row, rows
 from prep_assets.browse.catalog import Catalog
-from prep_assets.browse.catalogs import Catalogs
+from prep_assets.browse.catalogs import open_catalogs
 from prep_assets.browse.fields import MAX_FIELDS
+from prep_assets.browse.jobs import Jobs
 from prep_assets.browse.rows import Json, Selection
 from prep_assets.codecs.lookup import Playback
 from prep_assets.config.conditions import Condition
@@ -54,14 +56,16 @@ class Parameters(Struct):
     status: Literal["added", "removed", "changed"] = "changed"
 
 
-class Api:
+class Api(ExitStack):
     """What outlasts a request. The settings are loaded for each, since `dev` runs while they are edited."""
 
-    def __init__(
-        self, project: Callable[[], Project], codec: str | None, catalogs: Catalogs, comparisons: releases.Comparisons
-    ) -> None:
-        self.project, self.catalogs, self.comparisons = project, catalogs, comparisons
-        self._codec, self._playbacks, self._decoding = codec, dict[Playback, Playback](), threading.Lock()
+    def __init__(self, project: Callable[[], Project], codec: str | None) -> None:
+        super().__init__()
+        self._project, self._codec = project, codec
+        self._playbacks, self._decoding = dict[Playback, Playback](), threading.Lock()
+        self.catalogs = self.enter_context(open_catalogs())
+        self.comparisons = self.enter_context(releases.Comparisons(self.catalogs.spare_database))
+        self._searches = self.enter_context(closing(Jobs[tuple[str, str, str], Json]()))
 
     def answer(self, question: str, given: Mapping[str, str]) -> Json | bytes:
         """Return JSON, or a WAV file."""
@@ -69,7 +73,10 @@ class Api:
             parameters = msgspec.convert(dict(given), Parameters, strict=False)
         except msgspec.ValidationError as error:
             raise ConfigError(f"The address has a mistake. {error}.") from error
-        return QUESTIONS[question](_Request(self, self.project(), parameters), parameters)
+        return QUESTIONS[question](_Request(self, self._project(), parameters), parameters)
+
+    def copies(self, catalog: Catalog, bundle: str, uid: str) -> Json:
+        return self._searches.result((catalog.name, bundle, uid), partial(recording.near_copies, catalog, bundle, uid))
 
     def wav(self, project: Project, catalog: Catalog, key: str, seconds: float) -> bytes:
         playback = playback_of(project, download=False, model=self._codec)
@@ -142,7 +149,7 @@ QUESTIONS: dict[str, Callable[[_Request, Parameters], Json | bytes]] = {
     "funnel": lambda it, _: drops.funnel(it.catalog),
     "drops": lambda it, given: drops.page(it.catalog, given.bundle, given.stage, given.reason, given.q, given.page),
     "recording": lambda it, given: recording.timeline(it.catalog, given.bundle, given.uid),
-    "copies": lambda it, given: recording.near_copies(it.catalog, given.bundle, given.uid),
+    "copies": lambda it, given: it.api.copies(it.catalog, given.bundle, given.uid),
     "releases": lambda it, given: {"releases": list_releases(it.store, given.dataset)},
     "diff": lambda it, given: it.api.comparisons.page(it.store, *it.pair, given.status, given.page),
     "changes": lambda it, given: releases.changed_rows(it.store, *it.pair, given.bundle, given.uid),

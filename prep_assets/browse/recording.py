@@ -7,6 +7,7 @@ from prep_assets import similar
 from prep_assets.browse.catalog import Catalog
 from prep_assets.browse.drops import drops_in_order
 from prep_assets.browse.fields import Sql
+from prep_assets.browse.jobs import Progress
 from prep_assets.browse.rows import Json, rows_in_order
 from prep_assets.errors import MissingError
 from prep_assets.release.recordings import Recordings, TokenShard
@@ -43,9 +44,9 @@ def _items(catalog: Catalog, bundle: str, uid: str, limit: int) -> list[Json]:
     return sorted([*kept, *drops_in_order(catalog, test("bundle", "uid"), limit)], key=lambda each: each["start"])
 
 
-def near_copies(catalog: Catalog, bundle: str, uid: str) -> Json:
+def near_copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Json:
     """Search the release for the recordings that `takedown --similar` would take with this one."""
-    copies = list(islice(_copies(catalog, bundle, whole_of(uid)), _MOST_COPIES + 1))
+    copies = list(islice(_copies(catalog, bundle, whole_of(uid), progress), _MOST_COPIES + 1))
     return {
         "items": sorted(copies[:_MOST_COPIES], key=lambda each: -each["score"]),
         "is_cut_short": len(copies) > _MOST_COPIES,
@@ -53,17 +54,19 @@ def near_copies(catalog: Catalog, bundle: str, uid: str) -> Json:
 
 
 class _Corpus:
-    def __init__(self, recordings: Recordings) -> None:
-        self._recordings = recordings
+    def __init__(self, recordings: Recordings, progress: Progress) -> None:
+        self._recordings, self._progress = recordings, progress
+        progress.total = len(recordings.shards)
 
     def keys(self, part: str) -> similar.Keys:
+        self._progress.advance(1)
         return self._recordings.keys(int(part))
 
     def tokens(self, part: str, recording: int) -> similar.Tokens:
         return self._recordings.tokens(int(part), recording)
 
 
-def _copies(catalog: Catalog, bundle: str, uid: str) -> Iterator[Json]:
+def _copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Iterator[Json]:
     contents, main = catalog.contents, catalog.kind.arrays_stored[0]
     soundtrack, own = catalog.kind.soundtrack(contents.layout), _place_of(catalog, bundle, uid)
     if not (soundtrack and own):
@@ -73,7 +76,7 @@ def _copies(catalog: Catalog, bundle: str, uid: str) -> Iterator[Json]:
         for each in contents.shards
     ]
     recordings = Recordings(catalog.store, shards, write=False)
-    found = similar.find_copies(_Corpus(recordings), map(str, range(len(shards))), recordings.tokens(*own))
+    found = similar.find_copies(_Corpus(recordings, progress), map(str, range(len(shards))), recordings.tokens(*own))
     for (part, item), offset, score in found:
         shard, rows = shards[int(part)], catalog.store.table(shards[int(part)].rows, ["item", "uid"])
         other = rows["uid"][rows["item"].index(item).as_py()].as_py()

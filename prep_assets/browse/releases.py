@@ -10,7 +10,7 @@ from prep_assets.browse.row import as_shown
 from prep_assets.browse.rows import PAGE_ROWS, Json
 from prep_assets.errors import PrepError
 from prep_assets.kinds import kind_named
-from prep_assets.maintenance.diff import Difference, compare
+from prep_assets.maintenance.diff import Difference, OpenDatabase, compare
 from prep_assets.maintenance.explain import TAKEN_DOWN_SINCE, explain
 from prep_assets.store import Store
 from prep_assets.store.format import Release
@@ -39,9 +39,9 @@ def datasets(store: Store) -> list[Json]:
 class Comparisons(ExitStack):
     """Keeps the last comparison, so that its pages cost none. It holds names, and nothing of any row."""
 
-    def __init__(self) -> None:
+    def __init__(self, open_database: OpenDatabase) -> None:
         super().__init__()
-        self._lock = threading.Lock()
+        self._open_database, self._lock = open_database, threading.Lock()
         self._last: tuple[list[Release], Difference] | None = None
 
     def page(self, store: Store, a: Release, b: Release, status: str, number: int) -> Json:
@@ -52,7 +52,7 @@ class Comparisons(ExitStack):
             if not self._last or self._last[0] != [a, b]:
                 self._last = None
                 self.close()
-                self._last = [a, b], self.enter_context(compare(store, a, b))
+                self._last = [a, b], self.enter_context(compare(store, a, b, open_database=self._open_database))
             found = self._last[1]
             items = list(islice(found.uids[status], (number - 1) * PAGE_ROWS, number * PAGE_ROWS))
         counts = {each: listing.count for each, listing in found.uids.items()}

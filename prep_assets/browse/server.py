@@ -17,8 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from prep_assets.browse.api import QUESTIONS, Api
-from prep_assets.browse.catalogs import StillLoading, open_catalogs
-from prep_assets.browse.releases import Comparisons
+from prep_assets.browse.jobs import UnfinishedError
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError, MissingError, as_prep_error
 from prep_assets.inputs.json import dumps
@@ -35,7 +34,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _SPARE_PORTS = 20
-_STOPPING_S = 2
 
 
 def listen_at(port: int, *, or_next: bool = False, option: str = "--port") -> socket.socket:
@@ -52,14 +50,12 @@ def listen_at(port: int, *, or_next: bool = False, option: str = "--port") -> so
 @contextmanager
 def serve(project: Callable[[], Project], listener: socket.socket, codec: str | None = None) -> Iterator[str]:
     """Answer in the background, and yield the page's URL. `codec` says where the releases' codec is now."""
-    with listener, open_catalogs() as catalogs, Comparisons() as comparisons:
-        app = _application(Api(project, codec, catalogs, comparisons))
-        options: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off", "ws": "none"}
-        server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", timeout_graceful_shutdown=_STOPPING_S, **options))
-        url, thread = (
-            f"http://{HOST}:{listener.getsockname()[1]}",
-            threading.Thread(target=server.run, args=([listener],), daemon=True),
+    with listener, Api(project, codec) as api:
+        config = uvicorn.Config(
+            _application(api), loop="asyncio", ws="none", lifespan="off", log_config=None, access_log=False
         )
+        server, url = uvicorn.Server(config), f"http://{HOST}:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             yield url
@@ -90,8 +86,8 @@ def _application(api: Api) -> Starlette:
 def _answer(api: Api, question: str, request: Request) -> Response:
     try:
         found = api.answer(question, request.query_params)
-    except StillLoading as loading:
-        return _json(HTTPStatus.ACCEPTED, {"loaded": loading.loaded, "total": loading.total})
+    except UnfinishedError as unfinished:
+        return _json(HTTPStatus.ACCEPTED, {"done": unfinished.done, "total": unfinished.total})
     except MissingError as error:
         return _json(HTTPStatus.NOT_FOUND, {"error": str(error)})
     except ConfigError as error:

@@ -9,7 +9,7 @@ A uid is compared as a whole. One that has stretches is also compared row by row
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -33,6 +33,7 @@ from prep_assets.store.sql import Database, database, load
 from prep_assets.store.tables import ROWS, conform, to_numpy
 
 Row = dict[str, Any]
+OpenDatabase = Callable[[], AbstractContextManager[Database]]
 
 _SIDES = {"added": 1, "removed": -1, "changed": 0}
 _SIDE = "(min(sign) + max(sign)) // 2 AS side"
@@ -109,12 +110,12 @@ class Difference:
 
 
 @contextmanager
-def compare(store: Store, a: Release, b: Release) -> Iterator[Difference]:
+def compare(store: Store, a: Release, b: Release, *, open_database: OpenDatabase = database) -> Iterator[Difference]:
     """Compare two releases. It reads a shard's rows only where a uid has moved in the store."""
     indexes = _Indexes(store, store.contents(a), store.contents(b))
     uids, stretches = {}, {}
     with ExitStack() as files:
-        with database() as db:
+        with open_database() as db:
             _load_moved(db, indexes)
             _compare_uids(db, store, indexes)
             _compare_stretches(db, store, indexes)

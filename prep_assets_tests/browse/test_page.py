@@ -12,22 +12,29 @@ from prep_assets_tests.support.browse import TURNS, episodes
 from prep_assets_tests.support.browser import browser_page
 from prep_assets_tests.support.maintenance import furnish
 from prep_assets_tests.support.recordings import clip
+from prep_assets_tests.support.servers import wait_for
 
 pytestmark = pytest.mark.servers
 expect.set_options(timeout=30_000)
 
+NOTE_PLAYS = """
+    window.played = [];
+    addEventListener("playing", () => played.push(document.querySelector("aside h2").textContent), true);
+"""
 LISTEN = """async () => {
     const context = new AudioContext(), meter = new AnalyserNode(context), block = new Float32Array(meter.fftSize);
-    const audio = document.querySelector("audio");
-    context.createMediaStreamSource(audio.captureStream()).connect(meter);
+    const audio = Object.assign(document.querySelector("audio"), { loop: true });
+    context.createMediaElementSource(audio).connect(meter).connect(context.destination);
+    await audio.play();
     let peak = 0;
-    while (!audio.paused && peak < 0.01) {
+    for (let tries = 0; tries < 1000 && peak < 0.01; tries++) {
         await new Promise((done) => setTimeout(done, 20));
         meter.getFloatTimeDomainData(block);
         peak = Math.max(peak, ...block);
     }
     return peak;
 }"""
+"""The peak of what the player puts out. It is left looping, so that a slow machine misses nothing."""
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +51,7 @@ def page(browser, client):
         base_url=client.url, viewport={"width": 1400, "height": 900}, permissions=permissions
     ) as context:
         page, faults = context.new_page(), []
+        page.add_init_script(NOTE_PLAYS)
         page.on("pageerror", faults.append)
         page.on(
             "request", lambda sent: client.url in sent.url or sent.url.startswith("data:") or faults.append(sent.url)
@@ -61,7 +69,7 @@ def texts(page, within="main"):
 
 
 def playing(page, name):
-    expect(page.locator("body.playing aside h2")).to_have_text(name)
+    wait_for(lambda: name in page.evaluate("played"), f"{name} to play", 30)
 
 
 def test_rows_are_searched_filtered_and_sorted_at_their_own_url(show, page):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import threading
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from prep_assets.browse import catalogs
 from prep_assets.config.project import Project
 from prep_assets.kinds import NAMES
+from prep_assets.release.recordings import Recordings
 from prep_assets.store import Store, format, paths
 from prep_assets_tests.support.browse import Client, browsing, episodes
 from prep_assets_tests.support.dev import PREP
@@ -163,12 +165,23 @@ def test_a_slow_release_tells_how_far_it_is_and_few_stay_open(site, tmp_path, mo
     monkeypatch.setattr(catalogs, "load", lambda *arguments: may_load.wait() and load(*arguments))
     with browsing(site) as client:
         status, body, _ = client.get("/api/rows?dataset=music")
-        assert (status, json.loads(body)) == (202, {"loaded": 0, "total": 2})
+        assert (status, json.loads(body)) == (202, {"done": 0, "total": 2})
         may_load.set()
         assert [client.ask("rows", release=number)["rows"] for number in range(1, 7)] == [2] * 6
         wait_for(lambda: len(files_open_in(scratch)) == 4, "the oldest to be closed", 10, [OSError])
         assert [path for path in scratch.rglob("*") if path.is_file()] == [], "a purge would miss these"
     assert list(scratch.iterdir()) == []
+
+
+def test_a_long_search_ends_with_the_server(site, monkeypatch):
+    site.tokens(parts=40, tracks=1).build()
+    keys, searched = Recordings.keys, []
+    monkeypatch.setattr(Recordings, "keys", lambda *given: (searched.append(time.sleep(0.5)), keys(*given))[1])
+    with browsing(site) as client:
+        client.ask("overview")
+        status, body, _ = client.get("/api/copies?dataset=music&bundle=songs&uid=songs-0-0")
+        assert (status, json.loads(body)["total"]) == (202, 40)
+    assert 0 < len(searched) < 40
 
 
 def test_a_port_that_is_taken_is_refused_only_if_it_was_asked_for(site, show):

@@ -4,7 +4,7 @@ import pytest
 
 from prep_assets.kinds import NAMES
 from prep_assets_tests.support.browse import episodes
-from prep_assets_tests.support.maintenance import furnish
+from prep_assets_tests.support.maintenance import furnish, holding
 from prep_assets_tests.support.recordings import talks
 from prep_assets_tests.support.similar import reupload, song, songs
 from prep_assets_tests.support.site import jsonl
@@ -137,3 +137,5 @@ def test_a_filtered_row_is_withheld_until_curation_has_seen_a_takedown_of_a_scor
     site.build("--force")
     shown, heard = all_that_is_shown(client, 3, "b")
     assert "Secret" not in shown and "Open." in shown and len(heard) == 2
+    site.run("takedown", "--where", f"{named}=x", "--purge", "--yes", "-j", 1)
+    assert holding(site, [b"Secret."]) == []

@@ -83,7 +83,8 @@ async function drawDataset(name) {
     startView(null);
     return drawReleases();
   }
-  const overview = await ask("overview", {}, { onprogress: (done) => fill(main, progress(done)) });
+  const onprogress = (done) => fill(main, progress("Reading the release", done, "rows"));
+  const overview = await ask("overview", {}, { onprogress });
   startView(overview);
   const gone = `${plural(overview.taken_down, "rows")} of this release went in a later takedown, and cannot be shown.`;
   return [overview.taken_down > 0 && h("p.notice", gone), await VIEWS[name](overview)];

@@ -4,7 +4,7 @@ import { clock, count, fill, h, note, percent, plural, time } from "./dom.js";
 import { whyColumn } from "./drops.js";
 import { itemTable, wordsColumn } from "./lists.js";
 import { choosable, keyHints } from "./player.js";
-import { ask, eventually, params, view } from "./state.js";
+import { ask, eventually, params, progress, view } from "./state.js";
 
 export async function drawRecording(overview) {
   const found = await ask("recording");
@@ -105,16 +105,17 @@ function drawCopies(isQuick) {
     { title: "likeness", style: ".number", cell: (item) => item.score.toFixed(2) },
     { ...whyColumn, title: "split, or why dropped", cell: (item) => whyColumn.cell(item) || item.split },
   ];
+  const onprogress = (done) => fill(body, progress("Comparing it with every recording", done, "parts"));
   const search = () =>
     eventually(
       body,
       async () => {
-        const { items, is_cut_short } = await ask("copies");
+        const { items, is_cut_short } = await ask("copies", {}, { onprogress });
         return items.length
           ? [itemTable(items, columns), is_cut_short && note("There are more.")]
           : note("None was found in this release.");
       },
-      "Comparing it with every recording of the release…",
+      "Searching…",
     );
   return isQuick
     ? search()

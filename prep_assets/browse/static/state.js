@@ -1,6 +1,6 @@
 // The page's state is its URL. This changes it, and asks the server about it.
 
-import { count, fill, h, percent } from "./dom.js";
+import { bar, count, fill, h } from "./dom.js";
 
 export const params = () => Object.fromEntries(new URLSearchParams(location.search));
 
@@ -36,7 +36,7 @@ export function abandonRequests() {
   requests = new AbortController();
 }
 
-/** Returns the answer's JSON, or its sound. While the release is being loaded, this waits and tells `onprogress`. */
+/** Returns the answer's JSON, or its sound. While the server is at long work, this waits and tells `onprogress`. */
 export async function ask(question, values = {}, { onprogress, signal = requests.signal } = {}) {
   const url = `/api/${question}?${query({ ...params(), ...values })}`;
   for (;;) {
@@ -51,14 +51,9 @@ export async function ask(question, values = {}, { onprogress, signal = requests
   }
 }
 
-export function progress({ loaded, total }) {
-  const said = loaded < total || !total ? `${count(loaded)} of ${count(total)} rows` : "its drops and fields";
-  return h(
-    ".loading",
-    { role: "status" },
-    h("p", "Reading the release", total ? `: ${said}` : "…"),
-    h(".track", h(".kept", { style: { width: percent(loaded / (total || 1)) } })),
-  );
+export function progress(doing, { done, total }, unit) {
+  const said = total ? `${doing}: ${count(done)} of ${count(total)} ${unit}` : `${doing}…`;
+  return h(".loading", { role: "status" }, h("p", said), bar(done / total));
 }
 
 export function failure(error, retry) {

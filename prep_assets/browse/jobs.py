@@ -1,0 +1,83 @@
+"""Work that may outlast a request. It runs once, in the background, and whoever asks is told how far it is."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from prep_assets.errors import PrepError, as_prep_error
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_MOST_KEPT = 4
+_PATIENCE_S = 0.5
+
+
+class UnfinishedError(Exception):
+    def __init__(self, progress: "Progress") -> None:
+        self.done, self.total = progress.done, progress.total
+
+
+@dataclass
+class Progress:
+    done: int = 0
+    total: int = 0
+    is_unwanted: bool = False
+
+    def advance(self, amount: int) -> None:
+        """Count some work, or end the job if its result is no longer wanted."""
+        if self.is_unwanted:
+            raise UnfinishedError(self)
+        self.done += amount
+
+
+class _Job(threading.Thread, Generic[T]):
+    def __init__(self, work: Callable[[Progress], T]) -> None:
+        super().__init__(daemon=True)
+        self._work, self.progress = work, Progress()
+        self.result: T | PrepError | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self._work(self.progress)
+        except UnfinishedError:
+            pass
+        except Exception as error:
+            self.result = as_prep_error(error)
+        del self._work  # It may hold a catalog open.
+
+
+class Jobs(Generic[K, T]):
+    """Keeps the results of the few that were asked for last."""
+
+    def __init__(self) -> None:
+        self._lock, self._kept, self._running = threading.Lock(), dict[K, _Job[T]](), weakref.WeakSet[_Job[T]]()
+
+    def result(self, key: K, work: Callable[[Progress], T]) -> T:
+        """Return what `work` gave or gives for this key. Raises `UnfinishedError` if that takes long."""
+        with self._lock:
+            if not (job := self._kept.pop(key, None)):
+                self._running.add(job := _Job(work))
+                job.start()
+            self._kept[key] = job
+            oldest = list(self._kept)[:-_MOST_KEPT]
+        self.forget(oldest.__contains__)
+        job.join(_PATIENCE_S)
+        if job.result is None:
+            raise UnfinishedError(job.progress)
+        if isinstance(job.result, PrepError):
+            self.forget(lambda other: other == key)  # The next request tries again.
+            raise job.result
+        return job.result
+
+    def forget(self, chosen: Callable[[K], bool]) -> None:
+        with self._lock:
+            for key in list(filter(chosen, self._kept)):
+                self._kept.pop(key).progress.is_unwanted = True
+
+    def close(self) -> None:
+        self.forget(lambda _: True)
+        for job in list(self._running):
+            job.join()
