@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -89,7 +89,7 @@ class _Request:
     def __init__(self, api: Api, project: Project, parameters: Parameters) -> None:
         self.api, self.project, self.store, self._given = api, project, project.store, parameters
 
-    @cached_property
+    @property
     def release(self) -> Release:
         return self.store.release(self._given.dataset, self._given.release)
 
@@ -97,7 +97,7 @@ class _Request:
     def pair(self) -> tuple[Release, Release]:
         return self.store.release(self._given.dataset, self._given.since), self.release
 
-    @cached_property
+    @property
     def catalog(self) -> Catalog:
         return self.api.catalogs.get(self.store, self.release)
 

@@ -8,9 +8,9 @@ from itertools import accumulate
 from typing import Any
 
 from prep_assets.browse.fields import Fields
-from prep_assets.browse.withheld import Withheld
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.base import Kind, Reader
+from prep_assets.maintenance.withheld import Withheld
 from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Contents, Release

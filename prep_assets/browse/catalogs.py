@@ -19,8 +19,8 @@ from prep_assets.browse.catalog import Catalog
 from prep_assets.browse.fields import MACROS
 from prep_assets.browse.jobs import Jobs, Progress
 from prep_assets.browse.load import load
-from prep_assets.browse.withheld import Withheld
 from prep_assets.loading.cache import DEFAULT_SIZE, ReaderCache
+from prep_assets.maintenance.withheld import Withheld
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Release
 

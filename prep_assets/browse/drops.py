@@ -7,7 +7,7 @@ from prep_assets.browse.row import OneRow, dropped_rows
 from prep_assets.browse.rows import PAGE_ROWS, Json, item
 from prep_assets.browse.uncut import may_be_cached
 from prep_assets.records.names import split_stretch
-from prep_assets.store.exclusions import TAKEN_DOWN
+from prep_assets.store.exclusions import TAKEN_DOWN, whole_of
 
 
 def funnel(catalog: Catalog) -> Json:
@@ -37,7 +37,9 @@ def page(catalog: Catalog, bundle: str, stage: str, reason: str, words: str, num
     chosen = {"bundle": bundle, "stage": stage, "reason": reason}
     tests = [Sql(f"{name} = ?", (value,)) for name, value in chosen.items() if value]
     if words:
-        tests.append(Sql("contains(lower(concat_ws(' ', coalesce(stretch, uid), reason, detail)), lower(?))", (words,)))
+        # Only a shard has the times of a row that curation dropped, so its name finds all such drops of its uid.
+        found = "contains(lower(concat_ws(' ', coalesce(stretch, uid), reason, detail)), lower(?))"
+        tests.append(Sql(f"{found} OR (stage = ? AND uid = ?)", (words, CURATION, whole_of(words))))
     test = all_of(tests)
     (count,) = catalog.query(f"SELECT count(*) AS rows FROM {catalog.drops} WHERE {test.text}", test.values)
     items = drops_in_order(catalog, test, PAGE_ROWS, (number - 1) * PAGE_ROWS)

@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
 from prep_assets.browse.catalog import CURATION, CUTTING, UIDS, Catalog, Summary
 from prep_assets.browse.fields import Field
-from prep_assets.browse.withheld import as_drops
 from prep_assets.config.fields import IS_STRETCH, may_suggest
 from prep_assets.inputs.json import loads
 from prep_assets.loading.cache import ReaderCache
 from prep_assets.loading.stored import StoredSplit
-from prep_assets.maintenance.lookup import index_drops, without_quotes
+from prep_assets.maintenance.lookup import index_drops
 from prep_assets.maintenance.rows import searchable
+from prep_assets.maintenance.withheld import TAKEN_DOWN_SINCE
 from prep_assets.store import sql
+from prep_assets.store.exclusions import TAKEN_DOWN
 from prep_assets.store.format import File
 from prep_assets.store.index import INDEX_DROPS, SCORES
 from prep_assets.store.tables import conform, open_parquet, to_numpy
@@ -40,7 +41,7 @@ def load(catalog: Catalog, cache: ReaderCache | None, progress: Callable[[int], 
             stored = StoredSplit(catalog.store, catalog.contents, split, cache=cache)
             for index in _batches(stored, split):
                 if (is_gone := catalog.withheld.among(index)).any():
-                    taken_down.append(as_drops(index.filter(is_gone)))
+                    taken_down.append(_as_drops(index.filter(is_gone)))
                 if not is_gone.all():
                     table.append(_converted(catalog, stored, index.filter(~is_gone), catalog.first_ids[split]))
                 progress(len(index))
@@ -120,11 +121,18 @@ def _in_shards(stored: StoredSplit, index: pa.Table) -> Iterator[pa.Table]:
             yield conform({name: rows[name] for name in rows.column_names}, _IN_SHARDS)
 
 
+def _as_drops(index: pa.Table) -> pa.Table:
+    """Describe rows that have been taken down as `explain` does."""
+    columns = {name: index[name] for name in ("bundle", "part", "split", "uid", "segment")}
+    texts = {"reason": TAKEN_DOWN, "detail": TAKEN_DOWN_SINCE}
+    return pa.table(columns | {name: pa.repeat(text, len(index)) for name, text in texts.items()})
+
+
 def _numbered_drops(catalog: Catalog, taken_down: list[pa.Table]) -> Iterator[pa.Table]:
     """Yield all drops. The rows that were taken down since come last, so that the others keep their numbers."""
     published = chain(_part_drops(catalog), index_drops(catalog.store, catalog.contents))
     first = 0
-    for drops in chain(without_quotes(published, catalog.withheld.uids), taken_down):
+    for drops in chain(map(catalog.withheld.blanked, published), taken_down):
         columns = {"id": np.arange(first, first + len(drops)), "stage": pa.repeat(CURATION, len(drops))}
         yield conform(columns | {name: drops[name] for name in drops.column_names}, _DROPS)
         first += len(drops)

@@ -11,7 +11,8 @@ from prep_assets.browse.rows import PAGE_ROWS, Json
 from prep_assets.errors import PrepError
 from prep_assets.kinds import kind_named
 from prep_assets.maintenance.diff import Difference, OpenDatabase, compare
-from prep_assets.maintenance.explain import TAKEN_DOWN_SINCE, explain
+from prep_assets.maintenance.explain import explain
+from prep_assets.maintenance.withheld import TAKEN_DOWN_SINCE
 from prep_assets.store import Store
 from prep_assets.store.format import Release
 

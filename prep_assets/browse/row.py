@@ -15,7 +15,6 @@ from prep_assets.browse.catalog import CURATION, Catalog
 from prep_assets.browse.fields import public_name
 from prep_assets.browse.rows import Json, item, usual_fields
 from prep_assets.browse.uncut import cached_tokens
-from prep_assets.browse.withheld import WithheldError
 from prep_assets.codecs.lookup import Playback
 from prep_assets.config.fields import IS_STRETCH
 from prep_assets.errors import CorruptError, MissingError
@@ -23,6 +22,7 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.reading import Picture, Sound
 from prep_assets.kinds.tokens.decoding import Decoder
 from prep_assets.maintenance.lookup import open_rows
+from prep_assets.maintenance.withheld import WithheldError
 from prep_assets.records.schema import SPEAKER_KEYS, first_text
 from prep_assets.store import paths
 from prep_assets.store.exclusions import TAKEN_DOWN

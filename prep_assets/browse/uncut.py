@@ -9,7 +9,6 @@ from prep_assets.annotate.builtin import Encode
 from prep_assets.annotate.results import Ledger
 from prep_assets.browse.catalog import CUTTING, Catalog
 from prep_assets.browse.rows import Json
-from prep_assets.browse.withheld import WithheldError
 from prep_assets.errors import MissingError
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
@@ -35,9 +34,7 @@ def cached_tokens(catalog: Catalog, drop: Json, seconds: float) -> NDArray[Any]:
     if not (file and stored) or stored.encoding.drop:
         raise MissingError("The store does not hold the sound of this drop. Listen to its source file.")
     tokens, rate_hz = stored.encoding.array, catalog.contents.layout["rate_hz"]
-    if stored.encoding.taken_down:
-        raise WithheldError
-    catalog.withheld.check_recording(drop["uid"], (array_hash([tokens]), short_hash(file.hash)))
+    catalog.withheld.check_recording(drop["bundle"], drop["uid"], (array_hash([tokens]), short_hash(file.hash)))
     start, end = times_of_row(drop["stretch"] or "", {})
     frames = tokens[round(start * rate_hz) : math.ceil(min(end or math.inf, start + seconds) * rate_hz)]
     if not len(frames):

@@ -204,17 +204,16 @@ def drops(
     as_json: JsonOption = False,
 ) -> None:
     """List every dropped uid and segment, with the reason."""
-    from prep_assets.maintenance.lookup import index_drops, part_drops, with_stretch, without_quotes
+    from prep_assets.maintenance.lookup import index_drops, part_drops, with_stretch
+    from prep_assets.maintenance.withheld import Withheld
     from prep_assets.release.stretches import StretchNames
-    from prep_assets.store.taken_down import taken_down_rows, uids_taken_down
 
     columns: tuple[str, ...]
     if dataset is not None and bundle is None:
         project, columns = load_for_reading(config, store), _INDEX_COLUMNS
         chosen = project.release(dataset, release)
         contents = project.store.contents(chosen)
-        uids = uids_taken_down(project.store, chosen, contents, taken_down_rows(project.store, chosen, contents))
-        batches = without_quotes(index_drops(project.store, contents), uids)
+        batches = map(Withheld(project.store, chosen, contents).blanked, index_drops(project.store, contents))
         found = map(StretchNames(project.store, contents).added_to, _of_reason(batches, reason))
     elif store is not None:
         raise ConfigError("A bundle's drops depend on its sources and settings. With --store, give --dataset D alone.")

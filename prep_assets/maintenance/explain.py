@@ -16,25 +16,23 @@ from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.audio.labelled import CUTS, LABELS, NO_SPEECH
 from prep_assets.maintenance.lookup import open_rows, with_stretch
+from prep_assets.maintenance.withheld import MAY_QUOTE, TAKEN_DOWN_SINCE, Withheld
 from prep_assets.records.join import targets_in
 from prep_assets.records.names import AmbiguousNameError, Names, RowTimes, Target, leaf_of, split_stretch
 from prep_assets.records.record import Stretch
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.stretches import StretchNames, stretch_of
 from prep_assets.store import Store
-from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions, whole_of
+from prep_assets.store.exclusions import TAKEN_DOWN, Exclusions, whole_of
 from prep_assets.store.format import File, Release
-from prep_assets.store.index import read_files, read_pieces
+from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import among
-from prep_assets.store.taken_down import taken_down_rows, uids_taken_down
 
 Entry = dict[str, Any]
 """A row, a drop or a leak. If it is of a stretch, `stretch` has that one's name."""
 
 _BUILD_FACTS = (CUTS, LABELS, "names", "stretches", "sidecar")
 """The facts of a uid that are kept for programs, and are not shown."""
-TAKEN_DOWN_SINCE = "taken down since this release was published"
-"""The detail of a row that the release still stores, and that is shown as a drop."""
 _FINEST_RATE_HZ = 100
 _MOST_LISTED = 20
 
@@ -94,8 +92,6 @@ class _Search:
         self._stretches = StretchNames(store, self._contents)
         self._places: dict[tuple[str, int], tuple[int, int]] = {}
         """By split and number, the shard of each row that was found, and which of that shard's rows it is."""
-        self._quoting: set[tuple[str, str]] = set()
-        """The parts in which some of the uid has been taken down. What they found out about it may quote that."""
         self._parts = {
             (name, part): tables
             for name, summary in self._contents.bundles.items()
@@ -142,20 +138,17 @@ class _Search:
 
     def drop_taken_down(self, found: Explanation) -> None:
         """Turn the rows that have been taken down into drops, which have no metadata. No drop quotes any."""
-        taken_down = taken_down_rows(self._store, self._release, self._contents) if found.is_found else {}
-        uids = uids_taken_down(self._store, self._release, self._contents, taken_down) if found.drops else ()
-        for drop in found.drops:
-            if drop["uid"] in uids and drop["reason"] != TAKEN_DOWN:
-                drop["detail"] = TAKEN_DOWN_DETAIL
-                self._quoting.add((drop["bundle"], drop["part"]))
+        withheld = Withheld(self._store, self._release, self._contents)
+        shown = withheld.blanked(pa.Table.from_pylist(found.drops, INDEX_DROPS))
+        for drop, detail in zip(found.drops, shown["detail"].to_pylist(), strict=True):
+            drop["detail"] = detail
         rows, found.rows = found.rows, []
         for row in rows:
             shard, place = self._places[row["split"], row["row"]]
-            if place in taken_down.get(shard, ()):
+            if place in withheld.rows.get(shard, ()):
                 named = {key: row[key] for key in ("bundle", "part", "split", "stretch", "segment") if key in row}
                 drop = {"uid": row.get("uid", found.uid), "reason": TAKEN_DOWN, "detail": TAKEN_DOWN_SINCE}
                 found.drops.append(named | drop)
-                self._quoting.add((row["bundle"], row["part"]))
             else:
                 found.rows.append(row)
 
@@ -174,7 +167,9 @@ class _Search:
     def add_sources(self, found: Explanation) -> None:
         # Every uid of a part was either kept or dropped, so no other part has it.
         holders = {(entry["bundle"], entry["part"]) for entry in (*found.rows, *found.drops)}
-        holders -= self._quoting
+        # What a part found out about a uid may quote any of its rows.
+        withheld = (drop for drop in found.drops if drop["detail"] in (TAKEN_DOWN_SINCE, MAY_QUOTE))
+        holders -= {(drop["bundle"], drop["part"]) for drop in withheld}
         for (bundle, part), tables in self._parts.items():
             for row in self._rows_in(tables["uids"], found.uid) if (bundle, part) in holders else ():
                 facts = {key: value for key, value in loads(row["facts"] or "{}").items() if key not in _BUILD_FACTS}

@@ -15,8 +15,9 @@ from prep_assets.codecs.lookup import Playback
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate
 from prep_assets.kinds import kind_named
-from prep_assets.maintenance.explain import TAKEN_DOWN_SINCE, Explanation
+from prep_assets.maintenance.explain import Explanation
 from prep_assets.maintenance.lookup import open_rows
+from prep_assets.maintenance.withheld import TAKEN_DOWN_SINCE
 from prep_assets.store import Store
 from prep_assets.store.format import Release
 

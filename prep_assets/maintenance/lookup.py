@@ -11,10 +11,8 @@ from msgspec.structs import replace
 from prep_assets.engine.plan import PartPlan
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import Contents, PartRecord
 from prep_assets.store.index import read_files
-from prep_assets.store.taken_down import blanked
 
 _BATCH_ROWS = 4096
 
@@ -58,11 +56,6 @@ def part_drops(store: Store, records: Iterable[PartRecord]) -> Iterator[pa.Table
 def index_drops(store: Store, contents: Contents) -> Iterator[pa.Table]:
     """Yield the rows that a release's index stage left out. If there are none, nothing is read."""
     return read_files(store, contents.drops if index_drop_count(contents) else ())
-
-
-def without_quotes(drops: Iterable[pa.Table], uids: Exclusions) -> Iterator[pa.Table]:
-    """Blank the details of the drops of `uids_taken_down`, as a takedown does in the release that it publishes."""
-    return (blanked(each, tables.among(each["uid"], uids)) if uids and len(each) else each for each in drops)
 
 
 def index_drop_count(contents: Contents) -> int:

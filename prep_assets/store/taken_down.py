@@ -1,7 +1,7 @@
 """Finds the stored rows that were taken down. This needs the store alone, so readers use it too."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -12,16 +12,7 @@ from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
 from prep_assets.store import Store, paths
-from prep_assets.store.exclusions import (
-    ALL_OF_IT,
-    FILE_HASH,
-    TAKEN_DOWN,
-    TAKEN_DOWN_DETAIL,
-    Exclusions,
-    stretch_uid,
-    times_of_row,
-    whole_of,
-)
+from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, Exclusions, stretch_uid, times_of_row, whole_of
 from prep_assets.store.format import Contents, File, Release
 from prep_assets.store.tables import among, open_parquet, to_numpy
 from prep_assets.store.takedown_format import Identity, Takedown, Times
@@ -105,7 +96,9 @@ def taken_down_rows(
     A takedown lists the parts in which it found anything, so no other is read. `read` gives the release's files, if
     they are nearer at hand than in the store.
     """
-    since = _takedowns_since(store, release)
+    applied = set(release.takedowns)
+    unknown = [path for path in store.takedown_paths() if paths.stem(path) not in applied]
+    since = concurrently(lambda path: store.load(path, Takedown), unknown, when=store.root.remote)
     if not since:
         return {}
 
@@ -124,33 +117,6 @@ def taken_down_rows(
 
     found = concurrently(search, sorted(suspects), when=store.root.remote)
     return {number: rows for number, rows in zip(sorted(suspects), found, strict=True) if len(rows)}
-
-
-def uids_taken_down(
-    store: Store, release: Release, contents: Contents, rows: Mapping[int, NDArray[np.int64]]
-) -> Exclusions:
-    """Name the uids of which anything has been taken down since a release, given its `taken_down_rows`."""
-    since = _takedowns_since(store, release)
-    named = Exclusions.from_takedowns(since, since)
-    uids = {*named.recordings, *named.identified}
-    for shard, places in rows.items():
-        uids.update(store.table(contents.shards[shard].rows, ["uid"])["uid"].take(places).to_pylist())
-    return Exclusions.of(uids, named.hashes)
-
-
-def blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:
-    """Blank these drops' details, which may quote a uid's metadata. They still count under their reasons."""
-    import pyarrow.compute as pc  # Slow to import, and readers do without it.
-
-    may_quote = theirs & ~among(drops["reason"], [TAKEN_DOWN])
-    details = pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks())
-    return drops.set_column(drops.column_names.index("detail"), drops.field("detail"), details)
-
-
-def _takedowns_since(store: Store, release: Release) -> list[Takedown]:
-    applied = set(release.takedowns)
-    unknown = [path for path in store.takedown_paths() if paths.stem(path) not in applied]
-    return concurrently(lambda path: store.load(path, Takedown), unknown, when=store.root.remote)
 
 
 def _excluded_from(bundle: str, takedowns: Sequence[Takedown]) -> Exclusions:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -31,7 +32,7 @@ from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
 from prep_assets.store.takedown_format import Times
-from prep_assets.store.taken_down import StoredRow, blanked, covered_rows
+from prep_assets.store.taken_down import StoredRow, covered_rows
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
 _PLACE = ["bundle", "part", "uid", "segment"]
@@ -87,7 +88,7 @@ class _Losses:
 
     def of_drops(self, table: pa.Table) -> pa.Table:
         theirs = among(table["uid"], self._named) | among(table["uid"], self._uids) if len(table) else np.zeros(0, bool)
-        return blanked(table, theirs) if theirs.any() else table
+        return _blanked(table, theirs) if theirs.any() else table
 
 
 def _without_words(facts: str, gone: Sequence[Times]) -> str:
@@ -230,7 +231,7 @@ class _Excision:
                 continue
             for rows in read_files(self._store, [file]):
                 theirs = self._naming(rows)
-                left = blanked(rows, theirs) if name == "drops" else rows.filter(~theirs)
+                left = _blanked(rows, theirs) if name == "drops" else rows.filter(~theirs)
                 if len(left):
                     yield self._put(left, name)
 
@@ -245,6 +246,12 @@ class _Excision:
 
     def _put(self, rows: pa.Table, name: str) -> File:
         return self._store.put(self._folder, f".{name}.parquet", tables.to_parquet(rows))
+
+
+def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:
+    """Blank these drops' details, which may quote a uid's metadata. They still count under their reasons."""
+    may_quote = theirs & ~among(drops["reason"], [TAKEN_DOWN])
+    return _replaced(drops, "detail", pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks()))
 
 
 def _moved(index: pa.Table, cuts: dict[int, Cut]) -> tuple[pa.Table, NDArray[np.bool_]]:

@@ -52,7 +52,7 @@ def test_each_bar_of_the_funnel_leads_to_as_many_drops(podcast, client):
 
 
 def test_a_filtered_row_is_read_and_heard(show):
-    drop = show.item(KESTREL, "drops")
+    drop = show.item(KESTREL, "drops", q=KESTREL)
     assert (drop["detail"], drop["speaker"], drop["text"]) == ("mos is 1.5; wanted at least 2", *TURNS[2][2:4])
     assert dict(show.ask("row", row=drop["key"])["fields"])["mos"] == "1.5"
     assert_sounds_like(show.ask("sound", row=drop["key"]), tokens_of("ep1.wav", 9)[150:200])
@@ -78,6 +78,16 @@ def test_a_recording_that_gave_no_row_is_heard_as_its_own_release_had_it(site, c
     assert_sounds_like(client.ask("sound", row=key, release=1), tokens_of("long.wav", 4))
     site.run("gc", "--keep", 2, "--yes")
     assert "does not hold the sound" in client.error("sound", 404, row=key, release=1)
+
+
+def test_a_stretch_that_has_no_frames_says_so(site, client):
+    episodes(site)
+    site.put(
+        "m.jsonl", (site.root / "m.jsonl").read() + b'{"audio_filepath": "ep2", "offset": 5.99, "duration": 0.005}\n'
+    )
+    site.build()
+    (drop,) = client.ask("drops", stage="cutting")["items"]
+    assert "has no sound" in client.error("sound", 404, row=drop["key"])
 
 
 def test_a_second_file_of_one_uid_is_not_played_as_the_first(site, client):

@@ -80,6 +80,8 @@ def test_rows_are_searched_filtered_and_sorted_at_their_own_url(show, page):
     page.keyboard.type("i", delay=400)
     page.keyboard.type("s")
     expect(texts(page)).to_have_text(["Is it raining?", "The meadow is wet."])
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("searchbox")).to_have_value("is")
     expect(page.locator("mark")).to_have_text(["Is", "is"])
     page.get_by_role("searchbox").fill("")
     expect(texts(page)).to_have_count(4)
@@ -95,7 +97,7 @@ def test_rows_are_searched_filtered_and_sorted_at_their_own_url(show, page):
     page.reload()
     expect(texts(page)).to_have_text(by_mos)
     expect(page.locator("aside blockquote")).to_have_text(by_mos[2])
-    page.get_by_role("link", name="mos ≥ 3").click()
+    page.get_by_role("button", name="mos ≥ 3").click()
     expect(texts(page)).to_have_count(4)
     page.go_back()
     expect(texts(page)).to_have_text(by_mos)
@@ -116,6 +118,14 @@ def test_typing_composing_and_the_arrow_keys_outlast_each_redrawing(show, page):
     page.go_back()
     expect(search).to_have_value("")
 
+    page.route("**/api/rows*", lambda route: None, times=1)  # This answer never comes.
+    page.get_by_role("link", name="duration").click()
+    search.press_sequentially("is it")
+    expect(texts(page)).to_have_text(["Is it raining?"])
+    expect(page.get_by_label("Order")).to_have_value("duration")
+    expect(search).to_be_focused()
+
+    page.goto("/rows?dataset=music")
     page.get_by_label("Order").focus()
     for field in ("bandwidth_hz", "bundle"):
         page.keyboard.press("ArrowDown")
@@ -130,6 +140,12 @@ def test_a_link_from_a_chart_lists_the_rows_that_it_counted(site, page):
     expect(page.locator(".item .name")).to_have_text(["songs-0-1"])
     page.goto('/fields?dataset=music&where={"duration":{"min":10}}&field=duration&value=1')
     expect(page.locator(".outcome .kept-text")).to_have_text("24 s in 2 rows")
+    page.get_by_label("Threshold", exact=True).fill("2")
+    page.wait_for_url("**value=2*")
+    page.get_by_role("button", name="duration ≥ 10").click()
+    expect(page.locator(".line code")).to_have_text("where: {duration: {min: 2}}")
+    page.go_back()
+    expect(page.locator(".line code")).to_have_text("where: {duration: {min: 10}}")
     page.get_by_role("link", name="List these rows").click()
     expect(page.locator(".total")).to_have_text("24 s in 2 rows")
 

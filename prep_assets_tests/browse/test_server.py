@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -170,7 +171,21 @@ def test_a_slow_release_tells_how_far_it_is_and_few_stay_open(site, tmp_path, mo
         assert [client.ask("rows", release=number)["rows"] for number in range(1, 7)] == [2] * 6
         wait_for(lambda: len(files_open_in(scratch)) == 4, "the oldest to be closed", 10, [OSError])
         assert [path for path in scratch.rglob("*") if path.is_file()] == [], "a purge would miss these"
+        site.run("takedown", "songs-0-0", "-j", 1)
+        client.ask("rows")
+        wait_for(lambda: len(files_open_in(scratch)) == 1, "those from before the takedown to be closed", 10, [OSError])
     assert list(scratch.iterdir()) == []
+
+
+def test_more_releases_than_stay_open_all_load_at_once(site, monkeypatch):
+    for number in range(6):
+        site.tokens(parts=1, tracks=2).describe({"songs-0-0": {"artist": f"Band {number}"}})
+        site.build()
+    load, started = catalogs.load, []
+    monkeypatch.setattr(catalogs, "load", lambda *given: (started.append(time.sleep(0.7)), load(*given)))
+    with browsing(site) as client, ThreadPoolExecutor(6) as tabs:
+        assert list(tabs.map(lambda number: client.ask("rows", release=number)["rows"], range(1, 7))) == [2] * 6
+    assert len(started) == 6
 
 
 def test_a_long_search_ends_with_the_server(site, monkeypatch):

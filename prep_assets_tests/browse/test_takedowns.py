@@ -3,9 +3,10 @@
 import pytest
 
 from prep_assets.kinds import NAMES
+from prep_assets.kinds.text.lines import uid_for
 from prep_assets_tests.support.browse import episodes
 from prep_assets_tests.support.maintenance import furnish, holding
-from prep_assets_tests.support.recordings import talks
+from prep_assets_tests.support.recordings import clip, talks
 from prep_assets_tests.support.similar import reupload, song, songs
 from prep_assets_tests.support.site import jsonl
 
@@ -37,8 +38,10 @@ def test_a_kept_row_and_a_filtered_one_go_at_once(site, client, named):
         shown, _ = all_that_is_shown(client, release, "ep1")
         assert "welcome" not in shown and "is over" not in shown and "The meadow is wet." in shown
         assert client.names("drops", release=release, q="is over") == []
+        assert not any(drop["is_stored"] for drop in client.ask("drops", release=release)["items"])
     for command in (["explain", "music", "ep1"], ["drops", "--dataset", "music"]):
         assert "filtered" in (printed := site.run(*command, "--release", 1, "--json").out) and "is over" not in printed
+    assert site.run("explain", "music", "ep1#t=6,8", "--release", 1, "--json").json["sources"] == []
     assert keys.isdisjoint(all_that_is_shown(client, 1, "ep1")[1])
     assert client.ask("overview", release=1)["taken_down"] == 4 - client.ask("rows", release=2)["rows"]
     assert {drop["uid"] for drop in client.ask("drops", release=1, reason="taken_down")["items"]} == {"ep1"}
@@ -91,13 +94,15 @@ def test_cached_tokens_are_played_only_if_no_takedown_can_have_them(site, client
     assert why in client.error("sound", 404, row=key, release=1)
 
 
-def test_a_dropped_row_that_no_build_screened_is_withheld(site, client):
+@pytest.mark.parametrize("named", ["source=b.en", "licence=revoked"])
+def test_a_dropped_row_that_no_build_screened_is_withheld(site, client, named):
     """A kind leaves rows out, as this cap does, before curation looks for the values that were taken down."""
     site.put("lines/a.en", b"Open one.\nOpen two.\n")
-    site.settings["bundles"]["lines"] = {"kind": "text", "path": "lines/*.en"}
+    site.settings["bundles"]["lines"] = {"kind": "text", "path": "lines/*.en", "scores": ["scores.csv"]}
+    site.put("scores.csv", f"id,licence\n{uid_for('Open one.')},free\n{uid_for('Secret.')},revoked\n".encode())
     site.settings["datasets"]["music"] = {"bundles": ["lines"]}
     site.build()
-    site.run("takedown", "--where", "source=b.en", "--future")
+    site.run("takedown", "--where", named, "--future")
     site.put("lines/b.en", b"Secret.\nSecret.\n")
     site.build()
     assert client.ask("drops", reason="duplicate")["rows"] == 1
@@ -134,8 +139,25 @@ def test_a_filtered_row_is_withheld_until_curation_has_seen_a_takedown_of_a_scor
     for release in (1, 2):
         shown, heard = all_that_is_shown(client, release, "b")
         assert "Secret" not in shown and len(heard) == 1
+        assert client.names("drops", release=release, q="mos is") == []
+        assert "mos is" not in site.run("drops", "--dataset", "music", "--release", release).out
     site.build("--force")
     shown, heard = all_that_is_shown(client, 3, "b")
     assert "Secret" not in shown and "Open." in shown and len(heard) == 2
     site.run("takedown", "--where", f"{named}=x", "--purge", "--yes", "-j", 1)
     assert holding(site, [b"Secret."]) == []
+
+
+def test_a_takedown_in_one_bundle_leaves_another_s_drops_alone(site, show):
+    site.put("other/ep1.wav", clip("another", 3))
+    site.settings["bundles"]["other"] = {
+        "kind": "audio",
+        "path": "other",
+        "codec": site.settings["bundles"]["talks"]["codec"],
+    }
+    site.settings["datasets"]["other"] = {"bundles": ["other"]}
+    site.build()
+    site.run("takedown", "ep1", "--bundle", "other", "-j", 1)
+    (drop,) = show.ask("drops")["items"]
+    assert drop["detail"] == site.explain("ep1")["drops"][0]["detail"] == "mos is 1.5; wanted at least 2"
+    assert show.ask("sound", row=drop["key"]).any()

@@ -12,15 +12,16 @@ import { abandonRequests, ask, changed, failure, go, params, progress, remember,
 const VIEWS = { rows: drawRows, fields: drawFields, drops: drawDrops, recording: drawRecording };
 const TABS = { rows: "Rows", fields: "Fields", drops: "Drops", releases: "Releases" };
 const [header, main] = ["header", "main"].map((tag) => document.querySelector(tag));
-let steered = null; // The label of the drop-down that led here, which keeps the focus.
+let steered = null; // The label of the drop-down that led here, which keeps the focus if keys changed it.
+let usesKeys = false;
 
 async function draw(event) {
   abandonRequests();
   main.ariaBusy = true;
   const name = location.pathname.slice(1);
-  if (document.activeElement.matches("select")) steered = document.activeElement.ariaLabel;
+  if (usesKeys && document.activeElement.matches("select")) steered = document.activeElement.ariaLabel;
   try {
-    show(await (name && params().dataset ? drawDataset(name) : drawStore()), event?.state?.isTyping);
+    show(await (name && params().dataset ? drawDataset(name) : drawStore()), !event?.isTrusted);
     restoreChoice();
   } catch (error) {
     if (error.name === "AbortError") return;
@@ -37,12 +38,18 @@ async function draw(event) {
   steered = null;
 }
 
-/** Fills the page. Taking the search box out of it while a user types would lose the caret, or half of a word. */
-function show(drawn, isTyping) {
-  const [kept, fresh] = [main, h("div", drawn)].map((parent) => parent.querySelector(":scope > .toolbar"));
-  if (!(isTyping && kept && fresh)) return fill(main, drawn);
+/** Fills the page around the search box, if a user is in it: to take that out would lose the caret, or half a word. */
+function show(drawn, mayKeepSearch) {
+  const [kept, fresh] = [main, h("div", drawn)].map((parent) => parent.querySelector("[type=search]"));
+  if (!(mayKeepSearch && kept === document.activeElement && kept.placeholder === fresh?.placeholder))
+    return fill(main, drawn);
+  replaceSiblings(kept.parentNode, fresh.parentNode);
+  replaceSiblings(kept, fresh);
+}
+
+function replaceSiblings(kept, fresh) {
   const nodes = [...fresh.parentNode.children];
-  for (const child of [...main.children]) if (child !== kept) child.remove();
+  for (const child of [...kept.parentNode.children]) if (child !== kept) child.remove();
   kept.before(...nodes.slice(0, nodes.indexOf(fresh)));
   kept.after(...nodes.slice(nodes.indexOf(fresh) + 1));
 }
@@ -112,5 +119,7 @@ addEventListener("click", (event) => {
   if (link.pathname !== location.pathname || link.matches(".to-top")) scrollTo(0, 0);
   go(link.href);
 });
+addEventListener("keydown", () => (usesKeys = true));
+addEventListener("pointerdown", () => (usesKeys = false));
 addEventListener("popstate", draw);
 draw();

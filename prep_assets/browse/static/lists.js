@@ -64,10 +64,12 @@ export function pager(total, size) {
 
 export function searchBox(placeholder) {
   let timer;
+  const path = location.pathname;
   const box = h("input", { type: "search", placeholder, "aria-label": placeholder, value: params().q ?? "" });
   function search() {
     clearTimeout(timer);
-    if (box.isConnected && box.value !== (params().q ?? "")) go(changed({ q: box.value }), { isTyping: true });
+    const isCurrent = box.isConnected && path === location.pathname;
+    if (isCurrent && box.value !== (params().q ?? "")) go(changed({ q: box.value }), { replace: Boolean(params().q) });
   }
   box.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && search());
   box.oninput = () => {
@@ -136,8 +138,8 @@ export function filterBar(overview, ...more) {
   };
   const chips = filters().map(([name, test, value], place, all) =>
     h(
-      "a.chip",
-      { title: "Remove this filter", href: changed({ where: asWhere(all.toSpliced(place, 1)) }) },
+      "button.chip",
+      { title: "Remove this filter", onclick: () => go(changed({ where: asWhere(all.toSpliced(place, 1)) })) },
       `${name} ${TESTS[test] ?? test} ${value} ×`,
     ),
   );

@@ -205,7 +205,10 @@ const KEYS = {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (target.type === "search" && !event.isComposing && ["Escape", "Enter", "ArrowDown"].includes(key)) target.blur();
+  if (target.type === "search" && !event.isComposing && ["Escape", "Enter", "ArrowDown"].includes(key)) {
+    event.preventDefault(); // Escape would empty the box, and leave its search in force.
+    target.blur();
+  }
   const isOwn =
     target.matches("input:not([type=range]), select") || (key === " " && target.matches("button, audio, summary"));
   const scrolls = key.startsWith("Arrow") && (!chosen || target.matches("input, audio"));

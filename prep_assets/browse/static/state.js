@@ -17,10 +17,9 @@ export function view(name, values = {}) {
   return `/${name}?${query({ dataset, release, ...values })}`;
 }
 
-/** Shows another URL. A search that is being typed replaces the last, and leaves the toolbar as it is. */
-export function go(url, { isTyping = false } = {}) {
-  history[isTyping && params().q ? "replaceState" : "pushState"](null, "", url);
-  dispatchEvent(new PopStateEvent("popstate", { state: { isTyping } }));
+export function go(url, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", url);
+  dispatchEvent(new PopStateEvent("popstate"));
 }
 
 /** Notes in the URL what is already shown. */
