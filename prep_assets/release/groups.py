@@ -250,13 +250,13 @@ def _scored(selection: Selection, group: PartGroup, splits: dict[str, pa.Table])
     speaker = [SPEAKER] if has_speakers(selection) else []
 
     def scored(rows: pa.Table) -> pa.Table:
-        rows = rows.append_column(SCORES, _scores_of(rows, known))
+        rows = rows.append_column(SCORES, scores_of(rows, known))
         return with_scores(rows, list(dict.fromkeys([*selection.config.fields, *speaker])))
 
     return {name: scored(rows) for name, rows in splits.items()}
 
 
-def _scores_of(rows: pa.Table, known: list[pa.Table]) -> pa.ChunkedArray:
+def scores_of(rows: pa.Table, known: list[pa.Table]) -> pa.ChunkedArray:
     """Return each row's scores in all tables as one JSON object, or null if it has none."""
     members = pa.chunked_array([pa.repeat("", len(rows))])
     for table in known:

@@ -13,20 +13,13 @@ from prep_assets.inputs.json import loads
 from prep_assets.kinds.base import HasManifests, Kind
 from prep_assets.records.join import by_uid, combined
 from prep_assets.records.record import MANIFEST
-from prep_assets.store.exclusions import (
-    TAKEN_DOWN,
-    TAKEN_DOWN_DETAIL,
-    labelled_recordings,
-    overlap,
-    score_tag,
-    times_to_take,
-)
+from prep_assets.store.exclusions import TAKEN_DOWN, labelled_recordings, overlap, times_to_take
 from prep_assets.store.format import File
-from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among, open_parquet
 from prep_assets.store.takedown_format import Times, Where
 from prep_assets.store.taken_down import StoredRow, rows_at
+from prep_assets.takedown.scores import Scores, matching_scores
 from prep_assets.takedown.search import PartVersion, versions_in, versions_of
 
 _VALUES_KEPT = 10_000
@@ -34,8 +27,6 @@ _VALUES_KEPT = 10_000
 
 _Match = tuple[StoredRow, list[Times]]
 """A row that matches, with what goes of its recording."""
-_Scores = dict[File, dict[int, dict[str, Any]]]
-"""By a shard's table of rows, and then by the row."""
 
 
 def parse_where(conditions: Iterable[str]) -> Where:
@@ -71,9 +62,7 @@ class Matches:
 
 def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Matches:
     """Search every version of the bundles' parts. A damaged one is for the search of its release to report."""
-    matches, scores = Matches(), _matching_scores(inventory, bundles, where)
-    for file, number, own in _scores_left_out(inventory, where):
-        scores[file][number] = scores[file].get(number, {}) | own
+    matches, scores = Matches(), matching_scores(inventory, bundles, where)
 
     def search(version: PartVersion) -> _Found:
         try:
@@ -154,7 +143,7 @@ def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:
     return None
 
 
-def _search(inventory: Inventory, version: PartVersion, where: Where, scores: _Scores, matches: Matches) -> _Found:
+def _search(inventory: Inventory, version: PartVersion, where: Where, scores: Scores, matches: Matches) -> _Found:
     assert version.rows
     file, scored = open_parquet(inventory.store.get(version.rows)), scores.get(version.rows, {})
     numbers, others, row_counts, labelled = [], [], Counter[str](), labelled_recordings(where)
@@ -177,44 +166,4 @@ def _search(inventory: Inventory, version: PartVersion, where: Where, scores: _S
     for uid, rows in by_uid.items():
         times = times_to_take([row.times for row in rows], row_counts[uid], any(row.is_stretch for row in rows))
         found.matching.extend((row, [row.times] if row.times in times else times) for row in rows)
-    return found
-
-
-def _scores_left_out(inventory: Inventory, where: Where) -> Iterator[tuple[File, int, Where]]:
-    """Yield the rows that shards hold and an earlier takedown kept out of an index, with their scores that match."""
-    tags = {name: {value: score_tag(name, value) for value in values} for name, values in where.items()}
-
-    def scores_in(detail: str) -> Where:
-        found = {name: [value for value, tag in own.items() if tag in detail] for name, own in tags.items()}
-        return {name: values for name, values in found.items() if values}
-
-    for _, contents in inventory.kept_releases():
-        dropped = defaultdict[tuple[str, str], dict[tuple[str, int], Where]](dict)
-        with suppress(MissingError, CorruptError):
-            for drops in read_files(inventory.store, contents.drops):
-                is_tagged = among(drops["reason"], [TAKEN_DOWN]) & ~among(drops["detail"], [TAKEN_DOWN_DETAIL])
-                for row in drops.filter(is_tagged).to_pylist():
-                    if scores := scores_in(row["detail"]):
-                        dropped[row["bundle"], row["part"]][row["uid"], row["segment"]] = scores
-            for shard in contents.shards:
-                if own := dropped.get((shard.bundle, shard.part)):
-                    rows = inventory.store.table(shard.rows, ["uid", "segment"]).to_pylist()
-                    places = ((row["uid"], row["segment"]) for row in rows)
-                    yield from ((shard.rows, n, own[place]) for n, place in enumerate(places) if place in own)
-
-
-def _matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> _Scores:
-    """Collect the scores that have any of the values. Only a release's index has a row's scores."""
-    found: _Scores = defaultdict(dict)
-    each_alone = [{name: values} for name, values in where.items()]
-    for _, contents in inventory.kept_releases():
-        if not any(summary.scores for name, summary in contents.bundles.items() if name in bundles):
-            continue
-        pieces = [piece for split in contents.splits.values() for piece in split.pieces]
-        with suppress(MissingError, CorruptError):
-            for rows in read_pieces(inventory.store, pieces, ["shard", "row", SCORES]):
-                distinct = rows[SCORES].drop_null().unique().to_pylist()
-                matching = [text for text in distinct if has_values(loads(text), each_alone)]
-                for row in rows.filter(among(rows[SCORES], matching)).to_pylist():
-                    found[contents.shards[row["shard"]].rows][row["row"]] = loads(row[SCORES])
     return found

@@ -4,6 +4,7 @@ import pytest
 
 from prep_assets.kinds import NAMES
 from prep_assets.kinds.text.lines import uid_for
+from prep_assets.store import paths
 from prep_assets_tests.support.browse import episodes
 from prep_assets_tests.support.maintenance import furnish, holding
 from prep_assets_tests.support.recordings import clip, talks
@@ -135,6 +136,7 @@ def test_a_filtered_row_is_withheld_until_curation_has_seen_a_takedown_of_a_scor
     site.build()
     site.run("takedown", "--where", "text=Nothing.", "--future")
     assert "Secret" in all_that_is_shown(client, 1, "b")[0]
+    (site.store / paths.dataset("music").index_cache).delete()  # As a purge does. Only it has the scores of drops.
     site.run("takedown", "--where", f"{named}=x", "-j", 1)
     for release in (1, 2):
         shown, heard = all_that_is_shown(client, release, "b")

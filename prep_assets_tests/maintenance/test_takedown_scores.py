@@ -96,3 +96,30 @@ def test_a_where_finds_just_its_own_among_the_rows_that_earlier_ones_keep_out(si
     site.build()
     assert set(site.uids()) == {"own"}
     assert site.run("takedown", "--where", "speaker=anna", "--json").json["uids"] == ["late"]
+
+
+def filtered_by_score(site):
+    """Of three stretches of anna's recording, one is bob's, and only the first passes the filter."""
+    talks(site, "", manifest=site.path("talks.jsonl")).put("talks/ep1.wav", wav("ep1", 9))
+    said = {0: "plain", 3: "zebra-secret", 6: "bob's own"}
+    site.put(
+        "talks.jsonl", jsonl({"id": "ep1", "offset": at, "duration": 2, "text": text} for at, text in said.items())
+    )
+    score(site, 'id,speaker,mos\nep1,anna,1\n"ep1#t=0,2",cleo,4\n"ep1#t=6,8",bob,\n', bundle="talks")
+    site.settings["datasets"]["music"]["where"] = {"mos": {"min": 3}}
+    site.build()
+
+
+def test_a_filtered_row_whose_score_has_the_value_is_purged_too(site):
+    filtered_by_score(site)
+    site.run("takedown", "--where", "speaker=anna", "--purge", "--yes", "-j", 1)
+    assert not holding(site, SECRET) and holding(site, [b"bob's own"]) and len(site.open()) == 1
+
+
+def test_the_scores_of_an_indexing_that_was_not_published_take_no_other_cut_s_rows(site):
+    filtered_by_score(site)
+    site.put("talks.jsonl", jsonl({"id": "ep1", "offset": at, "duration": 2} for at in (3, 6)))
+    site.put("mos.csv", b'id,speaker,mos\n"ep1#t=3,5",dora,1\n')
+    site.build(code=1)
+    site.run("takedown", "--where", "speaker=dora", "--future", "-j", 1)
+    assert len(site.open()) == 1
