@@ -1,7 +1,7 @@
 """`browse` and `rows`: looking through a release, in a web page or in the terminal."""
 
 import json
-import signal
+import time
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -42,7 +42,7 @@ def browse(
     with suppress(KeyboardInterrupt), serve(current, listener, codec_argument(codec)) as url:
         show_progress(f"Browse {project.store.root} at {url}. Ctrl-C stops it.")
         while True:
-            signal.pause()
+            time.sleep(0.5)  # Another thread may receive the signal, which would not end a longer wait.
 
 
 @app.command()
