@@ -118,8 +118,6 @@ def _overview(catalog: Catalog, selection: Selection) -> Json:
         for name, field in catalog.fields.items()
     ]
     return {
-        "release": catalog.release.number,
-        "kind": catalog.contents.kind,
         "unit": catalog.kind.unit,
         "fields": fields,
         "usual": rows.usual_fields(catalog),

@@ -36,12 +36,17 @@ def timeline(catalog: Catalog, bundle: str, uid: str) -> Json:
     }
 
 
-def _items(catalog: Catalog, bundle: str, uid: str, limit: int) -> list[Json]:
-    def test(bundles: str, uids: str) -> Sql:
-        return Sql(f"{bundles} = ? AND ({uids} = ? OR starts_with({uids}, ?))", (bundle, uid, uid + STRETCH_MARK))
+def _tests(catalog: Catalog, bundle: str, uid: str) -> tuple[Sql, Sql]:
+    """Choose a recording among the rows, and among the drops."""
+    test, values = "{0} = ? AND ({1} = ? OR starts_with({1}, ?))", (bundle, uid, uid + STRETCH_MARK)
+    of_rows = test.format(catalog.value("bundle"), catalog.value("uid"))
+    return Sql(of_rows, values), Sql(test.format("bundle", "uid"), values)
 
-    kept = rows_in_order(catalog, test(catalog.value("bundle"), catalog.value("uid")), "id", limit)
-    return sorted([*kept, *drops_in_order(catalog, test("bundle", "uid"), limit)], key=lambda each: each["start"])
+
+def _items(catalog: Catalog, bundle: str, uid: str, limit: int) -> list[Json]:
+    rows, drops = _tests(catalog, bundle, uid)
+    items = rows_in_order(catalog, rows, "id", limit) + drops_in_order(catalog, drops, limit)
+    return sorted(items, key=lambda each: each["start"])
 
 
 def near_copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Json:
@@ -78,10 +83,9 @@ def _copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Iter
     recordings = Recordings(catalog.store, shards, write=False)
     found = similar.find_copies(_Corpus(recordings, progress), map(str, range(len(shards))), recordings.tokens(*own))
     for (part, item), offset, score in found:
-        shard, rows = shards[int(part)], catalog.store.table(shards[int(part)].rows, ["item", "uid"])
-        other = rows["uid"][rows["item"].index(item).as_py()].as_py()
-        if (int(part), item) != own and (shown := _first_shown(catalog, shard.bundle, other)):
-            frames = offset + recordings.start(*own) - recordings.start(int(part), item)
+        other = int(part), item
+        if other != own and (shown := _first_shown(catalog, shards[int(part)].bundle, recordings.uid(*other))):
+            frames = offset + recordings.start(*own) - recordings.start(*other)
             yield shown | {"offset": round(frames / soundtrack.rate_hz, 2), "score": round(score, 2)}
 
 
@@ -95,11 +99,11 @@ def _place_of(catalog: Catalog, bundle: str, uid: str) -> tuple[int, int] | None
     """Return the shard and the item of a recording, unless it has no stored row that may be shown."""
     if not _first_shown(catalog, bundle, uid):
         return None
-    part, uids = catalog.value("part"), catalog.value("uid")
+    kept, dropped = _tests(catalog, bundle, uid)
     parts = catalog.query(
-        f"SELECT {part} AS part FROM {catalog.rows} WHERE {catalog.value('bundle')} = $1 AND starts_with({uids}, $2) "
-        f"UNION SELECT part FROM {catalog.drops} WHERE bundle = $1 AND starts_with(uid, $2) ORDER BY part",
-        (bundle, uid),
+        f"SELECT {catalog.value('part')} AS part FROM {catalog.rows} WHERE {kept.text} "
+        f"UNION SELECT part FROM {catalog.drops} WHERE {dropped.text} ORDER BY part",
+        kept.values + dropped.values,
     )
     for number in (catalog.shard_numbers[bundle, each["part"]] for each in parts):
         rows = catalog.store.table(catalog.contents.shards[number].rows, ["item", "uid"])

@@ -3,7 +3,7 @@
 import threading
 from contextlib import ExitStack
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_assets.backends import concurrently
 from prep_assets.browse.row import as_shown
@@ -67,40 +67,50 @@ class Comparisons(ExitStack):
         }
 
 
+class _Side(NamedTuple):
+    """What one release has of a uid, by the names of its rows."""
+
+    rows: dict[str, dict[str, str]]
+    reasons: dict[str, str]
+    """Of its drops."""
+    taken_down: set[str]
+
+    def reason(self, name: str) -> str | None:
+        return self.reasons.get(name) or self.reasons.get("")
+
+
 def changed_rows(store: Store, a: Release, b: Release, bundle: str, uid: str) -> Json:
     """Compare the rows of one uid, field by field. A row that has been taken down is given on neither side."""
-    sides, gone = [], set[str]()
-    for release in (a, b):
-        found = (
-            explain(store.for_release(release), release, uid, bundle) if bundle in release.settings["bundles"] else None
-        )
-        rows: dict[str, dict[str, set[str]]] = {}
-        for row in found.rows if found else ():
-            fields = rows.setdefault(_row_name(row), {})
-            for name, value in (row["meta"] | {name: row.get(name) for name in ("split", "text")}).items():
-                if value is not None:  # A row may be in several splits, or serve several tasks.
-                    fields.setdefault(name, set()).add(as_shown(value))
-        drops = found.drops if found else []
-        gone.update(_row_name(drop) for drop in drops if drop["detail"] == TAKEN_DOWN_SINCE)
-        sides.append((rows, {_row_name(drop): drop["reason"] for drop in drops}))
-
-    (before, dropped_before), (after, dropped_after) = sides
-    changes: list[Json] = [{"name": name, "status": "taken down", "fields": []} for name in sorted(gone)]
-    for name in dict.fromkeys([*before, *after]):
-        old, new = before.get(name, {}), after.get(name, {})
-        differing = [
-            [key, *(" · ".join(sorted(side[key])) if key in side else None for side in (old, new))]
-            for key in dict.fromkeys([*old, *new])
-            if old.get(key) != new.get(key)
-        ]
-        if differing:
-            status, dropped = (
-                ("changed", {}) if old and new else ("added", dropped_before) if new else ("removed", dropped_after)
-            )
-            changes.append(
-                {"name": name, "status": status, "fields": differing, "reason": dropped.get(name) or dropped.get("")}
-            )
+    before, after = (_side(store, release, bundle, uid) for release in (a, b))
+    gone = sorted(before.taken_down | after.taken_down)
+    changes: list[Json] = [{"name": name, "status": "taken down", "fields": []} for name in gone]
+    for name in before.rows | after.rows:
+        old, new = before.rows.get(name, {}), after.rows.get(name, {})
+        fields = [[key, old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)]
+        if not old:
+            changes.append({"name": name, "status": "added", "fields": fields, "reason": before.reason(name)})
+        elif not new:
+            changes.append({"name": name, "status": "removed", "fields": fields, "reason": after.reason(name)})
+        elif fields:
+            changes.append({"name": name, "status": "changed", "fields": fields, "reason": None})
     return {"rows": changes[:_MOST_ROWS], "count": len(changes)}
+
+
+def _side(store: Store, release: Release, bundle: str, uid: str) -> _Side:
+    if bundle not in release.settings["bundles"]:
+        return _Side({}, {}, set())
+    found = explain(store.for_release(release), release, uid, bundle)
+    values: dict[str, dict[str, set[str]]] = {}  # A row may be in several splits, or serve several tasks.
+    for row in found.rows:
+        fields = values.setdefault(_row_name(row), {})
+        for key, value in (row["meta"] | {"split": row["split"], "text": row.get("text")}).items():
+            if value is not None:
+                fields.setdefault(key, set()).add(as_shown(value))
+    return _Side(
+        {name: {key: " · ".join(sorted(own)) for key, own in fields.items()} for name, fields in values.items()},
+        {_row_name(drop): drop["reason"] for drop in found.drops},
+        {_row_name(drop) for drop in found.drops if drop["detail"] == TAKEN_DOWN_SINCE},
+    )
 
 
 def _row_name(entry: Json) -> str:

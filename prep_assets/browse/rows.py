@@ -32,10 +32,6 @@ class Selection(Struct):
         return all_of(tests)
 
 
-def amount(catalog: Catalog, test: Sql) -> Json:
-    return catalog.query(f"SELECT {catalog.amounts} FROM {catalog.rows} WHERE {test.text}", test.values)[0]
-
-
 def page(catalog: Catalog, selection: Selection, sort: str | None, descending: bool, number: int) -> Json:
     """Return one page, with a column for each field that chooses or orders its rows, and for the usual ones."""
     test, order = selection.test(catalog), f"id {'DESC' if descending else ''}"
@@ -48,7 +44,8 @@ def page(catalog: Catalog, selection: Selection, sort: str | None, descending: b
         name for name in dict.fromkeys([*usual_fields(catalog)[:_USUAL_COLUMNS], *asked]) if name not in ("uid", "text")
     ]
     items = rows_in_order(catalog, test, order, PAGE_ROWS, (number - 1) * PAGE_ROWS, columns)
-    return {"columns": columns, "items": items, "page_rows": PAGE_ROWS, **amount(catalog, test)}
+    (amount,) = catalog.query(f"SELECT {catalog.amounts} FROM {catalog.rows} WHERE {test.text}", test.values)
+    return {"columns": columns, "items": items, "page_rows": PAGE_ROWS, **amount}
 
 
 def usual_fields(catalog: Catalog) -> list[str]:

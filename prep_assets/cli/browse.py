@@ -81,10 +81,8 @@ def rows(
         if count == 1:
             say_fields(("split", "uid", "segment", "seconds", "speaker", "text"))
         name = stretches.of(contents.shards[row.shard], row.uid, row.segment) or row.uid
-        seconds, speaker = (
-            "" if row.seconds is None else f"{row.seconds:g}",
-            next(iter(values_in(row.meta, SPEAKER)), ""),
-        )
+        seconds = "" if row.seconds is None else f"{row.seconds:g}"
+        speaker = next(iter(values_in(row.meta, SPEAKER)), "")
         say_fields((row.split, name, str(row.segment), seconds, speaker, row.text or ""))
     if not count:
         say("No rows.")

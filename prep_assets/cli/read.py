@@ -174,10 +174,8 @@ def listen(
     target = project.locate_argument(out)
     expect_outside_recordings(project, target)
     chosen = project.release(dataset, release)
-    source, playback = (
-        project.store.for_release(chosen),
-        playback_of(project, download=True, model=codec_argument(codec)),
-    )
+    source = project.store.for_release(chosen)
+    playback = playback_of(project, download=True, model=codec_argument(codec))
     found = explain(source, chosen, uid, bundle, allow_taken_down=allow_taken_down)
     written = write_audio(source, chosen, rows_to_play(found, dataset, segment), playback, target)
     if left_out := taken_down(found, segment):

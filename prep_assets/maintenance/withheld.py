@@ -41,8 +41,11 @@ class WithheldError(MissingError):
 class Withheld:
     def __init__(self, store: Store, release: Release, contents: Contents) -> None:
         self._store, self._release, self._contents = store, release, contents
-        self._takedowns = {paths.stem(path): takedown for path, takedown in store.takedowns().items()}
         self._excluded, self._touched = cache(self._excluded_from), cache(self._touched_in)
+
+    @cached_property
+    def _takedowns(self) -> dict[str, Takedown]:
+        return {paths.stem(path): takedown for path, takedown in self._store.takedowns().items()}
 
     @cached_property
     def rows(self) -> dict[int, NDArray[np.int64]]:
@@ -58,7 +61,7 @@ class Withheld:
 
     def blanked(self, drops: pa.Table) -> pa.Table:
         """Replace the details that may quote what was taken down, as a filter's does when it repeats a row's field."""
-        if not (self._takedowns and len(drops)):
+        if not (len(drops) and self._takedowns):
             return drops
         quoting = np.zeros(len(drops), bool)
         for bundle in drops["bundle"].unique().to_pylist():

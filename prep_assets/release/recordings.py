@@ -94,6 +94,10 @@ class Recordings:
         ):
             return _read(file, shard, self._spans(number).of_item(item))
 
+    def uid(self, number: int, item: int) -> str:
+        rows = self.store.table(self.shards[number].rows, ["item", "uid"])
+        return str(rows["uid"][rows["item"].index(item).as_py()].as_py())
+
     def start(self, number: int, item: int) -> int:
         """Return the frame of the source at which a recording's `tokens` start."""
         return int(self._spans(number).of_item(item).source_starts[0])

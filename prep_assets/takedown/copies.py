@@ -282,8 +282,6 @@ def _search(recordings: Recordings, queries: list[_Query]) -> Iterator[tuple[str
     candidates = _Candidates(recordings, queries)
     for query in queries:
         for (part, item), offset, score in similar.find_copies(candidates, candidates.held, query.tokens):
-            shard = recordings.shards[int(part)]
-            rows = recordings.store.table(shard.rows, ["item", "uid"])
+            shard, uid = recordings.shards[int(part)], recordings.uid(int(part), item)
             frames = offset + query.start - recordings.start(int(part), item)
-            uid = rows["uid"][rows["item"].index(item).as_py()].as_py()
             yield shard.bundle, uid, NearCopy(query.uid, round(frames / shard.soundtrack.rate_hz, 2), round(score, 2))
