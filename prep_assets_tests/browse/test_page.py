@@ -132,6 +132,19 @@ def test_typing_composing_and_the_arrow_keys_outlast_each_redrawing(show, page):
         expect(page.locator("th[aria-sort]")).to_have_text(field)
 
 
+def test_a_search_box_that_is_entered_while_another_view_loads_still_searches(show, page):
+    page.goto("/rows?dataset=music")
+    expect(texts(page)).to_have_count(4)
+    held = []
+    page.route("**/api/overview*", lambda route: held.append(route), times=1)
+    page.get_by_role("link", name="Fields").click()
+    page.get_by_role("searchbox").click()
+    wait_for(lambda: page.evaluate("true") and held, "the request", 30)[0].continue_()
+    expect(page.locator(".cards")).to_be_visible()
+    page.get_by_role("searchbox").fill("meadow")
+    page.wait_for_url("**/fields?*q=meadow")
+
+
 def test_a_link_from_a_chart_lists_the_rows_that_it_counted(site, page):
     site.tokens(parts=1).describe({f"songs-0-{n}": {"tags": tags} for n, tags in enumerate(["a", "a, b", "b"])})
     site.build()

@@ -41,7 +41,7 @@ async function draw(event) {
 /** Fills the page around the search box, if a user is in it: to take that out would lose the caret, or half a word. */
 function show(drawn, mayKeepSearch) {
   const [kept, fresh] = [main, h("div", drawn)].map((parent) => parent.querySelector("[type=search]"));
-  if (!(mayKeepSearch && kept === document.activeElement && kept.placeholder === fresh?.placeholder))
+  if (!(mayKeepSearch && kept === document.activeElement && kept.dataset.path === fresh?.dataset.path))
     return fill(main, drawn);
   replaceSiblings(kept.parentNode, fresh.parentNode);
   replaceSiblings(kept, fresh);

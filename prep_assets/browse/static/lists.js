@@ -64,11 +64,11 @@ export function pager(total, size) {
 
 export function searchBox(placeholder) {
   let timer;
-  const path = location.pathname;
   const box = h("input", { type: "search", placeholder, "aria-label": placeholder, value: params().q ?? "" });
+  box.dataset.path = location.pathname;
   function search() {
     clearTimeout(timer);
-    const isCurrent = box.isConnected && path === location.pathname;
+    const isCurrent = box.isConnected && box.dataset.path === location.pathname;
     if (isCurrent && box.value !== (params().q ?? "")) go(changed({ q: box.value }), { replace: Boolean(params().q) });
   }
   box.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && search());
