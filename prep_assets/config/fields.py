@@ -19,7 +19,7 @@ from prep_assets.records.names import stem_of
 from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.store import Store
 from prep_assets.store.exclusions import FILE_HASH, STRETCH_MARK, whole_of
-from prep_assets.store.format import Shard
+from prep_assets.store.format import ScoreTable, Shard
 from prep_assets.store.index import SCORES
 from prep_assets.store.tables import ROWS, open_parquet, table_of, to_numpy, values_of
 from prep_assets.store.takedown_format import Where
@@ -113,6 +113,16 @@ def refuse_shadowing(origins: Mapping[str, str], own_fields: Iterable[str]) -> N
                 f"the score table {table} has the column {column!r}, and rows have a field of that name already. "
                 "Rename the column, or remove it."
             )
+
+
+def may_name_a_score(fields: Iterable[str], tables: Iterable[ScoreTable]) -> bool:
+    """Say whether any of some fields may mean a column of these tables, however it is spelled."""
+
+    def key(field: str) -> str:
+        folded = fold_key(ALIASES.get(field, field).partition(".")[0])
+        return SPEAKER if folded in map(fold_key, SPEAKER_KEYS) else folded
+
+    return not set(map(key, fields)).isdisjoint(key(column) for table in tables for column in table.columns)
 
 
 def _looked_up(objects: pa.Array | pa.ChunkedArray, fields: Sequence[str]) -> pa.Table:

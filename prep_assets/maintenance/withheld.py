@@ -14,12 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from prep_assets.config.conditions import ALIASES
-from prep_assets.config.fields import SPEAKER, has_values
+from prep_assets.config.fields import has_values, may_name_a_score
 from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import MissingError
-from prep_assets.inputs.keys import fold_key
-from prep_assets.records.schema import SPEAKER_KEYS
 from prep_assets.release.accounts import ENTRY_STEP
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN, Exclusions, times_of_row
@@ -119,11 +116,5 @@ class Withheld:
         """
         is_screened = not (is_unplaced or any(step.name == ENTRY_STEP for step in self._contents.steps))
         applied = self._release.takedowns if is_screened and self._release.action == "build" else ()
-        named = {_key(name) for each in self._reaching(bundle, but=applied) for name in each.where}
-        return any(_key(column) in named for table in self._contents.bundles[bundle].scores for column in table.columns)
-
-
-def _key(field: str) -> str:
-    """Spell a field so that all that may mean one column of a score table are equal."""
-    key = fold_key(ALIASES.get(field, field).partition(".")[0])
-    return SPEAKER if key in map(fold_key, SPEAKER_KEYS) else key
+        named = [name for each in self._reaching(bundle, but=applied) for name in each.where]
+        return may_name_a_score(named, self._contents.bundles[bundle].scores)

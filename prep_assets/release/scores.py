@@ -74,6 +74,8 @@ class JoinedScores(Struct):
     tables: dict[str, JoinedTable]
     redactions: str = ""
     """A fingerprint of what builds had left out of the bundle for a takedown, other than by name, if anything."""
+    shards: list[list[str]] = []
+    """For each group, the paths of the tables of rows that were joined. They are no `File`s, so they keep none."""
 
 
 @dataclass
@@ -105,7 +107,8 @@ def join_scores(
                 lines = ScoreLines(source, plan.excluded, has_speakers=names_speakers(plan.kind), afresh=afresh)
                 copies[lines.name], joined[lines.name] = join.run(lines)
         redactions = fingerprint(plan.excluded.redactions) if plan.excluded.redactions else ""
-        scores.joined[bundle] = JoinedScores(join.known, joined, redactions)
+        shards = [[shard.rows.path for shard in group.shards] for group in own]
+        scores.joined[bundle] = JoinedScores(join.known, joined, redactions, shards)
         if redactions and not (bundle in cached and cached[bundle].redactions == redactions):
             _keep_only(store, paths.bundle(bundle).scores, (file for each in copies.values() for file in each.files))
             has_redacted = True

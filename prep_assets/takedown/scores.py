@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.config.fields import has_values
+from prep_assets.config.fields import has_values, may_name_a_score
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.inputs.json import loads
 from prep_assets.release.groups import scores_of
@@ -22,26 +22,54 @@ from prep_assets.store.exclusions import (
     TAKEN_DOWN_DETAIL,
     score_tag,
 )
-from prep_assets.store.format import File
+from prep_assets.store.format import Contents, File
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among
 from prep_assets.store.takedown_format import Where
+from prep_assets.takedown.search import versions_of
 
-Scores = dict[File, dict[int, dict[str, Any]]]
-"""By a shard's table of rows, and then by the row."""
+Scores = dict[File, dict[int, list[dict[str, Any]]]]
+"""By a shard's table of rows and then by the row, the scores that it has been given. Each set is judged by itself."""
 _Scored = tuple[File, int, dict[str, Any]]
 
 
 def matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> Scores:
-    found: Scores = defaultdict(dict)
     each_alone = [{name: values} for name, values in where.items()]
-    for source in (_last_joined, _in_indexes):
-        for file, number, own in source(inventory, bundles, each_alone):
-            found[file][number] = own
+    released = {(file, number): own for file, number, own in _in_indexes(inventory, bundles, each_alone)}
     for file, number, own in _left_out(inventory, where):
-        found[file][number] = found[file].get(number, {}) | own
+        released[file, number] = released.get((file, number), {}) | own
+    found: Scores = defaultdict(lambda: defaultdict(list))
+    for file, number, own in chain(
+        ((*place, own) for place, own in released.items()), _last_joined(inventory, bundles, each_alone)
+    ):
+        found[file][number].append(own)
     return found
+
+
+def unchecked_datasets(inventory: Inventory, bundles: Set[str], where: Where) -> list[str]:
+    """Name the datasets that have dropped rows whose scores `where` may mean, and which the store no longer has."""
+    versions = versions_of(inventory, bundles)
+    joined = {path for each in _joins(inventory, bundles) for group in each.shards for path in group}
+    known = {(each.bundle, each.part) for each in versions if each.rows and each.rows.path in joined}
+    found = []
+    for listed in inventory.releases:
+        if listed.newest and (contents := inventory.contents(listed)):
+            scored = [
+                name
+                for name in contents.bundles.keys() & bundles
+                if may_name_a_score(where, contents.bundles[name].scores)
+            ]
+            with suppress(MissingError, CorruptError):
+                if scored and not known.issuperset(_parts_with_drops(inventory.store, contents, scored)):
+                    found.append(inventory.dataset_of(listed))
+    return found
+
+
+def _parts_with_drops(store: Store, contents: Contents, bundles: list[str]) -> Iterator[tuple[str, str]]:
+    for drops in read_files(store, contents.drops, ["bundle", "part", "reason"]):
+        own = drops.filter(among(drops["bundle"], bundles) & ~among(drops["reason"], [TAKEN_DOWN]))
+        yield from set(zip(own["bundle"].to_pylist(), own["part"].to_pylist(), strict=True))
 
 
 def _has_any(scores: pa.ChunkedArray, each_alone: list[Where]) -> NDArray[np.bool_]:
@@ -61,37 +89,36 @@ def _in_indexes(inventory: Inventory, bundles: Set[str], each_alone: list[Where]
                     yield contents.shards[row["shard"]].rows, row["row"], loads(row[SCORES])
 
 
+def _joins(inventory: Inventory, bundles: Set[str]) -> Iterator[JoinedScores]:
+    for dataset in inventory.datasets:
+        cache = inventory.store.load_or_none(paths.dataset(dataset).index_cache, IndexCache)
+        yield from (joined for bundle, joined in cache.scores.items() if bundle in bundles) if cache else ()
+
+
 def _last_joined(inventory: Inventory, bundles: Set[str], each_alone: list[Where]) -> Iterator[_Scored]:
     """Yield the rows of each dataset's last indexing. No release has the scores of those that it dropped.
 
-    The cache numbers segments as that indexing did, so it is applied only to a release that came of it.
+    Its lines name rows by uid and segment, so they hold only for the very shards that they were joined to.
     """
-    store = inventory.store
-    caches = {name: store.load_or_none(paths.dataset(name).index_cache, IndexCache) for name in inventory.datasets}
-    for release, contents in inventory.kept_releases():
-        cache, files = caches[release.dataset], set(contents.index_files)
-        if cache and all(files.issuperset(group.output.files) for group in cache.groups.values()):
-            for bundle in cache.scores.keys() & bundles:
-                shards = [shard.rows for shard in contents.shards if shard.bundle == bundle]
-                with suppress(MissingError, CorruptError):
-                    yield from _joined_to(store, shards, cache.scores[bundle], each_alone)
+    store, stored = (
+        inventory.store,
+        {each.rows.path: each.rows for each in versions_of(inventory, bundles) if each.rows},
+    )
+    for joined in _joins(inventory, bundles):
+        for shards, *files in zip(
+            joined.shards, *(table.groups.values() for table in joined.tables.values()), strict=False
+        ):
+            with suppress(MissingError, CorruptError):
+                known = list(map(store.table, files))
+                if any(_has_any(lines["scores"], each_alone).any() for lines in known):
+                    for shard in filter(None, map(stored.get, shards)):
+                        yield from _rows_with(store, shard, known, each_alone)
 
 
-def _joined_to(store: Store, shards: list[File], joined: JoinedScores, each_alone: list[Where]) -> Iterator[_Scored]:
-    by_table, uids = [table.groups.values() for table in joined.tables.values()], set[str]()
-    for lines in read_files(store, chain.from_iterable(by_table)):
-        uids.update(lines["uid"].filter(_has_any(lines["scores"], each_alone)).to_pylist())
-    if not uids:
-        return
-    # All of their lines, since a stretch's own overrides that of its uid.
-    known = [
-        pa.concat_tables(lines.filter(among(lines["uid"], uids)) for lines in map(store.table, files))
-        for files in by_table
-    ]
-    for shard in shards:
-        rows = store.table(shard, ["uid", "segment"])
+def _rows_with(store: Store, shard: File, known: list[pa.Table], each_alone: list[Where]) -> Iterator[_Scored]:
+    if len(rows := store.table(shard, ["uid", "segment"])):
         scores = scores_of(rows, known)
-        for number in np.flatnonzero(_has_any(scores, each_alone)).tolist() if len(rows) else ():
+        for number in np.flatnonzero(_has_any(scores, each_alone)).tolist():
             yield shard, number, loads(scores[number].as_py())
 
 

@@ -21,6 +21,7 @@ from prep_assets.store.takedown_format import Mark, Sighting, Times, Where
 from prep_assets.store.taken_down import StoredRow
 from prep_assets.takedown.naming import Named, Readings, as_target, look_up, nearest_uids, with_family
 from prep_assets.takedown.scope import Scope
+from prep_assets.takedown.scores import unchecked_datasets
 from prep_assets.takedown.search import Holders, Search, rows_named
 from prep_assets.takedown.where import describe_where, find_matches, rowless_matches, unkept_match
 
@@ -103,7 +104,14 @@ class Subjects:
 
     def _mark_matches(self, where: Where) -> None:
         is_repeated = any(each.where == where for each in self._earlier.documents)
-        matches = find_matches(self._inventory, {each.name for each in self._scope.bundles}, where)
+        bundles = {each.name for each in self._scope.bundles}
+        matches = find_matches(self._inventory, bundles, where)
+        unchecked = unchecked_datasets(self._inventory, bundles, where)
+        if buildable := [name for name in unchecked if name in self._project.config.datasets]:
+            self.errors.append(
+                f"The store may still hold rows that {abbreviate(buildable)} dropped: it no longer has their scores. "
+                "Run `prep-assets build --force`, and then this again."
+            )
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
         self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)

@@ -149,13 +149,13 @@ def _search(inventory: Inventory, version: PartVersion, where: Where, scores: Sc
     numbers, others, row_counts, labelled = [], [], Counter[str](), labelled_recordings(where)
     for number, own in enumerate(fields_of_rows(file)):
         row_counts[own["uid"]] += 1
-        fields = own | scored.get(number, {})
-        if has_values(own, [where]) or (number in scored and has_values(fields, [where])):
+        readings = [own | each for each in scored.get(number, ())]
+        if any(has_values(fields, [where]) for fields in (own, *readings)):
             numbers.append(number)
         elif own["uid"] in labelled:
             others.append(number)
         for name in where:
-            values = values_in(fields, name)
+            values = [value for fields in readings or [own] for value in values_in(fields, name)]
             matches.fields[version.bundle].update([name] if values else ())
             if len(matches.values[name]) < _VALUES_KEPT:
                 matches.values[name].update(values)

@@ -137,7 +137,7 @@ def test_a_filtered_row_is_withheld_until_curation_has_seen_a_takedown_of_a_scor
     site.run("takedown", "--where", "text=Nothing.", "--future")
     assert "Secret" in all_that_is_shown(client, 1, "b")[0]
     (site.store / paths.dataset("music").index_cache).delete()  # As a purge does. Only it has the scores of drops.
-    site.run("takedown", "--where", f"{named}=x", "-j", 1)
+    site.run("takedown", "--where", f"{named}=x", "-j", 1, code=1)
     for release in (1, 2):
         shown, heard = all_that_is_shown(client, release, "b")
         assert "Secret" not in shown and len(heard) == 1

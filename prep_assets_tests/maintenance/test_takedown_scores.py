@@ -7,6 +7,7 @@ from prep_assets_tests.support.encoding import talks, wav
 from prep_assets_tests.support.maintenance import furnish, holding, traces_of
 from prep_assets_tests.support.site import jsonl, track
 from prep_assets_tests.support.text import packed
+from prep_assets_tests.support.tts import codes, put_clip, put_manifest
 
 SECRET = [b"zebra-secret"]
 
@@ -123,3 +124,67 @@ def test_the_scores_of_an_indexing_that_was_not_published_take_no_other_cut_s_ro
     site.build(code=1)
     site.run("takedown", "--where", "speaker=dora", "--future", "-j", 1)
     assert len(site.open()) == 1
+
+
+def test_the_scores_of_one_cut_take_nothing_of_an_older_cut_with_the_same_index(site):
+    def publish(start, speaker, mos):
+        site.put("talks.jsonl", jsonl({"id": "ep1", "offset": at, "duration": 2} for at in (0, start)))
+        site.put(
+            "mos.csv", f'id,speaker,mos\n"ep1#t=0,2",cleo,4\n"ep1#t={start},{start + 2}",{speaker},{mos}\n'.encode()
+        )
+        site.build()
+
+    talks(site, "", manifest=site.path("talks.jsonl"), scores=["mos.csv"]).put("talks/ep1.wav", wav("ep1", 9))
+    site.settings["datasets"]["music"]["where"] = {"mos": {"min": 3}}
+    publish(3, "bob", 1)
+    publish(6, "anna", 1)
+    site.run("takedown", "--where", "speaker=anna", "-j", 1)
+    publish(3, "bob", 4)
+    assert len(site.open()) == 2
+
+
+def test_the_scores_of_a_bundle_take_nothing_of_another_that_had_its_name(site):
+    def corpus(folder, licence):
+        for stem in "ab":
+            put_clip(site, stem, codes(folder + stem), folder)
+        put_manifest(site, {f"{stem}.wav": {"duration": 0.4} for stem in "ab"}, f"{folder}/train.json")
+        site.put(f"{folder}.csv", f"id,licence\na,{licence}\nb,free\n".encode())
+        return {"kind": "tts", "path": folder, "metapath": ["train.json"], "buckets": 2, "scores": [f"{folder}.csv"]}
+
+    bundles = [corpus("g", "revoked"), corpus("h", "free")]
+    site.settings["datasets"] = {"music": {"bundles": ["*"]}}
+    for order in (bundles, bundles[::-1]):
+        site.settings["bundles"] = dict(zip(("one", "two"), order, strict=True))
+        site.build()
+    site.run("takedown", "--where", "licence=revoked", "-j", 1)
+    assert len(site.open()) == 3
+
+
+def licensed(site, licence):
+    """Anna's `b` has this licence, and only free rows are kept."""
+    site.tokens(parts=0).land(0, {uid: track(uid) for uid in "abc"})
+    score(site, f"id,speaker,licence\na,anna,free\nb,anna,{licence}\nc,bob,free\n")
+    site.settings["datasets"]["music"]["where"] = {"licence": "free"}
+    site.build()
+
+
+def test_a_score_that_has_filtered_a_row_counts_though_an_older_release_kept_it(site):
+    licensed(site, "free")
+    site.put("mos.csv", (site.root / "mos.csv").read().replace(b"b,anna,free", b"b,anna,revoked"))
+    site.build()
+    site.run("takedown", "--where", "speaker=anna", "--where", "licence=revoked", "--purge", "--yes", "-j", 1)
+    assert not holding(site, traces_of("b")) and site.uids() == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "loss", [["gc", "--keep", 1, "--yes"], ["takedown", "c", "--purge", "--yes"]], ids=["gc", "purge"]
+)
+def test_a_takedown_fails_if_the_scores_of_filtered_rows_are_gone(site, loss):
+    licensed(site, "revoked")
+    site.run("takedown", "c", "-j", 1)
+    site.run(*loss)
+    command = ("takedown", "--where", "licence=revoked", "--future", "--purge", "--yes", "-j", 1)
+    assert "build --force" in site.run(*command, code=1).err and holding(site, traces_of("b"))
+    site.build("--force")
+    site.run(*command)
+    assert not holding(site, traces_of("b"))
