@@ -49,7 +49,7 @@ bench: .venv/.all  ## The main job beside its baseline; needs 20 GB of free disk
 bench-scale: .venv/.all  ## Memory, and the cost of a change, on a large corpus; ARGS=--help lists its options
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
-bench-%: .venv/.all  ## The others: loading, audio, codec, speech, corpora, text, similar, similar_mimi, browse and orchestration
+bench-%: .venv/.all  ## The others: s3, loading, audio, codec, speech, corpora, text, similar, similar_mimi, browse and orchestration
 	$(INSTALL) --editable ".[bench]"
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 

@@ -53,7 +53,7 @@ if __name__ == "__main__":
     backfill(workload)
     ticks(workload, "on disk")
     workload.clean()
-    with on_seaweedfs(workload) as bucket:
+    with on_seaweedfs(workload.folder) as bucket:
         workload.configure(str(bucket), f"{bucket}/store")
         ticks(workload, "on S3")
     remove(workload.folder / ".dagster")

@@ -2,12 +2,10 @@
 
 import argparse
 import os
-import secrets
 from collections.abc import Callable
 
-from benchmarks.measure import Cost, against, in_turn, repeated, show, timed
-from benchmarks.workload import PREP, Workload, many_parts, on_seaweedfs, sources_in
-from prep_assets.backends import concurrently
+from benchmarks.measure import Cost, against, in_turn, repeated, show
+from benchmarks.workload import PREP, Workload, many_parts
 
 
 def share(name: str, cost: Cost, baseline: Cost, target: int) -> None:
@@ -65,30 +63,6 @@ def archives(times: int) -> None:
         against("build -j 2", built, baseline, least)
 
 
-def s3(times: int) -> None:
-    """The floor is moving the same bytes and doing no work."""
-    work = Workload("default")
-    with on_seaweedfs(work) as bucket:
-
-        def build() -> Cost:
-            work.configure(str(bucket), f"{bucket}/store-{secrets.token_hex(4)}")
-            return work.rebuild()
-
-        def transfer() -> Cost:
-            store = bucket / next(name for name in bucket.folders() if name.startswith("store"))
-            stored = store.files(recursive=True)
-            noise = os.urandom(max(entry.size for entry in stored))
-            down = timed(lambda: concurrently(lambda name: len((bucket / name).read()), sources_in(bucket)))
-            up = timed(
-                lambda: concurrently(lambda each: (bucket / "floor" / each.name).write(noise[: each.size]), stored)
-            )
-            return Cost(down.seconds + up.seconds)
-
-        built, least = in_turn(times, build, transfer)
-    show("floor: download and upload the same bytes", least)
-    show("  source and store on SeaweedFS", built, f"{built.seconds / least.seconds:.2f}x the floor")
-
-
 def parts(times: int) -> None:
     work = many_parts()
     show("4,302 small parts: build -j 2", work.build())
@@ -114,7 +88,6 @@ SUITES: dict[str, Callable[[int], None]] = {
     "archives": archives,
     "parts": parts,
     "scale": scale,
-    "s3": s3,
 }
 
 if __name__ == "__main__":

@@ -81,20 +81,19 @@ def many_parts() -> Workload:
 
 
 @contextmanager
-def on_seaweedfs(work: Workload) -> Iterator[Location]:
-    """A bucket that holds the workload's sources, on a server that shares this machine's cores."""
+def on_seaweedfs(folder: Path) -> Iterator[Location]:
+    """A bucket that holds a workload's sources, on a server that shares this machine's cores."""
     import prep_assets_tests.conftest  # noqa: F401  Sets dummy keys, and turns the metadata service off.
     from prep_assets_tests.support.servers import seaweedfs
 
-    remove(server := work.folder / "server")
+    remove(server := folder / "server")
     server.mkdir()
     with seaweedfs(server) as endpoint:
         os.environ["AWS_ENDPOINT_URL"] = endpoint
-        local, bucket = Locator()(work.folder), Locator()("s3://tests")
-        concurrently(lambda name: (bucket / name).write((local / name).read()), sources_in(local))
+        local, bucket = Locator()(folder), Locator()("s3://tests")
+        names = [
+            f"{top}/{each.name}" for top in ("bundles", "manifests") for each in (local / top).files(recursive=True)
+        ]
+        concurrently(lambda name: (bucket / name).write((local / name).read()), names)
         yield bucket
     remove(server)
-
-
-def sources_in(root: Location) -> list[str]:
-    return [f"{top}/{entry.name}" for top in ("bundles", "manifests") for entry in (root / top).files(recursive=True)]
