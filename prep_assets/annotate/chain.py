@@ -8,6 +8,7 @@ from typing import NamedTuple
 from prep_assets.annotate import results
 from prep_assets.annotate.labels import Label, erased_answers, lacks_more_than, result_of
 from prep_assets.annotate.step import WHOLE, Answers, Row, SourceFile, Step
+from prep_assets.backends import concurrently
 from prep_assets.records.record import Stretch
 from prep_assets.store import Store
 from prep_assets.store.encodings import Encoding
@@ -50,14 +51,26 @@ class Saver:
     taken_down: Sequence[Times]
 
     def save(self, due: Due, made: Answers, seconds: float | None) -> Saved:
-        answers = erased_answers(due.known | made, self.taken_down)
-        has_run = any(not each.drop for each in made.values())
-        return Saved(self.write(due.path, answers), answers if due.is_read else {}, seconds if has_run else None)
+        return self.save_all([(due, made)], seconds)[0]
+
+    def save_all(self, answered: Sequence[tuple[Due, Answers]], seconds: float | None) -> list[Saved]:
+        def save(pair: tuple[Due, Answers]) -> Saved:
+            due, made = pair
+            answers = erased_answers(due.known | made, self.taken_down)
+            has_run = any(not each.drop for each in made.values())
+            file = results.save_answers(self.store, due.path, answers)
+            return Saved(file, answers if due.is_read else {}, seconds if has_run else None)
+
+        self._expect_lease()
+        return concurrently(save, answered, when=self.store.root.remote and len(answered) > 1)
 
     def write(self, path: str, answers: Answers) -> File:
+        self._expect_lease()
+        return results.save_answers(self.store, path, answers)
+
+    def _expect_lease(self) -> None:
         if self.lease:
             expect_lease(self.store, self.lease)
-        return results.save_answers(self.store, path, answers)
 
 
 class Chain:

@@ -12,7 +12,7 @@ import numpy as np
 from prep_assets.annotate.labels import erased_answers
 from prep_assets.annotate.step import Answers, Results, Row, SourceFile, Step
 from prep_assets.audio.source import UnreadableError
-from prep_assets.backends.base import REQUESTS_AT_ONCE, Entry, map_ahead
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE, Entry, map_ahead
 from prep_assets.errors import ChangedError
 from prep_assets.records.record import Stretch
 from prep_assets.store import Store, paths
@@ -193,7 +193,9 @@ class PartResults:
     def of(self, sources: Iterable[SourceFile]) -> Iterator[Results]:
         """Yield the results for each file, in order."""
         known = map(self.identified, sources)
-        return map_ahead(self._load, known, REQUESTS_AT_ONCE) if self.store.root.remote else map(self._load, known)
+        return (
+            map_ahead(self._load, known, SMALL_REQUESTS_AT_ONCE) if self.store.root.remote else map(self._load, known)
+        )
 
     def rewrite(self, source: SourceFile, step: Step, row: Row, result: Encoding | None) -> None:
         """Replace a step's result that has one row. None removes it, so that the next build runs the step again."""

@@ -7,10 +7,11 @@ A file waits while a copy of it is being worked on. Its part then goes through t
 """
 
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain as chained
 
@@ -21,9 +22,9 @@ from prep_assets.annotate.chain import Chain, Saver
 from prep_assets.annotate.job import Job
 from prep_assets.annotate.progress import Meter, OnProgress, StepWork
 from prep_assets.annotate.results import Entries, Ledger, LedgerEntry
-from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.annotate.step import HELD_BYTES, SourceFile, Step
 from prep_assets.annotate.work import Work
-from prep_assets.backends.base import REQUESTS_AT_ONCE, map_ahead
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE, map_ahead
 from prep_assets.errors import ConfigError, PrepError, StorageError, as_prep_error
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions
@@ -31,6 +32,8 @@ from prep_assets.store.leases import BusyError
 
 _CHECKPOINT_S = 30
 """How often a part's ledger is saved, which bounds the files that a killed build has to hash again."""
+_LARGE_AT_ONCE = 6
+"""How many large files are hashed at a time. From S3, each may be in memory."""
 _RECENT = 4096
 """More results than can be stored between a file's look-up and its turn."""
 
@@ -87,6 +90,7 @@ class _OpenPart:
 class _Stage:
     def __init__(self, store: Store, lease: str | None, is_remote: bool, meter: Meter) -> None:
         self._store, self._lease, self._is_remote, self._meter = store, lease, is_remote, meter
+        self._large_files = threading.Semaphore(_LARGE_AT_ONCE)
         self._running: dict[Chain, _OpenPart] = {}
         self._recent = deque[str](maxlen=_RECENT)
         self._forced: set[str] = set()
@@ -110,7 +114,7 @@ class _Stage:
 
     def _chains(self, parts: list[_OpenPart]) -> Iterator[Chain]:
         """Yield the files for which the store lacks a result."""
-        threads = REQUESTS_AT_ONCE if self._is_remote else 1
+        threads = SMALL_REQUESTS_AT_ONCE if self._is_remote else 1
         for part, chain in map_ahead(self._attempt_lookup, self._sources(parts), threads):
             if isinstance(chain, PrepError):
                 self._fail(part, chain)
@@ -153,9 +157,11 @@ class _Stage:
             content = "" if part.files.force else results.listed_content(part.listed, source)
             chain = self._look_up(part.files, replace(source, content=content)) if content else None
             if chain is None or chain.due:
-                source = results.hashed(source)
+                with self._large_files if source.size > HELD_BYTES else nullcontext():
+                    source = results.hashed(source.downloaded())
                 if chain is None or source.content != content:
                     chain = self._look_up(part.files, source)
+                chain.source = source
         except Exception as error:
             return part, as_prep_error(error)
         return part, chain

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 WHOLE = Stretch(0.0)
 
-_HELD_BYTES = 8 << 20
+HELD_BYTES = 8 << 20
+"""A file that would be costly to read again is held in memory, up to this size."""
 
 Results = Mapping[str, Mapping[Stretch, "Encoding"]]
 """What steps made of one file: by the step's name, and then by the stretch."""
@@ -83,10 +84,15 @@ class SourceFile:
 
     def detached(self) -> Self:
         """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""
-        if not self.is_member:
-            return self
+        return self._copied() if self.is_member else self
+
+    def downloaded(self) -> Self:
+        """Return this file in a form that a worker can open with no second transfer, unless it is large."""
+        return self._copied() if self.location.remote and not self.is_member and self.size <= HELD_BYTES else self
+
+    def _copied(self) -> Self:
         with self.open() as file:
-            copy = partial(io.BytesIO, file.read()) if self.size <= _HELD_BYTES else _TemporaryCopy(file)
+            copy = partial(io.BytesIO, file.read()) if self.size <= HELD_BYTES else _TemporaryCopy(file)
         return replace(self, open=copy)
 
 

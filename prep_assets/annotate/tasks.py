@@ -16,6 +16,7 @@ from prep_assets.annotate.step import Clip, PiecewiseStep, SourceFile
 from prep_assets.audio.source import UnreadableError
 from prep_assets.backends.local import map_os_errors
 from prep_assets.backends.malloc import keep_freed_memory
+from prep_assets.backends.overlap import Overlapping, aside
 from prep_assets.errors import ChangedError, PrepError, UnexpectedError, abbreviate, as_prep_error
 from prep_assets.store.encodings import Encoding
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from prep_assets.audio.stream import AudioStream
 
 _Opener = Callable[[], AbstractContextManager["AudioStream"]]
+_SHARED_BYTES = 4 << 20
+"""A worker takes no further file once those that it holds come to this, so that none waits long behind another."""
 
 
 @dataclass
@@ -55,15 +58,25 @@ class Listen:
     def subject(self) -> str:
         return self.source.name
 
-    def run(self, outcome: Outcome) -> None:
-        with self._opened() as (opener, has_tags):
+    @property
+    def share(self) -> float:
+        """How much of a worker it takes. Short files wait for the store about as long as they compute."""
+        return self.source.size / _SHARED_BYTES if self.saver.store.root.remote and not self.spool else 1
+
+    def run(self, outcome: Outcome) -> Overlapping[None]:
+        with _quietly(), self._opened() as (opener, has_tags):
             try:
                 made, seconds = self._listen(opener, has_tags, outcome)
             except UnreadableError as error:
                 made, seconds = {due.path: [decoding_drop(error)] * len(due.new_rows) for due in self.due}, 0
-        for due in (due for due in self.due if due.path in made):
-            answers = {row.key: each for row, each in zip(due.new_rows, made[due.path], strict=True)}
-            outcome.saved[due.path] = self.saver.save(due, answers, seconds)
+        answered = [
+            (due, {row.key: each for row, each in zip(due.new_rows, made[due.path], strict=True)})
+            for due in self.due
+            if due.path in made
+        ]
+        if answered:
+            saved = yield from aside(partial(self.saver.save_all, answered, seconds))
+            outcome.saved = {each.file.path: each for each in saved}
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[_Opener, bool]]:
@@ -131,23 +144,33 @@ class Hear:
         names = abbreviate(dict.fromkeys(clip.spool.name for clip in self.clips), 3)
         return f"{names}, in the step {self.step.name},"
 
+    share = 1.0
+
     def run(self, outcome: Outcome) -> None:
-        for result in self.step.hear(self.clips, self.device):
-            outcome.heard.append(result)
+        with _quietly():
+            for result in self.step.hear(self.clips, self.device):
+                outcome.heard.append(result)
 
 
 Task = Listen | Hear
 
 
-def perform(task: Task) -> Outcome:
+def perform(task: Task) -> Overlapping[Outcome]:
     keep_freed_memory()
     outcome = Outcome()
     try:
-        with redirect_stdout(sys.stderr):  # What a user's class prints is no part of a command's JSON.
+        if isinstance(task, Listen):
+            yield from task.run(outcome)
+        else:
             task.run(outcome)
     except Exception as error:
         outcome.error = as_prep_error(error)
     return outcome
+
+
+def _quietly() -> AbstractContextManager[object]:
+    """What a user's class prints is no part of a command's JSON."""
+    return redirect_stdout(sys.stderr)
 
 
 def killed(task: Task) -> Outcome:

@@ -89,7 +89,7 @@ class Work:
                         continue
                     if isinstance(task, Hear):
                         task.device = device
-                    self._workers.submit(task, lane)
+                    self._workers.submit(task, lane, task.share)
 
     def _may_open(self) -> bool:
         size = sum(job.chain.source.size for job in self._jobs)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 from typing import BinaryIO, NamedTuple, Protocol, Self, TypeVar
 
@@ -14,7 +14,13 @@ from typing_extensions import Buffer
 T = TypeVar("T")
 R = TypeVar("R")
 
-REQUESTS_AT_ONCE = 10  # The size of the connection pool that dagster-aws gives its clients.
+REQUESTS_AT_ONCE = 10
+SMALL_BYTES = 1 << 20
+"""An object that takes less time to transfer than to ask for."""
+SMALL_REQUESTS_AT_ONCE = 32
+IN_MEMORY_BYTES = 96 << 20
+"""A larger download, upload or part of an upload goes through the temporary folder."""
+_ONE_TRANSFER_BYTES = 32 << 20
 CONTENT_MARK = "#"
 
 
@@ -133,6 +139,21 @@ class Location(ABC):
     def delete(self) -> None:
         """Remove this file, if it exists."""
 
+    def open_listed(self, entry: Entry) -> AbstractContextManager[BinaryIO]:
+        """Open a listed version for reading most of it, in one transfer if it is remote and small."""
+        return (self.fetch if self.remote and entry.size <= _ONE_TRANSFER_BYTES else self.open)(entry.version)
+
+    def prefetch(self, entry: Entry) -> AbstractContextManager[None]:
+        """Transfer a listed version now. Within the block, the first `read` or `fetch` of it has no wait.
+
+        That call is also the one to raise, if the transfer has failed.
+        """
+        return nullcontext()
+
+    def stream(self, expected_size: int) -> Iterator[bytes]:
+        """Yield the whole file in order, as fast as its likely size allows."""
+        return self.chunks()
+
     def chunks(self, size: int = 8 << 20) -> Iterator[bytes]:
         with self.open() as file:
             while chunk := file.read(size):
@@ -158,11 +179,13 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or (fnmatchcase(name, pattern) and not name.startswith("."))
 
 
-def concurrently(operation: Callable[[T], R], items: Iterable[T], *, when: bool = True) -> list[R]:
+def concurrently(
+    operation: Callable[[T], R], items: Iterable[T], *, when: bool = True, threads: int = REQUESTS_AT_ONCE
+) -> list[R]:
     """Map `operation` over `items` in threads, to hide the latency of many small requests."""
     if not when:
         return [operation(item) for item in items]
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(operation, items))
 
 

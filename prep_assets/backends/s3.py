@@ -2,10 +2,9 @@
 
 import io
 import os
-import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any, BinaryIO, Self, cast
@@ -13,23 +12,18 @@ from typing import IO, Any, BinaryIO, Self, cast
 from botocore.exceptions import FlexibleChecksumError
 from typing_extensions import Buffer
 
-from prep_assets.backends.base import REQUESTS_AT_ONCE, Entry, Location, Sink, Staged
-from prep_assets.backends.local import LocalLocation, map_os_errors
+from prep_assets.backends.base import Entry, Location, Sink, Staged, map_ahead
 from prep_assets.backends.s3_client import Service
-from prep_assets.errors import ChangedError, MissingError, StorageError, TransientError
+from prep_assets.backends.s3_upload import StagedObject, copy_object, spool, streamed
+from prep_assets.errors import ChangedError, MissingError, PrepError, TransientError
 
-IN_MEMORY_BYTES = 96 << 20
-"""A larger download, upload or part of an upload goes through the temporary folder."""
 _CHUNK_BYTES = 1 << 20
 _READ_AHEAD_BYTES = (64 << 10, 16 << 20)
-UPLOAD_PART_BYTES = 64 << 20
-"""The least. Every part of an upload but the last has one size, which Cloudflare R2 requires."""
-MAX_COPY_BYTES = 5 * 10**9
-"""The most that S3 copies in one request."""
-COPY_PART_BYTES = 512 << 20
-MAX_PARTS = 10_000
-_MAX_PART_BYTES = 5 * 10**9
-_UPLOADS_AT_ONCE = 2
+RANGE_BYTES, _RANGES_AT_ONCE = 8 << 20, 4
+"""An object of more than two such ranges is downloaded over several connections."""
+
+_prefetched: dict[tuple["S3Location", str | None], Future[BinaryIO]] = {}
+"""By place and version."""
 
 
 @dataclass(frozen=True)
@@ -95,24 +89,68 @@ class S3Location(Location):
             query["ContinuationToken"] = page["NextContinuationToken"]
 
     def read(self, version: str | None = None) -> bytes:
+        if (self, version) in _prefetched:
+            with self.fetch(version) as file:
+                return file.read()
+        return self._read_range(version, 0, None)
+
+    def _read_range(self, version: str | None, start: int, stop: int | None) -> bytes:
         sink = io.BytesIO()
-        self.download(sink, version)
+        self._download(sink, version, start, stop)
         return sink.getvalue()
+
+    def _ranges(self, size: int, version: str) -> Iterator[bytes]:
+        def read(start: int) -> bytes:
+            return self._read_range(version, start, min(start + RANGE_BYTES, size))
+
+        return map_ahead(read, range(0, size, RANGE_BYTES), _RANGES_AT_ONCE)
+
+    def stream(self, expected_size: int) -> Iterator[bytes]:
+        if expected_size <= 2 * RANGE_BYTES:
+            yield self.read()
+        else:
+            head = self.request("head_object")
+            yield from self._ranges(head["ContentLength"], head["ETag"])
 
     @contextmanager
     def open(self, version: str | None = None) -> Iterator[BinaryIO]:
         head = self.request("head_object", **({"IfMatch": version} if version else {}))
-        with io.BufferedReader(_RangeReader(self, head["ContentLength"], version or head["ETag"])) as file:
+        read_range = partial(self._read_range, version or head["ETag"])
+        with io.BufferedReader(_RangeReader(read_range, head["ContentLength"])) as file:
             yield file
 
+    def fetch(self, version: str | None = None) -> AbstractContextManager[BinaryIO]:
+        ahead = _prefetched.pop((self, version), None)
+        return ahead.result() if ahead else self._spooled(partial(self._download, version=version))
+
     @contextmanager
-    def fetch(self, version: str | None = None) -> Iterator[BinaryIO]:
-        with _spool() as file:
-            self.download(file, version)
+    def prefetch(self, entry: Entry) -> Iterator[None]:
+        def download(sink: IO[bytes]) -> None:
+            if entry.size <= 2 * RANGE_BYTES:
+                self._download(sink, entry.version)
+                return
+            for data in self._ranges(entry.size, entry.version):
+                sink.write(data)
+
+        key, ahead = (self, entry.version), Future[BinaryIO]()
+        with ExitStack() as stack:
+            try:
+                ahead.set_result(stack.enter_context(self._spooled(download)))
+            except PrepError as error:
+                ahead.set_exception(error)
+            _prefetched[key] = ahead
+            stack.callback(_prefetched.pop, key, None)
+            yield
+
+    @staticmethod
+    @contextmanager
+    def _spooled(download: Callable[[IO[bytes]], None]) -> Iterator[BinaryIO]:
+        with spool() as file:
+            download(file)
             file.seek(0)
             yield cast(BinaryIO, file)
 
-    def download(self, sink: IO[bytes], version: str | None, start: int = 0, stop: int | None = None) -> None:
+    def _download(self, sink: IO[bytes], version: str | None, start: int = 0, stop: int | None = None) -> None:
         """Copy bytes to `sink`. boto3 gives up on a body that is cut off; this resumes it, from the same version."""
 
         def attempt() -> None:
@@ -161,15 +199,11 @@ class S3Location(Location):
 
     @contextmanager
     def stage(self) -> Iterator[Staged]:
-        with _spool() as file:
-            yield _StagedObject(self, file)
+        with spool() as file:
+            yield StagedObject(self, file)
 
-    @contextmanager
-    def writer(self, most_bytes: int = 0) -> Iterator[Sink]:
-        part_bytes = _part_bytes(most_bytes, UPLOAD_PART_BYTES)
-        with _multipart(self) as upload, closing(_PartStream(self, upload, part_bytes)) as stream:
-            yield stream
-            stream.finish()
+    def writer(self, most_bytes: int = 0) -> AbstractContextManager[Sink]:
+        return streamed(self, most_bytes)
 
     def copy_from(self, source: Self, version: str) -> None:
         size = source.request("head_object")["ContentLength"]
@@ -179,7 +213,7 @@ class S3Location(Location):
                     sink.write(chunk)
             return
         named = {"Bucket": source.bucket, "Key": source.key}
-        _copy_object(self, {"CopySource": named, "CopySourceIfMatch": version}, size)
+        copy_object(self, {"CopySource": named, "CopySourceIfMatch": version}, size)
 
     def delete(self) -> None:
         self.request("delete_object")
@@ -194,17 +228,11 @@ def _entry(name: str, size: int, reply: dict[str, Any]) -> Entry:
     return Entry(name, size, reply["ETag"], modified, changed=modified)
 
 
-@contextmanager
-def _spool() -> Iterator[IO[bytes]]:
-    with map_os_errors(LocalLocation(tempfile.gettempdir())), tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
-        yield file
-
-
 class _RangeReader(io.RawIOBase):
     """Reads one version of an object by ranges, which grow for as long as reading is sequential."""
 
-    def __init__(self, location: S3Location, size: int, version: str) -> None:
-        self._location, self._size, self._version = location, size, version
+    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
+        self._read_range, self._size = read_range, size
         self._position = self._window_start = 0
         self._window = b""
 
@@ -228,142 +256,8 @@ class _RangeReader(io.RawIOBase):
             least, most = _READ_AHEAD_BYTES
             ahead = min(4 * offset, most) if offset == len(self._window) else 0
             stop = min(self._position + max(len(target), least, ahead), self._size)
-            sink = io.BytesIO()
-            self._location.download(sink, self._version, self._position, stop)
-            self._window, self._window_start, offset = sink.getvalue(), self._position, 0
+            self._window, self._window_start, offset = self._read_range(self._position, stop), self._position, 0
         found = memoryview(self._window)[offset : offset + len(target)]
         target[: len(found)] = found
         self._position += len(found)
         return len(found)
-
-
-class _StagedObject(Staged):
-    """Spools an object until it is committed: an upload needs its key first, and ours is a hash of the content."""
-
-    def __init__(self, folder: S3Location, spool: IO[bytes]) -> None:
-        self._folder, self._spool = folder, spool
-
-    def write(self, data: Buffer) -> None:
-        self._spool.write(data)
-
-    def commit(self, name: str, head: bytes = b"") -> None:
-        self._spool.seek(0)
-        self._spool.write(head)
-        size = self._spool.seek(0, os.SEEK_END)
-        if size <= IN_MEMORY_BYTES:
-            (self._folder / name).upload(self._spool)
-            return
-        self._spool.seek(0)
-        with (self._folder / name).writer(size) as sink:
-            while chunk := self._spool.read(_CHUNK_BYTES):
-                sink.write(chunk)
-
-
-class _Multipart:
-    """A multipart upload, which starts with its first part."""
-
-    def __init__(self, target: S3Location, pool: ThreadPoolExecutor) -> None:
-        self._target, self._pool = target, pool
-        self._id: str | None = None
-        self.etags: list[Future[str]] = []
-
-    def add(self, send: Callable[..., str], at_once: int) -> None:
-        """Have a thread call `send` with the next part's `UploadId` and `PartNumber`. It returns the part's ETag."""
-        if len(self.etags) == MAX_PARTS:
-            raise StorageError(
-                f"{self._target} has outgrown the {MAX_PARTS:,} parts of an upload. Write it to a disk, and copy it."
-            )
-        self._id = self._id or self._target.request("create_multipart_upload")["UploadId"]
-        if len(self.etags) >= at_once:
-            self.etags[-at_once].result()
-        self.etags.append(self._pool.submit(send, UploadId=self._id, PartNumber=len(self.etags) + 1))
-
-    def complete(self, size: int) -> None:
-        parts = [{"PartNumber": number, "ETag": etag.result()} for number, etag in enumerate(self.etags, 1)]
-        try:
-            self._target.request("complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": parts})
-        except MissingError as error:  # The upload is gone: completed by an attempt whose reply was lost, or expired.
-            found = self._target.stat()
-            if found is None or found.size != size:
-                raise TransientError(f"{self._target}: the server lost the upload. Try again.") from error
-
-    def abort(self) -> None:
-        self._pool.shutdown(cancel_futures=True)  # A part that arrived after the abort would be kept, and billed.
-        if self._id is not None:
-            with suppress(MissingError, StorageError):
-                self._target.request("abort_multipart_upload", UploadId=self._id)
-
-
-@contextmanager
-def _multipart(target: S3Location) -> Iterator[_Multipart]:
-    """Prepare an upload, which is aborted if the block fails."""
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        upload = _Multipart(target, pool)
-        try:
-            yield upload
-        except BaseException:
-            upload.abort()
-            raise
-
-
-def _part_bytes(size: int, least: int) -> int:
-    """Choose the one size of an object's parts, so that they are few enough."""
-    return min(max(least, size // MAX_PARTS + 1), _MAX_PART_BYTES)
-
-
-def _copy_object(target: S3Location, source: dict[str, Any], size: int) -> None:
-    """Have the server copy an object of `size` bytes. `source` holds the request's `CopySource` arguments."""
-    if size <= MAX_COPY_BYTES:
-        target.request("copy_object", **source)
-        return
-
-    def copy_part(**query: Any) -> str:
-        return str(target.request("upload_part_copy", **source, **query)["CopyPartResult"]["ETag"])
-
-    step = _part_bytes(size, COPY_PART_BYTES)
-    with _multipart(target) as upload:
-        for start in range(0, size, step):
-            span = f"bytes={start}-{min(start + step, size) - 1}"
-            upload.add(partial(copy_part, CopySourceRange=span), REQUESTS_AT_ONCE)
-        upload.complete(size)
-
-
-class _PartStream:
-    """Streams an object: in one request if it is small, or else in parts that are sent while the next is filled."""
-
-    def __init__(self, target: S3Location, upload: _Multipart, part_bytes: int) -> None:
-        self._target, self._upload, self._part_bytes = target, upload, part_bytes
-        self._size = 0
-        self._part = _new_part()
-
-    def write(self, data: Buffer, /) -> None:
-        view = memoryview(data)
-        rest = view.cast("B") if view.nbytes else b""
-        while rest:
-            with map_os_errors(LocalLocation(tempfile.gettempdir())):
-                count = self._part.write(rest[: self._part_bytes - self._part.tell()])
-                self._part.flush()
-            self._size += count
-            rest = rest[count:]
-            if self._part.tell() == self._part_bytes:
-                self._upload.add(partial(self._send, self._part), _UPLOADS_AT_ONCE)
-                self._part = _new_part()
-
-    def _send(self, part: IO[bytes], **query: Any) -> str:
-        with part:
-            return str(self._target.upload(part, "upload_part", **query)["ETag"])
-
-    def finish(self) -> None:
-        if not self._upload.etags:
-            self._target.upload(self._part)
-            return
-        if self._part.tell():
-            self._upload.add(partial(self._send, self._part), _UPLOADS_AT_ONCE)
-        self._upload.complete(self._size)
-
-    def close(self) -> None:
-        self._part.close()
-
-
-def _new_part() -> IO[bytes]:
-    return tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)

@@ -2,6 +2,8 @@
 
 import os
 import pkgutil
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +16,7 @@ from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
 from prep_assets.backends import Access
-from prep_assets.backends.base import REQUESTS_AT_ONCE, Location
+from prep_assets.backends.base import Location
 from prep_assets.backends.retries import RETRY_VARIABLE, Retry, UnreachableError, retrying
 from prep_assets.errors import (
     ArchivedError,
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_CONNECTIONS = 128
+"""How many are kept for use again. Only those that are needed at once are ever opened."""
 _BUSY = {"SlowDown", "RequestTimeout", "Throttling", "ConditionalRequestConflict", "OperationAborted", "BadDigest"}
 _BROKEN_TRANSFER = (
     boto_errors.HTTPClientError,
@@ -58,7 +62,13 @@ class CachedClient:
     arguments: tuple[Hashable, ...] = ()
 
     def __call__(self) -> "S3Client":
-        return _cached(self, os.getpid(), tuple(item for item in os.environ.items() if "AWS_" in item[0]))
+        environment = tuple((name, os.environ.get(name)) for name in os.environ if "AWS_" in name)
+        with _making[os.getpid()]:  # Or every thread that starts at once would make its own.
+            return _cached(self, os.getpid(), environment)
+
+
+_making = defaultdict[int, threading.Lock](threading.Lock)
+"""By process, since a fork copies a lock as it is."""
 
 
 @cache
@@ -67,13 +77,18 @@ def _cached(client: CachedClient, _process: int, _environment: object) -> "S3Cli
     return made
 
 
-def new_client(access: Access) -> "S3Client":
-    """Make a client from `access`, and the AWS_* variables and profiles. Retrying is left to `retrying`."""
-    config = Config(retries={"total_max_attempts": 1}, max_pool_connections=2 * REQUESTS_AT_ONCE, connect_timeout=10)
+def new_client(access: Access, retries: Any = None, **settings: Any) -> "S3Client":
+    """Make a client from `access`, any other `settings` of boto3's, and the AWS_* variables and profiles.
+
+    Without boto3's own `retries`, retrying is left to `retrying`.
+    """
+    retries = retries or {"total_max_attempts": 1}
+    config = Config(retries=retries, max_pool_connections=_CONNECTIONS, connect_timeout=10)
     if access.anonymous:
         config = config.merge(Config(signature_version=UNSIGNED))
     session = boto3.Session(profile_name=access.profile, region_name=access.region)
-    return session.client("s3", endpoint_url=access.endpoint_url, config=config)
+    client: S3Client = session.client("s3", endpoint_url=access.endpoint_url, config=config, **settings)
+    return client
 
 
 @dataclass(frozen=True)

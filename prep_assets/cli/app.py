@@ -44,7 +44,8 @@ def _before_any_command(config: ConfigOption = None) -> None:
 
 def ready_workers(jobs: int | None, *modules: str) -> None:
     """Have what workers need imported on another core, while this process reads the settings and plans."""
-    from prep_assets.backends.processes import default_workers, preload
+    from prep_assets.backends.cores import default_workers
+    from prep_assets.backends.processes import preload
 
     if (jobs or default_workers()) > 1:
         preload(modules)

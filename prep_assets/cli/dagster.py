@@ -66,7 +66,7 @@ def backfill(
     project = load_project(config)
     project.bundle(bundle)
 
-    from prep_assets.backends.processes import default_workers
+    from prep_assets.backends.cores import default_workers
     from prep_assets.defs.backfill import BackfillConfig
     from prep_assets.defs.session import open_session
 

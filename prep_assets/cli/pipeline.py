@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from prep_assets.annotate.progress import Progress as StepProgress
+from prep_assets.cli.app import ready_workers
 from prep_assets.cli.output import warn_with_list
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
@@ -120,6 +121,7 @@ def build(
 ) -> BuildResult:
     """Bring datasets, by default all, up to date. What fails is in the result, and holds up nothing else."""
     names = list(project.config.datasets if datasets is None else datasets)
+    ready_workers(workers, type(project.store.root).__module__)
     with lease(project.store, "build") as lease_handle:
         result = _build_due_parts(project, names, lease_handle, workers, force, progress)
         for name, failure in result.plan.errors.items():

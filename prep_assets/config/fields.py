@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep_assets.backends import concurrently
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.config.conditions import ALIASES, is_any_of
 from prep_assets.errors import ConfigError, printable, suggest
 from prep_assets.inputs.cells import NUMBER_IN_TEXT
@@ -72,7 +73,7 @@ def load_rows(
         table = table.append_column("shard", pa.array(np.full(len(table), numbered[0], np.int32)))
         return table.append_column("row", pa.array(np.arange(len(table), dtype=np.int32)))
 
-    loaded = concurrently(load, enumerate(shards), when=store.root.remote)
+    loaded = concurrently(load, enumerate(shards), when=store.root.remote, threads=SMALL_REQUESTS_AT_ONCE)
     return pa.concat_tables(loaded, promote_options="default")
 
 

@@ -14,8 +14,8 @@ from urllib.parse import quote, unquote
 import dagster as dg
 from dagster_aws.s3 import S3Resource
 
-from prep_assets.backends import Retry
-from prep_assets.backends.s3_client import CachedClient
+from prep_assets.backends import Access, Retry
+from prep_assets.backends.s3_client import CachedClient, new_client
 from prep_assets.config.project import Project
 from prep_assets.errors import ConfigError
 from prep_assets.store import paths
@@ -131,11 +131,17 @@ def _list_path(project: Project) -> str:
 
 
 def _new_client(resource: str, *from_variables: str) -> "S3Client":
-    """Make a client from a resource's JSON. Dagster reads an `EnvVar` only for the resources that it sets up itself."""
+    """Make a client from a resource's JSON, since the resource's own keeps only 10 connections.
+
+    Dagster reads an `EnvVar` only for the resources that it sets up itself.
+    """
     settings = json.loads(resource)
     for name in from_variables:
         if settings[name] not in os.environ:
             raise ConfigError(f"The S3 resource takes `{name}` from ${settings[name]}, which is unset. Set it.")
         settings[name] = os.environ[settings[name]]
-    client: S3Client = S3Resource(**settings).get_client()
-    return client
+    given = S3Resource(**settings)
+    access = Access(given.profile_name, given.endpoint_url, given.region_name, given.use_unsigned_session)
+    others = ("use_ssl", "verify", "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+    retries = {"max_attempts": given.max_attempts, "mode": "standard"}
+    return new_client(access, retries, **{name: getattr(given, name) for name in others})

@@ -13,14 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import UNSET
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from prep_assets.annotate.results import PartResults
 from prep_assets.annotate.step import SourceFile
 from prep_assets.backends import concurrently
+from prep_assets.backends.base import SMALL_BYTES
+from prep_assets.backends.overlap import Overlapping, aside
 from prep_assets.config.fields import has_values
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.originals import find_original
 from prep_assets.engine.plan import PartPlan
+from prep_assets.engine.prefetch import fetch_ahead
 from prep_assets.engine.replaced import input_state
 from prep_assets.engine.sightings import digest_of, save_sightings
 from prep_assets.errors import (
@@ -35,7 +39,7 @@ from prep_assets.errors import (
 )
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.arranging import OWN_SPLIT
-from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch, Part
+from prep_assets.kinds.base import HasManifests, HasSteps, Job, Kind, OutputBatch, Part, Record
 from prep_assets.kinds.building import steps_of
 from prep_assets.kinds.gather import described_again
 from prep_assets.kinds.uidwise import UidwiseKind
@@ -43,13 +47,22 @@ from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import InputState, Note, PartFailure, PartRecord, Shard, Tally, by_model, summed_seconds
+from prep_assets.store.format import (
+    File,
+    InputState,
+    Note,
+    PartFailure,
+    PartRecord,
+    Shard,
+    Tally,
+    by_model,
+    summed_seconds,
+)
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
 from prep_assets.store.takedown_format import Sighting
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
 
-_SMALL_BYTES = 1 << 20
 _REBUILD_BYTES = 128 << 20
 """How much of an array a rebuild holds back, in the hope that it is unchanged."""
 
@@ -76,12 +89,18 @@ class Task:
     def is_remote(self) -> bool:
         return self.store.root.remote or self.kind.root.remote
 
+    def expect_lease(self) -> None:
+        if self.lease:
+            expect_lease(self.store, self.lease)
+
     def results(self) -> PartResults | None:
         steps = steps_of(self.kind)
         return PartResults(self.store, steps, self.plan.ledger_paths[0], self.kind.options.path) if steps else None
 
-    def job(self) -> Job:
-        records = load_records(self.store, self.plan.bundle, self.plan.records)
+    def records(self) -> list[Record]:
+        return load_records(self.store, self.plan.bundle, self.plan.records)
+
+    def job(self, records: list[Record]) -> Job:
         defaults = self.kind.options.fields
         matches = (lambda row, where: has_values({**defaults, **row}, [where])) if self.excluded.where else None
         soundtrack = self.kind.soundtrack(self.kind.layout()) if self.excluded.sketches else None
@@ -89,37 +108,38 @@ class Task:
         return Job(self.plan.part, records, self.excluded, self.through, self.results(), matches, find)
 
     def sources(self) -> Iterable[SourceFile]:
-        return self.kind.sources(self.job()) if isinstance(self.kind, HasSteps) else ()
+        return self.kind.sources(self.job(self.records())) if isinstance(self.kind, HasSteps) else ()
 
 
-def build_part(task: Task) -> PartRecord | PrepError:
+def build_part(task: Task) -> Overlapping[PartRecord | PrepError]:
     """Build a part, and return its record or its error. A fault of the input is stored under the build key."""
-    plan = task.plan
-    if plan.archived:
-        return ArchivedError(plan.archived)
+    if task.plan.archived:
+        return ArchivedError(task.plan.archived)
     try:
-        record = _run_stages(task)
-        task.store.save(plan.record_path(record), record)
-        if record.shard and plan.stored and plan.stored != plan.record_path(record):
-            (task.store.root / plan.stored).delete()
+        with ExitStack() as outputs:
+            with ExitStack() as inputs:
+                records = yield from aside(partial(fetch_ahead, task.kind, task.plan.part, task.records, inputs))
+                output = _Output(task, outputs)
+                output.run_stages(task.job(records))
+            del records
+            return (yield from aside(output.store))
     except Exception as error:
         return failed(task, as_prep_error(error))
-    return record
 
 
-def refresh_part(task: Task) -> PartRecord | PrepError:
+def refresh_part(task: Task) -> Overlapping[PartRecord | PrepError]:
     """Hash a built part's files, give its rows today's fields, and save its record again. Returns that or the error."""
     record = task.plan.record
     assert record
     try:
-        if damaged := task.store.damaged_among(record.files):
+        damaged = yield from aside(partial(task.store.damaged_among, record.files))
+        if damaged:
             raise DamagedPartError(f"{task.store.root / damaged[0]} is damaged")
         if not task.plan.is_described:
             record = with_todays_fields(task.store, task.kind, task.plan)
-        if task.lease:
-            expect_lease(task.store, task.lease)
+        yield from aside(task.expect_lease)
         record = replace(record, checked_at=time.time())
-        task.store.save(task.plan.record_path(record), record)
+        yield from aside(partial(task.store.save, task.plan.record_path(record), record))
     except Exception as error:
         return as_prep_error(error)
     return record
@@ -141,65 +161,81 @@ def failed(task: Task, error: PrepError) -> PrepError:
     return error
 
 
-def _run_stages(task: Task) -> PartRecord:
-    plan, folders = task.plan, paths.bundle(task.plan.bundle)
-    job = task.job()
-    inputs = _input_state(plan.part, job.results)  # First, so that a file which is replaced meanwhile is noticed later.
-    with ExitStack() as stack:
+class _Output:
+    """A part's files while they are written. Nobody sees them until they are stored."""
 
-        def table(name: str, schema: Any, folder: str = folders.stages) -> TableWriter:
-            file = ContentFile(task.store, folder, f".{name}.parquet", stack, _SMALL_BYTES)
-            return TableWriter(file, schema)
-
-        def array_file() -> ContentFile:
-            hold = _REBUILD_BYTES if plan.previous else _SMALL_BYTES
-            return ContentFile(task.store, folders.shards, ".npy", stack, hold)
-
-        stages = {"drops": table("drops", tables.DROPS), "uids": table("uids", tables.UIDS)}
+    def __init__(self, task: Task, stack: ExitStack) -> None:
+        self._task, self._stack, self._folders = task, stack, paths.bundle(task.plan.bundle)
+        self._stages = {"drops": self._table("drops", tables.DROPS), "uids": self._table("uids", tables.UIDS)}
         if task.through != "uids":
-            stages["segments"] = table("segments", tables.SEGMENTS)
-        rows, arrays, counters = (
-            table("rows", tables.ROWS, folders.shards),
-            dict[str, ArrayWriter](),
-            _Counters(task.through),
-        )
-        table_writers = [*stages.items(), ("rows", rows)]
-        for batch in task.kind.blocks(job):
+            self._stages["segments"] = self._table("segments", tables.SEGMENTS)
+        self._rows = self._table("rows", tables.ROWS)
+        self._arrays: dict[str, ArrayWriter] = {}
+        self._counters = _Counters(task.through)
+
+    def _table(self, name: str, schema: pa.Schema) -> TableWriter:
+        folder = self._folders.shards if name == "rows" else self._folders.stages
+        return TableWriter(ContentFile(self._task.store, folder, f".{name}.parquet", self._stack, SMALL_BYTES), schema)
+
+    def run_stages(self, job: Job) -> None:
+        self._inputs = _input_state(job.part, job.results)  # First, so that a file replaced meanwhile is noticed later.
+        for batch in self._task.kind.blocks(job):
             for name, array in batch.arrays.items():
-                if name not in arrays:
-                    arrays[name] = ArrayWriter(name, array_file(), array)
-                arrays[name].append(array)
-            if batch.holds_only_arrays:
-                continue
-            if batch.rows is not None and task.kind.options.fields and not isinstance(task.kind, HasManifests):
-                batch.rows = with_bundle_fields(batch.rows, task.kind.options.fields)
-            for name, writer in table_writers:
-                if (found := getattr(batch, name)) is not None:
-                    writer.append(found)
-            counters.add(batch)
+                self._append(name, array)
+            if not batch.holds_only_arrays:
+                self._append_tables(batch)
+
+    def _append(self, name: str, array: NDArray[Any]) -> None:
+        if name not in self._arrays:
+            hold = _REBUILD_BYTES if self._task.plan.previous else SMALL_BYTES
+            file = ContentFile(self._task.store, self._folders.shards, ".npy", self._stack, hold)
+            self._arrays[name] = ArrayWriter(name, file, array)
+        self._arrays[name].append(array)
+
+    def _append_tables(self, batch: OutputBatch) -> None:
+        kind = self._task.kind
+        if batch.rows is not None and kind.options.fields and not isinstance(kind, HasManifests):
+            batch.rows = with_bundle_fields(batch.rows, kind.options.fields)
+        for name, writer in [*self._stages.items(), ("rows", self._rows)]:
+            table = getattr(batch, name)
+            if table is not None:
+                writer.append(table)
+        self._counters.add(batch)
+
+    def store(self) -> PartRecord:
+        """Store the files, and then the record."""
+        task, plan, counters = self._task, self._task.plan, self._counters
         uids, segments = counters.close()
-        writers: list[ArrayWriter | TableWriter] = [*arrays.values(), *stages.values()]
+        task.expect_lease()
+        files, shard = self._store_files()
+        sighted = digest_of(counters.sightings)
+        if shard and sighted != digest_of(task.excluded.sightings.get(plan.part.key, ())):
+            save_sightings(task.store, plan.bundle, plan.part.key, counters.sightings)
+        identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
+        record = PartRecord(*identity, files, shard, uids, segments, round(counters.seconds, 6), counters.notes)
+        record.exclusions, record.sightings = task.excluded.version, sighted
+        record.inputs, record.checked_at = self._inputs, time.time()
+        record.labelled = by_model(counters.labelled) or UNSET
+        task.store.save(plan.record_path(record), record)
+        if shard and plan.stored and plan.stored != plan.record_path(record):
+            (task.store.root / plan.stored).delete()
+        return record
+
+    def _store_files(self) -> tuple[dict[str, File], Shard | None]:
+        task, counters = self._task, self._counters
+        writers: list[ArrayWriter | TableWriter] = [*self._arrays.values(), *self._stages.values()]
         if task.through == "shard":
-            writers.append(rows)
-        if task.lease:
-            expect_lease(task.store, task.lease)
+            writers.append(self._rows)
         # Together, since each waits for an fsync or a request.
         done: dict[object, Any] = dict(zip(writers, concurrently(methodcaller("finish"), writers), strict=True))
-    files = {name: done[writer] for name, writer in stages.items()}
-    finished = {name: done[arrays[name]] for name in task.kind.arrays_stored if name in arrays}
-    shard = None
-    if rows in done:
-        shard = Shard(
-            plan.bundle, plan.part.key, done[rows], finished, counters.has_stretches, _listed(counters.splits)
+        files = {name: done[writer] for name, writer in self._stages.items()}
+        if self._rows not in done:
+            return files, None
+        arrays = {name: done[self._arrays[name]] for name in task.kind.arrays_stored if name in self._arrays}
+        splits = _listed(counters.splits)
+        return files, Shard(
+            task.plan.bundle, task.plan.part.key, done[self._rows], arrays, counters.has_stretches, splits
         )
-    seconds = round(counters.seconds, 6)
-    identity = plan.bundle, plan.part.key, plan.key, plan.key_inputs
-    sighted = digest_of(counters.sightings)
-    if shard and sighted != digest_of(task.excluded.sightings.get(plan.part.key, ())):
-        save_sightings(task.store, plan.bundle, plan.part.key, counters.sightings)
-    record = PartRecord(*identity, files, shard, uids, segments, seconds, counters.notes)
-    record.labelled = by_model(counters.labelled) or UNSET
-    return replace(record, exclusions=task.excluded.version, sightings=sighted, inputs=inputs, checked_at=time.time())
 
 
 class _Counters:
@@ -248,9 +284,6 @@ class _Counters:
         return self._uids, self._segments
 
 
-_HELD_BYTES = 1 << 20
-
-
 def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRecord:
     """Write a built part's table of rows again, from today's records. The result is what building it would give."""
     record = plan.record
@@ -258,7 +291,7 @@ def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRec
     records = kind.records_by_uid(load_records(store, plan.bundle, plan.records))
     uids, rows = store.table(record.tables["uids"]), store.table(record.shard.rows)
     with ExitStack() as stack:
-        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, _HELD_BYTES)
+        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, SMALL_BYTES)
         writer = TableWriter(file, tables.ROWS)
         splits: set[str] = set()
         for batch in described_again(kind, records, uids, rows):

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from prep_assets.annotate.progress import StepWork
 from prep_assets.backends import concurrently
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.config.project import Project
 from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
@@ -148,7 +149,7 @@ class BundlePlan:
         """Load the records and failures of some parts, or all. One that is not whole in the store becomes stale."""
         chosen = self.parts.values() if keys is None else [self.parts[key] for key in keys if key in self.parts]
         unread = [plan for plan in chosen if plan.stored and not (plan.record or plan.error or plan.redo)]
-        concurrently(self._load, unread, when=self.store.root.remote)
+        concurrently(self._load, unread, when=self.store.root.remote, threads=SMALL_REQUESTS_AT_ONCE)
         if any(plan.record for plan in unread):
             folders = paths.bundle(self.kind.name)
             changed = self.store.change_times([folders.shards, folders.stages])
@@ -228,7 +229,7 @@ def plan_bundle(
     """
     kind, check = project.bundle(name), InputCheck(project.store, name, math.inf if reindex else _BRIEF_HASHING_S)
     listing = _Listing(check.survey(kind), score_sources(project, name, check), check)
-    return _plan_listed(project, name, listing, takedowns or Takedowns(project), write, reindex, workers)
+    return _plan_listed(project, name, listing, takedowns, write, reindex, workers)
 
 
 class _Listing(NamedTuple):
@@ -241,13 +242,17 @@ def _plan_listed(
     project: Project,
     name: str,
     listing: _Listing,
-    takedowns: Takedowns,
+    takedowns: Takedowns | None,
     write: bool,
     reindex: bool,
     workers: int | None,
 ) -> BundlePlan:
     store, kind, identity = project.store, project.bundle(name), configured_bundles(project)[name]
     survey, scores, check = listing
+    if takedowns:
+        takedowns.refresh()
+    else:
+        takedowns = Takedowns(project)
     excluded = _current_exclusions(store, takedowns, identity, write=write)
     if reindex:
         manifest = index_manifest(store, kind, survey, excluded, write=write, workers=workers)
@@ -306,7 +311,6 @@ def _plan_listed(
 
 def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *, write: bool) -> Exclusions:
     """Return a bundle's exclusions and sightings. With `write`, first record what the takedowns have yet to learn."""
-    takedowns.refresh()
     if write:
         takedowns.reload_identities()
     sightings = load_sightings(store, bundle.name) if takedowns.documents else {}

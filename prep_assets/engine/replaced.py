@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from prep_assets.backends import Entry, LocalLocation
@@ -53,8 +54,11 @@ class InputCheck:
     def __init__(self, store: Store, bundle: str, seconds: float = math.inf) -> None:
         self._store, self._path = store, paths.bundle(bundle).cache("inputs")
         self._seconds, self._deadline = seconds, math.inf
-        self._before = store.load_or_none(self._path, SeenInputs) or SeenInputs()
         self._seen = SeenInputs()
+
+    @cached_property
+    def _before(self) -> SeenInputs:
+        return self._store.load_or_none(self._path, SeenInputs) or SeenInputs()
 
     def survey(self, kind: Kind[Any]) -> Survey:
         """List the bundle, with a hash in the version of each file that no part owns."""

@@ -6,14 +6,18 @@ from functools import partial
 from itertools import groupby
 
 from prep_assets.annotate.progress import OnProgress
-from prep_assets.backends.processes import default_workers, preload, unordered_map
+from prep_assets.backends.cores import default_workers
+from prep_assets.backends.overlap import Overlapping
+from prep_assets.backends.processes import preload, unordered_map
 from prep_assets.engine.part import Task, failed
+from prep_assets.engine.prefetch import share_of_worker
 from prep_assets.errors import PrepError
 from prep_assets.kinds.building import is_importable, steps_of
 from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import PartRecord
 
 Outcome = PartRecord | PrepError
+Work = Callable[[Task], Overlapping[Outcome]]
 
 
 def run_steps(tasks: Sequence[Task], workers: int | None, progress: OnProgress | None = None) -> dict[str, PrepError]:
@@ -54,24 +58,26 @@ def run_steps(tasks: Sequence[Task], workers: int | None, progress: OnProgress |
     return errors
 
 
-def run_tasks(
-    work: Callable[[Task], Outcome], tasks: Sequence[Task], workers: int | None
-) -> Iterator[tuple[Task, Outcome]]:
+def run_tasks(work: Work, tasks: Sequence[Task], workers: int | None) -> Iterator[tuple[Task, Outcome]]:
     """Yield each task with its outcome, as it ends. One worker means this process.
 
-    None means one for each core or, with S3, two: one computes while the other waits for a transfer.
+    None means one for each core or, with S3, two: not every kind's transfers can be made ahead.
     """
     workers = workers or default_workers() * (2 if any(task.is_remote for task in tasks) else 1)
     if min(workers, len(tasks)) <= 1 or not all(is_importable(task.kind) for task in tasks):
-        yield from ((task, work(task)) for task in tasks)
+        yield from unordered_map(work, tasks, 1, _killed, lambda task: _share(task) if task.is_remote else 1)
         return
     modules = {type(each).__module__ for task in tasks for each in (task.kind, task.kind.root, task.store.root)}
     preload([__name__, "prep_assets.kinds.gather", *modules])
     run = partial(_run_excluding, work, {task.plan.bundle: task.excluded for task in tasks})
-    yield from unordered_map(run, (replace(task, excluded=Exclusions()) for task in tasks), workers, _killed)
+    yield from unordered_map(run, (replace(task, excluded=Exclusions()) for task in tasks), workers, _killed, _share)
 
 
-def _run_excluding(work: Callable[[Task], Outcome], excluded: dict[str, Exclusions], task: Task) -> Outcome:
+def _share(task: Task) -> float:
+    return share_of_worker(task.kind, task.plan.part)
+
+
+def _run_excluding(work: Work, excluded: dict[str, Exclusions], task: Task) -> Overlapping[Outcome]:
     """Work on a part with its bundle's excluded uids. They may be many, so a worker gets them only once."""
     return work(replace(task, excluded=excluded[task.plan.bundle]))
 

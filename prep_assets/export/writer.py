@@ -10,8 +10,8 @@ import xxhash
 from typing_extensions import Buffer
 
 from prep_assets.backends import Location, Sink
+from prep_assets.backends.cores import default_workers
 from prep_assets.backends.local import map_os_errors
-from prep_assets.backends.processes import default_workers
 from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
 from prep_assets.export.folder import LAYOUT, Files, Mark, MarkedFolder, Stamps
 from prep_assets.export.registry import note_export

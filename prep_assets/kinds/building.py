@@ -155,6 +155,10 @@ class Builder(ABC, Generic[OptionsT]):
     def blocks(self, job: Job) -> Iterator[OutputBatch]:
         """Run a part's stages, reading each input once. An input that cannot be read at all raises."""
 
+    def read_whole(self, part: Part) -> Iterable[tuple[Location, Entry]]:
+        """List the inputs that `blocks` will `read` or `fetch`. From S3 they are transferred ahead, and together."""
+        return ()
+
     def recipe(self) -> dict[str, Any]:
         """Return what decides a part's output, for its build key: by default, the seed and the kind's options."""
         return {"seed": self.seed, **self.options.model_dump(mode="json", exclude={"kind", "path", "fields"})}

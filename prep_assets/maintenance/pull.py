@@ -7,10 +7,12 @@ release to open, and the next one goes on from the files that are there.
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 
 from msgspec.structs import replace
 
 from prep_assets.backends import Location, concurrently
+from prep_assets.backends.base import SMALL_BYTES, SMALL_REQUESTS_AT_ONCE
 from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
 from prep_assets.errors import CorruptError, MissingError, PrepError, abbreviate
@@ -116,7 +118,9 @@ def _fetch(
         return is_due
 
     files = list(dict.fromkeys([release.contents, *contents.files]))
-    copied = [file for file, was_due in zip(files, concurrently(fetch, files), strict=True) if was_due]
+    small, large = ([file for file in files if (file.size <= SMALL_BYTES) == is_small] for is_small in (True, False))
+    were_due = concurrently(fetch, small, threads=SMALL_REQUESTS_AT_ONCE) + concurrently(fetch, large)
+    copied = list(compress([*small, *large], were_due))
     report.copied, report.reused = len(copied), len(files) - len(copied)
     report.bytes = sum(file.size for file in copied)
 
@@ -156,10 +160,10 @@ def _releases_of(inventory: Inventory, dataset: str) -> list[ListedRelease]:
 def _copy_checked(source: Store, copy: Store, file: File) -> None:
     if paths.role_of(file.path) != "data" or ".." in file.path.split("/"):
         raise CorruptError(f"The release names {file.path!r}, which is no file of a store. Pull another release.")
-    with source.explaining_absence(file), (copy.root / file.path).writer() as sink:
+    with source.explaining_absence(file), (copy.root / file.path).writer(file.size) as sink:
 
         def chunks() -> Iterator[bytes]:
-            for chunk in (source.root / file.path).chunks():
+            for chunk in (source.root / file.path).stream(file.size):
                 sink.write(chunk)
                 yield chunk
 

@@ -40,8 +40,12 @@ class ManifestFile:
         return record
 
     def records(self, complain: Complain) -> Iterator[Record]:
-        with self.location.open(self.entry.version) as file:
-            yield from map(self.place, self.reader.read_usable(file, complain))
+        with self.location.open_listed(self.entry) as file:
+            yield from self.records_in(file, complain)
+
+    def records_in(self, file: BinaryIO, complain: Complain) -> Iterator[Record]:
+        file.seek(0)
+        return map(self.place, self.reader.read_usable(file, complain))
 
     def is_plain_lines(self, file: BinaryIO) -> bool:
         return self.reader.is_plain_lines(file)

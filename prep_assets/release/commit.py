@@ -9,7 +9,7 @@ from prep_assets.engine.selection import Selection
 from prep_assets.store import Store, format, paths
 from prep_assets.store.fencing import announcing
 from prep_assets.store.format import Contents, File, Release
-from prep_assets.store.holds import HeldError, Hold, hold_on, mark_hold
+from prep_assets.store.holds import HeldError, Hold, hold_of, mark_hold
 from prep_assets.store.leases import BusyError, LeaseHandle
 from prep_assets.store.split_memory import adds_to, latest_memory, memory_for
 
@@ -52,10 +52,10 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
     """
     name = wanted.dataset
     while True:
-        free = store.next_release_number(name)  # First, so that any release that is missed below has this number.
-        number = max(store.release_numbers(name), default=0)
+        number, free = store.newest_and_next_numbers(name)
         newest = store.load_or_none(paths.dataset(name).release(number), Release) if number else None
-        hold, applied = hold_on(store, name), sorted(map(paths.stem, store.takedown_paths()))
+        hold = hold_of(store, name, number, newest) if number else None
+        applied = sorted(map(paths.stem, store.takedown_paths()))
         if hold and wanted.action == "build":
             raise HeldError(f"{name}: {hold.reason}")
         begins_hold = wanted.action == "rollback" and not hold
@@ -67,7 +67,8 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
             return newest, False
         if wanted.action == "takedown" and wanted.number != number:
             raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
-        memory = memory_for(wanted, newest.split_memory if newest else latest_memory(store, name))
+        latest = newest.split_memory if newest else latest_memory(store, name) if number else None
+        memory = memory_for(wanted, latest)
         release = replace(wanted, format=format.VERSION, number=free, takedowns=applied, split_memory=memory)
         with announcing(store, lease_handle.path, name, free):
             lease_handle.confirm()

@@ -4,14 +4,15 @@ Only the comparison of runs of rows with each other takes in the whole dataset. 
 kept for each group, so a new part costs its own group, and any other whose decisions it changes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from msgspec import Struct
 
+from prep_assets.backends.base import map_ahead
 from prep_assets.config.conditions import ValuesSeen
 from prep_assets.config.fields import require
 from prep_assets.engine.selection import INDEX_VERSION, Selection, common_layout
@@ -19,7 +20,7 @@ from prep_assets.errors import BlockedError, ConfigError, CorruptError, MissingE
 from prep_assets.kinds.base import Kind
 from prep_assets.release import accounts
 from prep_assets.release.curate import Curation
-from prep_assets.release.groups import PartGroup, add_routes, has_speakers, make_groups
+from prep_assets.release.groups import PartGroup, RoutedRows, add_routes, has_speakers, make_groups
 from prep_assets.release.held_out import HeldOut
 from prep_assets.release.leakage import leaking_rows
 from prep_assets.release.matches import match_dataset
@@ -48,6 +49,10 @@ _CURATION_SETTINGS = {
     "max_rows",
 }
 _LEAKS_SHOWN = 100
+_GROUPS_AT_ONCE, _KEPT_BYTES = 3, 32 << 20
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass
@@ -154,6 +159,16 @@ class IndexCache(Cache):
     scores: dict[str, JoinedScores] = {}
 
 
+@dataclass
+class _Summarized:
+    summary: GroupSummary
+    file: File | None
+    """Of its runs, unless it is never cached."""
+    runs: pa.Table | None
+    routed: RoutedRows | None
+    """This and the runs are kept for after curation while there is room, and otherwise read again."""
+
+
 class _GroupIndexer:
     """Takes each group through the steps before and after curation, unless the cache has their result."""
 
@@ -170,36 +185,45 @@ class _GroupIndexer:
         self._keys = [
             _group_key(fingerprint(settings), group, selection.plans[group.bundle].excluded.where) for group in groups
         ]
-        self._runs: list[File | pa.Table] = []
-        self.summaries: list[GroupSummary] = []
+        self._summarized: list[_Summarized] = []
         self.checks: list[Check] = []
+
+    @property
+    def summaries(self) -> list[GroupSummary]:
+        return [each.summary for each in self._summarized]
 
     def _cached(self, number: int) -> IndexedGroup | None:
         return self._cache.groups.get(self._keys[number]) if self._cache else None
 
+    def _each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Work on groups in order. On S3 that is mostly waiting, so a few are under way at once."""
+        return map_ahead(work, items, _GROUPS_AT_ONCE) if self._store.root.remote else map(work, items)
+
     def runs(self) -> Iterator[pa.Table]:
         """Yield each group's runs, with those marked that were taken down."""
-        for number, group in enumerate(self._groups):
-            runs = self._summarize(number, group)
+        room = _KEPT_BYTES
+        for group, done in zip(self._groups, self._each(self._summarize, range(len(self._groups))), strict=True):
+            runs = done.runs
+            assert runs is not None
+            done.runs = runs.select(["rows", "split"])
+            room -= done.runs.nbytes + (done.routed.rows.nbytes if done.routed else 0)
+            if room < 0:
+                done.routed, done.runs = None, None if done.file else done.runs
+            self._summarized.append(done)
             yield mark_runs(runs, self._selection.plans[group.bundle].excluded)
 
-    def _summarize(self, number: int, group: PartGroup) -> pa.Table:
-        cached = self._cached(number)
+    def _summarize(self, number: int) -> _Summarized:
+        group, cached = self._groups[number], self._cached(number)
         if cached:
             with suppress(MissingError, CorruptError):
-                runs = self._store.table(cached.runs)
-                self._runs.append(cached.runs)
-                self.summaries.append(cached.summary)
-                return runs
+                return _Summarized(cached.summary, cached.runs, self._store.table(cached.runs), None)
         routed = group.routed_rows(self._selection)
         taken_down = rows_with_values(self._selection.plans[group.bundle], group, routed.rows)
         runs, summary = summarize(group, routed, self._rules, taken_down)
         if group.arrangement:  # It depends on more than its rows, so it is never cached.
-            self._runs.append(runs.select(["rows", "split"]))
-        else:
-            self._runs.append(self._store.put(self._paths.cached, ".runs.parquet", tables.to_parquet(runs)))
-        self.summaries.append(summary)
-        return runs
+            return _Summarized(summary, None, runs, routed)
+        file = self._store.put(self._paths.cached, ".runs.parquet", tables.to_parquet(runs))
+        return _Summarized(summary, file, runs, routed)
 
     def _are_sound(self, files: list[File], present: set[File]) -> bool:
         """Check pieces before a release shares them. S3 guards its own bytes, and a request for each would be slow."""
@@ -207,28 +231,36 @@ class _GroupIndexer:
 
     def outputs(self, curation: Curation) -> list[GroupOutput]:
         digests, present = curation.decision_digests(), self._store.files_in([self._paths.index])
-        outputs, cache = [], IndexCache({}, self.scores.joined)
-        for number, runs in enumerate(self._runs):
-            cached, digest = self._cached(number), digests.get(number, "")
-            if cached and cached.decisions == digest and self._are_sound(cached.output.files, present):
-                outputs.append(cached.output)
-            else:
-                outputs.append(self._apply(number, curation.decisions(number)))
-            if isinstance(runs, File):
-                cache.groups[self._keys[number]] = IndexedGroup(runs, self.summaries[number], digest, outputs[-1])
+        outputs = {}
+        for number in range(len(self._groups)):
+            cached = self._cached(number)
+            if cached and cached.decisions == digests.get(number, "") and self._are_sound(cached.output.files, present):
+                outputs[number] = cached.output
+        due = [number for number in range(len(self._groups)) if number not in outputs]
+        decided = ((number, curation.decisions(number)) for number in due)
+        for number, (output, checks) in zip(due, self._each(self._apply, decided), strict=True):
+            outputs[number] = output
+            self.checks += checks
+
+        cache = IndexCache({}, self.scores.joined)
+        for number, (key, done) in enumerate(zip(self._keys, self._summarized, strict=True)):
+            if done.file:
+                cache.groups[key] = IndexedGroup(done.file, done.summary, digests.get(number, ""), outputs[number])
         if (cache.groups or cache.scores) and cache != self._cache:
             self._store.save(self._paths.index_cache, cache)
-        return outputs
+        return [outputs[number] for number in sorted(outputs)]
 
-    def _apply(self, number: int, decisions: pa.Table) -> GroupOutput:
-        group, runs = self._groups[number], self._runs[number]
+    def _apply(self, decided: tuple[int, pa.Table]) -> tuple[GroupOutput, list[Check]]:
+        number, decisions = decided
+        group, done = self._groups[number], self._summarized[number]
         plan = self._selection.plans[group.bundle]
-        if isinstance(runs, File):
-            runs = self._store.table(runs, ["rows", "split"])
-        curated = CuratedGroup(plan, group, group.routed_rows(self._selection), runs, decisions, self._rules)
+        runs = self._store.table(done.file, ["rows", "split"]) if done.file and done.runs is None else done.runs
+        routed = done.routed or group.routed_rows(self._selection)
+        curated = CuratedGroup(plan, group, routed, runs, decisions, self._rules)
+        checks = []
         if plan.kind.check_names:
-            self.checks += plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
-        return curated.store(self._store, self._paths.index)
+            checks = plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
+        return curated.store(self._store, self._paths.index), checks
 
 
 def _group_key(settings: str, group: PartGroup, taken_down: Sequence[Where]) -> str:

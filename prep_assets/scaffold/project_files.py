@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prep_assets.backends import LocalLocation
-from prep_assets.backends.processes import default_workers
+from prep_assets.backends.cores import default_workers
 from prep_assets.errors import one_line
 from prep_assets.inputs.settings import KeyPath
 from prep_assets.inputs.yaml import dump_yaml

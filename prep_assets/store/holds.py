@@ -32,11 +32,16 @@ class HeldError(PrepError):
 
 def hold_on(store: Store, dataset: str) -> Hold | None:
     """Return the rollback that holds a dataset, if one does."""
-    numbers, folder = store.release_numbers(dataset), paths.dataset(dataset)
+    numbers = store.release_numbers(dataset)
     if not numbers:
         return None
-    newest = numbers[-1]
-    release = store.load_or_none(folder.release(newest), Release)
+    release = store.load_or_none(paths.dataset(dataset).release(numbers[-1]), Release)
+    return hold_of(store, dataset, numbers[-1], release)
+
+
+def hold_of(store: Store, dataset: str, newest: int, release: Release | None) -> Hold | None:
+    """Return the rollback that holds the newest release. Its record is None if that is damaged."""
+    folder = paths.dataset(dataset)
     if release:
         to = release.rollback_to
     else:

@@ -127,7 +127,7 @@ def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Leas
         while True:
             lease_handle.begin()
             lease_handle.probe_server()
-            others = (other for path, other in live_leases(store) if path != lease_handle.path)
+            others = (other for _, other in live_leases(store, besides=lease_handle.path))
             if not (rivals := [other for other in others if exclusive or other.exclusive]):
                 if exclusive:
                     void_announced_releases(store)
@@ -148,11 +148,11 @@ def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> Leas
         raise
 
 
-def live_leases(store: Store) -> Iterator[tuple[str, Lease]]:
+def live_leases(store: Store, besides: str = "") -> Iterator[tuple[str, Lease]]:
     """List the leases in force. Those that have lapsed, or whose process on this machine is gone, are removed."""
     entries = {f"{paths.LEASES}/{entry.name}": entry for entry in (store.root / paths.LEASES).files()}
     for path, entry in entries.items():
-        if paths.parse_intent(path) or path == paths.renewal(path):
+        if paths.parse_intent(path) or path in (besides, paths.renewal(path)):
             continue
         found = _load(store, path)
         if found and found.expires <= time.time():

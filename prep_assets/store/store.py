@@ -12,7 +12,7 @@ from prep_assets.backends import Location, concurrently
 from prep_assets.errors import CorruptError, DeniedError, DiskFullError, MissingError, suggest
 from prep_assets.store import format, paths
 from prep_assets.store.format import Contents, D, Document, File, Release, Tombstone, UpToDate
-from prep_assets.store.hashing import digest, file_digest, fingerprint
+from prep_assets.store.hashing import file_digest, fingerprint
 from prep_assets.store.takedown_format import Takedown
 
 if TYPE_CHECKING:
@@ -22,6 +22,13 @@ _AFTER_REMOVAL = {
     "gc": "To keep a release that is in use, run `prep-assets pin`.",
     "takedown": "It held uids that were taken down, and cannot be restored.",
 }
+
+
+def _holds(location: Location, data: bytes) -> bool:
+    try:
+        return location.read() == data
+    except MissingError:
+        return False
 
 
 class TakedownList(Document):
@@ -54,11 +61,10 @@ class Store:
 
     def put(self, folder: str, suffix: str, data: bytes) -> File:
         """Store `data` under its hash. A file that is there already is left alone, unless it is damaged."""
-        file = File(f"{folder}/{digest(data)}{suffix}", len(data))
-        with suppress(MissingError):
-            if (self.root / file.path).read() == data:
-                return file
-        (self.root / file.path).write(data)
+        file = File(f"{folder}/{file_digest(suffix, [data])}{suffix}", len(data))
+        location = self.root / file.path
+        if not (location.create(data) if location.remote else _holds(location, data)):  # One request, if it is new.
+            location.write(data)
         return file
 
     def get(self, file: File) -> bytes:
@@ -73,7 +79,7 @@ class Store:
     def is_intact(self, file: File) -> bool:
         """Check that a file of any size exists and has the hash in its name."""
         try:
-            return file_digest(file.path, (self.root / file.path).chunks()) == file.hash
+            return file_digest(file.path, (self.root / file.path).stream(file.size)) == file.hash
         except MissingError:
             return False
 
@@ -157,9 +163,12 @@ class Store:
                 del records[place]
         return [records[place] for place in sorted(records)]
 
-    def next_release_number(self, dataset: str) -> int:
+    def newest_and_next_numbers(self, dataset: str) -> tuple[int, int]:
+        """Return the newest release's number, or 0, and the first that is free. Any between them are void."""
         listed = self.paths_in(paths.dataset(dataset).releases)
-        return 1 + max((int(paths.stem(path)) for path in listed if paths.role_of(path) == "release"), default=0)
+        newest = max((int(paths.stem(path)) for path in self.release_records(listed)), default=0)
+        last = max((int(paths.stem(path)) for path in listed if paths.role_of(path) == "release"), default=0)
+        return newest, last + 1
 
     def release(self, dataset: str, number: int | None = None) -> Release:
         """Load one release, by default the newest."""

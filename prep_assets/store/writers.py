@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import Buffer
 
 from prep_assets.backends import Staged
+from prep_assets.backends.base import SMALL_BYTES
 from prep_assets.errors import CorruptError
 from prep_assets.store import Store
 from prep_assets.store.format import Array, File
@@ -54,6 +55,8 @@ class ContentFile:
         return self._staged
 
     def finish(self, header: bytes = b"") -> File:
+        if self._staged is None and self._size <= SMALL_BYTES:
+            return self._store.put(self._folder, self._suffix, b"".join([header, *self._held[1:]]))
         self._hasher.update(header)
         name = self._hasher.hexdigest() + self._suffix
         file = File(f"{self._folder}/{name}", self._size)

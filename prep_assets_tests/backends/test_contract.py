@@ -96,7 +96,7 @@ def test_an_object_replaced_during_a_read_is_never_mixed(root):
 
 
 def test_staged_files_appear_whole_or_not_at_all(root, monkeypatch):
-    monkeypatch.setattr("prep_assets.backends.s3.UPLOAD_PART_BYTES", 5 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3_upload.UPLOAD_PART_BYTES", 5 << 20)
     (root / "file").write(b"old")
     with pytest.raises(KeyboardInterrupt), (root / "file").writer() as sink:
         sink.write(LARGE)
@@ -137,8 +137,8 @@ def test_other_schemes_are_refused():
 
 @pytest.mark.parametrize("data", [b"", b"small", LARGE], ids=["empty", "small", "in parts"])
 def test_a_copy_is_of_the_version_asked_for_and_outlives_its_source(root, data, monkeypatch):
-    monkeypatch.setattr("prep_assets.backends.s3.MAX_COPY_BYTES", 6 << 20)
-    monkeypatch.setattr("prep_assets.backends.s3.COPY_PART_BYTES", 5 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3_upload.MAX_COPY_BYTES", 6 << 20)
+    monkeypatch.setattr("prep_assets.backends.s3_upload.COPY_PART_BYTES", 5 << 20)
     source, copy = root / "a/ü +%20", root / "b/copy"
     source.write(data)
     version = source.stat().version

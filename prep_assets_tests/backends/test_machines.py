@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from prep_assets.backends import Locator
-from prep_assets.backends.processes import default_workers
+from prep_assets.backends.cores import default_workers
 
 V1, V2 = ("4:cpu,cpuacct:", "cgroup cgroup rw,cpu,cpuacct"), ("0::", "cgroup2 cgroup2 rw")
 
@@ -29,7 +29,7 @@ V1, V2 = ("4:cpu,cpuacct:", "cgroup cgroup rw,cpu,cpuacct"), ("0::", "cgroup2 cg
 )
 def test_the_default_worker_count_is_within_every_quota(tmp_path, monkeypatch, version, group, root, files, workers):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("prep_assets.backends.processes.PROCESS", tmp_path)
+    monkeypatch.setattr("prep_assets.backends.cores.PROCESS", tmp_path)
     assert default_workers() == 64
     (tmp_path / "cgroup").write_text(f"{version[0]}{group}\n3:cpuset:/other\n")
     (tmp_path / "mountinfo").write_text(f"37 36 0:33 {root} {tmp_path}/fs rw shared:9 - {version[1]}\n")

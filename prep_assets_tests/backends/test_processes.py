@@ -79,6 +79,7 @@ def test_a_script_with_no_guard_is_not_run_again(tmp_path):
 
 
 def dies_in_company(folder):
+    yield from ()
     if folder is None:
         return time.sleep(0.1)
     if not folder.exists():
@@ -95,12 +96,10 @@ def test_an_item_whose_worker_died_is_tried_again_alone(tmp_path):
 def test_a_server_that_was_forked_sees_deaths_and_lets_workers_have_workers(tmp_path):
     (tmp_path / "nested.py").write_text(
         "from prep_assets.backends.processes import unordered_map\n"
-        "def inner(items):\n    return list(unordered_map(abs, items, 2, str))\n"
+        "def call(item):\n    yield from ()\n    return item[0](item[1])\n"
+        "def inner(item):\n    return [result for _, result in unordered_map(call, [item], 2, lambda _: 'killed')]\n"
     )
-    script = (
-        "import os, nested\nprint(*nested.unordered_map(os._exit, [9], 2, str))\n"
-        "print(*nested.unordered_map(nested.inner, [[-1]], 2, str))"
-    )
+    script = "import os\nfrom nested import inner\nprint(inner((os._exit, 9)), inner((inner, (abs, -1))))"
     one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=one_thread, text=True, timeout=20)
-    assert found == "(9, '9')\n([-1], [(-1, 1)])\n"
+    assert found == "['killed'] [[1]]\n"

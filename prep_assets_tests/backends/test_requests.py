@@ -21,4 +21,4 @@ def test_each_archive_is_fetched_once_and_a_part_costs_few_requests(s3_url, s3_e
             site.build()
         assert list(Counter(path for _, path in proxy.requests if path.endswith(".npz")).values()) == [1] * 2 * parts
         counts.append(Counter(method for method, _ in proxy.requests))
-    assert counts[1] - counts[0] == {"GET": 9, "HEAD": 6, "PUT": 7}
+    assert counts[1] - counts[0] == {"GET": 8, "HEAD": 1, "PUT": 7}

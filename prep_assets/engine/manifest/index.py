@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -11,6 +12,7 @@ import msgspec
 import numpy as np
 
 from prep_assets.backends import LocalLocation, concurrently
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.backends.local import map_os_errors
 from prep_assets.engine.manifest.parsing import Cursor, LineEncoder, Parser, Summary, Warnings, starts_with_records
 from prep_assets.engine.manifest.record_files import PartRecords, SpillBuffer, cutting_hash, kept_lines, last_of_each
@@ -33,11 +35,11 @@ from prep_assets.store.exclusions import Exclusions
 from prep_assets.store.format import Cache, File
 from prep_assets.store.hashing import digest, fingerprint
 
-_FILES_AT_ONCE = 16
 _READER_VERSION = 5
 """Raise this when the same manifest would give other records. Only parts whose records change are rebuilt."""
 
 _Listed = dict[str, ListedUids]
+_together = partial(concurrently, threads=SMALL_REQUESTS_AT_ONCE)
 
 
 class LineCounts(msgspec.Struct, frozen=True):
@@ -138,6 +140,7 @@ class _Folder:
 
     def __init__(self, store: Store, bundle: str, write: bool) -> None:
         self._store, self._path, self._write = store, paths.bundle(bundle).manifest, write
+        self.is_remote = store.root.remote
         self.present = store.files_in([self._path])
 
     def put(self, data: bytes, suffix: str = ".jsonl") -> File:
@@ -188,11 +191,12 @@ class _Update:
         if before and before.version == manifest.version and not self._is_wanted(before):
             self._forget(before, set(self.changed))
             return before
-        summary = None
         if isinstance(manifest, ManifestFile):
-            with manifest.location.open(manifest.entry.version) as file:
+            with manifest.location.open_listed(manifest.entry) as file:
                 summary = self._read_lines(manifest, file, before)
-        summary = summary or self.parser.read_stream(manifest)
+                summary = summary or self.parser.read_stream(partial(manifest.records_in, file))
+        else:
+            summary = self.parser.read_stream(manifest.records)
         if before and summary is not before:
             self._forget(before, {*self.changed, *self._parts_with_records(before)})
         summary.version = manifest.version
@@ -309,16 +313,18 @@ class _Indexer:
             files = self._write_parts(update, before.parts, summaries)
         invalid = _invalid_lines(summaries)
         seen = sum(each.listings + each.faults.count + each.unfinished.count for each in summaries)
+        kept = [self._listed, self._excluded_hashes.tobytes(), *summaries]
+        listed_uids, excluded, *packed = concurrently(self._folder.pack, kept, when=self._folder.is_remote)
         return ManifestIndex(
             key,
             files,
             records=sum(summary.records for summary in summaries),
             unmatched=dict(_unmatched(summaries, router)),
             warnings=_warnings(summaries, invalid),
-            listed_uids=self._folder.pack(self._listed),
+            listed_uids=listed_uids,
             settings=self._settings,
-            summaries=[self._folder.pack(summary) for summary in summaries],
-            excluded=self._folder.pack(self._excluded_hashes.tobytes()),
+            summaries=packed,
+            excluded=excluded,
             archived=self._archived,
             lines=LineCounts(seen, invalid.count, tuple(invalid.first)),
             change_ids=self._change_ids,
@@ -344,12 +350,12 @@ class _Indexer:
 
         due = buffer.parts() | update.outdated.keys()
         files, waiting = {part: file for part, file in before.items() if part not in due}, iter(sorted(due))
-        while parts := list(islice(waiting, _FILES_AT_ONCE)):
+        while parts := list(islice(waiting, SMALL_REQUESTS_AT_ONCE)):
             old = [part for part in parts if part in before]
-            stored = dict(zip(old, concurrently(folder.get, [before[part].file for part in old]), strict=True))
+            stored = dict(zip(old, _together(folder.get, [before[part].file for part in old]), strict=True))
             merged = {part: merge(part, stored.get(part, b"")) for part in parts}
             filled = {part: lines for part, lines in merged.items() if lines}
-            written = concurrently(folder.put, map(b"".join, filled.values()))
+            written = _together(folder.put, map(b"".join, filled.values()))
             for (part, lines), file in zip(filled.items(), written, strict=True):
                 files[part] = PartRecords(file, cutting_hash(lines))
         return dict(sorted(files.items()))

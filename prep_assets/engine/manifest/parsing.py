@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, chain, islice
@@ -17,9 +17,9 @@ from prep_assets.backends.processes import ordered_map
 from prep_assets.engine.manifest.record_files import SpillBuffer, encode_line
 from prep_assets.engine.manifest.routing import Router, hashes_of
 from prep_assets.errors import printable
-from prep_assets.inputs.json import Notice, line_object
+from prep_assets.inputs.json import Complain, Notice, line_object
 from prep_assets.inputs.text import decompressed, line_batches, skip_bom
-from prep_assets.records.manifest import Manifest, ManifestFile
+from prep_assets.records.manifest import ManifestFile
 from prep_assets.records.read import MOST_LEADING_FAULTS
 from prep_assets.records.record import MANIFEST, Record
 from prep_assets.records.redact import redacted
@@ -230,10 +230,10 @@ class Parser:
     buffer: SpillBuffer
     workers: int | None
 
-    def read_stream(self, manifest: Manifest) -> Summary:
+    def read_stream(self, read: Callable[[Complain], Iterable[Record]]) -> Summary:
         """Parse a manifest of any format, in this process."""
         summary = Summary()
-        records = iter(manifest.records(summary.complain))
+        records = iter(read(summary.complain))
         while batch := list(islice(records, _RECORDS_AT_ONCE)):
             self._collect([self.encoder.of_records(batch)], summary)
         return summary

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.errors import ArchivedError, CorruptError, MissingError
 from prep_assets.kinds.base import HasManifests, Part, Survey
 from prep_assets.records.names import Target, leaf_of, spellings, split_stretch, stem_of
@@ -63,7 +64,8 @@ def list_uids(
         return ListedUids(version, np.sort(hashes_of(uids)).tobytes(), uids == list(map(leaf_of, uids)))
 
     parts = sorted((part for part in survey.parts if part.listings), key=lambda part: part.key)
-    return dict(zip((part.key for part in parts), concurrently(of_part, parts, when=is_remote), strict=True))
+    listed = concurrently(of_part, parts, when=is_remote, threads=SMALL_REQUESTS_AT_ONCE)
+    return dict(zip((part.key for part in parts), listed, strict=True))
 
 
 class Router:

@@ -14,6 +14,7 @@ from typing import IO, BinaryIO, Self, cast
 from prep_assets.annotate.step import SourceFile
 from prep_assets.audio.names import extension, is_audio, is_hidden, preference, tidy, uid_of, without_extension
 from prep_assets.backends import Location, concurrently
+from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import CorruptError, printable
 from prep_assets.inputs.json import dumps
@@ -73,7 +74,9 @@ def recordings(
         return
     beside = [entry for entry in part.inputs.values() if extension(entry.name) in extensions]
     small = [entry for entry in beside if entry.size <= MAX_SIDECAR_BYTES]
-    data = concurrently(lambda entry: (root / entry.name).read(entry.version), small, when=root.remote)
+    data = concurrently(
+        lambda entry: (root / entry.name).read(entry.version), small, when=root.remote, threads=SMALL_REQUESTS_AT_ONCE
+    )
     others |= dict.fromkeys(entry.name for entry in beside)
     others |= {entry.name: each for entry, each in zip(small, data, strict=True)}
     for name in sorted(part.listings, key=lambda name: (without_extension(name), preference(name))):

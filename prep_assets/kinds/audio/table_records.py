@@ -67,7 +67,7 @@ class TableRecords:
         table, is_of_split = self.table, files.is_named_for_split(self.table.name)
         if table.use is Use.SPLIT_ALONE or table.use is Use.GIVEN or (table.use is Use.KNOWN and not is_of_split):
             return table.use
-        with table.location.open(self._entry.version) as file:
+        with table.location.open_listed(self._entry) as file:
             line = 1 if table.use is Use.KNOWN else self._first_mention(file)
             if line is None:
                 self._expect_no_list(file)
@@ -132,7 +132,7 @@ class TableRecords:
         """Yield the records, which still have the names that their lines give."""
         table = self.table
         may_be_empty = table.use is not Use.GIVEN and (table.split or files.is_named_for_split(table.name))
-        with table.location.open(self._entry.version) as file:
+        with table.location.open_listed(self._entry) as file:
             yield from (self._reader.read if may_be_empty else self._reader.read_usable)(file, warn)
 
     def placed(self, warn: Complain) -> Iterator[Record]:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.backends import Location, Locator, Sink
-from prep_assets.backends.processes import default_workers, ordered_map
+from prep_assets.backends.cores import default_workers
+from prep_assets.backends.processes import ordered_map
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
 from prep_assets.kinds.text.lines import Scan, read_chunks, scan

@@ -19,8 +19,8 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from prep_assets.backends import Sink
+from prep_assets.backends.cores import default_workers
 from prep_assets.backends.local import LocalLocation, map_os_errors, scratch_folder
-from prep_assets.backends.processes import default_workers
 from prep_assets.inputs.text import compression_of, zstd
 from prep_assets.kinds.exporting import OutputFolder
 from prep_assets.kinds.text.lines import Lines

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_assets.backends import Locator
+from prep_assets.backends import Entry, Location, Locator
 from prep_assets.errors import ConfigError, abbreviate
 from prep_assets.inputs.npz import BadArrayError
 from prep_assets.kinds.base import ExportFolder, HasManifests, Job, Part, Rows, Soundtrack, Survey
@@ -86,6 +86,9 @@ class Tokens(UidwiseKind[TokensOptions, Arrays], HasManifests):
 
     def listed_uids(self, part: Part) -> Iterable[str]:
         return {uid for name in part.listings for uid in listed_uids(self.root, part, name, [])}
+
+    def read_whole(self, part: Part) -> Iterable[tuple[Location, Entry]]:
+        return ((self.root / name, entry) for name, entry in part.inputs.items())
 
     def find_uids(self, job: Job) -> Iterator[Item[Arrays] | Drop]:
         records, layout = by_uid(job.records), self.options.layout

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from prep_assets.backends import Entry, Locator
+from prep_assets.backends import Entry, Location, Locator, concurrently
 from prep_assets.codecs import CodecOptions
 from prep_assets.errors import MissingError, suggest
 from prep_assets.inputs.settings import Settings
@@ -134,19 +134,22 @@ class CutOptions(Options):
 
     def manifest_entries(self, locate: Locator) -> dict[str, Entry]:
         """List the manifest and the overlays, by their paths as written."""
-        entries = {}
-        for path in filter(None, (self.manifest_path, *self.overlays)):
-            entry = locate(path).stat()
-            if entry is None:
-                raise MissingError(f"{locate(path)} does not exist. Check the `manifest` and `overlays` options.")
-            entries[path] = entry
-        return entries
+        places = {path: locate(path) for path in (self.manifest_path, *self.overlays) if path}
+        is_remote = any(place.remote for place in places.values())
+        return dict(zip(places, concurrently(_entry_of, places.values(), when=is_remote), strict=True))
 
     def overlay_files(self, survey: Survey, schema: Schema, locate: Locator) -> list[ManifestFile]:
         return [
             ManifestFile(RecordReader(path, schema, layer, f"overlay {layer}"), locate(path), survey.manifests[path])
             for layer, path in enumerate(self.overlays, 1)
         ]
+
+
+def _entry_of(manifest: Location) -> Entry:
+    entry = manifest.stat()
+    if entry is None:
+        raise MissingError(f"{manifest} does not exist. Check the `manifest` and `overlays` options.")
+    return entry
 
 
 class DeclaredCodec(CodecOptions):

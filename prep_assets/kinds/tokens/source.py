@@ -9,7 +9,7 @@ from typing import Annotated
 
 import msgspec
 
-from prep_assets.backends import Entry, Location
+from prep_assets.backends import Entry, Location, concurrently
 from prep_assets.errors import CorruptError, MissingError, abbreviate
 from prep_assets.inputs.json import as_uid, objects
 from prep_assets.inputs.keys import value_at
@@ -46,11 +46,12 @@ def numbered_files(folder: Location) -> NumberedFiles:
 
 def list_parts(root: Location, options: TokensOptions) -> list[Part]:
     streams = options.layout.streams
-    files = {stream: numbered_files(root / stream.folder) for stream in streams}
+    folders = [root / stream.folder for stream in streams]
+    files = dict(zip(streams, concurrently(numbered_files, folders, when=root.remote), strict=True))
     keys = {number // stream.files_per_part for stream in streams for number, _ in files[stream]}
     if not keys:
         expected = " and ".join(f"{stream.folder}/part_<number>.npz" for stream in streams)
-        found = f" Its folders are {abbreviate(folders)}." if (folders := root.folders()) else ""
+        found = f" Its folders are {abbreviate(others)}." if (others := root.folders()) else ""
         raise MissingError(f"{root} has no parts: expected {expected}.{found} Check `path` and `layout.streams`.")
     hint, parts = _remedy(files, options.metas), []
     for key in keys:

@@ -9,6 +9,7 @@ import numpy as np
 
 from prep_assets.annotate.builtin import EmbedSpeaker
 from prep_assets.annotate.step import SourceFile, Step
+from prep_assets.backends import Entry, Location
 from prep_assets.kinds.base import (
     Arrangement,
     ExportFolder,
@@ -16,6 +17,7 @@ from prep_assets.kinds.base import (
     HasSteps,
     Job,
     OwnSplit,
+    Part,
     Rows,
     Soundtrack,
     Survey,
@@ -108,6 +110,9 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
     def _clips(self, job: Job) -> ClipReader:
         records = [record for record in joined_by_file(job.records) if record.uid not in job.excluded]
         return ClipReader(self._source, self.options, job.part, records)
+
+    def read_whole(self, part: Part) -> Iterable[tuple[Location, Entry]]:
+        return ((self._source.at(name), entry) for name, entry in part.inputs.items() if name.endswith(".npy"))
 
     def find_uids(self, job: Job) -> Iterator[Item[Clip] | Drop]:
         clips = self._clips(job)
