@@ -61,7 +61,7 @@ from prep_assets.store.format import (
 from prep_assets.store.leases import expect_lease
 from prep_assets.store.tables import table_of
 from prep_assets.store.takedown_format import Sighting
-from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
+from prep_assets.store.writers import ArrayWriter, ContentFile, StageWriter, TableWriter
 
 _REBUILD_BYTES = 128 << 20
 """How much of an array a rebuild holds back, in the hope that it is unchanged."""
@@ -165,17 +165,12 @@ class _Output:
     """A part's files while they are written. Nobody sees them until they are stored."""
 
     def __init__(self, task: Task, stack: ExitStack) -> None:
-        self._task, self._stack, self._folders = task, stack, paths.bundle(task.plan.bundle)
-        self._stages = {"drops": self._table("drops", tables.DROPS), "uids": self._table("uids", tables.UIDS)}
-        if task.through != "uids":
-            self._stages["segments"] = self._table("segments", tables.SEGMENTS)
-        self._rows = self._table("rows", tables.ROWS)
+        self._task, self._stack, self._folder = task, stack, paths.bundle(task.plan.bundle).shards
+        names = ("drops", "uids") if task.through == "uids" else tables.STAGE_TABLES
+        self._stages = StageWriter(task.store, task.plan.bundle, names, stack)
+        self._rows = _rows_writer(task.store, task.plan.bundle, stack)
         self._arrays: dict[str, ArrayWriter] = {}
         self._counters = _Counters(task.through)
-
-    def _table(self, name: str, schema: pa.Schema) -> TableWriter:
-        folder = self._folders.shards if name == "rows" else self._folders.stages
-        return TableWriter(ContentFile(self._task.store, folder, f".{name}.parquet", self._stack, SMALL_BYTES), schema)
 
     def run_stages(self, job: Job) -> None:
         self._inputs = _input_state(job.part, job.results)  # First, so that a file replaced meanwhile is noticed later.
@@ -188,7 +183,7 @@ class _Output:
     def _append(self, name: str, array: NDArray[Any]) -> None:
         if name not in self._arrays:
             hold = _REBUILD_BYTES if self._task.plan.previous else SMALL_BYTES
-            file = ContentFile(self._task.store, self._folders.shards, ".npy", self._stack, hold)
+            file = ContentFile(self._task.store, self._folder, ".npy", self._stack, hold)
             self._arrays[name] = ArrayWriter(name, file, array)
         self._arrays[name].append(array)
 
@@ -196,7 +191,7 @@ class _Output:
         kind = self._task.kind
         if batch.rows is not None and kind.options.fields and not isinstance(kind, HasManifests):
             batch.rows = with_bundle_fields(batch.rows, kind.options.fields)
-        for name, writer in [*self._stages.items(), ("rows", self._rows)]:
+        for name, writer in [*self._stages.tables.items(), ("rows", self._rows)]:
             table = getattr(batch, name)
             if table is not None:
                 writer.append(table)
@@ -223,12 +218,12 @@ class _Output:
 
     def _store_files(self) -> tuple[dict[str, File], Shard | None]:
         task, counters = self._task, self._counters
-        writers: list[ArrayWriter | TableWriter] = [*self._arrays.values(), *self._stages.values()]
+        writers: list[ArrayWriter | StageWriter | TableWriter] = [*self._arrays.values(), self._stages]
         if task.through == "shard":
             writers.append(self._rows)
         # Together, since each waits for an fsync or a request.
         done: dict[object, Any] = dict(zip(writers, concurrently(methodcaller("finish"), writers), strict=True))
-        files = {name: done[writer] for name, writer in self._stages.items()}
+        files = done[self._stages]
         if self._rows not in done:
             return files, None
         arrays = {name: done[self._arrays[name]] for name in task.kind.arrays_stored if name in self._arrays}
@@ -291,13 +286,17 @@ def with_todays_fields(store: Store, kind: Kind[Any], plan: PartPlan) -> PartRec
     records = kind.records_by_uid(load_records(store, plan.bundle, plan.records))
     uids, rows = store.table(record.tables["uids"]), store.table(record.shard.rows)
     with ExitStack() as stack:
-        file = ContentFile(store, paths.bundle(plan.bundle).shards, ".rows.parquet", stack, SMALL_BYTES)
-        writer = TableWriter(file, tables.ROWS)
+        writer = _rows_writer(store, plan.bundle, stack)
         splits: set[str] = set()
         for batch in described_again(kind, records, uids, rows):
             writer.append(batch)
             splits |= _splits_of(batch)
         return replace(record, shard=replace(record.shard, rows=writer.finish(), splits=_listed(splits)))
+
+
+def _rows_writer(store: Store, bundle: str, stack: ExitStack) -> TableWriter:
+    file = ContentFile(store, paths.bundle(bundle).shards, ".rows.parquet", stack, SMALL_BYTES)
+    return TableWriter(file, tables.ROWS)
 
 
 def _splits_of(rows: pa.Table | None) -> set[str]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from prep_assets.backends import concurrently
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
+from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Planner
 from prep_assets.engine.takedowns import Takedowns
 from prep_assets.errors import PrepError
@@ -23,6 +24,7 @@ from prep_assets.release.commit import commit, now, put_contents, store_index
 from prep_assets.store import paths
 from prep_assets.store.encodings import load_encoding
 from prep_assets.store.format import Document, File, PartFailure, Release, Tombstone, UpToDate
+from prep_assets.store.hashing import digest
 from prep_assets.store.holds import Hold, hold_on
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.known_bundles import KnownBundles
@@ -316,12 +318,21 @@ class _Round:
         for part, _ in build_parts(self._planner.bundles, due, workers, lease_handle=self._lease_handle):
             if part.state == "built":
                 self._report.rebuilt.append(part.name)
+                self._repair_separate_tables(part, damaged)
             else:
                 self._report.notes.append(f"{part.name}: {part.error}")
         for path, record in self._audit.inventory.records.items():  # No build may reuse what is still damaged.
             if record and any(file.path in damaged and not self._store.is_intact(file) for file in record.files):
                 self._lease_handle.confirm()
                 (self._store.root / path).delete()
+
+    def _repair_separate_tables(self, part: PartPlan, damaged: set[str]) -> None:
+        """Formats 1 and 2 have a file for each stage's table, where a build now makes one for all."""
+        folder = paths.bundle(part.bundle).stages
+        for file in part.record.tables.values() if part.record else ():
+            data = self._store.get(file)
+            if f"{folder}/{digest(data)}.{file.member}" in damaged:
+                self._store.put(folder, f".{file.member}", data)
 
     def _repair_index(self, newest: ListedRelease) -> None:
         """Make today's index again, and publish it only if the newest release's own record is lost."""

@@ -31,10 +31,16 @@ INVALID_REASONS = frozenset(
 """The drop reasons that count towards a dataset's `max_invalid_fraction`."""
 
 
-class File(Struct, frozen=True):
+class File(Struct, frozen=True, omit_defaults=True):
     path: str
     """Relative to the store."""
     size: int
+    member: str = ""
+    """If the file is a ZIP of a part's stage tables, the one that is meant."""
+
+    @property
+    def whole(self) -> "File":
+        return File(self.path, self.size) if self.member else self
 
     @property
     def hash(self) -> str:
@@ -137,6 +143,10 @@ class InputState(Struct):
     content: str
 
 
+def _files_of(tables: Mapping[str, File]) -> Iterable[File]:
+    return dict.fromkeys(file.whole for file in tables.values())
+
+
 class PartRecord(Document):
     """What building a part gave. Stored under the part's build key, and written after every file it names."""
 
@@ -165,7 +175,7 @@ class PartRecord(Document):
 
     @property
     def files(self) -> list[File]:
-        return [*self.tables.values(), *(self.shard.files if self.shard else ())]
+        return [*_files_of(self.tables), *(self.shard.files if self.shard else ())]
 
 
 class PartFailure(Document):
@@ -301,7 +311,8 @@ class Contents(Document):
 
     @property
     def files(self) -> list[File]:
-        tables = (file for bundle in self.bundles.values() for part in bundle.parts.values() for file in part.values())
+        parts = (part for bundle in self.bundles.values() for part in bundle.parts.values())
+        tables = (file for part in parts for file in _files_of(part))
         shards = (file for shard in self.shards for file in shard.files)
         return [*self.index_files, *tables, *shards]
 

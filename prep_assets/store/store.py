@@ -1,10 +1,12 @@
 """Checked reads and writes of a store's files and documents."""
 
+import io
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
+from zipfile import ZipFile
 
 from msgspec.structs import replace
 
@@ -22,6 +24,10 @@ _AFTER_REMOVAL = {
     "gc": "To keep a release that is in use, run `prep-assets pin`.",
     "takedown": "It held uids that were taken down, and cannot be restored.",
 }
+
+
+def _member(archive: bytes, name: str) -> bytes:
+    return ZipFile(io.BytesIO(archive)).read(name)
 
 
 def _holds(location: Location, data: bytes) -> bool:
@@ -68,7 +74,15 @@ class Store:
         return file
 
     def get(self, file: File) -> bytes:
-        """Read a file, checked against the hash in its name."""
+        """Read a file, or its `member`, checked against the hash in its name."""
+        return self.get_all([file])[0]
+
+    def get_all(self, files: Sequence[File]) -> list[bytes]:
+        """Read some files. Members of one cost one read."""
+        stored = {file: self._checked(file) for file in {each.whole: None for each in files}}
+        return [_member(stored[file.whole], file.member) if file.member else stored[file] for file in files]
+
+    def _checked(self, file: File) -> bytes:
         location = self.root / file.path
         with self.explaining_absence(file):
             data = location.read()

@@ -37,6 +37,7 @@ DROPS = pa.schema(
         "detail": pa.string(),
     }
 )
+STAGE_TABLES = {"drops": DROPS, "uids": UIDS, "segments": SEGMENTS}
 ROWS = pa.schema(
     {
         "item": pa.int64(),

@@ -1,8 +1,10 @@
 """Streams arrays and tables into files of the store that are named by their content."""
 
 import io
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +16,10 @@ from typing_extensions import Buffer
 from prep_assets.backends import Staged
 from prep_assets.backends.base import SMALL_BYTES
 from prep_assets.errors import CorruptError
-from prep_assets.store import Store
+from prep_assets.store import Store, paths
 from prep_assets.store.format import Array, File
 from prep_assets.store.hashing import NPY_HEADER_BYTES
-from prep_assets.store.tables import PARQUET_OPTIONS
+from prep_assets.store.tables import PARQUET_OPTIONS, STAGE_TABLES
 
 _ROW_GROUP_BYTES = 256 << 10
 """Small, since `meta(i)` decodes a whole group."""
@@ -54,9 +56,13 @@ class ContentFile:
             self._held = []
         return self._staged
 
+    def if_small(self, header: bytes = b"") -> bytes | None:
+        return b"".join([header, *self._held[1:]]) if self._staged is None and self._size <= SMALL_BYTES else None
+
     def finish(self, header: bytes = b"") -> File:
-        if self._staged is None and self._size <= SMALL_BYTES:
-            return self._store.put(self._folder, self._suffix, b"".join([header, *self._held[1:]]))
+        data = self.if_small(header)
+        if data is not None:
+            return self._store.put(self._folder, self._suffix, data)
         self._hasher.update(header)
         name = self._hasher.hexdigest() + self._suffix
         file = File(f"{self._folder}/{name}", self._size)
@@ -92,11 +98,13 @@ class TableWriter:
     def __init__(self, file: ContentFile, schema: pa.Schema) -> None:
         self._file, self._schema, self._sink = file, schema, io.BytesIO()
         self._writer: pq.ParquetWriter | None = None
+        self.is_empty = True
 
     def append(self, table: pa.Table) -> None:
         if self._writer is None:
             self._writer = pq.ParquetWriter(self._sink, table.schema, **PARQUET_OPTIONS)
         if len(table):
+            self.is_empty = False
             metas = table["meta"].nbytes if "meta" in table.column_names else 0
             self._writer.write_table(table, max(32, len(table) * _ROW_GROUP_BYTES // max(metas, _ROW_GROUP_BYTES)))
         if self._sink.tell() > _HELD_BYTES:
@@ -108,7 +116,36 @@ class TableWriter:
         self._sink.seek(0)
         self._sink.truncate()
 
-    def finish(self) -> File:
+    def close(self) -> ContentFile:
         (self._writer or pq.ParquetWriter(self._sink, self._schema, **PARQUET_OPTIONS)).close()
         self._drain()
-        return self._file.finish()
+        return self._file
+
+    def finish(self) -> File:
+        return self.close().finish()
+
+
+class StageWriter:
+    """Writes a part's stage tables. The small ones share a ZIP, since each file costs a request or an fsync.
+
+    An empty table stays apart: all parts then share that file, and a search of their drops reads it once.
+    """
+
+    def __init__(self, store: Store, bundle: str, names: Iterable[str], stack: ExitStack) -> None:
+        self._store, self._folder = store, paths.bundle(bundle).stages
+        files = {name: ContentFile(store, self._folder, f".{name}.parquet", stack, SMALL_BYTES) for name in names}
+        self.tables = {name: TableWriter(file, STAGE_TABLES[name]) for name, file in files.items()}
+
+    def finish(self) -> dict[str, File]:
+        files = {name: writer.close() for name, writer in self.tables.items()}
+        small = {name: file.if_small() for name, file in files.items() if not self.tables[name].is_empty}
+        members = {name: data for name, data in small.items() if data}
+        stored = self._put_together(members) if members else {}
+        return {name: stored.get(name) or file.finish() for name, file in files.items()}
+
+    def _put_together(self, members: Mapping[str, bytes]) -> dict[str, File]:
+        with ZipFile(sink := io.BytesIO(), "w") as archive:
+            for name, data in members.items():
+                archive.writestr(ZipInfo(f"{name}.parquet"), data)  # With a fixed date.
+        file = self._store.put(self._folder, ".stages.zip", sink.getvalue())
+        return {name: File(file.path, file.size, f"{name}.parquet") for name in members}

@@ -33,7 +33,7 @@ from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
 from prep_assets.store.takedown_format import Times
 from prep_assets.store.taken_down import StoredRow, covered_rows
-from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter
+from prep_assets.store.writers import ArrayWriter, ContentFile, StageWriter, TableWriter
 
 _PLACE = ["bundle", "part", "uid", "segment"]
 """The columns of the index's drops and leaks that name a row."""
@@ -145,18 +145,16 @@ class _Excision:
     def cut_part(self, number: int) -> None:
         store, shard = self._store, self.contents.shards[number]
         excluded, parts = self._excluded[shard.bundle], self.contents.bundles[shard.bundle].parts
-        rows_file, stages = store.get(shard.rows), dict(parts[shard.part])
+        rows_file, stages = store.get(shard.rows), parts[shard.part]
         covered = covered_rows(rows_file, excluded)
         losses = _Losses(tables.from_parquet(rows_file, ["item", "uid", "segment"]), covered, excluded)
 
-        is_held = covered or among(store.table(stages["uids"], ["uid"])["uid"], excluded).any()
-        for name in stages if is_held else ["drops"]:
-            before = store.table(stages[name])
-            after = {"uids": losses.of_uids, "segments": losses.of_segments, "drops": losses.of_drops}[name](before)
-            if not after.equals(before):
-                folder = paths.bundle(shard.bundle).stages
-                stages[name] = store.put(folder, f".{name}.parquet", tables.to_parquet(after))
-        parts[shard.part] = stages
+        before = dict(zip(stages, map(tables.from_parquet, store.get_all([*stages.values()])), strict=True))
+        after = before | {"drops": losses.of_drops(before["drops"])}
+        if covered or among(before["uids"]["uid"], excluded).any():
+            after |= {"uids": losses.of_uids(before["uids"]), "segments": losses.of_segments(before["segments"])}
+        if after != before:
+            parts[shard.part] = _put_stages(store, shard.bundle, after)
         if covered:
             self._gone[shard.bundle, shard.part] = losses.segments
             self._gone_uids.update(uid for uid, _ in losses.segments)
@@ -246,6 +244,15 @@ class _Excision:
 
     def _put(self, rows: pa.Table, name: str) -> File:
         return self._store.put(self._folder, f".{name}.parquet", tables.to_parquet(rows))
+
+
+def _put_stages(store: Store, bundle: str, stages: Mapping[str, pa.Table]) -> dict[str, File]:
+    """Store all of them, since a table that has not changed may share its file with one that has."""
+    with ExitStack() as stack:
+        writer = StageWriter(store, bundle, stages, stack)
+        for name, table in stages.items():
+            writer.tables[name].append(table)
+        return writer.finish()
 
 
 def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:

@@ -11,7 +11,7 @@ from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions, whole_of
 from prep_assets.store.format import Contents, File, PartRecord
 from prep_assets.store.inventory import Inventory, ListedRelease
-from prep_assets.store.tables import among
+from prep_assets.store.tables import among, from_parquet
 from prep_assets.store.takedown_format import BundleId
 from prep_assets.store.taken_down import StoredRow, candidate_rows, covered_among
 
@@ -114,23 +114,28 @@ class Search:
         return lacks_rows or self._hits.get(version.uids) is None or self._hits.get(version.drops) is None
 
     def _read(self, version: PartVersion) -> None:
-        self._look_in(version.uids)
-        self._look_in(version.drops)
+        if version.uids.path == version.drops.path:
+            self._look_in(version.uids, version.drops)
+        else:
+            self._look_in(version.uids)
+            self._look_in(version.drops)
         if self._rows_of and version.rows and self._candidates.get(version.rows) is None:
             try:
                 self._candidates[version.rows] = candidate_rows(self._store.get(version.rows), self._rows_of)
             except (MissingError, CorruptError):
                 self._candidates[version.rows] = None
 
-    def _look_in(self, file: File) -> frozenset[str] | None:
-        if self._hits.get(file) is None:
+    def _look_in(self, *files: File) -> frozenset[str] | None:
+        """Search some tables that lie in one file, and return what the first holds."""
+        if any(self._hits.get(file) is None for file in files):
             try:
-                column = self._store.table(file, ["uid"])["uid"]
-                theirs = among(column, self._uids)
-                self._hits[file] = frozenset(column.filter(theirs).to_pylist()) if theirs.any() else frozenset()
+                for file, data in zip(files, self._store.get_all(files), strict=True):
+                    column = from_parquet(data, ["uid"])["uid"]
+                    theirs = among(column, self._uids)
+                    self._hits[file] = frozenset(column.filter(theirs).to_pylist()) if theirs.any() else frozenset()
             except (MissingError, CorruptError):
-                self._hits[file] = None
-        return self._hits[file]
+                self._hits |= dict.fromkeys(files)
+        return self._hits[files[0]]
 
 
 def _reached(found: frozenset[str] | None, wanted: Sequence[Exclusions]) -> set[str]:

@@ -1,24 +1,157 @@
-"""What a build asks of S3. `docs/performance.md` works out its costs from these counts."""
+"""What a build and `pull` ask of S3, and when. `docs/performance.md` works out its costs from these counts."""
 
+import random
+import threading
 from collections import Counter
+from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from prep_assets.backends import Locator
-from prep_assets_tests.support.proxy import proxied
-from prep_assets_tests.support.site import Site
+from prep_assets.errors import ChangedError
+from prep_assets.store import Store
+from prep_assets_tests.support import tts
+from prep_assets_tests.support.encoding import talks
+from prep_assets_tests.support.site import Site, track
 
 
-@pytest.mark.servers
-def test_each_archive_is_fetched_once_and_a_part_costs_few_requests(s3_url, s3_endpoint, tmp_path, monkeypatch):
+@pytest.fixture
+def site(bucket, tmp_path):
+    return Site(tmp_path / "site", Locator()("s3://tests"))
+
+
+def reads(bucket, ending=""):
+    return Counter(each.key for each in bucket.requests if each.action == "GET" and each.key.endswith(ending))
+
+
+def meeting(bucket, count, action, mark):
+    """Hold back the first such requests until `count` are under way. The result is true once they have been."""
+    met, barrier = [], threading.Barrier(count, timeout=20)
+
+    def hold(request):
+        if not met and request.action == action and mark in request.key:
+            with suppress(threading.BrokenBarrierError):
+                met.append(barrier.wait())
+
+    bucket.fault = hold
+    return met
+
+
+def test_a_part_costs_few_requests(bucket, tmp_path):
     counts = []
     for parts in (2, 3):
-        monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
-        site = Site(tmp_path / str(parts), Locator()(s3_url) / str(parts)).tokens(parts)
+        site = Site(tmp_path / str(parts), Locator()(f"s3://tests/{parts}")).tokens(parts)
         del site.settings["datasets"]["music"]["export"]
-        with proxied(s3_endpoint) as proxy:
-            monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
-            site.build()
-        assert list(Counter(path for _, path in proxy.requests if path.endswith(".npz")).values()) == [1] * 2 * parts
-        counts.append(Counter(method for method, _ in proxy.requests))
-    assert counts[1] - counts[0] == {"GET": 8, "HEAD": 1, "PUT": 7}
+        for part in range(parts):
+            site.land(part, {f"long{part}": track(f"long{part}"), f"brief{part}": track(f"brief{part}", 5)})
+        bucket.requests.clear()
+        site.build()
+        for ending in (".npz", ".parquet", "songs.jsonl"):
+            assert set(reads(bucket, ending).values()) == {1}
+        counts.append(Counter(each.action for each in bucket.requests if each.action != "LIST"))
+    assert counts[1] - counts[0] == {"GET": 8, "HEAD": 1, "PUT": 5}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize(("action", "ending", "count"), [("GET", ".npz", 8), ("PUT", ".npy", 4)])
+def test_a_worker_has_the_transfers_of_several_parts_under_way(site, bucket, jobs, action, ending, count):
+    site.tokens(parts=4)
+    met = meeting(bucket, count, action, ending)
+    site.run("build", "-j", jobs)
+    assert met
+
+
+def test_a_worker_fetches_no_further_ahead_than_its_memory_allows(site, bucket, monkeypatch):
+    site.tokens(parts=6)
+    size = sum(len(data) for key, data in bucket.objects.items() if "part_0" in key)
+    monkeypatch.setattr("prep_assets.engine.prefetch.WORKER_BYTES", size)
+    site.run("build", "-j", 1)
+    held = 0
+    for action, key, *_ in bucket.requests:
+        held += (action == "GET" and "/coarse/part_" in key) - (action == "PUT" and "/parts/" in key)
+        assert held <= 2
+
+
+def test_short_recordings_are_fetched_once_and_stored_together(site, bucket):
+    talks(site, "abcd")
+    met = meeting(bucket, 8, "PUT", ".bin")
+    site.run("build", "-j", 1)
+    assert met
+    assert list(reads(bucket, ".wav").values()) == [1] * 4
+
+
+def test_the_files_of_a_speech_part_are_fetched_together(site, bucket):
+    tts.corpus(site, "abcd", buckets=1, speaker_vectors="speakers", speaker_size=3)
+    for stem in "abcd":
+        site.put(f"g/speakers/{stem}.npy", tts.npy(np.ones(3, np.float32)))
+    met = meeting(bucket, 4, "GET", "/speakers/")
+    site.run("build", "-j", 1)
+    assert met
+    assert [count for key, count in reads(bucket).items() if "/speakers/" in key] == [1] * 4
+
+
+DATA = random.Random(0).randbytes(1000)
+
+
+@pytest.fixture
+def large(bucket, monkeypatch):
+    monkeypatch.setattr("prep_assets.backends.s3.RANGE_BYTES", 300)
+    file = Locator()("s3://tests/large")
+    file.write(DATA)
+    return file
+
+
+def prefetched(file, entry):
+    with file.prefetch(entry):
+        return file.read(entry.version)
+
+
+def streamed(file, entry):
+    return b"".join(file.stream(entry.size))
+
+
+@pytest.mark.parametrize("read", [prefetched, streamed])
+def test_a_large_object_comes_over_several_connections(bucket, large, read):
+    met = meeting(bucket, 4, "GET", "large")
+    assert read(large, large.stat()) == DATA
+    assert met
+    assert reads(bucket) == {"large": 4}
+
+
+@pytest.mark.parametrize("read", [prefetched, streamed])
+def test_ranges_are_never_of_two_versions(bucket, large, read):
+    entry = large.stat()
+
+    def replace(request):
+        if reads(bucket)["large"] > 1:
+            bucket.objects["large"] = DATA[::-1]
+
+    bucket.fault = replace
+    with pytest.raises(ChangedError):
+        read(large, entry)
+
+
+@pytest.mark.parametrize("damaged", [DATA[:-1], DATA[:10], DATA + b"more", b""])
+def test_a_large_file_of_another_size_is_found_damaged(bucket, large, damaged):
+    store = Store(large.parent)
+    file = store.put("folder", ".bin", DATA)
+    assert store.is_intact(file)
+    bucket.objects[file.path] = damaged
+    assert not store.is_intact(file)
+
+
+def test_what_was_fetched_ahead_is_forgotten_after_its_block(large):
+    entry = large.stat()
+    with large.prefetch(entry):
+        large.write(b"other")
+    with pytest.raises(ChangedError):
+        large.read(entry.version)
+
+
+def test_pull_asks_once_for_each_file(site, bucket, tmp_path):
+    site.tokens().build()
+    bucket.requests.clear()
+    site.run("pull", "music", tmp_path / "copy")
+    asked = Counter(each.key for each in bucket.requests if "/bundles/" in each.key and each.action != "LIST")
+    assert set(asked.values()) == {1}

@@ -1,6 +1,7 @@
 """A project as a component, scaffolded and loaded as `dg` does it."""
 
 import os
+import threading
 import tomllib
 from contextlib import contextmanager
 from importlib import import_module
@@ -12,8 +13,9 @@ import yaml
 from dagster.components.testing import create_defs_folder_sandbox
 from dagster_aws.s3 import S3Resource
 
-from prep_assets.backends import Locator
+from prep_assets.backends import Locator, concurrently
 from prep_assets.defs import PrepAssetsComponent, build_defs
+from prep_assets.defs.scope import Scope
 from prep_assets.errors import ConfigError
 from prep_assets_tests.support.guest import materialized, settle, tick
 from prep_assets_tests.support.site import Site
@@ -114,6 +116,17 @@ def test_an_s3_resource_may_take_its_settings_from_variables(remote_site, instan
     defs = build_defs(remote_site.config, S3Resource(endpoint_url=dg.EnvVar("DATA_ENDPOINT")))
     settle(instance.dagster, defs, "reconcile")
     assert len(set(remote_site.uids())) == 4
+
+
+def test_the_client_of_an_s3_resource_has_its_keys_and_keeps_a_workers_connections(site, bucket, caplog):
+    site = Site(site.folder, Locator()("s3://tests")).tokens(parts=1, tracks=1)
+    resource = S3Resource(aws_access_key_id="theirs", aws_secret_access_key="dummy", region_name="eu-north-1")
+    store, barrier = Scope(site.config, resource, (), False).project().store, threading.Barrier(30, timeout=20)
+    bucket.requests.clear()
+    bucket.fault = lambda request: barrier.wait() and None
+    concurrently(lambda name: (store.root / name).stat(), map(str, range(30)), threads=30)
+    assert {(request.identity, request.region) for request in bucket.requests} == {("theirs", "eu-north-1")}
+    assert "Connection pool is full" not in caplog.text
 
 
 def test_a_variable_of_the_s3_resource_that_is_unset_is_named(site, instance):

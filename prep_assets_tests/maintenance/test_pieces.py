@@ -147,7 +147,7 @@ def test_explain_opens_each_table_once_and_only_the_uids_of_the_part_that_held_i
     assert [source["part"] for source in site.explain("songs-3-1")["sources"]] == ["3"]
     stages = [path for path in reads if "/stages/" in path]
     assert len(stages) == len(set(stages))
-    assert sum(path.endswith(".uids.parquet") for path in stages) == 1
+    assert sum(path.endswith(".stages.zip") for path in stages) == 1
 
 
 @pytest.mark.parametrize("size", [1, 5, 1000])

@@ -24,6 +24,8 @@ class Request(NamedTuple):
 class Bucket(ThreadingHTTPServer):
     """One bucket, of any name. `allows` is its policy, and `fault` may give a request a (status, code) or "cut"."""
 
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"

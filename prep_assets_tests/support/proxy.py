@@ -11,6 +11,8 @@ from urllib.parse import parse_qsl, urlsplit
 class Proxy(ThreadingHTTPServer):
     """`faults` is a queue of (method, fault). A fault is `busy`, `lose reply`, or a function to call at a cut."""
 
+    request_queue_size = 128
+
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), Handler)
         self.upstream, self.faults, self.requests, self.bytes_sent = urlsplit(upstream).netloc, [], [], 0
