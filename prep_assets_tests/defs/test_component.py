@@ -121,7 +121,7 @@ def test_an_s3_resource_may_take_its_settings_from_variables(remote_site, instan
 def test_the_client_of_an_s3_resource_has_its_keys_and_keeps_a_workers_connections(site, bucket, caplog):
     site = Site(site.folder, Locator()("s3://tests")).tokens(parts=1, tracks=1)
     resource = S3Resource(aws_access_key_id="theirs", aws_secret_access_key="dummy", region_name="eu-north-1")
-    store, barrier = Scope(site.config, resource, (), False).project().store, threading.Barrier(30, timeout=20)
+    store, barrier = Scope(site.config, resource, (), False).load().store, threading.Barrier(30, timeout=20)
     bucket.requests.clear()
     bucket.fault = lambda request: barrier.wait() and None
     concurrently(lambda name: (store.root / name).stat(), map(str, range(30)), threads=30)
