@@ -58,7 +58,7 @@ class StagedObject(Staged):
         self._spool.seek(0)
         self._spool.write(head)
         size = self._spool.seek(0, os.SEEK_END)
-        if size <= 2 * UPLOAD_PART_BYTES:
+        if size <= IN_MEMORY_BYTES:  # A single request leaves nothing behind if its process is killed.
             (self._folder / name).upload(self._spool)
             return
         self._spool.seek(0)
