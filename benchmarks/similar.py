@@ -130,14 +130,17 @@ def measure_builds(corpus: Corpus, sizes: tuple[int, int]) -> None:
 
 
 def measure_takedowns(corpus: Corpus, repeats: int) -> None:
-    """The many uids are all that have a planted copy, and others drawn from all parts. The one is the first of them."""
+    """The many uids are all that have a planted copy, and others drawn from all parts.
+
+    The one uid has no copy, which is the cheapest takedown: it builds a single part again.
+    """
     for _ in range(TAKEDOWN_PARTS):
         corpus.add_part()
     recordings = corpus.originals | {f"{uid}-copy" for uid in corpus.copied}
     corpus.build(f"{len(recordings):,} recordings: build")
     others = np.random.default_rng(0).permutation(sorted(corpus.originals - corpus.copied)).tolist()
     many = [*sorted(corpus.copied), *others][:MANY_UIDS]
-    takedowns, lists = Takedowns(corpus), (many[:1], many)
+    takedowns, lists = Takedowns(corpus), (others[:1], many)
 
     few, all_at_once = in_turn(repeats, *(partial(takedowns.take_down, uids) for uids in lists))
     show("takedown --similar of 1 uid", few, f"{few.cpu_seconds:.2f} s of CPU")
