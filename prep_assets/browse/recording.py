@@ -81,8 +81,8 @@ def _copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Iter
         for each in contents.shards
     ]
     recordings = Recordings(catalog.store, shards, write=False)
-    found = similar.find_copies(_Corpus(recordings, progress), map(str, range(len(shards))), recordings.tokens(*own))
-    for (part, item), offset, score in found:
+    found = similar.find_copies(_Corpus(recordings, progress), map(str, range(len(shards))), [recordings.tokens(*own)])
+    for _, (part, item), offset, score in found:
         other = int(part), item
         if other != own and (shown := _first_shown(catalog, shards[int(part)].bundle, recordings.uid(*other))):
             frames = offset + recordings.start(*own) - recordings.start(*other)

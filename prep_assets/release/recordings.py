@@ -63,6 +63,7 @@ class Recordings:
     def __init__(self, store: Store, shards: Sequence[TokenShard], *, write: bool = True) -> None:
         self.store, self.shards, self._write = store, shards, write
         self._spans = lru_cache(_SHARDS_HELD)(lambda number: _spans_of(store, shards[number]))
+        self._uids = lru_cache(1)(lambda number: store.table(shards[number].rows, ["item", "uid"]))
 
     def store_missing_keys(self, workers: int | None) -> None:
         present = {path for name in {each.bundle for each in self.shards} for path in self._stored_keys(name)}
@@ -95,7 +96,7 @@ class Recordings:
             return _read(file, shard, self._spans(number).of_item(item))
 
     def uid(self, number: int, item: int) -> str:
-        rows = self.store.table(self.shards[number].rows, ["item", "uid"])
+        rows = self._uids(number)
         return str(rows["uid"][rows["item"].index(item).as_py()].as_py())
 
     def start(self, number: int, item: int) -> int:

@@ -1,7 +1,7 @@
 """Finds the same sound twice, from the first codebook of its tokens. Knows nothing of stores or datasets.
 
 `part_keys` makes the keys that a caller keeps with each part. `find_matches` joins them, and `find_copies` looks for
-one recording. Only parts of one codec and frame rate may be given to one call.
+given recordings. Only parts of one codec and frame rate may be given to one call.
 """
 
 from prep_assets.similar.keys import KEY_DTYPE, VERSION, Keys, Tokens, part_keys

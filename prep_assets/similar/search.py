@@ -5,7 +5,7 @@ are more keys and votes than memory holds, so both are grouped on disk.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.similar.confirm import Alignment, confirm
-from prep_assets.similar.keys import Keys, Tokens, mix, recording_keys
+from prep_assets.similar.index import Hits, KeyIndex, entries_of
+from prep_assets.similar.keys import KEY_DTYPE, Keys, Tokens, mix, recording_keys
 
 _FILTER_BITS = 26
 _OFFSETS_COMPARED = 3
@@ -60,6 +61,8 @@ class Match(NamedTuple):
 
 
 class Copy(NamedTuple):
+    query: int
+    """Its place among the queries."""
     recording: RecordingId
     offset: int
     """The frame of the query at which the copy starts."""
@@ -79,7 +82,7 @@ def find_matches(corpus: Corpus, new: Collection[str], old: Collection[str] = ()
     if not new:
         return
     parts, fresh = sorted({*new, *old}), set(new)
-    wanted = _key_filter(map(corpus.keys, new)) if len(parts) > len(fresh) else None
+    wanted = _key_filter(corpus.keys(part)["key"] for part in new) if len(parts) > len(fresh) else None
     starts = [0]
 
     def numbered_keys() -> Iterator[Keys]:
@@ -106,29 +109,50 @@ def find_matches(corpus: Corpus, new: Collection[str], old: Collection[str] = ()
                 yield Match(first, second, *found)
 
 
-def find_copies(corpus: Corpus, parts: Iterable[str], tokens: Tokens) -> Iterator[Copy]:
-    """Yield the recordings that are copies of `tokens` or excerpts of it, itself included, in the order of `parts`.
+def find_copies(corpus: Corpus, parts: Iterable[str], queries: Sequence[Tokens]) -> Iterator[Copy]:
+    """Yield the recordings that are copies of each query or excerpts of it, itself included, in the order of `parts`.
 
-    Uses all keys of the query and no cap, so it is more sensitive than `find_matches`.
+    Each part's keys are read once, and a query gets the copies that it would get alone. It uses all its keys and no
+    cap, so this is more sensitive than `find_matches`. Memory holds one part's keys, and up to 750 bytes for each frame
+    of the queries.
     """
-    query = np.sort(recording_keys(tokens, sample=False), order="key")
-    wanted, hashes = _key_filter([query]), np.ascontiguousarray(query["key"])
+    index = KeyIndex([len(each) for each in queries], map(_all_entries, queries))
+    wanted = _key_filter(index.keys())
     for part in parts:
         keys = corpus.keys(part)
-        keys = keys[wanted[keys["key"] >> (32 - _FILTER_BITS)]]
-        at = np.searchsorted(hashes, keys["key"]).clip(max=len(query) - 1)
-        shared = hashes[at] == keys["key"]
-        votes = _votes_between(query[at[shared]], keys[shared])
-        for (_, number), offsets in _candidates(np.sort(votes, order="key")):
-            if found := _best(tokens, corpus.tokens(part, number), offsets, excerpts=True):
-                yield Copy(RecordingId(part, number), *found)
+        for votes in _votes_for_queries(index, keys[wanted[keys["key"] >> (32 - _FILTER_BITS)]]):
+            for (query, number), offsets in _candidates(_sorted(votes)):
+                if found := _best(queries[query], corpus.tokens(part, number), offsets, excerpts=True):
+                    yield Copy(query, RecordingId(part, number), *found)
 
 
-def _key_filter(parts: Iterable[Keys]) -> NDArray[np.bool_]:
+def _all_entries(tokens: Tokens) -> NDArray[np.uint64]:
+    keys = recording_keys(tokens, sample=False)
+    return entries_of(keys["key"], keys["frame"], most_repeats=1)
+
+
+def _votes_for_queries(index: KeyIndex, keys: Keys) -> Iterator[Votes]:
+    """Yield the votes between the indexed queries and a part's keys, with all those of a recording in one array.
+
+    An array holds about `RUN_RECORDS`, since many queries and many recordings may all be the same sound.
+    """
+    keys = _sorted(keys)  # They are found several times as fast in order.
+    firsts, counts = index.look_up(keys["key"])
+    shared = np.flatnonzero(counts)
+    shared = shared[np.argsort(keys["recording"][shared])]
+    starts = np.flatnonzero(np.diff(keys["recording"][shared], prepend=-1))
+    runs = (counts[shared].cumsum() - counts[shared])[starts] // RUN_RECORDS
+    for run in np.split(shared, starts[1:][np.diff(runs) > 0]):
+        places = np.zeros(counts[run].sum(), KEY_DTYPE)
+        places["recording"], places["frame"] = index.places(Hits(firsts[run], counts[run]))
+        yield _votes_between(places, keys[run].repeat(counts[run]))
+
+
+def _key_filter(batches: Iterable[NDArray[np.uint32]]) -> NDArray[np.bool_]:
     """Return a table, by a key's leading bits, that is true for all of these keys and few others."""
     table = np.zeros(2**_FILTER_BITS, bool)
-    for keys in parts:
-        table[keys["key"] >> (32 - _FILTER_BITS)] = True
+    for keys in batches:
+        table[keys >> (32 - _FILTER_BITS)] = True
     return table
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_assets.similar.confirm import CLEAR_SCORE, FEWEST_STRETCHES, LOWEST_SCORE, confirm
+from prep_assets.similar.index import KeyIndex, entries_of
 from prep_assets.similar.keys import FEWEST_TOKENS, Tokens, first_codebook, is_steady, mix
 
 Hashes = NDArray[np.uint8]
@@ -54,12 +55,7 @@ class SketchIndex:
     def __init__(self, sketches: Sequence[Hashes]) -> None:
         self._sketches = sketches
         self._lengths = np.array([len(each) for each in sketches], np.int64)
-        self._starts = np.cumsum(self._lengths) - self._lengths
-        entries = (
-            _keys(each, _MOST_REPEATS) + start for each, start in zip(sketches, self._starts.tolist(), strict=True)
-        )
-        self._entries = np.concatenate([np.empty(0, np.int64), *entries])
-        self._entries.sort()
+        self._index = KeyIndex(self._lengths.tolist(), (_keys(each, _MOST_REPEATS) for each in sketches))
 
     def find(self, tokens: Tokens) -> Resemblance | None:
         """Find a sketch of which `tokens` are a copy or an excerpt, or which they contain."""
@@ -73,13 +69,10 @@ class SketchIndex:
 
     def _candidates(self, hashes: Hashes) -> Iterator[tuple[int, int]]:
         """Yield the sketches and offsets that have the most votes, if they have enough."""
-        keys, frames = np.divmod(_keys(hashes, 1), 1 << 32)
-        firsts = self._entries.searchsorted(keys << 32)
-        counts = self._entries.searchsorted((keys + 1) << 32) - firsts
-        hits = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
-        places = self._entries[hits] & 0xFFFFFFFF
-        numbers = self._starts.searchsorted(places, "right") - 1
-        offsets = places - self._starts[numbers] - np.repeat(frames, counts)
+        keys, frames = np.divmod(_keys(hashes, 1).astype(np.int64), 1 << 32)
+        hits = self._index.look_up(keys)
+        numbers, places = self._index.places(hits)
+        offsets = places - np.repeat(frames, hits.counts)
 
         cells, votes = np.unique((numbers << 32) + offsets + len(hashes), return_counts=True)
         joined = np.flatnonzero(np.diff(cells) == 1)  # A trim falls between two frames.
@@ -93,18 +86,14 @@ class SketchIndex:
             yield int(numbers[best]), int(offsets[best])
 
 
-def _keys(hashes: Hashes, most_repeats: int) -> NDArray[np.int64]:
+def _keys(hashes: Hashes, most_repeats: int) -> NDArray[np.uint64]:
     """Return each key above its frame, in order. Silence makes none, nor do fewer than three different hashes."""
     frames = np.flatnonzero(~is_steady(hashes.astype(np.int64))[:-_SPAN])
     a, b, c, d = hashes[frames + _SHAPES.T[:, :, None]].astype(np.int64)
     shapes = np.arange(len(_SHAPES))[:, None]
     keys = shapes << 4 * _BITS | a << 3 * _BITS | b << 2 * _BITS | c << _BITS | d
     is_varied = np.sum([a == b, a == c, a == d, b == c, b == d, c == d], axis=0) <= 1
-    entries = np.sort((keys << 32 | frames)[is_varied])
-    is_kept = np.ones(len(entries), bool)
-    is_kept[most_repeats:] = entries[most_repeats:] >> 32 != entries[:-most_repeats] >> 32
-    kept: NDArray[np.int64] = entries[is_kept]
-    return kept
+    return entries_of(keys[is_varied], np.broadcast_to(frames, keys.shape)[is_varied], most_repeats)
 
 
 def _is_beyond_luck(sketch: Hashes, codes: NDArray[np.int64], hashes: Hashes, offset: int) -> bool:

@@ -4,37 +4,28 @@ Only what is like a named uid itself is a near copy. A chain would lead through 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
-import numpy as np
-
-from prep_assets import similar
 from prep_assets.config.project import Project
 from prep_assets.engine.identities import released_bundles
 from prep_assets.errors import ConfigError, CorruptError, MissingError, PrepError
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.reading import Soundtrack
 from prep_assets.release.recordings import Recordings, TokenShard
-from prep_assets.similar.keys import recording_keys
 from prep_assets.similar.sketches import sketch_of
 from prep_assets.store import Store
-from prep_assets.store.exclusions import ALL_OF_IT, ROUNDING_S
-from prep_assets.store.format import Contents, File, Release
+from prep_assets.store.exclusions import ALL_OF_IT
+from prep_assets.store.format import Contents, Release
 from prep_assets.store.index import read_files, read_pieces
 from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch
 from prep_assets.store.tables import among
-from prep_assets.store.takedown_format import BundleId, NearCopy, Times
+from prep_assets.store.takedown_format import BundleId, NearCopy
 from prep_assets.takedown.search import Holders, contents_of, versions_in
+from prep_assets.takedown.sound_search import Originals, SoundSearch
 
 _COPY_REASONS = ["duplicate", "leakage"]
-_FRAMES_AT_ONCE = 50_000
-"""Of the named uids, which are searched for together in one pass over all keys."""
-
-Originals = Mapping[str, Mapping[str, Set[Times]]]
-"""By bundle and uid, the times to search for."""
 
 
 def dropped_copies(inventory: Inventory, holders: Holders, uids: Mapping[BundleId, Set[str]]) -> set[str]:
@@ -104,12 +95,14 @@ def _still_indexed(
     return found
 
 
-def dropped_near_copies(inventory: Inventory, holders: Holders) -> dict[str, dict[str, NearCopy]]:
+def dropped_near_copies(inventory: Inventory, holders: Holders, searched: Originals) -> dict[str, dict[str, NearCopy]]:
     """Find, by bundle, the uids that a newest release dropped as near copies of those it kept and `holders` met.
 
-    Only the shards in which it dropped any are searched.
+    Only the shards in which it dropped any are searched. A uid is left out if all of it is among the `searched`, whose
+    copies `near_copies` finds wherever they are.
     """
     copies, holding = defaultdict[str, dict[str, NearCopy]](dict), {version.rows for version in holders.versions}
+    searched_whole = {(bundle, uid) for bundle, own in searched.items() for uid in own if own[uid] == {ALL_OF_IT}}
     for listed in holders.releases:
         contents = inventory.contents(listed) if listed.newest else None
         if not (listed.release and contents and _compares_sound(listed.release)):
@@ -119,16 +112,16 @@ def dropped_near_copies(inventory: Inventory, holders: Holders) -> dict[str, dic
         shards = [each for each in _shards_of(contents) if each.rows in holding or (each.bundle, each.part) in dropped]
         indexed = _still_indexed(inventory.store, contents, dropped, holders.met)
         gone = uids - {(bundle, uid) for bundle, _, uid in indexed}
+        left_out = gone | searched_whole
         kept = {
-            bundle: {uid: {ALL_OF_IT} for uid in met if (bundle, uid) not in gone}
+            bundle: {uid: {ALL_OF_IT} for uid in met if (bundle, uid) not in left_out}
             for bundle, met in holders.met.items()
         }
-        recordings = Recordings(inventory.store, shards if dropped else [], write=False)
-        with suppress(MissingError, CorruptError):
-            for queries in _batches(_queries(recordings, holding, kept)):
-                for bundle, uid, copy in _search(recordings, queries):
-                    if (bundle, uid) in uids and uid not in holders.met.get(bundle, ()):
-                        copies[bundle][uid] = copy
+        search = SoundSearch(Recordings(inventory.store, shards if dropped else [], write=False), skip_damaged=True)
+        for batch in search.batches(holding, kept):
+            for bundle, uid, copy in search.copies(batch):
+                if (bundle, uid) in uids and uid not in holders.met.get(bundle, ()):
+                    copies[bundle][uid] = copy
     return copies
 
 
@@ -141,12 +134,6 @@ class NearCopies(NamedTuple):
     by_bundle: dict[str, dict[str, NearCopy]]
     sketches: set[Sketch]
     """Of the originals that have enough sound in the store."""
-
-
-class _Query(NamedTuple):
-    uid: str
-    tokens: similar.Tokens
-    start: int
 
 
 def near_copies(
@@ -173,11 +160,12 @@ def near_copies(
         recordings = Recordings(project.store, alike, write=write)
         if write:
             recordings.store_missing_keys(workers)
-        for queries in _batches(_queries(recordings, holding, originals)):
-            for query in queries:
+        search = SoundSearch(recordings)
+        for batch in search.batches(holding, originals):
+            for query in batch:
                 if hashes := sketch_of(query.tokens).tobytes():
                     found.sketches.add(Sketch(query.uid, rate_hz, query.start, hashes))
-            for bundle, uid, copy in _search(recordings, queries):
+            for bundle, uid, copy in search.copies(batch):
                 best = found.by_bundle.get(bundle, {}).get(uid)
                 if uid not in holders.met.get(bundle, ()) and not (best and best.score >= copy.score):
                     found.by_bundle[bundle][uid] = copy
@@ -216,72 +204,3 @@ def _all_shards(project: Project, inventory: Inventory) -> list[TokenShard]:
         if record.shard and soundtrack:
             shards.add(TokenShard.of(record.shard, main, record.tables, soundtrack))
     return sorted(shards, key=lambda shard: (shard.keys_path, shard.rows.path))
-
-
-def _queries(recordings: Recordings, holding: Set[File | None], originals: Originals) -> Iterator[_Query]:
-    """Yield the tokens of the `originals`, which lie in the shards whose rows are among `holding`."""
-    for number, shard in enumerate(recordings.shards):
-        if shard.rows in holding:
-            rows = recordings.store.table(shard.rows, ["item", "uid"])
-            named = rows.filter(among(rows["uid"], originals[shard.bundle].keys())).to_pylist()
-            for item, uid in dict.fromkeys((row["item"], row["uid"]) for row in named):
-                tokens, first = recordings.tokens(number, item), recordings.start(number, item)
-                for times in _unbroken(originals[shard.bundle][uid]):
-                    start, stop = (
-                        None if each is None else max(round(each * shard.soundtrack.rate_hz) - first, 0)
-                        for each in times
-                    )
-                    if len(tokens[start:stop]):
-                        yield _Query(uid, tokens[start:stop], first + (start or 0))
-
-
-def _unbroken(times: Iterable[Times]) -> list[Times]:
-    """Join the times that touch or overlap."""
-    runs = list[Times]()
-    for start, end in sorted(times, key=lambda each: each[0]):
-        if not runs or (runs[-1][1] is not None and start > runs[-1][1] + ROUNDING_S):
-            runs.append((start, end))
-        else:
-            first, last = runs.pop()
-            runs.append((first, None if last is None or end is None else max(last, end)))
-    return runs
-
-
-def _batches(queries: Iterator[_Query]) -> Iterator[list[_Query]]:
-    batch, frames = list[_Query](), 0
-    for query in queries:
-        batch.append(query)
-        frames += len(query.tokens)
-        if frames >= _FRAMES_AT_ONCE:
-            yield batch
-            batch, frames = [], 0
-    if batch:
-        yield batch
-
-
-class _Candidates:
-    """The shards, with only the keys that some queries may have, so that all are read once for all of those."""
-
-    def __init__(self, recordings: Recordings, queries: list[_Query]) -> None:
-        self._recordings, self.held = recordings, dict[str, similar.Keys]()
-        wanted = np.zeros(1 << 27, bool)
-        for query in queries:
-            wanted[recording_keys(query.tokens, sample=False)["key"] >> 5] = True
-        for number in range(len(recordings.shards)):
-            keys = recordings.keys(number)
-            self.held[str(number)] = keys[wanted[keys["key"] >> 5]]
-
-    def keys(self, part: str) -> similar.Keys:
-        return self.held[part]
-
-    def tokens(self, part: str, recording: int) -> similar.Tokens:
-        return self._recordings.tokens(int(part), recording)
-
-
-def _search(recordings: Recordings, queries: list[_Query]) -> Iterator[tuple[str, str, NearCopy]]:
-    candidates = _Candidates(recordings, queries)
-    for query in queries:
-        for (part, item), offset, score in similar.find_copies(candidates, candidates.held, query.tokens):
-            shard, uid = recordings.shards[int(part)], recordings.uid(int(part), item)
-            frames = offset + query.start - recordings.start(int(part), item)
-            yield shard.bundle, uid, NearCopy(query.uid, round(frames / shard.soundtrack.rate_hz, 2), round(score, 2))

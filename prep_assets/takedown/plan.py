@@ -17,10 +17,11 @@ from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch, load_sketches, save_sketches
 from prep_assets.store.takedown_format import BundleId, Mark, NearCopy, Sighting, Takedown, Times
 from prep_assets.store.taken_down import StoredRow
-from prep_assets.takedown.copies import Originals, dropped_copies, dropped_near_copies, near_copies
+from prep_assets.takedown.copies import dropped_copies, dropped_near_copies, near_copies
 from prep_assets.takedown.naming import hashing_kind
 from prep_assets.takedown.scope import Scope
 from prep_assets.takedown.search import Search, rows_named, version_of
+from prep_assets.takedown.sound_search import Originals
 from prep_assets.takedown.subjects import Request, Subjects
 
 
@@ -154,9 +155,10 @@ class TakedownPlan:
 
     def _add_near_copies(self, workers: int | None, write: bool) -> None:
         """Add those that a release dropped in favour of what goes and, if they are asked for, all others."""
-        found = dropped_near_copies(self._inventory, self.holders)
+        originals = self._originals() if self.request.similar else {}
+        found = dropped_near_copies(self._inventory, self.holders, originals)
         if self.request.similar:
-            near = near_copies(self._project, self._inventory, self.holders, self._originals(), workers, write=write)
+            near = near_copies(self._project, self._inventory, self.holders, originals, workers, write=write)
             for bundle, copies in near.by_bundle.items():
                 found[bundle] |= copies
             self._keep_sketches(near.sketches)

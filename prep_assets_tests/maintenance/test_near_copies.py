@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from prep_assets.codecs.demo import DemoCodec
+from prep_assets.store import Store
+from prep_assets.takedown import sound_search
 from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.encoding import RATE, talks
 from prep_assets_tests.support.maintenance import clean_build, files_of, flip, furnish, holding, traces_of
 from prep_assets_tests.support.similar import kept, planted_leak, reupload, song, songs
+from prep_assets_tests.support.site import Site
 from prep_assets_tests.support.tts import codes, corpus, put_clip, put_manifest
 
 TUNE = song("tune")
@@ -118,6 +121,59 @@ def test_no_chain_leads_through_a_medley_however_often_the_takedown_is_run(site)
     site.land(1, {"again": reupload(song("own"))})
     site.build()
     assert kept(site) == ["own", "again"]
+
+
+def albums(site, **dataset):
+    """Five tracks with copies in any part, and a medley of the last and the first."""
+    tracks = {name: song(name) for name in "abcde"}
+    copies = {f"{name}-rip": reupload(tracks[name], 7) for name in "abde"}
+    medley = tuple(map(np.concatenate, zip(tracks["d"], tracks["a"], strict=True)))
+    first = {name: tracks.pop(name) for name in "ab"} | {"medley": medley, "a-rip": copies.pop("a-rip")}
+    songs(site, first, tracks, copies | {"clip": reupload(song("b"), 100, 220)}, bundles="*", **dataset).build()
+    return site
+
+
+@pytest.mark.parametrize("frames_at_once", [600, sound_search.FRAMES_AT_ONCE])
+@pytest.mark.parametrize("dataset", [{}, {"dedupe": "similar"}])
+def test_a_list_takes_what_its_uids_take_one_at_a_time(site, tmp_path, monkeypatch, dataset, frames_at_once):
+    monkeypatch.setattr(sound_search, "FRAMES_AT_ONCE", frames_at_once)
+    singly, expected = albums(Site(tmp_path / "singly"), **dataset), {}
+    for uid in "abcd":
+        expected = singly.run("takedown", uid, "--similar", "-j", 1, "--json").json["similar"] | expected
+    assert sorted(expected) == ["a-rip", "b-rip", "clip", "d-rip", "medley"]
+    assert albums(site, **dataset).run("takedown", *"abcd", "--similar", "-j", 1, "--json").json["similar"] == expected
+    for each in (site, singly):
+        each.land(3, {"late": reupload(song("c"), 9), "new": song("new")})
+        each.build()
+    assert kept(site) == kept(singly) == ["e", *([] if dataset else ["e-rip"]), "new"]
+
+
+def test_a_list_reads_the_keys_of_each_part_once(site, monkeypatch):
+    albums(site, dedupe="similar")
+    reads, read = [], type(site.store).read
+    monkeypatch.setattr(type(site.store), "read", lambda path, *given: reads.append(str(path)) or read(path, *given))
+    assert "d-rip" in site.run("takedown", *"abcd", "--similar", "--purge", code=2).out
+    assert sum("/keys/" in path for path in reads) == len(keys(site)) == 3
+
+
+def test_a_copy_of_two_uids_is_put_down_to_the_first_wherever_its_versions_lie(site):
+    songs(site, {"a": song("a"), "b": song("b"), "rip": reupload(song("b"), changed=0)}, bundles="*").build()
+    site.land(0, {"a": song("a"), "b": song("b")})
+    site.land(1, {"rip": reupload(song("a"), changed=0)})
+    site.build()
+    assert site.run("takedown", "a", "b", "--similar", "-j", 1, "--json").json["similar"]["rip"]["of"] == "a"
+
+
+@pytest.mark.parametrize("lost", ["original", "copy", "copy and keys"])
+def test_a_damaged_shard_hides_no_dropped_copy_in_the_others(site, lost):
+    parts = {"a": song("a")}, {"a-rip": reupload(song("a"))}, {"b": song("b")}, {"b-rip": reupload(song("b"))}
+    songs(site, *parts, dedupe="similar").build()
+    store = Store(site.store)
+    shard = store.contents(store.release("music")).shards[0 if lost == "original" else 1]
+    (site.store / shard.arrays["tokens"].file.path).delete()
+    for path in keys(site) if "keys" in lost else ():
+        (site.store / path).delete()
+    assert "b-rip (of b" in site.run("takedown", "a", "b", "--purge", code=2).out
 
 
 def test_the_near_copies_of_a_stretch_go_and_the_rest_of_its_recording_stays(site):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -47,7 +49,7 @@ def test_a_trim_between_two_frames_is_found(tmp_path):
 def test_a_copy_that_keeps_no_two_neighbouring_tokens_is_found(frames, tmp_path):
     corpus = Corpus(a=[sound(1, frames), np.where(np.arange(frames) % 2, sound(1, frames), sound(2, frames))[3:]])
     assert [match.offset for match in corpus.matches(tmp_path)] == [3]
-    assert [copy.offset for copy in find_copies(corpus, "a", sound(1, frames))] == [0, 3]
+    assert [copy.offset for copy in find_copies(corpus, "a", [sound(1, frames)])] == [0, 3]
 
 
 def test_recordings_on_the_same_few_tokens_share_hardly_any_keys():
@@ -81,8 +83,37 @@ def test_stray_tokens_do_not_hide_a_copy_of_a_long_track_on_few_tokens(tmp_path)
 def test_an_excerpt_is_no_duplicate_but_is_found_by_a_query(tmp_path):
     corpus = Corpus(a=[sound(1, 3000), sound(2)], b=[noisy(sound(1, 3000)[700:900])])
     assert not corpus.matches(tmp_path)
-    copies = find_copies(corpus, "ab", sound(1, 3000))
-    assert [copy[:2] for copy in copies] == [(("a", 0), 0), (("b", 0), 700)]
+    copies = find_copies(corpus, "ab", [sound(1, 3000)])
+    assert [(copy.recording, copy.offset) for copy in copies] == [(("a", 0), 0), (("b", 0), 700)]
+
+
+@pytest.mark.parametrize("run_records", [50, 3000, search.RUN_RECORDS])
+def test_queries_that_are_searched_for_together_get_the_copies_that_each_gets_alone(run_records, monkeypatch):
+    medley = np.concatenate([sound(1), sound(2)])
+    corpus = Corpus(
+        a=[sound(1), noisy(sound(2))[9:], sound(7)], b=[], c=[medley, noisy(sound(1), seed=1)[20:], sound(3)[:60]]
+    )
+    queries = [sound(1), sound(0, 0), sound(2), noisy(sound(1), 0.1)[5:], np.zeros(99, int), medley, sound(3), sound(4)]
+    alone = [
+        copy._replace(query=number)
+        for number, each in enumerate(queries)
+        for copy in find_copies(corpus, "abc", [each])
+    ]
+    assert {copy.query for copy in alone} == {0, 2, 3, 5, 6}
+    monkeypatch.setattr(search, "RUN_RECORDS", run_records)
+    assert sorted(find_copies(corpus, "abc", queries)) == alone
+
+
+def test_the_votes_between_many_queries_and_many_copies_of_one_sound_are_not_all_held(monkeypatch):
+    monkeypatch.setattr(search, "RUN_RECORDS", 10_000)
+    corpus, peaks = Corpus(few=[sound(1, 60)], many=[sound(1, 60)] * 30), []
+    for part in corpus.parts:
+        tracemalloc.start()
+        found = len(list(find_copies(corpus, [part], [sound(1, 60)] * 20)))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert found == 600
+    assert peaks[1] - peaks[0] < 10e6
 
 
 def word_in_silence(seed):
@@ -109,7 +140,7 @@ def same_phrases(seed):
 def test_different_recordings_are_kept_apart(make, tmp_path):
     corpus = Corpus(a=[make(seed) for seed in range(12)])
     assert not corpus.matches(tmp_path)
-    assert {copy.recording for copy in find_copies(corpus, "a", make(0))} <= {("a", 0)}
+    assert {copy.recording for copy in find_copies(corpus, "a", [make(0)])} <= {("a", 0)}
     assert not confirm(make(1), make(2), 0)
 
 
