@@ -81,7 +81,7 @@ def collision_rate(recordings: Sequence[np.ndarray]) -> float:
 def describe(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> str:
     """Summarize recordings, each given with a copy."""
     originals = [first_codebook(original) for original, _ in pairs]
-    keys = [[recording_keys(each, sample=False)["key"] for each in pair] for pair in pairs]
+    keys = [[np.unique(recording_keys(each, sample=False)["key"]) for each in pair] for pair in pairs]
     kept = np.quantile([np.isin(copy, original).mean() for original, copy in keys if len(copy)], [0.1, 0.5])
     return (
         f"{np.mean(np.concatenate([each[1:] == each[:-1] for each in originals])):.0%} of tokens repeat the last, "

@@ -47,7 +47,11 @@ class KeyIndex:
     def look_up(self, keys: Integers) -> Hits:
         lowest = keys.astype(np.uint64) << 32
         firsts = self._entries.searchsorted(lowest)
-        return Hits(firsts, self._entries.searchsorted(lowest | _LOW, "right") - firsts)
+        counts = np.zeros_like(firsts)
+        if len(self._entries):  # Most keys have none, and need no second search.
+            present = np.flatnonzero(self._entries.take(firsts, mode="clip") >> 32 == keys)
+            counts[present] = self._entries.searchsorted(lowest[present] | _LOW, "right") - firsts[present]
+        return Hits(firsts, counts)
 
     def places(self, hits: Hits) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
         """Return the recording and the frame of every hit, key by key."""

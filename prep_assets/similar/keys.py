@@ -75,7 +75,7 @@ _Hashes = tuple[NDArray[np.uint64], NDArray[np.intp]]
 
 
 def recording_keys(tokens: Tokens, *, sample: bool = True) -> Keys:
-    """Return a recording's distinct keys, each at its first frame.
+    """Return a sample of a recording's distinct keys, each at its first frame, or else every key at every frame.
 
     The sample is those with the lowest hashes, so that a recording and its copy choose alike wherever they start. Its
     size does not grow with the length, so one count of votes is as telling for a clip as for an hour.
@@ -99,16 +99,22 @@ def _lowest(below: Callable[[int, int], _Hashes], length: int, every: int, wante
     """Return the lowest distinct hashes of at most `every`, or all. `below` gives a block's, up to a ceiling."""
     if not every:
         return np.empty(0, np.uint64), np.empty(0, np.intp)
-    wanted = wanted or every
+    if wanted is None:
+        return _in_blocks(below, length, 2**32 - 1)
     # Looking only below a ceiling saves sorting them all. Silence and loops need a higher one.
     for margin in (1.5, 6, 24, 96):
         ceiling = min(2**32 - 1, int(2**32 * margin * wanted / every))
-        blocks = [below(start, ceiling) for start in range(0, length, _BLOCK_FRAMES)]
-        hashes, frames = map(np.concatenate, zip(*blocks, strict=True))
+        hashes, frames = _in_blocks(below, length, ceiling)
         lowest = np.unique(hashes, return_index=True)[1][:wanted]
         if len(lowest) == wanted or margin * wanted >= every:
             break
     return hashes[lowest], frames[lowest]
+
+
+def _in_blocks(below: Callable[[int, int], _Hashes], length: int, ceiling: int) -> _Hashes:
+    blocks = [below(start, ceiling) for start in range(0, length, _BLOCK_FRAMES)]
+    hashes, frames = map(np.concatenate, zip(*blocks, strict=True))
+    return hashes, frames
 
 
 def _triples_below(codes: NDArray[np.int64], rare: NDArray[np.bool_], start: int, ceiling: int) -> _Hashes:

@@ -104,6 +104,11 @@ def test_queries_that_are_searched_for_together_get_the_copies_that_each_gets_al
     assert sorted(find_copies(corpus, "abc", queries)) == alone
 
 
+@pytest.mark.parametrize("queries", [[], [np.zeros(99, int)]])
+def test_queries_without_keys_find_nothing(queries):
+    assert not list(find_copies(Corpus(a=[sound(1), np.zeros(99, int)]), "a", queries))
+
+
 def test_the_votes_between_many_queries_and_many_copies_of_one_sound_are_not_all_held(monkeypatch):
     monkeypatch.setattr(search, "RUN_RECORDS", 10_000)
     corpus, peaks = Corpus(few=[sound(1, 60)], many=[sound(1, 60)] * 30), []
