@@ -54,3 +54,7 @@ def test_different_recordings_are_kept_apart(make):
 
 def test_a_sketch_fits_many_tokens_in_every_frame():
     assert np.bincount(sketch_of(np.arange(2048))).min() >= 16
+
+
+def test_sketches_without_keys_find_nothing():
+    assert not SketchIndex([sketch_of(np.zeros(200, int))]).find(sound(1, 200))
