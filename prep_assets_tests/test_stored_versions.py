@@ -214,3 +214,13 @@ def test_a_table_that_format_2_kept_in_a_file_of_its_own_is_repaired(format_2):
     flip(format_2.store / file.path)
     format_2.run("verify", "--deep", "--repair")
     assert store.is_intact(file)
+
+
+def test_a_takedown_keeps_apart_the_tables_that_format_2_did_so_that_repair_can_cut_them_again(site):
+    shutil.copytree(STORES / "2" / "store", site.folder / "store")
+    store = Store(site.store)
+    before, after = (store.contents(store.release("tokens", number)).bundles["songs"].parts["1"] for number in (1, 2))
+    assert before["segments"] != after["segments"]
+    flip(site.store / after["segments"].path)
+    site.run("verify", "--deep", "--repair")
+    assert store.is_intact(after["segments"])

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from prep_assets.audio.stream import AudioStream
 
 _Opener = Callable[[], AbstractContextManager["AudioStream"]]
-_SHARED_BYTES = 4 << 20
+_SHARED_BYTES = 1 << 20
 """A worker takes no further file once those that it holds come to this, so that none waits long behind another."""
 
 

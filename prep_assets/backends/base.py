@@ -4,12 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 from typing import BinaryIO, NamedTuple, Protocol, Self, TypeVar
 
 from typing_extensions import Buffer
+
+from prep_assets.backends.retries import thread_pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -146,7 +148,7 @@ class Location(ABC):
     def prefetch(self, entry: Entry) -> AbstractContextManager[None]:
         """Transfer a listed version now. Within the block, the first `read` or `fetch` of it has no wait.
 
-        That call is also the one to raise, if the transfer has failed.
+        That call is also the one to raise, if the transfer has failed for good. A `TransientError` is raised here.
         """
         return nullcontext()
 
@@ -185,14 +187,14 @@ def concurrently(
     """Map `operation` over `items` in threads, to hide the latency of many small requests."""
     if not when:
         return [operation(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         return list(pool.map(operation, items))
 
 
 def map_ahead(operation: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Map `operation` over `items` in order, on threads that keep at most one result each ahead of the consumer."""
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = thread_pool(threads)
     try:
         for item in items:
             pending.append(pool.submit(operation, item))

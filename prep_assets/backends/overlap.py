@@ -6,11 +6,14 @@ shape too, but it cannot run in a notebook's thread, nor call a user's code that
 """
 
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
+from threading import Event
 from typing import Any, Generic, TypeVar
+
+from prep_assets.backends.retries import thread_pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,7 +46,8 @@ class Overlap(Generic[T, R]):
     """Pieces of work that take turns, each with a label."""
 
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(MOST_AT_ONCE)
+        self._stop = Event()
+        self._threads = thread_pool(MOST_AT_ONCE, self._stop)
         self._turns = SimpleQueue[tuple[T, Overlapping[R], Any]]()
         self._begun: set[Overlapping[R]] = set()
 
@@ -68,6 +72,7 @@ class Overlap(Generic[T, R]):
 
     def close(self) -> None:
         """Abandon what has begun. Its waits end first, since they use files that it holds open."""
+        self._stop.set()
         self._threads.shutdown(cancel_futures=True)
         with ExitStack() as stack:
             for work in self._begun:

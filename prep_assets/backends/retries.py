@@ -9,7 +9,10 @@ import os
 import random
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from itertools import count
+from threading import Event
 from typing import NamedTuple, TypeVar
 
 from prep_assets.errors import ChangedError, ConfigError, TransientError
@@ -47,6 +50,16 @@ class Retry(NamedTuple):
 
 BRIEFLY = Retry(0)
 
+_stop = ContextVar[Event | None]("stop", default=None)
+
+
+def thread_pool(threads: int, stop: Event | None = None) -> ThreadPoolExecutor:
+    """Make a pool whose threads give up retrying once `stop` is set: by default, that of this thread's own pool.
+
+    Ctrl-C reaches only the main thread, which would otherwise wait for as long as the others keep trying.
+    """
+    return ThreadPoolExecutor(threads, initializer=_stop.set, initargs=(stop or _stop.get(),))
+
 
 def retrying(operation: Callable[[], T], retry: Retry = BRIEFLY) -> T:
     """Run `operation` until it meets no transient error. The deadline runs from its first."""
@@ -61,5 +74,9 @@ def retrying(operation: Callable[[], T], retry: Retry = BRIEFLY) -> T:
             is_awaited = retry.if_unreachable or not isinstance(error, UnreachableError)
             if next(attempts) >= ATTEMPTS and not (is_awaited and time.monotonic() < deadline):
                 raise
-        time.sleep(delay * random.SystemRandom().uniform(0.5, 1))
+            pause_s, stop = delay * random.SystemRandom().uniform(0.5, 1), _stop.get()
+            if stop is None:
+                time.sleep(pause_s)
+            elif stop.wait(pause_s):
+                raise
         delay = min(2 * delay, LONGEST_DELAY_S)

@@ -136,6 +136,8 @@ class S3Location(Location):
         with ExitStack() as stack:
             try:
                 ahead.set_result(stack.enter_context(self._spooled(download)))
+            except TransientError:  # Or every other file of the part would spend its retries too.
+                raise
             except PrepError as error:
                 ahead.set_exception(error)
             _prefetched[key] = ahead

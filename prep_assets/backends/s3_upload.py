@@ -14,6 +14,7 @@ from typing_extensions import Buffer
 
 from prep_assets.backends.base import IN_MEMORY_BYTES, REQUESTS_AT_ONCE, Sink, Staged
 from prep_assets.backends.local import LocalLocation, map_os_errors
+from prep_assets.backends.retries import thread_pool
 from prep_assets.errors import MissingError, StorageError, TransientError
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class _Multipart:
 @contextmanager
 def _multipart(target: S3Location) -> Iterator[_Multipart]:
     """Prepare an upload, which is aborted if the block fails."""
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+    with thread_pool(REQUESTS_AT_ONCE) as pool:
         upload = _Multipart(target, pool)
         try:
             yield upload

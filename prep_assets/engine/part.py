@@ -17,7 +17,7 @@ from prep_assets.engine.manifest import load_records
 from prep_assets.engine.originals import find_original
 from prep_assets.engine.output import PartOutput, with_todays_fields
 from prep_assets.engine.plan import PartPlan
-from prep_assets.engine.prefetch import fetch_ahead
+from prep_assets.engine.prefetch import fetch_ahead, files_ahead
 from prep_assets.engine.replaced import input_state
 from prep_assets.engine.sightings import digest_of, save_sightings
 from prep_assets.errors import (
@@ -107,7 +107,7 @@ def _run_stages(task: Task, output: PartOutput) -> Overlapping[InputState | None
         return task.records(), _input_state(part, results)
 
     with ExitStack() as inputs:
-        records, state = yield from aside(partial(fetch_ahead, task.kind, part, look_up, inputs))
+        records, state = yield from aside(partial(fetch_ahead, files_ahead(task.kind, part), look_up, inputs))
         for batch in task.kind.blocks(task.job(records, results)):
             output.append(batch)
     return state

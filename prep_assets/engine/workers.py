@@ -74,7 +74,10 @@ def run_tasks(work: Work, tasks: Sequence[Task], workers: int | None) -> Iterato
 
 
 def _share(task: Task) -> float:
-    return share_of_worker(task.kind, task.plan.part)
+    try:
+        return share_of_worker(task.kind, task.plan.part)
+    except Exception:  # Building meets the same fault of the kind, and fails this part alone.
+        return 1
 
 
 def _run_excluding(work: Work, excluded: dict[str, Exclusions], task: Task) -> Overlapping[Outcome]:

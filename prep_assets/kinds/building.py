@@ -156,7 +156,10 @@ class Builder(ABC, Generic[OptionsT]):
         """Run a part's stages, reading each input once. An input that cannot be read at all raises."""
 
     def read_whole(self, part: Part) -> Iterable[tuple[Location, Entry]]:
-        """List the inputs that `blocks` will `read` or `fetch`. From S3 they are transferred ahead, and together."""
+        """List the inputs that `blocks` will `read` or `fetch`, if its work is quick for their size.
+
+        From S3 they are then transferred together, while the worker computes an earlier part.
+        """
         return ()
 
     def recipe(self) -> dict[str, Any]:

@@ -74,6 +74,10 @@ class RoutedRows(NamedTuple):
     seen: list[ValuesSeen]
     """What each of the dataset's `entry_conditions` met."""
 
+    @property
+    def nbytes(self) -> int:
+        return sum(table.get_total_buffer_size() for table in (self.rows, *self.unplaced, *self.refused))
+
 
 class GroupScores(NamedTuple):
     files: list[File]

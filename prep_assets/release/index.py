@@ -196,8 +196,12 @@ class _GroupIndexer:
         return self._cache.groups.get(self._keys[number]) if self._cache else None
 
     def _each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Work on groups in order. On S3 that is mostly waiting, so a few are under way at once."""
-        return map_ahead(work, items, _GROUPS_AT_ONCE) if self._store.root.remote else map(work, items)
+        """Work on groups in order. On S3 that is mostly waiting, so a few are under way at once.
+
+        A kind that arranges its rows has code of its own run, on a whole bundle, so it gets no threads.
+        """
+        overlaps = self._store.root.remote and not any(group.arrangement for group in self._groups)
+        return map_ahead(work, items, _GROUPS_AT_ONCE) if overlaps else map(work, items)
 
     def runs(self) -> Iterator[pa.Table]:
         """Yield each group's runs, with those marked that were taken down."""
@@ -206,7 +210,7 @@ class _GroupIndexer:
             runs = done.runs
             assert runs is not None
             done.runs = runs.select(["rows", "split"])
-            room -= done.runs.nbytes + (done.routed.rows.nbytes if done.routed else 0)
+            room -= done.runs.nbytes + (done.routed.nbytes if done.routed else 0)
             if room < 0:
                 done.routed, done.runs = None, None if done.file else done.runs
             self._summarized.append(done)

@@ -11,6 +11,7 @@ from zipfile import ZipFile
 from msgspec.structs import replace
 
 from prep_assets.backends import Location, concurrently
+from prep_assets.backends.base import SMALL_BYTES
 from prep_assets.errors import CorruptError, DeniedError, DiskFullError, MissingError, suggest
 from prep_assets.store import format, paths
 from prep_assets.store.format import Contents, D, Document, File, Release, Tombstone, UpToDate
@@ -69,7 +70,8 @@ class Store:
         """Store `data` under its hash. A file that is there already is left alone, unless it is damaged."""
         file = File(f"{folder}/{file_digest(suffix, [data])}{suffix}", len(data))
         location = self.root / file.path
-        if not (location.create(data) if location.remote else _holds(location, data)):  # One request, if it is new.
+        sends_first = location.remote and len(data) <= SMALL_BYTES  # One request, if it is new.
+        if not (location.create(data) if sends_first else _holds(location, data)):
             location.write(data)
         return file
 

@@ -140,12 +140,13 @@ class StageWriter:
         files = {name: writer.close() for name, writer in self.tables.items()}
         small = {name: file.if_small() for name, file in files.items() if not self.tables[name].is_empty}
         members = {name: data for name, data in small.items() if data}
-        stored = self._put_together(members) if members else {}
+        stored = put_together(self._store, self._folder, members) if members else {}
         return {name: stored.get(name) or file.finish() for name, file in files.items()}
 
-    def _put_together(self, members: Mapping[str, bytes]) -> dict[str, File]:
-        with ZipFile(sink := io.BytesIO(), "w") as archive:
-            for name, data in members.items():
-                archive.writestr(ZipInfo(f"{name}.parquet"), data)  # With a fixed date.
-        file = self._store.put(self._folder, ".stages.zip", sink.getvalue())
-        return {name: File(file.path, file.size, f"{name}.parquet") for name in members}
+
+def put_together(store: Store, folder: str, tables: Mapping[str, bytes]) -> dict[str, File]:
+    with ZipFile(sink := io.BytesIO(), "w") as archive:
+        for name, data in tables.items():
+            archive.writestr(ZipInfo(f"{name}.parquet"), data)  # With a fixed date.
+    file = store.put(folder, ".stages.zip", sink.getvalue())
+    return {name: File(file.path, file.size, f"{name}.parquet") for name in tables}

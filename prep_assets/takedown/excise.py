@@ -33,7 +33,7 @@ from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
 from prep_assets.store.tables import ROWS, among, to_numpy
 from prep_assets.store.takedown_format import Times
 from prep_assets.store.taken_down import StoredRow, covered_rows
-from prep_assets.store.writers import ArrayWriter, ContentFile, StageWriter, TableWriter
+from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter, put_together
 
 _PLACE = ["bundle", "part", "uid", "segment"]
 """The columns of the index's drops and leaks that name a row."""
@@ -149,12 +149,13 @@ class _Excision:
         covered = covered_rows(rows_file, excluded)
         losses = _Losses(tables.from_parquet(rows_file, ["item", "uid", "segment"]), covered, excluded)
 
-        before = dict(zip(stages, map(tables.from_parquet, store.get_all([*stages.values()])), strict=True))
-        after = before | {"drops": losses.of_drops(before["drops"])}
-        if covered or among(before["uids"]["uid"], excluded).any():
-            after |= {"uids": losses.of_uids(before["uids"]), "segments": losses.of_segments(before["segments"])}
-        if after != before:
-            parts[shard.part] = _put_stages(store, shard.bundle, after)
+        uids, drops = map(tables.from_parquet, store.get_all([stages["uids"], stages["drops"]]))
+        before, after = {"drops": drops}, {"drops": losses.of_drops(drops)}
+        if covered or among(uids["uid"], excluded).any():
+            before |= {"uids": uids, "segments": store.table(stages["segments"])}
+            after |= {"uids": losses.of_uids(uids), "segments": losses.of_segments(before["segments"])}
+        changed = {name: tables.to_parquet(table) for name, table in after.items() if not table.equals(before[name])}
+        parts[shard.part] = _with_tables(store, paths.bundle(shard.bundle).stages, stages, changed)
         if covered:
             self._gone[shard.bundle, shard.part] = losses.segments
             self._gone_uids.update(uid for uid, _ in losses.segments)
@@ -246,13 +247,13 @@ class _Excision:
         return self._store.put(self._folder, f".{name}.parquet", tables.to_parquet(rows))
 
 
-def _put_stages(store: Store, bundle: str, stages: Mapping[str, pa.Table]) -> dict[str, File]:
-    """Store all of them, since a table that has not changed may share its file with one that has."""
-    with ExitStack() as stack:
-        writer = StageWriter(store, bundle, stages, stack)
-        for name, table in stages.items():
-            writer.tables[name].append(table)
-        return writer.finish()
+def _with_tables(store: Store, folder: str, stages: dict[str, File], changed: Mapping[str, bytes]) -> dict[str, File]:
+    """Replace some of a part's tables. A ZIP that has any is replaced whole, or its other members would keep it."""
+    members = [name for name, file in stages.items() if file.member]
+    files = {name: store.put(folder, f".{name}.parquet", data) for name, data in changed.items() if name not in members}
+    if not changed.keys().isdisjoint(members):
+        files |= put_together(store, folder, {name: changed.get(name) or store.get(stages[name]) for name in members})
+    return stages | files
 
 
 def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:

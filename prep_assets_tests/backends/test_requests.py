@@ -10,6 +10,7 @@ import pytest
 
 from prep_assets.backends import Locator
 from prep_assets.errors import ChangedError
+from prep_assets.kinds.tokens.kind import Tokens
 from prep_assets.store import Store
 from prep_assets_tests.support import tts
 from prep_assets_tests.support.encoding import talks
@@ -89,6 +90,60 @@ def test_the_files_of_a_speech_part_are_fetched_together(site, bucket):
     site.run("build", "-j", 1)
     assert met
     assert [count for key, count in reads(bucket).items() if "/speakers/" in key] == [1] * 4
+
+
+def test_an_outage_fails_a_part_after_the_retries_of_its_first_files(site, bucket, monkeypatch):
+    monkeypatch.setattr("prep_assets.backends.retries.FIRST_DELAY_S", 0.02)
+    monkeypatch.setattr("prep_assets.engine.prefetch.SMALL_REQUESTS_AT_ONCE", 2)
+    stems = [f"clip{number}" for number in range(20)]
+    tts.corpus(site, stems, buckets=1, speaker_vectors="speakers", speaker_size=3)
+    for stem in stems:
+        site.put(f"g/speakers/{stem}.npy", tts.npy(np.ones(3, np.float32)))
+    bucket.fault = lambda request: (
+        (503, "SlowDown") if request.action == "GET" and "/speakers/" in request.key else None
+    )
+    assert "503" in site.run("build", "-j", 1, code=1).err
+    assert sum("/speakers/" in key for key in reads(bucket)) < len(stems)
+
+
+def test_ctrl_c_ends_the_retries_of_transfers_that_are_under_way(site, bucket, monkeypatch):
+    monkeypatch.setattr("prep_assets.backends.retries.FIRST_DELAY_S", 10)
+    site.tokens(parts=2)
+    is_refused = threading.Event()
+
+    def interrupted(*_):
+        is_refused.wait()
+        raise KeyboardInterrupt
+
+    def refuse(request):
+        if request.key.endswith("coarse/part_1.npz"):
+            is_refused.set()
+            return 503, "SlowDown"
+        return None
+
+    bucket.fault = refuse
+    monkeypatch.setattr(Tokens, "find_uids", interrupted)
+    site.run("build", "-j", 1, code=130)
+    assert list(reads(bucket, "coarse/part_1.npz").values()) == [1]
+
+
+def test_a_fault_in_what_a_kind_would_fetch_ahead_fails_that_part_alone(site, monkeypatch):
+    monkeypatch.setattr(Tokens, "read_whole", lambda kind, part: [] if part.key != "1" else int("one"))
+    report = site.tokens().build(code=1)
+    assert (report["built"], report["failed"]) == (2, 1)
+
+
+def test_an_index_that_cannot_keep_its_rows_reads_them_again_and_is_the_same(site, bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("prep_assets.release.groups.GROUP_ROWS", 1)
+    local = Site(tmp_path / "local")
+    for each in (local, site):
+        each.tokens(parts=5, tracks=60).describe({f"songs-{part}-0": {"lang": "de"} for part in range(5)})
+        each.settings["datasets"]["music"] = {"splits": {"tr": [{"bundle": "songs", "where": {"lang": "de"}}]}}
+    local.run("build", "-j", 2)
+    monkeypatch.setattr("prep_assets.release.index._KEPT_BYTES", 10_000)  # Less than the rows that are refused.
+    site.build()
+    assert set(reads(bucket, ".rows.parquet").values()) == {2}
+    assert site.release_bytes() == local.release_bytes()
 
 
 DATA = random.Random(0).randbytes(1000)
