@@ -18,7 +18,7 @@ from prep_assets_tests.support.memory import peak_bytes
 from prep_assets_tests.support.site import Site, jsonl
 from prep_assets_tests.support.speech import ALL_STEPS, annotated, own, ran, rows_of
 
-ANN, BOB = "ann: apple birch cedar delta", "bob: ember fjord grape heron igloo"
+ANN, BOB = "ann: apple birch cedar delta", "bob: ebony fjord grape heron igloo"
 SHOW = [ANN, 2, BOB, 2, f"{ANN} jelly koala", 0.5, "ann: lemon mango newt otter"]
 EVERY, PEAK = own("Every"), own("Peak")
 

@@ -11,7 +11,7 @@ from prep_assets_tests.support.maintenance import holding
 from prep_assets_tests.support.site import jsonl
 from prep_assets_tests.support.speech import ALL_STEPS, TRANSCRIPT, annotated, own, ran, rows_of, talk
 
-ANN, BOB = "ann: apple birch cedar delta", "bob: ember fjord grape heron"
+ANN, BOB = "ann: apple birch cedar delta", "bob: ebony fjord grape heron"
 SHOW = [ANN, 2, BOB, 2, "ann: igloo jelly koala lemon", 2, "bob: mango newt otter pearl"]
 STEPS = [*ALL_STEPS, own("Peak", field="echo", reads="text")]
 
@@ -34,7 +34,7 @@ def voices(site):
 @pytest.mark.parametrize(
     ("subject", "gone", "kept"),
     [
-        (["show#t=4.5,5"], [b"ember"], ["show/1", "show/1", "show/5"]),
+        (["show#t=4.5,5"], [b"ebony"], ["show/1", "show/1", "show/5"]),
         (["--where", "speaker=show/1"], [b"apple", b"igloo"], ["show/5", "show/5"]),
     ],
     ids=["a stretch", "a speaker"],
@@ -84,7 +84,7 @@ def test_a_speaker_who_lands_after_the_takedown_leaves_no_words(site, models):
     site.put("m.jsonl", jsonl([{"id": "show", "speaker": "Ann"}, *lines]))
     site.build()
     assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["igloo", "apple"]
-    assert holding(site, [b"ember"]) == []
+    assert holding(site, [b"ebony"]) == []
 
 
 def test_a_bundle_that_the_takedown_spares_keeps_its_words(site, models):
@@ -95,7 +95,7 @@ def test_a_bundle_that_the_takedown_spares_keeps_its_words(site, models):
     site.run("takedown", "show#t=4.5,5", "--bundle", "talks", "--purge", "--yes", "-j", 1)
     site.build("others", "--force")
     rows = site.open("others")
-    assert [rows.meta(row)["text"].split()[0] for row in range(len(rows))] == ["apple", "ember", "igloo", "mango"]
+    assert [rows.meta(row)["text"].split()[0] for row in range(len(rows))] == ["apple", "ebony", "igloo", "mango"]
     site.build()
     assert len(site.open()) == 3
 
@@ -106,7 +106,7 @@ def test_a_speakers_label_passes_to_nobody_else_when_other_options_find_more_row
     site.run("takedown", "--where", f"speaker={rows_of(site)[1]['speaker']}", "--purge", "--yes", "-j", 1)
     annotated(site).build()
     assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["igloo", "apple", "apple"]
-    assert holding(site, [b"ember", b"otter"]) == []
+    assert holding(site, [b"ebony", b"otter"]) == []
 
 
 @pytest.mark.parametrize("is_stale", [False, True])
@@ -114,10 +114,10 @@ def test_a_cue_that_outlasts_the_sound_loses_what_was_heard_in_it(site, models, 
     cues = "1\n00:00:00,000 --> 00:00:02,000\nOne.\n\n2\n00:00:04,000 --> 00:00:06,400\nTwo.\n"
     annotated(site, show=SHOW[:3]).put("talks/show.srt", cues.encode())
     site.build()
-    assert holding(site, [b"ember"])
+    assert holding(site, [b"ebony"])
     site.settings["bundles"]["talks"]["parts"] = 7 if is_stale else 1
     site.run("takedown", "show#t=4.5,5", "--purge", "--yes", "-j", 1)
-    assert holding(site, [b"ember"]) == []
+    assert holding(site, [b"ebony"]) == []
 
 
 @pytest.mark.parametrize("is_stale", [False, True])
@@ -175,7 +175,7 @@ def test_a_row_that_stays_keeps_its_words_though_it_overlaps_one_that_went(site,
     site.run("takedown", "show#t=1,2", "--yes", "-j", 1)
     models.take()
     site.build("--force")
-    assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["ember", "igloo"]
+    assert [text.split()[0] for (text,) in rows_of(site, "text")] == ["ebony", "igloo"]
     assert models.take() == []
 
 
@@ -224,7 +224,7 @@ def test_a_takedown_by_label_spares_a_row_whose_label_was_corrected(site, alike,
         site.run("takedown", "--where", f"speaker={bob['speaker']}", *arguments, "-j", 1)
         site.build("--force")
         assert sorted(rows_of(site, "id", "text")) == [("other", ANN[5:]), ("show", ANN[5:])]
-    assert holding(site, [b"ember"]) == []
+    assert holding(site, [b"ebony"]) == []
 
 
 def test_a_voice_that_is_mostly_another_persons_stays_when_a_lower_likeness_joins_them(site, alike):

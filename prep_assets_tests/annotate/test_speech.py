@@ -26,7 +26,7 @@ from prep_assets_tests.support.speech import (
 
 pytestmark = pytest.mark.usefixtures("models")
 
-ANN, BOB, CY = "ann: apple birch cedar delta", "bob: ember fjord grape heron", "cy: igloo jelly koala lemon"
+ANN, BOB, CY = "ann: apple birch cedar delta", "bob: ebony fjord grape heron", "cy: igloo jelly koala lemon"
 SHOW = [1, ANN, 0.5, "ann: mango newt", 0.5, BOB, 2, "music", 2, ANN, 3]
 
 
@@ -35,7 +35,7 @@ def test_a_recording_becomes_rows_of_one_voice_with_words_and_scores(site):
     assert built["annotated"] == {"utterances": 1, "speakers": 1, "transcript": 1, "quality": 1}
     assert rows_of(site, "speaker", "text", "lang", "text_lang") == [
         ("show/1", "apple birch cedar delta mango newt", "en", "en"),
-        ("show/5", "ember fjord grape heron", "en", "en"),
+        ("show/5", "ebony fjord grape heron", "en", "en"),
         ("show/1", "apple birch cedar delta", "en", "en"),
     ]
     bounds = [(0.8, 4.7), (4.8, 7.2), (13.8, 16.2)]
@@ -184,11 +184,11 @@ def test_an_overlay_corrects_a_row_that_a_step_cut(site):
     annotated(site, show=SHOW).build()
     start, end = rows_of(site, "start_s", "end_s")[1]
     site.put(
-        "fixes.jsonl", jsonl([{"id": f"show#t={start},{end}", "speaker": "Bob", "text": "ember fjord grape herons"}])
+        "fixes.jsonl", jsonl([{"id": f"show#t={start},{end}", "speaker": "Bob", "text": "ebony fjord grape herons"}])
     )
     site.settings["bundles"]["talks"]["overlays"] = ["fixes.jsonl"]
     assert ran(site) == {}
-    assert rows_of(site, "speaker", "text", "char_error_rate")[1] == ("Bob", "ember fjord grape herons", 0.042)
+    assert rows_of(site, "speaker", "text", "char_error_rate")[1] == ("Bob", "ebony fjord grape herons", 0.042)
 
 
 def test_a_sidecar_that_follows_its_member_keeps_it_from_being_cut(site):

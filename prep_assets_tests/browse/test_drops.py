@@ -22,7 +22,7 @@ def assert_sounds_like(heard, tokens):
 @pytest.fixture
 def podcast(site, monkeypatch):
     StandIns(monkeypatch)
-    annotated(site, ep=["ann: apple birch cedar", "music", "bob: delta ember fjord grape", 2, "ann: heron igloo"])
+    annotated(site, ep=["ann: apple birch cedar", "music", "bob: delta ebony fjord grape", 2, "ann: heron igloo"])
     site.settings["datasets"]["music"]["where"] = {"mos": {"min": 1.6}}
     site.build()
     return site
@@ -62,7 +62,7 @@ def test_what_was_taken_for_no_speech_is_heard_from_the_cached_tokens(podcast, c
     music, _ = client.ask("drops", reason="no_speech")["items"]
     assert music["is_stored"] and 1.5 <= music["start"] < music["end"] <= 4.5
     whole = DemoCodec().encode(
-        samples_of("ann: apple birch cedar", "music", "bob: delta ember fjord grape")[: 640 * 150]
+        samples_of("ann: apple birch cedar", "music", "bob: delta ebony fjord grape")[: 640 * 150]
     )
     heard, expected = client.ask("sound", row=music["key"]), DemoCodec().decode(whole[round(music["start"] * 25) :])
     assert len(heard) / DemoCodec.sample_rate == pytest.approx(music["duration"], abs=0.05)
@@ -116,7 +116,7 @@ def test_a_recording_has_its_kept_and_dropped_stretches_in_order(podcast, client
     assert [(item.get("reason"), item["text"]) for item in items] == [
         (None, "apple birch cedar"),
         ("no_speech", None),
-        (None, "delta ember fjord grape"),
+        (None, "delta ebony fjord grape"),
         ("no_speech", None),
         ("filtered", "heron igloo"),
     ]

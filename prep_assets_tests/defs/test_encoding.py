@@ -67,7 +67,7 @@ def test_each_step_is_an_asset_with_its_hours_and_the_sensor_runs_it_once(site, 
         assert graph.get(dg.AssetKey(["talks", stage])).parent_keys == {dg.AssetKey(["talks", parent])}
 
     instance.settle()
-    site.put("talks/b.wav", talk(9, "bob: ember fjord grape heron", 7))
+    site.put("talks/b.wav", talk(9, "bob: ebony fjord grape heron", 7))
     instance.settle()
     assert all(instance.colours("talks", stage) == {"0": "green"} for stage in stages[1:])
     for stage, seconds in (("utterances", 18), ("transcript", 2.4), (mine, 2.4)):

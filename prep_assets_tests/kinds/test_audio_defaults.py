@@ -7,11 +7,11 @@ from pathlib import Path
 
 import av
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 from prep_assets_tests.support import corpora
 from prep_assets_tests.support.corpora import column
+from prep_assets_tests.support.maintenance import unpacked
 from prep_assets_tests.support.recordings import RATE, clip, drop, metas, samples, talks, tar, texts
 from prep_assets_tests.support.site import jsonl, run
 
@@ -152,7 +152,7 @@ def test_a_purge_of_one_row_takes_the_transcript_of_the_whole_recording_unless_a
     site.run("takedown", "a#t=3.2,6", "--purge", "--yes")
     for _ in range(2):
         for file in filter(Path.is_file, (site.folder / "store").rglob("*")):
-            held = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+            held = unpacked(file.name, file.read_bytes())
             assert b"Second" not in held, file
         site.build("--force")
         assert texts(site) == [("a", "First line")]
@@ -287,8 +287,7 @@ def test_a_purge_by_speaker_reaches_recordings_that_gave_no_row(site):
     site.run("takedown", "--where", "speaker=p1", "--purge", "--yes")
     for _ in range(2):
         stored = [path for path in (site.folder / "store").rglob("*") if path.is_file()]
-        tables = [str(pq.read_table(path).to_pydict()) for path in stored if path.suffix == ".parquet"]
-        assert not any(b"Secret" in path.read_bytes() for path in stored) and "Secret" not in str(tables)
+        assert not any(b"Secret" in unpacked(path.name, path.read_bytes()) for path in stored)
         assert len([path for path in stored if "encoded" in path.parts]) == 2 * 2
         site.build()
     assert (texts(site), site.explain("p2/a")["drops"][0]["reason"]) == ([("p2/b", "Kept")], "too_long")

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from prep_assets_tests.support.audio import sound
+from prep_assets_tests.support.maintenance import unpacked
 from prep_assets_tests.support.recordings import RATE, clip, metas, samples, talks, tar
 from prep_assets_tests.support.site import Site, jsonl, track
 from prep_assets_tests.support.tts import codes, corpus, put_clip
@@ -417,7 +418,7 @@ def test_a_purge_removes_the_words_of_every_earlier_description(site):
     site.run("takedown", "ep", "--purge", "--yes")
     site.build()
     for file in filter(lambda path: path.is_file(), (site.folder / "store").rglob("*")):
-        held = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+        held = unpacked(file.name, file.read_bytes())
         assert not any(words in held for words in (b"secret", b"Good morning", b"anna")), file
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import time
+import zipfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -97,16 +98,23 @@ def files_of(folder):
     return {entry.name: (folder / entry.name).read() for entry in folder.files(recursive=True)}
 
 
+def unpacked(name, data):
+    """What a file holds, with any tables as text."""
+    if name.endswith(".zip"):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        return b"".join(unpacked(member, archive.read(member)) for member in archive.namelist())
+    if name.endswith(".parquet"):
+        return str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+    return zstd.decompress(data) if name.endswith(".zst") else data
+
+
 def holding(site, needles):
     """The files of the store and of all exports that hold any of `needles`, once they are decompressed."""
     found = []
     for folder in (site.root / name for name in ("store", "out", ".out.versions", "copy", ".copy.versions")):
         for name, data in files_of(folder).items():
-            if name.endswith(".parquet"):
-                data = str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
-            elif name.endswith(".zst"):
-                data = zstd.decompress(data)
-            found += [str(folder / name)] * any(needle in data for needle in needles)
+            plain = unpacked(name, data)
+            found += [str(folder / name)] * any(needle in plain for needle in needles)
     return found
 
 

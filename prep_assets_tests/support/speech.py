@@ -18,7 +18,7 @@ from prep_assets_tests.support.audio import sound
 from prep_assets_tests.support.encoding import RATE, talks
 
 VOICES = {"ann": 200, "bob": 400, "cy": 600}
-WORDS = "apple birch cedar delta ember fjord grape heron igloo jelly koala lemon mango newt otter pearl".split()  # noqa: SIM905
+WORDS = "apple birch cedar delta ebony fjord grape heron igloo jelly koala lemon mango newt otter pearl".split()  # noqa: SIM905
 WORD_S = 0.5
 TRANSCRIPT = {"use": "transcript", "model": "whisper"}
 ALL_STEPS = ["utterances", "speakers", TRANSCRIPT, "quality"]
