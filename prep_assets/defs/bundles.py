@@ -10,14 +10,29 @@ import dagster as dg
 from pydantic import Field
 
 from prep_assets.defs import internals, metadata
-from prep_assets.defs.partitions import DATA_VERSION_TAG, PARTS_PER_RUN, manifest_version, register, source_version
-from prep_assets.defs.parts import PartBuilder, failure_of
+from prep_assets.defs.partitions import (
+    DATA_VERSION_TAG,
+    PARTS_PER_RUN,
+    PartitionStatus,
+    manifest_version,
+    register,
+    source_version,
+    spans,
+)
+from prep_assets.defs.parts import PartBuilder, UnselectedParts, failure_of
 from prep_assets.defs.runs import EarlierAttempts, mark_unfinished
 from prep_assets.defs.scope import INDEX, MANIFEST, Scope, part_of, partition_of
 from prep_assets.defs.steps import Step, running_step
+from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import CorruptError, PrepError, printable
 from prep_assets.store.leases import LeaseHandle, lease
+
+_PARTS_PER_WRITE = 200
+
+
+class ManifestConfig(dg.Config):
+    show_parts: bool = Field(False, description="Also turn green the parts that are built, and not shown so.")
 
 
 class PartsConfig(dg.Config):
@@ -27,10 +42,14 @@ class PartsConfig(dg.Config):
 
 def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
     @dg.multi_asset(name=scope.name(bundle, MANIFEST), specs=[scope.specs[bundle, MANIFEST]])
-    def manifest(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with running_step(context, scope, (CorruptError,)) as step, lease(step.project.store, "Dagster run"):
-            plan = Planner(step.project).bundle(bundle, check=())
-        register(context.instance, scope.partitions(bundle), list(plan.parts))
+    def manifest(context: dg.AssetExecutionContext, config: ManifestConfig) -> dg.MaterializeResult[None]:
+        with running_step(context, scope, (CorruptError,)) as step:
+            with lease(step.project.store, "Dagster run"):
+                plan = Planner(step.project).bundle(bundle, check=())
+                order = register(context.instance, scope.partitions(bundle), list(plan.parts))
+                damaged = _show_built_parts(step, plan) if config.show_parts else []
+            for event in UnselectedParts(step).build_spans(bundle, spans(order, damaged)):
+                context.log_event(event)
         for warning in plan.warnings:
             context.log.warning(printable(warning))
         return dg.MaterializeResult(
@@ -39,6 +58,21 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
         )
 
     return manifest
+
+
+def _show_built_parts(step: Step, plan: BundlePlan) -> list[str]:
+    """Report the parts that the store has and Dagster does not show. Returns those that turn out to be damaged.
+
+    A ranged run would plan the bundle again for every hundred, and store six events a part, one at a time.
+    """
+    green = PartitionStatus.of(step.context.instance, step.scope, plan).green
+    unshown = [key for key, part in plan.parts.items() if part.state == "built" and key not in green]
+    plan.check(unshown)
+    whole = [(key, record) for key in unshown if (record := plan.parts[key].record)]
+    builder = PartBuilder(step, plan)
+    for start in range(0, len(whole), _PARTS_PER_WRITE):
+        builder.show(dict(whole[start : start + _PARTS_PER_WRITE]))
+    return [key for key in unshown if not plan.parts[key].record]
 
 
 def stage_assets(scope: Scope, bundle: str) -> dg.AssetsDefinition:

@@ -1,5 +1,6 @@
 """All that we use of Dagster beyond its public API. Dagster is pinned to a minor version for this module's sake."""
 
+import logging
 import signal
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence, Set
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy
-from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.execution.plan.objects import UserFailureData
 from dagster._core.remote_origin import (
@@ -20,6 +21,7 @@ from dagster._core.remote_origin import (
 from dagster._core.storage.compute_log_manager import CapturedLogContext
 from dagster._core.storage.defs_state import DefsStateStorage
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage, SqlPollingEventWatcher
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
 from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
 
 _DAEMON_SILENCE_S = 90
@@ -42,6 +44,35 @@ def plan_partition(
         planned = AssetMaterializationPlannedData(key, partition)
         event = dg.DagsterEvent.build_asset_materialization_planned_event(run.job_name, step, planned)
         instance.report_dagster_event(event, run.run_id)
+
+
+def report_batch(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext, materializations: Sequence[dg.AssetMaterialization]
+) -> None:
+    """Store materializations of one asset as events of a step, in one write if the storage can do that.
+
+    `log_event` makes a write of each, and Dagster's own batches need a variable that would hold for the whole process.
+    """
+    run, step, entries = context.run, context.op_def.name, []
+    for materialization in materializations:
+        event = dg.DagsterEvent(
+            dg.DagsterEventType.ASSET_MATERIALIZATION.value,
+            run.job_name,
+            event_specific_data=StepMaterializationData(materialization),
+            message=f"Materialized value {materialization.label}.",
+            step_key=step,
+        )
+        entries.append(
+            dg.EventLogEntry(  # type: ignore[no-untyped-call]
+                None, logging.DEBUG, "", run.run_id, time.time(), step, run.job_name, event
+            )
+        )
+    try:
+        context.instance.event_log_storage.store_event_batch(entries)
+    except Exception as error:  # Each storage has errors of its own. An event that is stored twice does no harm.
+        context.log.warning(f"The event log refused a batch, so its events are stored one by one: {error!r:.200}")
+        for materialization in materializations:
+            context.log_event(materialization)
 
 
 def report_check(instance: dg.DagsterInstance, run: dg.DagsterRun, check: dg.AssetCheckEvaluation) -> None:
@@ -148,6 +179,21 @@ class PooledEventLog(ConsolidatedSqliteEventLogStorage):
 
     def run_connection(self, run_id: str | None) -> Any:
         return self.index_connection()
+
+    def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
+        """Store materializations in one transaction, as Dagster does on Postgres."""
+        if not (events and all(event.asset_materialization for event in events)):
+            super().store_event_batch(events)
+            return
+        rows, table = [self._event_to_row(event) for event in events], SqlEventLogStorageTable
+        with self.index_connection() as connection:
+            connection.execute(table.insert(), rows)
+            # SQLite has one writer at a time, so the newest ids are those of these rows.
+            newest = sqlalchemy.select(table.c.id).order_by(table.c.id.desc()).limit(len(rows))
+            ids = sorted(connection.scalars(newest))
+            self._store_asset_event_tags(connection, events, ids)
+            for position in {row["asset_key"]: position for position, row in enumerate(rows)}.values():
+                self._store_asset_event(connection, events[position], ids[position])
 
     def has_table(self, table_name: str) -> bool:
         return sqlalchemy.inspect(self._engine).has_table(table_name)

@@ -93,6 +93,16 @@ class PartBuilder:
     def materializations(self, key: str, record: PartRecord, reused: bool) -> list[dg.AssetMaterialization]:
         return [self._materialization(stage, self.plan.parts[key], record, reused) for stage in self.stages]
 
+    def show(self, records: dict[str, PartRecord]) -> None:
+        """Report parts that were built earlier, with one write for each stage.
+
+        The last stage goes first. If this is cut off, the sensor then sees by `segments` that a part is not all shown.
+        """
+        self.step.stop_if_canceled()
+        by_part = [self.materializations(key, record, reused=True) for key, record in records.items()]
+        for stage in reversed(list(zip(*by_part, strict=True))):
+            internals.report_batch(self.step.context, stage)
+
     def _materialization(self, stage: str, part: PartPlan, record: PartRecord, reused: bool) -> dg.AssetMaterialization:
         """Report a part, with the tags that Dagster would give an output. Without them it shows as stale."""
         scope, bundle = self.step.scope, self.plan.kind.name

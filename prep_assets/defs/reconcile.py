@@ -16,7 +16,15 @@ from msgspec import Struct
 from prep_assets.config.project import Project
 from prep_assets.config.ranges import describe
 from prep_assets.defs import backfill, internals
-from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, source_version, spans
+from prep_assets.defs.partitions import (
+    PARTS_PER_RUN,
+    PartitionStatus,
+    inputs_version,
+    register,
+    selection_from,
+    source_version,
+    spans,
+)
 from prep_assets.defs.runner import RunSpec
 from prep_assets.defs.runs import WORK_TAG, Attempts, busy_assets, last_metadata, mark_killed_runs
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope, settings_version
@@ -61,6 +69,8 @@ class BundleSnapshot(Struct):
     """One is absent while there is work to do for it."""
     has_new_table: bool = False
     """Whether a table that only the index reads has yet to settle."""
+    unshown: str = ""
+    """Identifies the work of showing its built parts, if they are many, until a run is asked for."""
 
 
 def _unindexed_manifest(plan: BundlePlan) -> str | None:
@@ -120,6 +130,9 @@ class Tick:
                 note = str(error)
             if note:
                 notes.append(f"{name}: {note}")
+        for name, snapshot in self.snapshots.items():
+            if snapshot.unshown and (note := self._ask_to_show_parts(name, building, busy)):
+                notes.append(f"{name}: showing its built parts: {note}")
         return list(map(printable, notes))
 
     # Bundles
@@ -134,10 +147,9 @@ class Tick:
                 register(self.instance, self.scope.partitions(name), list(plan.parts))
                 return snapshot
             snapshot.has_new_table = _TABLES in landing
-            datasets = [each for each in self.project.config.datasets if name in self.project.bundles_of(each)]
-            selections = {each: selection_from(self.project, each, plan) for each in datasets}
+            selections = {each: selection_from(self.project, each, plan) for each in self._datasets_of(name)}
             chosen = {part.part.key for selection in selections.values() for part in selection.all_parts}
-            due = self._build(plan, chosen if selections else set(plan.parts), landing, snapshot.notes)
+            due = self._build(plan, chosen if selections else set(plan.parts), landing, snapshot)
         except PrepError as error:
             snapshot.notes.append(str(error))
             return snapshot
@@ -147,13 +159,15 @@ class Tick:
             if due.isdisjoint(part.part.key for part in selection.all_parts):
                 failed = sum(part.state == "failed" for part in selection.all_parts)
                 snapshot.datasets[dataset] = DatasetInputs(selection.inputs(), failed, selection.unfinished)
-        if not (due or snapshot.has_new_table):
+        if not (due or snapshot.unshown or snapshot.has_new_table):
             snapshot.rest_until = time.time() + _REST * (time.time() - snapshot.at)
         return snapshot
 
-    def _build(self, plan: BundlePlan, chosen: set[str], landing: set[str], notes: list[str]) -> set[str] | None:
+    def _build(
+        self, plan: BundlePlan, chosen: set[str], landing: set[str], snapshot: BundleSnapshot
+    ) -> set[str] | None:
         """Ask for the runs that a bundle needs. Returns the parts that are not done, or None if that may be any."""
-        name = plan.kind.name
+        name, notes = plan.kind.name, snapshot.notes
         order = register(self.instance, self.scope.partitions(name), list(plan.parts), tidy=True)
         status = PartitionStatus.of(self.instance, self.scope, plan)
         parts = {key: part for key, part in plan.parts.items() if key in chosen or part.state == "built"}
@@ -162,6 +176,10 @@ class Tick:
         landing = landing.intersection(changed).difference(failed)
         halves = [key for key in changed if parts[key].state == "incomplete" and key not in landing]
         due = parts.keys() - status.green - landing - {*halves, *failed}
+        unshown = [key for key, part in parts.items() if key in due and part.state == "built"]
+        # A few go in ranged runs, before the index: below 100 partitions, a later event could make the index stale.
+        unshown = unshown if len(unshown) >= PARTS_PER_RUN else []
+        due.difference_update(unshown)
 
         if landing:
             notes.append(self._may_be_landing(f"part {describe(landing)}"))
@@ -174,7 +192,9 @@ class Tick:
         runs = spans(order, due, status.green)
         if not (key := _unindexed_manifest(plan)):
             shown = last_metadata(self.instance, self.scope.key(name, MANIFEST))
-            if not shown.get("is_last") or shown.get("inputs") != source_version(plan):
+            if unshown:  # That run shows the manifest too.
+                snapshot.unshown = self._identity(name, [_work_on(parts[key]) for key in unshown])
+            elif not shown.get("is_last") or shown.get("inputs") != source_version(plan):
                 self._ask_for_parts(plan, runs.pop(0) if runs else [], notes, source_version(plan))
             for span in runs:
                 self._ask_for_parts(plan, span, notes)
@@ -197,6 +217,22 @@ class Tick:
         else:
             work = RunSpec.on_bundle(self.scope, name, span, manifest=bool(manifest))
             self.requests.append(work.request({WORK_TAG: identity}))
+
+    def _ask_to_show_parts(self, name: str, building: set[str], busy: set[dg.AssetKey]) -> str | None:
+        """Request the run that shows built parts, unless a release could queue behind it. Returns any wait."""
+        if not all(snapshot.at or bundle in building for bundle, snapshot in self.snapshots.items()):
+            return "waiting until every bundle has been listed"
+        for dataset in self._datasets_of(name):
+            if (dataset, INDEX) in self.scope.specs and self.scope.key(dataset, INDEX) in busy:
+                return f"waiting for the index of {dataset}"
+        snapshot = self.snapshots[name]
+        if not (reason := Attempts(self.instance, snapshot.unshown).skip_reason(settings_version(self.project))):
+            self.requests.append(RunSpec.showing_parts(self.scope, name).request({WORK_TAG: snapshot.unshown}))
+            snapshot.unshown = ""
+        return reason
+
+    def _datasets_of(self, bundle: str) -> list[str]:
+        return [name for name in self.project.config.datasets if bundle in self.project.bundles_of(name)]
 
     def _landing(self, plan: BundlePlan) -> set[str]:
         """Note the files of the parts that are not built, and the shared ones. Returns those that have not settled."""
@@ -264,7 +300,7 @@ class Tick:
         if wait:
             return wait
         outdated = [snapshot for snapshot in snapshots.values() if snapshot.at < shown.get("at", 0)]
-        if outdated and not is_indexed:
+        if outdated and not is_indexed and "inputs" in shown:  # A run that only showed a release has read no bundle.
             for snapshot in outdated:  # The index knows better than they do.
                 snapshot.rest_until = 0
             return "waiting for a fresh look at its bundles"

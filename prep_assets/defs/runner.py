@@ -39,6 +39,12 @@ class RunSpec:
         return work
 
     @classmethod
+    def showing_parts(cls, scope: Scope, bundle: str) -> "RunSpec":
+        """Describe a run of the manifest that also reports all the parts that are built, and not shown so."""
+        config = {"ops": {scope.name(bundle, MANIFEST): {"config": {"show_parts": True}}}}
+        return cls(scope, [scope.key(bundle, MANIFEST)], config=config)
+
+    @classmethod
     def on_dataset(cls, scope: Scope, dataset: str, *, index: bool = True, export: bool, **options: Any) -> "RunSpec":
         """Describe a run of the index, the export or both, which builds no part. `options` are for `IndexConfig`."""
         work = cls(scope, tags={LIMIT_TAGS[0]: str(_PUBLISH_LIMIT_S)}, runs_checks=options.get("publish", True))

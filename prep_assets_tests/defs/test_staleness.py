@@ -3,24 +3,11 @@
 import os
 
 import dagster as dg
-from dagster._core.definitions.data_version import CachingStaleStatusResolver
-from dagster._core.loader import LoadingContextForTest
 
-from prep_assets_tests.support.instance import between, shards
+from prep_assets_tests.support.instance import STAGES, between, not_fresh, shards
 from prep_assets_tests.support.site import track
 
-STAGES = ("uids", "segments", "shard")
 MANIFEST = dg.AssetKey(["songs", "manifest"])
-
-
-def not_fresh(instance):
-    """The status of each asset and partition that is stale or missing."""
-    graph = instance.defs().resolve_asset_graph()
-    resolver = CachingStaleStatusResolver(instance.dagster, graph, LoadingContextForTest(instance.dagster))
-    places = [("songs", "manifest", None), ("music", "info_index", None), ("music", "export", None)]
-    places += [("songs", stage, part) for stage in STAGES for part in instance.colours()]
-    statuses = {(stage, part): resolver.get_status(dg.AssetKey([owner, stage]), part) for owner, stage, part in places}
-    return {place: status.name for place, status in statuses.items() if status.name != "FRESH"}
 
 
 def test_built_parts_stay_fresh_when_the_manifest_is_indexed_again(site, instance):

@@ -5,7 +5,9 @@ from functools import partial
 from unittest import mock
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.definitions.run_request import InstigatorType
+from dagster._core.loader import LoadingContextForTest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, SensorInstigatorData
 from dagster._daemon.types import DaemonHeartbeat
@@ -118,6 +120,16 @@ class Instance:
             for key, record in records.items()
             if record.status.name != "PLANNED"
         }
+
+
+def not_fresh(instance):
+    """The status of each asset and partition that is stale or missing."""
+    graph = instance.defs().resolve_asset_graph()
+    resolver = CachingStaleStatusResolver(instance.dagster, graph, LoadingContextForTest(instance.dagster))
+    places = [("songs", "manifest", None), ("music", "info_index", None), ("music", "export", None)]
+    places += [("songs", stage, part) for stage in STAGES for part in instance.colours()]
+    statuses = {(stage, part): resolver.get_status(dg.AssetKey([owner, stage]), part) for owner, stage, part in places}
+    return {place: status.name for place, status in statuses.items() if status.name != "FRESH"}
 
 
 def shards(results, *, reused):
