@@ -96,6 +96,10 @@ def end_run(instance: dg.DagsterInstance, run: dg.DagsterRun, cause: str) -> Non
         instance.report_run_failed(run, cause)
 
 
+def retries_runs(instance: dg.DagsterInstance) -> bool:
+    return instance.run_retries_enabled
+
+
 def place_runs(instance: dg.DagsterInstance) -> None:
     """Give the runs of a command our code location, without which the UI cannot re-execute them."""
     create = instance.create_run_for_job  # `execute_in_process` has no argument for it.

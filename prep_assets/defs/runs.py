@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -52,10 +52,21 @@ def unfinished_runs(instance: dg.DagsterInstance, tags: dict[str, str] | None = 
     """List the runs that are queued or under way, and those that have just died and are about to be retried."""
     tags = tags or {}
     running = instance.get_runs(dg.RunsFilter(statuses=[_Status.QUEUED, *_LAUNCHED], tags=tags))
-    to_retry = dg.RunsFilter(statuses=[_Status.FAILURE], tags={**tags, "dagster/will_retry": "true"})
-    failed = instance.get_run_records(to_retry, limit=100)
+    failed = instance.get_run_records(dg.RunsFilter(statuses=[_Status.FAILURE], tags=tags), limit=100)
     recent = (each.dagster_run for each in failed if each.start_time and _seconds_since_end(each) < _RETRY_GAP_S)
-    return [*running, *(run for run in recent if "dagster/auto_retry_run_id" not in run.tags)]
+    return [*running, *(run for run in recent if _awaits_retry(instance, run, running))]
+
+
+def _awaits_retry(instance: dg.DagsterInstance, failed: dg.DagsterRun, running: Sequence[dg.DagsterRun]) -> bool:
+    """Say whether a failed run has a retry to come that is not among those that were found `running`.
+
+    Dagster fails the run, tags it `will_retry`, makes the retry, names that in another tag, and only then queues it.
+    """
+    if retry_id := failed.tags.get("dagster/auto_retry_run_id"):
+        retry = instance.get_run_by_id(retry_id)
+        return retry is not None and not retry.is_finished and all(run.run_id != retry_id for run in running)
+    will_retry = failed.tags.get("dagster/will_retry")
+    return will_retry == "true" if will_retry else internals.retries_runs(instance)
 
 
 def busy_assets(instance: dg.DagsterInstance, scope: Scope) -> set[dg.AssetKey]:

@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from prep_assets.defs.factory import make_scope
-from prep_assets.defs.runs import HEARTBEAT_TAG, busy_assets
+from prep_assets.defs.runs import HEARTBEAT_TAG, busy_assets, unfinished_runs
 
 OURS, THEIRS = dg.AssetKey(["songs", "shard"]), dg.AssetKey("model")
 STARTED, FAILURE = dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.FAILURE
@@ -87,6 +87,28 @@ def test_a_failed_run_keeps_its_assets_busy_until_it_is_retried(site, instance):
     assert instance.tick() == []
     instance.dagster.add_run_tags(run_id, {"dagster/auto_retry_run_id": "another"})
     assert len(instance.tick()) == 1
+
+
+def test_a_run_is_unfinished_at_every_point_from_its_failure_to_the_end_of_its_retry(instance, monkeypatch):
+    dagster, counts = instance.dagster, []
+    failed = dagster.add_run(dg.DagsterRun("job"))
+    dagster.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "job"), failed.run_id)
+    tag = dagster.add_run_tags
+
+    def count():
+        counts.append(len(unfinished_runs(dagster)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(dagster, "add_run_tags", lambda *tags: (count(), tag(*tags)))
+        dagster.report_run_failed(failed)
+    retry = dagster.add_run(dg.DagsterRun("job", parent_run_id=failed.run_id, root_run_id=failed.run_id))
+    count()
+    dagster.add_run_tags(failed.run_id, {"dagster/auto_retry_run_id": retry.run_id})
+    for event in ("PIPELINE_STARTING", "PIPELINE_SUCCESS"):
+        count()
+        dagster.report_dagster_event(dg.DagsterEvent(event, "job"), retry.run_id)
+    count()
+    assert counts == [1, 1, 1, 1, 0]
 
 
 def test_a_retry_that_does_not_come_holds_nothing_up_for_long(site, instance, monkeypatch):
