@@ -146,7 +146,8 @@ def main() -> None:
             take_down_many(corpus)
         show_memory(corpus, "gc --keep 1 --yes", corpus.command("gc", "--keep", 1, "--yes"))
         if options.sensor:
-            subprocess.run([sys.executable, "-m", "benchmarks.scale_sensor", corpus.folder], check=True)
+            sensor = [sys.executable, "-m", "benchmarks.scale_sensor", str(corpus.folder), str(full.seconds)]
+            subprocess.run(sensor, check=True)
 
 
 if __name__ == "__main__":
