@@ -103,10 +103,14 @@ class _IndexRun:
             return Findings.of_release(selection, draft.contents)
 
     def _build_and_publish(self) -> Events:
-        with lease(self._store, "Dagster run"):
+        with lease(self._store, "Dagster run") as held:
             at_first = self._plan()
-        for bundle in at_first.parts:
-            yield from self._parts.build_spans(bundle, self._due(at_first, bundle))
+            due = {bundle: self._due(at_first, bundle) for bundle in at_first.parts}
+            if not any(due.values()):
+                yield from self._conclude(at_first, held)
+                return
+        for bundle, its_spans in due.items():
+            yield from self._parts.build_spans(bundle, its_spans)
 
         with lease(self._store, "Dagster run") as held:
             selection = self._plan()
@@ -115,12 +119,16 @@ class _IndexRun:
             if self._config.build_parts:
                 selection = yield from self._build_latecomers(at_first, selection, held)
             self._parts.done()
-            if not self._config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
-                self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
-                yield from self._show_newest()
-                yield from self._results(Findings.of_unbuilt(selection))
-            else:
-                yield from self._publish(selection, held)
+            yield from self._conclude(selection, held)
+
+    def _conclude(self, selection: Selection, held: LeaseHandle) -> Events:
+        """Publish, unless there are parts that this run was told not to build."""
+        if not self._config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
+            self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
+            yield from self._show_newest()
+            yield from self._results(Findings.of_unbuilt(selection))
+        else:
+            yield from self._publish(selection, held)
 
     def _due(self, selection: Selection, bundle: str) -> list[list[str]]:
         """Choose the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
