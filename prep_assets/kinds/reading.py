@@ -42,6 +42,9 @@ class Rows(RowAccess, Protocol):
     def raw(self, rows: Sequence[int]) -> list[memoryview]:
         """Return the bytes of several rows of the first array, for far less work than `array` of each."""
 
+    def metas(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """Return the `meta` of several rows. If they are not in memory, the disk is asked for all at once."""
+
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
         """Return all of one shard's array, for work on many rows by their `shard`, `start` and `stop` columns."""
 

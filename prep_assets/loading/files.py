@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -12,6 +12,7 @@ from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.loading.cache import CacheEntry, ReaderCache, map_file
+from prep_assets.loading.scattered import read_ranges
 from prep_assets.store import Store
 from prep_assets.store.format import File
 from prep_assets.store.hashing import file_digest
@@ -22,7 +23,9 @@ _MAX_MAPPINGS = 8192
 """Linux allows a process 65,530, and a trainer opens several splits."""
 _FILES_PER_SHARD = 3
 """In one pass over a split, and for files in memory: enough for one shard."""
-_RECENT_READS = 256
+_RECENT_FILES = 256
+_SELDOM = 2
+"""A file is worth mapping once it has been read more often than this, before `_RECENT_FILES` others were."""
 _DOWNLOAD_CHUNK_BYTES = 16 << 20
 
 
@@ -39,7 +42,7 @@ class OpenFiles:
         self._checked: set[File] = set()
         self._unswept_bytes = 0
         self._folder = None if sequential or store.root.remote else str(store.root)
-        self._read_lately: set[str] = set()
+        self._recent_reads: dict[str, int] = {}
 
     def get(self, file: File, decode: Callable[[memoryview], T]) -> T:
         """Return what `decode` makes of a file, kept for as long as the file stays open."""
@@ -57,22 +60,22 @@ class OpenFiles:
         """Return whether this many files may stay mapped for good."""
         return not self.cache and count <= self._limit
 
-    def read_if_seldom_used(self, file: File, offset: int, length: int) -> memoryview | None:
-        """Copy some bytes of a file on disk, unless it is open or was read lately. Mapping it would cost far more."""
-        if self._folder is None or file in self._open or file.path in self._read_lately:
-            return None
-        if len(self._read_lately) >= _RECENT_READS:
-            self._read_lately.clear()
-        self._read_lately.add(file.path)
-        try:
-            descriptor = os.open(f"{self._folder}/{file.path}", os.O_RDONLY)
-            try:
-                data = os.pread(descriptor, length, offset)
-            finally:
-                os.close(descriptor)
-        except OSError:  # Mapping it meets the fault too, and names it.
-            return None
-        return memoryview(data) if len(data) == length else None
+    def copy_if_seldom_used(self, ranges: Mapping[T, tuple[File, int, int]]) -> dict[T, memoryview]:
+        """Copy ranges of files on disk, each an offset and a length. Mapping a file for one read would cost far more.
+
+        A range is left out if its file has been read often lately, or has a fault, which mapping it meets and names.
+        """
+        if self._folder is None:
+            return {}
+        seldom = {}
+        for key, (file, offset, length) in ranges.items():
+            if len(self._recent_reads) > _RECENT_FILES:
+                self._recent_reads.clear()
+            reads = self._recent_reads[file.path] = self._recent_reads.get(file.path, 0) + 1
+            if reads <= _SELDOM:
+                seldom[key] = f"{self._folder}/{file.path}", offset, length
+        copies = zip(seldom, read_ranges(list(seldom.values())), strict=True)
+        return {key: memoryview(data) for key, data in copies if data is not None}
 
     def prefetch(self, files: Iterable[File]) -> None:
         """Start fetching files into the cache, in this order."""

@@ -47,14 +47,13 @@ class DecodedColumns:
     def __init__(self, limit: int) -> None:
         self._limit, self._bytes = limit, 0
         self._columns: dict[Hashable, pa.ChunkedArray] = {}
-        self.has_overflowed = False
 
     def get(self, key: Hashable) -> pa.ChunkedArray | None:
         return self._columns.get(key)
 
     def add(self, key: Hashable, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if self._bytes > self._limit:
-            self._columns, self._bytes, self.has_overflowed = {}, 0, True
+            self._columns, self._bytes = {}, 0
         self._columns[key] = column
         self._bytes += column.get_total_buffer_size()
         return column

@@ -6,11 +6,11 @@ from prep_assets_tests.support.site import Site, track
 _LOWEST_LIMITS = {
     "loading.stored._SMALL_ROWS": 0,
     "loading.stored._FEW_ROWS": 0,
-    "loading.stored._DECODED_BYTES": 0,
-    "loading.stored._DECODINGS": 0,
+    "loading.metadata._DECODED_BYTES": 0,
+    "loading.metadata._REPEATS": 0,
     "loading.index._BATCH_ROWS": 7,
     "loading.files._MAX_MAPPINGS": 2,
-    "loading.files._RECENT_READS": 1,
+    "loading.files._RECENT_FILES": 1,
     "loading.metadata_table._BATCH_ROWS": 1,
     "kinds.tokens.context._PART_ROWS": 3,
 }

@@ -114,12 +114,65 @@ def test_metadata_is_unpacked_only_when_it_is_read_often_and_then_serves_a_new_p
         return [rows.meta(row) for row in [*range(len(rows))] * passes]
 
     store = shutil.copytree(str(mixed.store), tmp_path / "store")
-    lower_limits(but=("_SMALL_ROWS", "_DECODINGS"))
+    lower_limits(but=("_SMALL_ROWS", "_REPEATS"))
     first = metas(1)
     assert not (tmp_path / "cache").exists()
     assert metas(6) == first * 6
     spoil_metadata(store)
     assert metas(1) == first
+
+
+def test_once_memory_has_proved_too_small_a_shard_is_unpacked_at_its_first_read(mixed, tmp_path, lower_limits):
+    store = shutil.copytree(str(mixed.store), tmp_path / "store")
+    metas = list(map(mixed.open().meta, range(61)))
+    lower_limits(but=("_REPEATS",))
+    rows = open_dataset(store, "music", cache_dir=tmp_path / "cache")
+    for row in [0, 20] * 4 + [*range(0, 61, 6)]:
+        rows.meta(row)
+    spoil_metadata(store)
+    assert list(map(rows.meta, range(61))) == metas
+
+
+def test_a_batch_asks_the_disk_for_all_its_rows_before_it_waits_for_one(large, tmp_path, monkeypatch):
+    def spy(name):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *arguments: calls.append(name) or real(*arguments))
+
+    rows, calls, picks = open_dataset(large, "music", cache_dir=tmp_path, tokenizer=byte_ids), [], [60, 0, 30]
+    first = rows.batch(picks)
+    spy("posix_fadvise")
+    spy("pread")
+    np.testing.assert_equal(rows.batch(picks), first)
+    assert calls == (["posix_fadvise"] * 3 + ["pread"] * 3) * 2  # The tokens, and then the text.
+
+
+def test_a_batch_of_any_size_leaves_no_file_open(large, expected, tmp_path):
+    rows, picks = open_dataset(large, "music", cache_dir=tmp_path, tokenizer=byte_ids), [*range(61)] * 3
+    first, descriptors = rows.batch(picks), set(os.listdir("/proc/self/fd"))
+    np.testing.assert_equal(rows.batch(picks), first)
+    assert set(os.listdir("/proc/self/fd")) <= descriptors
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        Path.unlink,
+        lambda path: os.truncate(path, path.stat().st_size // 2),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"lala", b"lola")),
+    ],
+    ids=["evicted", "short", "altered"],
+)
+def test_unpacked_metadata_that_is_harmed_while_in_use_is_made_again(many, tmp_path, lower_limits, harm):
+    picks = np.random.default_rng(0).permutation(11_000)[:500].tolist()
+    wanted = many.open(tokenizer=byte_ids, text_length=None).batch(picks)
+    lower_limits(but=("_SMALL_ROWS",))
+    rows = many.open(cache_dir=tmp_path, tokenizer=byte_ids, text_length=None)
+    np.testing.assert_equal(rows.batch(picks), wanted)
+    (path,) = tmp_path.glob("*.cached")
+    intact = path.read_bytes()
+    harm(path)
+    np.testing.assert_equal(rows.batch(picks), wanted)
+    assert path.read_bytes() == intact
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ class TokensReader(Reader):
         numbers = [row for row, _ in picks]
         batch = self._each_stream(rows, numbers) if self._apart else self._side_by_side(rows, numbers)
         if self.has_prompts:
-            batch["text"], batch["text_mask"] = self._texts(rows, numbers, [self.prompt(rows, row) for row in numbers])
+            batch["text"], batch["text_mask"] = self._texts(rows, numbers, self._prompts(rows, numbers))
         if self.contexts:
             length = self.contexts.frames if self._pad_to == "row" else None
             batch["context"], mask = collate.pad(self.contexts.tokens(rows, picks), self.padding[0], length=length)
@@ -205,10 +205,13 @@ class TokensReader(Reader):
     def join_layouts(cls, first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
         return join_layouts(first, second)
 
+    def _prompts(self, rows: Rows, numbers: Sequence[int]) -> list[NDArray[np.int64]]:
+        return list(map(self.prompt_for, rows.metas(numbers) if self.has_prompts else [{}] * len(numbers)))
+
     def _parts(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> list[RowParts]:
         contexts = self.contexts.tokens(rows, picks) if self.contexts else repeat(self.padding[:0])
-        paired = zip(picks, contexts, strict=False)
-        return [RowParts(self.prompt(rows, row), context, rows.array(row)) for (row, _), context in paired]
+        numbers = [row for row, _ in picks]
+        return list(map(RowParts, self._prompts(rows, numbers), contexts, map(rows.array, numbers)))
 
     def _side_by_side(self, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
         frames = (self.padded_frames or max(len(rows.array(row)) for row in numbers)) + self._end_frame
