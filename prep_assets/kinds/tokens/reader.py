@@ -214,9 +214,11 @@ class TokensReader(Reader):
         return list(map(RowParts, self._prompts(rows, numbers), contexts, map(rows.array, numbers)))
 
     def _side_by_side(self, rows: Rows, numbers: Sequence[int]) -> dict[str, Any]:
-        frames = (self.padded_frames or max(len(rows.array(row)) for row in numbers)) + self._end_frame
+        found = rows.raw(numbers)
+        lengths = np.fromiter(map(len, found), np.int64, len(found)) // self.padding[0].nbytes
+        frames = (self.padded_frames or int(lengths.max())) + self._end_frame
         tokens = np.empty((len(numbers), frames, self.padding.shape[1]), self.padding.dtype)
-        lengths = self._fill(tokens, rows, numbers)
+        self._fill(tokens, found)
         mask = collate.length_mask(lengths, frames)
         batch = {"tokens": tokens, "lengths": lengths, "mask": mask}
         learned = collate.length_mask(lengths + 1, frames) if self._end_frame else mask
@@ -235,16 +237,15 @@ class TokensReader(Reader):
             batch[f"{name}_lengths"], batch[f"{name}_mask"] = mask.sum(1), mask
         return batch
 
-    def _fill(self, tokens: NDArray[Any], rows: Rows, numbers: Sequence[int]) -> NDArray[np.int64]:
-        """Copy rows into the start of `tokens`, writing each byte once, and return their lengths."""
-        target, padding, found = tokens.data.cast("B"), self.padding.data.cast("B"), rows.raw(numbers)
+    def _fill(self, tokens: NDArray[Any], found: Sequence[memoryview]) -> None:
+        """Copy the bytes of rows into `tokens` and pad them, writing each byte once."""
+        target, padding = tokens.data.cast("B"), self.padding.data.cast("B")
         start, size = 0, tokens.strides[0]
         for row in found:
             middle, stop = start + len(row), start + size
             target[start:middle] = row
             target[middle:stop] = padding[: stop - middle]
             start = stop
-        return np.fromiter(map(len, found), np.int64, len(found)) // tokens.strides[1]
 
     def _texts(
         self, rows: Rows, numbers: Sequence[int], prompts: Sequence[NDArray[np.int64]]
