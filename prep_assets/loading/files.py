@@ -12,7 +12,7 @@ from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.loading.cache import CacheEntry, ReaderCache, map_file
-from prep_assets.loading.scattered import read_ranges
+from prep_assets.loading.scattered import Range, read_ranges
 from prep_assets.store import Store
 from prep_assets.store.format import File
 from prep_assets.store.hashing import file_digest
@@ -60,20 +60,20 @@ class OpenFiles:
         """Return whether this many files may stay mapped for good."""
         return not self.cache and count <= self._limit
 
-    def copy_if_seldom_used(self, ranges: Mapping[T, tuple[File, int, int]]) -> dict[T, memoryview]:
-        """Copy ranges of files on disk, each an offset and a length. Mapping a file for one read would cost far more.
+    def copy_if_seldom_used(self, ranges: Mapping[T, Range]) -> dict[T, memoryview]:
+        """Copy ranges of a store on disk, by paths within it. Mapping a file for one read would cost far more.
 
         A range is left out if its file has been read often lately, or has a fault, which mapping it meets and names.
         """
         if self._folder is None:
             return {}
         seldom = {}
-        for key, (file, offset, length) in ranges.items():
+        for key, (path, offset, length) in ranges.items():
             if len(self._recent_reads) > _RECENT_FILES:
                 self._recent_reads.clear()
-            reads = self._recent_reads[file.path] = self._recent_reads.get(file.path, 0) + 1
+            reads = self._recent_reads[path] = self._recent_reads.get(path, 0) + 1
             if reads <= _SELDOM:
-                seldom[key] = f"{self._folder}/{file.path}", offset, length
+                seldom[key] = f"{self._folder}/{path}", offset, length
         copies = zip(seldom, read_ranges(list(seldom.values())), strict=True)
         return {key: memoryview(data) for key, data in copies if data is not None}
 

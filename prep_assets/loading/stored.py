@@ -55,8 +55,8 @@ class StoredSplit:
         self._added_columns: dict[Names, list[str]] = {}
         self._mapped: dict[int, tuple[memoryview, int]] = {}
         """If every shard may stay mapped: for each, the bytes of its first array, and the bytes in a frame of that."""
-        self._frame_bytes: dict[int, int] = {}
-        """Otherwise, the bytes in a frame of each shard that has been opened, and so checked."""
+        self._opened: dict[int, tuple[str, int]] = {}
+        """Otherwise: for each that has been opened, and so checked, that array's path and the bytes in a frame."""
         self._next_shard = self.index.next_shard if sequential else {}
         self.taken_down = self.rows_at(taken_down)
 
@@ -115,18 +115,16 @@ class StoredSplit:
         """Copy the spans of shards that are seldom read, all at once, and map the others."""
         wanted = {}
         for number, (shard, start, stop) in enumerate(spans):
-            if step := self._frame_bytes.get(shard):
-                file = self.shards[shard].arrays[self._main].file
-                wanted[number] = file, NPY_HEADER_BYTES + start * step, (stop - start) * step
-        copies, found = self.files.copy_if_seldom_used(wanted), []
-        for number, (shard, start, stop) in enumerate(spans):
-            if number in copies:
-                found.append(copies[number])
-            else:
-                data, step = self._bytes_of(shard)
-                self._frame_bytes[shard] = step
-                found.append(data[start * step : stop * step])
-        return found
+            if shard in self._opened:
+                path, step = self._opened[shard]
+                wanted[number] = path, NPY_HEADER_BYTES + start * step, (stop - start) * step
+        copies = self.files.copy_if_seldom_used(wanted)
+        return [copies[number] if number in copies else self._map_span(*span) for number, span in enumerate(spans)]
+
+    def _map_span(self, shard: int, start: int, stop: int) -> memoryview:
+        data, step = self._bytes_of(shard)
+        self._opened[shard] = self.shards[shard].arrays[self._main].file.path, step
+        return data[start * step : stop * step]
 
     def _bytes_of(self, shard: int) -> tuple[memoryview, int]:
         """Return the bytes of a shard's first array, and the bytes in a frame of that."""
