@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 UPLOAD_PART_BYTES = 16 << 20
 """The least. Every part of an upload but the last has one size, which Cloudflare R2 requires."""
-_UNSIZED_PARTS = 4
-"""How many times larger the parts of a stream are whose size is not known."""
+UNSIZED_PART_BYTES = 64 << 20
+"""For a stream whose size is not known."""
 MAX_COPY_BYTES = 5 * 10**9
 """The most that S3 copies in one request."""
 COPY_PART_BYTES = 512 << 20
@@ -40,7 +40,7 @@ def spool() -> Iterator[IO[bytes]]:
 
 @contextmanager
 def streamed(target: S3Location, most_bytes: int) -> Iterator[Sink]:
-    part_bytes = _part_bytes(most_bytes, UPLOAD_PART_BYTES) if most_bytes else _UNSIZED_PARTS * UPLOAD_PART_BYTES
+    part_bytes = _part_bytes(most_bytes, UPLOAD_PART_BYTES) if most_bytes else UNSIZED_PART_BYTES
     with _multipart(target) as upload, closing(_PartStream(target, upload, part_bytes)) as stream:
         yield stream
         stream.finish()

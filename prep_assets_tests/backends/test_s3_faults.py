@@ -64,7 +64,7 @@ MIB = 1 << 20
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    for name in ("UPLOAD_PART_BYTES", "COPY_PART_BYTES", "MAX_COPY_BYTES", "IN_MEMORY_BYTES"):
+    for name in ("UPLOAD_PART_BYTES", "UNSIZED_PART_BYTES", "COPY_PART_BYTES", "MAX_COPY_BYTES", "IN_MEMORY_BYTES"):
         monkeypatch.setattr(f"prep_assets.backends.s3_upload.{name}", 5 * MIB)
     monkeypatch.setattr("prep_assets.backends.s3_upload.MAX_PARTS", 3)
 

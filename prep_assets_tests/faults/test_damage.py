@@ -12,7 +12,7 @@ TYPES = [
     *(rf"store/bundles/songs/caches/{name}\.json" for name in ("manifest", "screening")),
     r"store/bundles/songs/parts/.*",
     r"store/datasets/music/caches/index\.json",
-    *(rf"store/bundles/songs/stages/\w+\.{name}" for name in (r"stages\.zip", r"drops\.parquet")),
+    r"store/bundles/songs/stages/\w+\.stages\.zip",
     *(rf"store/bundles/songs/shards/\w+\.{name}" for name in ("npy", r"rows\.parquet")),
     *(rf"store/datasets/music/index/\w+\.{name}\.\w+" for name in ("contents", "index", "drops", "leaks")),
     *(rf"store/datasets/music/index/\w+\.splits\.{copy}parquet" for copy in ("", r"copy\.")),
