@@ -96,7 +96,8 @@ def test_an_object_replaced_during_a_read_is_never_mixed(root):
 
 
 def test_staged_files_appear_whole_or_not_at_all(root, monkeypatch):
-    monkeypatch.setattr("prep_assets.backends.s3_upload.UNSIZED_PART_BYTES", 5 << 20)
+    for name in ("UPLOAD_PART_BYTES", "UNSIZED_PART_BYTES", "IN_MEMORY_BYTES"):
+        monkeypatch.setattr(f"prep_assets.backends.s3_upload.{name}", 5 << 20)
     (root / "file").write(b"old")
     with pytest.raises(KeyboardInterrupt), (root / "file").writer() as sink:
         sink.write(LARGE)
