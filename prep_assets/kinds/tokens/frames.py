@@ -57,7 +57,7 @@ class Joiner:
         if (frames := len(streams[0])) > len(self._joined):
             self._joined = np.empty((frames, self._joined.shape[1]), self._joined.dtype)
         for tokens, columns in zip(streams, self._columns, strict=True):
-            self._joined[:frames, columns] = tokens.view(unsigned(tokens.dtype))  # Equal types need no conversion.
+            _copy_frames(self._joined[:frames, columns], tokens.view(unsigned(tokens.dtype)))
         return {"tokens": self._joined[:frames]}
 
     def _mismatch(self, lengths: list[int]) -> Drop | None:
@@ -75,6 +75,14 @@ class Joiner:
         own, pairs = self._layout.rate_hz, list(zip(streams, self._rates, strict=True))
         frames = min(math.floor(len(tokens) * _ratio(own, rate)) for tokens, rate in pairs)
         return [tokens[: frame_at(frames, own, rate)] for tokens, rate in pairs]
+
+
+def _copy_frames(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """If nothing needs converting, copy each frame as one value. NumPy is slow to loop over a few codebooks."""
+    if source.dtype == target.dtype and source.strides[1] == source.itemsize:
+        frame = np.dtype((np.void, source.shape[1] * source.itemsize))
+        target, source = target.view(frame), source.view(frame)
+    target[...] = source
 
 
 def _bad_value(stream: Stream, tokens: NDArray[Any], index: tuple[int, ...]) -> Drop:
