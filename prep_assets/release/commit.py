@@ -52,7 +52,8 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
     """
     name = wanted.dataset
     while True:
-        number, free = store.newest_and_next_numbers(name)
+        numbers, free = store.numbers_and_next(name)
+        number = max(numbers, default=0)
         newest = store.load_or_none(paths.dataset(name).release(number), Release) if number else None
         hold = hold_of(store, name, number, newest) if number else None
         applied = sorted(map(paths.stem, store.takedown_paths()))
@@ -67,8 +68,7 @@ def commit(store: Store, wanted: Release, lease_handle: LeaseHandle) -> tuple[Re
             return newest, False
         if wanted.action == "takedown" and wanted.number != number:
             raise BusyError(f"Release {number} of {name!r} was published while the one before was cut. Run this again.")
-        latest = newest.split_memory if newest else latest_memory(store, name) if number else None
-        memory = memory_for(wanted, latest)
+        memory = memory_for(wanted, newest.split_memory if newest else latest_memory(store, name, numbers))
         release = replace(wanted, format=format.VERSION, number=free, takedowns=applied, split_memory=memory)
         with announcing(store, lease_handle.path, name, free):
             lease_handle.confirm()

@@ -234,7 +234,8 @@ class _GroupIndexer:
         return present.issuperset(files) and (self._store.root.remote or all(map(self._store.is_intact, files)))
 
     def outputs(self, curation: Curation) -> list[GroupOutput]:
-        digests, present = curation.decision_digests(), self._store.files_in([self._paths.index])
+        digests = curation.decision_digests()
+        present = self._store.files_in([self._paths.index] if self._cache else [])
         outputs = {}
         for number in range(len(self._groups)):
             cached = self._cached(number)

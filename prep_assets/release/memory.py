@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep_assets.backends import concurrently
 from prep_assets.config.fields import TIMES, load_rows
 from prep_assets.config.models import DatasetConfig
 from prep_assets.errors import ConfigError, CorruptError, MissingError
@@ -43,7 +44,8 @@ class Memory:
     def __init__(self, store: Store, dataset: str, kind: type[Arranger], *, afresh: bool) -> None:
         """`afresh` gives up on a file of which both copies are lost, and reads the releases that are kept instead."""
         self._store, self._dataset, self._kind, self._afresh = store, dataset, kind, afresh
-        self.stored = latest_memory(store, dataset)
+        self._numbers = store.release_numbers(dataset)
+        self.stored = latest_memory(store, dataset, self._numbers)
         self._lost: list[File] = []
 
     @property
@@ -68,7 +70,7 @@ class Memory:
         """
         if self.stored and not self._lost:
             return
-        for number in reversed(self._store.release_numbers(self._dataset)):
+        for number in reversed(self._numbers):
             with suppress(MissingError, CorruptError, ConfigError):  # It has been removed, or cannot be read.
                 release = self._store.release(self._dataset, number)
                 yield from _records_of(self._store, release, self._kind)
@@ -91,8 +93,8 @@ class Memory:
 
     def _put(self, data: bytes) -> File:
         folder = paths.dataset(self._dataset).index
-        self._store.put(folder, SplitMemory.COPY_SUFFIX, data)
-        return self._store.put(folder, SplitMemory.SUFFIX, data)
+        suffixes = SplitMemory.SUFFIX, SplitMemory.COPY_SUFFIX
+        return concurrently(lambda suffix: self._store.put(folder, suffix, data), suffixes)[0]
 
     def _table(self, file: File) -> pa.Table:
         """Read either copy of a file, and mend the other."""

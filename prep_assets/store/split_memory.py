@@ -1,13 +1,15 @@
 """Finds a dataset's memory of its splits, which each release hands on to the next."""
 
+from collections.abc import Sequence
+
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Release, SplitMemory
 from prep_assets.store.leases import BusyError
 
 
-def latest_memory(store: Store, dataset: str) -> SplitMemory | None:
-    """Return the memory of the newest release whose record can be read."""
-    for number in reversed(store.release_numbers(dataset)):
+def latest_memory(store: Store, dataset: str, numbers: Sequence[int]) -> SplitMemory | None:
+    """Return the memory of the newest of some releases whose record can be read."""
+    for number in reversed(numbers):
         release = store.load_or_none(paths.dataset(dataset).release(number), Release)
         if release:
             return release.split_memory

@@ -164,7 +164,7 @@ class Store:
 
     def release_numbers(self, dataset: str) -> list[int]:
         """List every number ever published, in order, including those whose files have been removed."""
-        return [int(paths.stem(path)) for path in self.release_records(self.paths_in(paths.dataset(dataset).releases))]
+        return self.numbers_and_next(dataset)[0]
 
     def release_records(self, listed: Iterable[str]) -> list[str]:
         """Choose the records of releases among some paths, by dataset and number. Void ones are left out."""
@@ -179,12 +179,11 @@ class Store:
                 del records[place]
         return [records[place] for place in sorted(records)]
 
-    def newest_and_next_numbers(self, dataset: str) -> tuple[int, int]:
-        """Return the newest release's number, or 0, and the first that is free. Any between them are void."""
+    def numbers_and_next(self, dataset: str) -> tuple[list[int], int]:
+        """Return the `release_numbers`, and from the same listing the first number that is neither theirs nor void."""
         listed = self.paths_in(paths.dataset(dataset).releases)
-        newest = max((int(paths.stem(path)) for path in self.release_records(listed)), default=0)
         last = max((int(paths.stem(path)) for path in listed if paths.role_of(path) == "release"), default=0)
-        return newest, last + 1
+        return [int(paths.stem(path)) for path in self.release_records(listed)], last + 1
 
     def release(self, dataset: str, number: int | None = None) -> Release:
         """Load one release, by default the newest."""

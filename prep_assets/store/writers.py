@@ -29,7 +29,8 @@ _HELD_BYTES = 2 << 20
 class ContentFile:
     """Up to `hold` bytes stay in memory, so that a file which turns out to be stored already is never written.
 
-    That one is read back, and replaced if it is damaged.
+    That one is read back, and replaced if it is damaged. A file that holds back no more than `SMALL_BYTES` is expected
+    to be new, and goes to S3 unasked.
     """
 
     def __init__(self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int) -> None:
@@ -66,7 +67,8 @@ class ContentFile:
         self._hasher.update(header)
         name = self._hasher.hexdigest() + self._suffix
         file = File(f"{self._folder}/{name}", self._size)
-        found = (self._store.root / file.path).stat()
+        is_worth_asking = self._hold > SMALL_BYTES or not self._store.root.remote
+        found = (self._store.root / file.path).stat() if is_worth_asking else None
         if not found or found.size != file.size or not self._store.is_intact(file):
             self._stage().commit(name, header)
         return file

@@ -54,6 +54,17 @@ def test_a_part_costs_few_requests(bucket, tmp_path):
     assert counts[1] - counts[0] == {"GET": 8, "HEAD": 1, "PUT": 5}
 
 
+def test_a_large_array_is_asked_after_only_if_its_part_was_built_before(site, bucket):
+    site.tokens(parts=0).land(0, {"long": track("long", 200_000)})
+    del site.settings["datasets"]["music"]["export"]
+    asked = []
+    for _ in range(2):
+        bucket.requests.clear()
+        site.run("build", "--force", "-j", 1)
+        asked.append([each.action for each in bucket.requests if each.key.endswith(".npy")])
+    assert asked == [["PUT"], ["HEAD", "GET"]]
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize(("action", "ending", "count"), [("GET", ".npz", 8), ("PUT", ".npy", 4)])
 def test_a_worker_has_the_transfers_of_several_parts_under_way(site, bucket, jobs, action, ending, count):
