@@ -102,7 +102,7 @@ def backfill_job(scope: Scope) -> dg.JobDefinition:
             parts = UnselectedParts(step, force=config.force)
             is_handed_over = internals.sensor_is_running(instance, scope.name(LAUNCHER))
             if not is_handed_over:
-                yield from parts.build_spans(config.bundle, planned.spans)
+                yield from parts.build_in_turn(config.bundle, [key for span in planned.spans for key in span])
             metadata: dict[str, Any] = {
                 "parts": describe(key for span in planned.spans for key in span),
                 "built by": f"runs that the sensor {scope.name(LAUNCHER)} launches" if is_handed_over else IN_STEP,

@@ -17,7 +17,6 @@ from prep_assets.defs.partitions import (
     manifest_version,
     register,
     source_version,
-    spans,
 )
 from prep_assets.defs.parts import PartBuilder, UnselectedParts, failure_of
 from prep_assets.defs.runs import EarlierAttempts, mark_unfinished
@@ -46,9 +45,9 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
         with running_step(context, scope, (CorruptError,)) as step:
             with lease(step.project.store, "Dagster run"):
                 plan = Planner(step.project).bundle(bundle, check=())
-                order = register(context.instance, scope.partitions(bundle), list(plan.parts))
-                damaged = _show_built_parts(step, plan) if config.show_parts else []
-            for event in UnselectedParts(step).build_spans(bundle, spans(order, damaged)):
+            register(context.instance, scope.partitions(bundle), list(plan.parts))
+            damaged = _show_built_parts(step, plan) if config.show_parts else []
+            for event in UnselectedParts(step).build_in_turn(bundle, damaged):
                 context.log_event(event)
         for warning in plan.warnings:
             context.log.warning(printable(warning))
@@ -71,7 +70,8 @@ def _show_built_parts(step: Step, plan: BundlePlan) -> list[str]:
     whole = [(key, record) for key in unshown if (record := plan.parts[key].record)]
     builder = PartBuilder(step, plan)
     for start in range(0, len(whole), _PARTS_PER_WRITE):
-        builder.show(dict(whole[start : start + _PARTS_PER_WRITE]))
+        with lease(plan.store, "Dagster run"):  # One for each write, so that a takedown waits for no more.
+            builder.show(dict(whole[start : start + _PARTS_PER_WRITE]))
     return [key for key in unshown if not plan.parts[key].record]
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from prep_assets.config.ranges import describe
 from prep_assets.defs import metadata
 from prep_assets.defs.checks import Findings, check_specs
-from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from, spans
+from prep_assets.defs.partitions import PartitionStatus, inputs_version, register, selection_from
 from prep_assets.defs.parts import Event, UnselectedParts
 from prep_assets.defs.runs import last_metadata
 from prep_assets.defs.scope import EXPORT, INDEX, Scope
@@ -109,8 +109,8 @@ class _IndexRun:
             if not any(due.values()):
                 yield from self._conclude(at_first, held)
                 return
-        for bundle, its_spans in due.items():
-            yield from self._parts.build_spans(bundle, its_spans)
+        for bundle, keys in due.items():
+            yield from self._parts.build_in_turn(bundle, keys)
 
         with lease(self._store, "Dagster run") as held:
             selection = self._plan()
@@ -118,11 +118,11 @@ class _IndexRun:
                 part.error = self._parts.failed_keys.get(part.key)
             if self._config.build_parts:
                 selection = yield from self._build_latecomers(at_first, selection, held)
-            self._parts.done()
             yield from self._conclude(selection, held)
 
     def _conclude(self, selection: Selection, held: LeaseHandle) -> Events:
         """Publish, unless there are parts that this run was told not to build."""
+        self._parts.done()
         if not self._config.build_parts and selection.unfinished and not hold_on(self._store, self._name):
             self._context.log.info(f"Nothing is published yet: waiting for {'; '.join(selection.unfinished)}.")
             yield from self._show_newest()
@@ -130,7 +130,7 @@ class _IndexRun:
         else:
             yield from self._publish(selection, held)
 
-    def _due(self, selection: Selection, bundle: str) -> list[list[str]]:
+    def _due(self, selection: Selection, bundle: str) -> list[str]:
         """Choose the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
         instance, parts, plan = self._context.instance, selection.parts[bundle], selection.plans[bundle]
         due = {part.part.key for part in parts if part.redo}
@@ -142,7 +142,7 @@ class _IndexRun:
         if self._config.build_parts:
             due |= {part.part.key for part in parts if part.state in ("stale", "built")} - status.green
             due |= {part.part.key for part in parts if part.state == "failed"} - status.red
-        return spans(order, due, status.green)
+        return [key for key in order if key in due]
 
     def _build_latecomers(
         self, at_first: Selection, selection: Selection, held: LeaseHandle

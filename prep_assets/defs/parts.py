@@ -15,7 +15,14 @@ from prep_assets.annotate.builtin import Encode
 from prep_assets.annotate.progress import Progress
 from prep_assets.config.ranges import describe
 from prep_assets.defs import internals, metadata
-from prep_assets.defs.partitions import DATA_VERSION_TAG, data_version, manifest_version, register, source_version
+from prep_assets.defs.partitions import (
+    DATA_VERSION_TAG,
+    PARTS_PER_RUN,
+    data_version,
+    manifest_version,
+    register,
+    source_version,
+)
 from prep_assets.defs.runs import BUILDING_TAG, NO_RETRY, EarlierAttempts, last_metadata
 from prep_assets.defs.scope import MANIFEST, partition_of
 from prep_assets.defs.steps import Step
@@ -167,12 +174,12 @@ class UnselectedParts:
     failed_keys: dict[str, str] = field(default_factory=dict)
     """The same causes, by build key."""
 
-    def build_spans(self, bundle: str, spans: Sequence[Sequence[str]]) -> Iterator[Event]:
-        """Plan and build each span under a lease of its own, so that a takedown waits for no more than one."""
+    def build_in_turn(self, bundle: str, keys: Sequence[str]) -> Iterator[Event]:
+        """Plan and build a run's worth at a time, under a lease of its own, so that a takedown waits for no more."""
         project = self.step.project
-        for span in spans:
+        for some in (keys[start : start + PARTS_PER_RUN] for start in range(0, len(keys), PARTS_PER_RUN)):
             with lease(project.store, "Dagster run") as held:
-                yield from self.build(Planner(project).bundle(bundle, check=span), span, held)
+                yield from self.build(Planner(project).bundle(bundle, check=some), some, held)
 
     def build(
         self, plan: BundlePlan, keys: Sequence[str], held: LeaseHandle, *, may_be_landing: frozenset[str] = frozenset()

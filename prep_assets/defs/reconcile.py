@@ -189,7 +189,7 @@ class Tick:
             plan.check(failed[:1])
             notes.append(f"part {describe(failed)} failed, and waits for its input to change. {parts[failed[0]].error}")
 
-        runs = spans(order, due, status.green)
+        runs = spans(order, due, {*status.green, *unshown})
         if not (key := _unindexed_manifest(plan)):
             shown = last_metadata(self.instance, self.scope.key(name, MANIFEST))
             if unshown:  # That run shows the manifest too.
@@ -300,7 +300,7 @@ class Tick:
         if wait:
             return wait
         outdated = [snapshot for snapshot in snapshots.values() if snapshot.at < shown.get("at", 0)]
-        if outdated and not is_indexed and "inputs" in shown:  # A run that only showed a release has read no bundle.
+        if outdated and not is_indexed and "inputs" in shown:  # A run that only showed a release records none.
             for snapshot in outdated:  # The index knows better than they do.
                 snapshot.rest_until = 0
             return "waiting for a fresh look at its bundles"

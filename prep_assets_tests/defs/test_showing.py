@@ -117,6 +117,14 @@ def test_parts_wait_for_a_release_that_takes_several_ticks(site, instance, three
     assert instance.settle() == []
 
 
+def test_scattered_parts_to_build_share_a_run_with_the_unshown_ones_between(site, instance, three_are_many):
+    site.tokens(parts=24, tracks=1).build()
+    for part in range(0, 24, 2):
+        site.land(part, {f"songs-{part}-0": track(f"another take of {part}")})
+    instance.materialize([MANIFEST])
+    assert sum("dagster/asset_partition_range_start" in request.tags for request in instance.tick()) == 1
+
+
 def test_parts_wait_for_an_index_that_is_under_way(site, instance, three_are_many):
     site.tokens(parts=3).build()
     started = dg.DagsterRunStatus.STARTED
