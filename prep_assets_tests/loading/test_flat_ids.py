@@ -164,3 +164,10 @@ def test_mistakes_are_named(mixed, rows):
     ]:
         with pytest.raises(PrepError, match=message):
             attempt()
+
+
+def test_a_prompt_that_raises_stop_iteration_does_not_shorten_the_batch(site):
+    site.tokens(parts=1).build()
+    rows = site.open(audio_offset=300, prompt=lambda meta: [next(iter([] if meta["id"].endswith("2") else [1]))])
+    with pytest.raises(StopIteration):
+        rows.batch(range(len(rows)))

@@ -206,7 +206,8 @@ class TokensReader(Reader):
         return join_layouts(first, second)
 
     def _prompts(self, rows: Rows, numbers: Sequence[int]) -> list[NDArray[np.int64]]:
-        return list(map(self.prompt_for, rows.metas(numbers) if self.has_prompts else [{}] * len(numbers)))
+        metas = rows.metas(numbers) if self.has_prompts else [{}] * len(numbers)
+        return [self.prompt_for(meta) for meta in metas]  # `map` would take a user's `StopIteration` for the end.
 
     def _parts(self, rows: Rows, picks: Sequence[tuple[int, int]]) -> list[RowParts]:
         contexts = self.contexts.tokens(rows, picks) if self.contexts else repeat(self.padding[:0])
