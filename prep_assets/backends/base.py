@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, Protocol, Self, TypeVar
 
 from typing_extensions import Buffer
 
-from prep_assets.backends.retries import thread_pool
+from prep_assets.backends.retries import ThreadPool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -187,14 +187,14 @@ def concurrently(
     """Map `operation` over `items` in threads, to hide the latency of many small requests."""
     if not when:
         return [operation(item) for item in items]
-    with thread_pool(threads) as pool:
+    with ThreadPool(threads) as pool:
         return list(pool.map(operation, items))
 
 
 def map_ahead(operation: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Map `operation` over `items` in order, on threads that keep at most one result each ahead of the consumer."""
     pending: deque[Future[R]] = deque()
-    pool = thread_pool(threads)
+    pool = ThreadPool(threads)
     try:
         for item in items:
             pending.append(pool.submit(operation, item))
@@ -203,4 +203,4 @@ def map_ahead(operation: Callable[[T], R], items: Iterable[T], threads: int) -> 
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.abandon()

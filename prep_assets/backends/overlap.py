@@ -10,10 +10,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
-from threading import Event
 from typing import Any, Generic, TypeVar
 
-from prep_assets.backends.retries import thread_pool
+from prep_assets.backends.retries import ThreadPool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,8 +45,7 @@ class Overlap(Generic[T, R]):
     """Pieces of work that take turns, each with a label."""
 
     def __init__(self) -> None:
-        self._stop = Event()
-        self._threads = thread_pool(MOST_AT_ONCE, self._stop)
+        self._threads = ThreadPool(MOST_AT_ONCE)
         self._turns = SimpleQueue[tuple[T, Overlapping[R], Any]]()
         self._begun: set[Overlapping[R]] = set()
 
@@ -72,8 +70,7 @@ class Overlap(Generic[T, R]):
 
     def close(self) -> None:
         """Abandon what has begun. Its waits end first, since they use files that it holds open."""
-        self._stop.set()
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.abandon()
         with ExitStack() as stack:
             for work in self._begun:
                 stack.callback(work.close)

@@ -50,15 +50,40 @@ class Retry(NamedTuple):
 
 BRIEFLY = Retry(0)
 
-_stop = ContextVar[Event | None]("stop", default=None)
+_NOTICE_S = 0.1
+_abandoned = ContextVar[tuple[Event, ...]]("abandoned", default=())
+"""Of the pool that this thread is in, and of those whose threads wait for it."""
 
 
-def thread_pool(threads: int, stop: Event | None = None) -> ThreadPoolExecutor:
-    """Make a pool whose threads give up retrying once `stop` is set: by default, that of this thread's own pool.
+class ThreadPool(ThreadPoolExecutor):
+    """Threads that stop retrying once their results are not wanted, as after an error in the block that uses them.
 
     Ctrl-C reaches only the main thread, which would otherwise wait for as long as the others keep trying.
     """
-    return ThreadPoolExecutor(threads, initializer=_stop.set, initargs=(stop or _stop.get(),))
+
+    def __init__(self, threads: int) -> None:
+        self._abandoned = Event()
+        super().__init__(threads, initializer=_abandoned.set, initargs=((*_abandoned.get(), self._abandoned),))
+
+    def abandon(self) -> None:
+        """Start nothing more, and wait for what is under way."""
+        self._abandoned.set()
+        self.shutdown(cancel_futures=True)
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:
+            self.abandon()
+        self.shutdown()
+
+
+def _pause(seconds: float) -> bool:
+    """Sleep, and say whether this thread's work is still wanted."""
+    steps = math.ceil(seconds / _NOTICE_S) if _abandoned.get() else 1
+    for _ in range(steps):
+        time.sleep(seconds / steps)
+        if any(event.is_set() for event in _abandoned.get()):
+            return False
+    return True
 
 
 def retrying(operation: Callable[[], T], retry: Retry = BRIEFLY) -> T:
@@ -74,9 +99,6 @@ def retrying(operation: Callable[[], T], retry: Retry = BRIEFLY) -> T:
             is_awaited = retry.if_unreachable or not isinstance(error, UnreachableError)
             if next(attempts) >= ATTEMPTS and not (is_awaited and time.monotonic() < deadline):
                 raise
-            pause_s, stop = delay * random.SystemRandom().uniform(0.5, 1), _stop.get()
-            if stop is None:
-                time.sleep(pause_s)
-            elif stop.wait(pause_s):
+            if not _pause(delay * random.SystemRandom().uniform(0.5, 1)):
                 raise
         delay = min(2 * delay, LONGEST_DELAY_S)

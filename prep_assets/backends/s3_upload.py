@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from typing_extensions import Buffer
 
 from prep_assets.backends.base import IN_MEMORY_BYTES, REQUESTS_AT_ONCE, Sink, Staged
 from prep_assets.backends.local import LocalLocation, map_os_errors
-from prep_assets.backends.retries import thread_pool
+from prep_assets.backends.retries import ThreadPool
 from prep_assets.errors import MissingError, StorageError, TransientError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class StagedObject(Staged):
 class _Multipart:
     """A multipart upload, which starts with its first part."""
 
-    def __init__(self, target: S3Location, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, target: S3Location, pool: ThreadPool) -> None:
         self._target, self._pool = target, pool
         self._id: str | None = None
         self.etags: list[Future[str]] = []
@@ -97,7 +97,7 @@ class _Multipart:
                 raise TransientError(f"{self._target}: the server lost the upload. Try again.") from error
 
     def abort(self) -> None:
-        self._pool.shutdown(cancel_futures=True)  # A part that arrived after the abort would be kept, and billed.
+        self._pool.abandon()  # A part that arrived after the abort would be kept, and billed.
         if self._id is not None:
             with suppress(MissingError, StorageError):
                 self._target.request("abort_multipart_upload", UploadId=self._id)
@@ -106,7 +106,7 @@ class _Multipart:
 @contextmanager
 def _multipart(target: S3Location) -> Iterator[_Multipart]:
     """Prepare an upload, which is aborted if the block fails."""
-    with thread_pool(REQUESTS_AT_ONCE) as pool:
+    with ThreadPool(REQUESTS_AT_ONCE) as pool:
         upload = _Multipart(target, pool)
         try:
             yield upload

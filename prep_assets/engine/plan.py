@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from prep_assets.annotate.progress import StepWork
 from prep_assets.backends import concurrently
 from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
-from prep_assets.backends.retries import thread_pool
+from prep_assets.backends.retries import ThreadPool
 from prep_assets.config.project import Project
 from prep_assets.engine.identities import configured_bundles
 from prep_assets.engine.manifest import ManifestIndex, PartRecords, index_manifest, stored_index
@@ -255,16 +255,18 @@ def _plan_listed(
     else:
         takedowns = Takedowns(project)
     excluded = _current_exclusions(store, takedowns, identity, write=write)
-    with thread_pool(2) as meanwhile:  # On S3, each of the three is a chain of requests.
-        stored = meanwhile.submit(_stored_by_part, store, name)
-        is_renamed = meanwhile.submit(_note_identity, takedowns, identity) if write and reindex else None
+    with ThreadPool(2) as meanwhile:  # On S3, each of the three is a chain of requests.
+        listed = meanwhile.submit(_stored_by_part, store, name)
+        identities = meanwhile.submit(lambda: takedowns.identities) if write and reindex else None
         if reindex:
             manifest = index_manifest(store, kind, survey, excluded, write=write, workers=workers)
         else:
             manifest = stored_index(store, name) if survey.manifests else None
     again = partial(_plan_listed, project, name, listing, takedowns, write, reindex, workers)
     bundle = BundlePlan(store, kind, survey, manifest, excluded, again, scores=scores)
-    bundle.may_be_renamed = bool(is_renamed and is_renamed.result())
+    if identities:
+        identities.result().save()
+        bundle.may_be_renamed = bool(identities.result()[identity].may_be)
 
     records = manifest.parts if manifest else {}
     parts = {key: Part(key) for key in records} | {part.key: part for part in survey.parts}
@@ -283,8 +285,9 @@ def _plan_listed(
         exclusions[key].append("spared")  # What was built before the bundle was recognised lacks what it may keep.
     shared = {"options": fingerprint(_cutting_options(kind)), "code": code_version(kind)}
     describing = kind.options.model_dump(include={"fields", "keep_fields"})
+    stored = listed.result()
     for key in in_order(parts):
-        part, own, earlier = parts[key], records.get(key), stored.result().get(paths.slug(key), [])
+        part, own, earlier = parts[key], records.get(key), stored.get(paths.slug(key), [])
         key_inputs = {
             "inputs": fingerprint([{file: entry.version for file, entry in part.inputs.items()}, part.info]),
             **shared,
@@ -308,12 +311,6 @@ def _plan_listed(
     for path in screen(store, name, built, excluded, write=write):
         built[path].state, built[path].redo = "stale", _HOLDS_TAKEN_DOWN
     return bundle
-
-
-def _note_identity(takedowns: Takedowns, bundle: BundleId) -> bool:
-    """Save who the bundles are, and say whether this one may be another that has left the settings."""
-    takedowns.identities.save()
-    return bool(takedowns.identities[bundle].may_be)
 
 
 def _current_exclusions(store: Store, takedowns: Takedowns, bundle: BundleId, *, write: bool) -> Exclusions:

@@ -138,6 +138,20 @@ def test_ctrl_c_ends_the_retries_of_transfers_that_are_under_way(site, bucket, m
     assert list(reads(bucket, "coarse/part_1.npz").values()) == [1]
 
 
+def test_an_error_ends_the_retries_of_the_requests_that_were_made_beside_it(site, bucket, monkeypatch):
+    monkeypatch.setattr("prep_assets.backends.retries.FIRST_DELAY_S", 10)
+    site.tokens(parts=1)
+
+    def refuse(request):
+        if request.key.endswith("/parts/"):
+            return 503, "SlowDown"
+        return (403, "AccessDenied") if request.action == "GET" and "manifests/" in request.key else None
+
+    bucket.fault = refuse
+    assert "403" in site.run("build", "-j", 1, code=1).err
+    assert sum(request.key.endswith("/parts/") for request in bucket.requests) == 1
+
+
 def test_a_fault_in_what_a_kind_would_fetch_ahead_fails_that_part_alone(site, monkeypatch):
     monkeypatch.setattr(Tokens, "read_whole", lambda kind, part: [] if part.key != "1" else int("one"))
     report = site.tokens().build(code=1)
