@@ -1,11 +1,12 @@
 """Times whole commands, and prints each figure beside the one that it is held against."""
 
+import argparse
 import os
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -123,3 +124,16 @@ def against(name: str, cost: Cost, baseline: Cost, least: Cost | None = None, ta
     comparison = f"{ratio:.1f}x as fast" + (f", {cost.seconds / least.seconds:.2f}x the floor" if least else "")
     met = ratio >= target and cost.megabytes <= 500 if target else None
     show(f"  {name}", cost, comparison, f"{target}x, 500 MB" if cost.megabytes else f"{target}x", met)
+
+
+def run_suites(description: str | None, suites: Mapping[str, Callable[[int], None]], default: str) -> None:
+    """Run those that the command line names. Each is told how many times to measure."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(suites)} or all; by default, {default}")
+    parser.add_argument("--times", type=int, default=3, help="runs of each measure, of which the median is shown")
+    given = parser.parse_args()
+    chosen = given.suites or [default]
+    if unknown := set(chosen) - {*suites, "all"}:
+        parser.error(f"there is no suite {min(unknown)!r}")
+    for name in suites if "all" in chosen else chosen:
+        suites[name](given.times)

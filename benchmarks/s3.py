@@ -3,7 +3,6 @@
 The server is SeaweedFS behind `slow_link.py`, and both share this machine's cores. Every check is on.
 """
 
-import argparse
 import json
 import os
 import secrets
@@ -17,7 +16,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import soundfile
 
-from benchmarks.measure import Cost, in_turn, remove, run, show
+from benchmarks.measure import Cost, in_turn, remove, run, run_suites, show
 from benchmarks.workload import BENCH, HERE, PREP, Workload, on_seaweedfs
 from prep_assets.backends import Location
 from prep_assets.codecs.lookup import DEMO_CODEC
@@ -112,11 +111,4 @@ SUITES: dict[str, Callable[[int], None]] = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; by default, all")
-    parser.add_argument("--times", type=int, default=3, help="runs of each measure, of which the median is shown")
-    given = parser.parse_args()
-    if unknown := set(given.suites) - set(SUITES):
-        parser.error(f"there is no suite {min(unknown)!r}")
-    for suite in given.suites or SUITES:
-        SUITES[suite](given.times)
+    run_suites(__doc__, SUITES, default="all")

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.make_corpus import add_part, make_corpus
-from benchmarks.measure import Cost, floor, remove, run, show, sizes, warm
+from benchmarks.measure import Cost, remove, run, show, sizes, warm
 from benchmarks.scale_reading import batch_seconds, private_memory
 from benchmarks.workload import BENCH, HERE, PREP
 
@@ -99,14 +99,10 @@ def read(corpus: Corpus) -> None:
     show_figure("a shuffled batch with text, against a twentieth the size", figure, "2x", ours <= 2 * theirs)
 
 
-def export(corpus: Corpus, full: Cost) -> None:
+def export(corpus: Corpus) -> None:
     cost = corpus.command("export", DATASET, "out")
-    show_memory(corpus, "export", cost)
-    written = sizes(corpus.project / "out")
+    show_memory(corpus, f"export, of {sum(sizes(corpus.project / 'out')) / 1e9:.1f} GB", cost)
     remove(corpus.project / "out", corpus.project / ".out.versions")
-    least = floor(written, corpus.project / "floor")
-    told = f"{cost.seconds / least.seconds:.1f}x this, {cost.seconds / full.seconds:.0%} of the build"
-    show(f"  floor: write and fsync {sum(written) / 1e9:.1f} GB", least, told)
 
 
 def refresh(corpus: Corpus, full: Cost, size_before: int) -> None:
@@ -148,7 +144,7 @@ def main() -> None:
     show_memory(corpus, f"build -j 2, {corpus.parts:,} parts a bundle", full)
     inspect(corpus)
     read(corpus)
-    export(corpus, full)
+    export(corpus)
     size_before = sum(sizes(corpus.store))
     with corpus.new_part(corpus.parts):
         refresh(corpus, full, size_before)

@@ -1,10 +1,9 @@
 """The main job beside its baseline and its floor: `python -m benchmarks.tokens [SUITE...]`. Every check is on."""
 
-import argparse
 import os
 from collections.abc import Callable
 
-from benchmarks.measure import Cost, against, in_turn, repeated, show
+from benchmarks.measure import Cost, against, in_turn, repeated, run_suites, show
 from benchmarks.workload import PREP, Workload, many_parts
 
 
@@ -91,12 +90,4 @@ SUITES: dict[str, Callable[[int], None]] = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} or all; by default, main")
-    parser.add_argument("--times", type=int, default=3, help="runs of each measure, of which the median is shown")
-    given = parser.parse_args()
-    chosen = list(SUITES) if given.suites == ["all"] else given.suites or ["main"]
-    if unknown := set(chosen) - set(SUITES):
-        parser.error(f"there is no suite {min(unknown)!r}")
-    for suite in chosen:
-        SUITES[suite](given.times)
+    run_suites(__doc__, SUITES, default="main")
