@@ -85,6 +85,30 @@ def test_a_worker_fetches_no_further_ahead_than_its_memory_allows(site, bucket, 
         assert held <= 2
 
 
+def test_a_part_larger_than_a_workers_memory_is_fetched_ahead_only_in_part(site, bucket, monkeypatch):
+    site.tokens(parts=1)
+    monkeypatch.setattr("prep_assets.engine.prefetch.WORKER_BYTES", 1)
+    find_uids, early = Tokens.find_uids, []
+    monkeypatch.setattr(Tokens, "find_uids", lambda *given: early.extend(reads(bucket, ".npz")) or find_uids(*given))
+    site.run("build", "-j", 1)
+    assert (early, len(reads(bucket, ".npz"))) == ([], 2)
+
+
+def test_a_part_of_a_kind_that_fetches_nothing_ahead_has_a_whole_worker(site, bucket, monkeypatch):
+    monkeypatch.setattr(Tokens, "read_whole", lambda kind, part: ())
+    site.tokens(parts=2)
+    bucket.requests.clear()
+    site.run("build", "-j", 1)
+    records = [each for each in bucket.requests if "/parts/0." in each.key or "/manifest/" in each.key]
+    assert [each.action for each in records[-3:]] == ["GET", "PUT", "GET"]
+
+
+def test_a_long_recording_is_not_held_between_hashing_and_hearing(site, bucket, monkeypatch):
+    monkeypatch.setattr("prep_assets.annotate.step.HELD_BYTES", 1000)
+    talks(site, "a").run("build", "-j", 1)
+    assert list(reads(bucket, ".wav").values()) == [2]
+
+
 def test_short_recordings_are_fetched_once_and_stored_together(site, bucket):
     talks(site, "abcd")
     met = meeting(bucket, 8, "PUT", ".bin")
