@@ -90,6 +90,8 @@ def of_part(plan: BundlePlan, stage: str, record: PartRecord, folder: str) -> Me
     metadata["size in bytes"] = sum(file.size for file in files)
     place = plan.store.root / files[-1].path
     metadata |= {"folder": fitted(str(place.parent), folder), "file": fitted(place.name, "")}
+    if files[-1].member:
+        metadata["member"] = files[-1].member
     metadata["dagster/partition_row_count"] = record.uids.kept if stage == "uids" else record.segments.kept
     with suppress(MissingError, CorruptError):  # A damaged shard is for the index and `verify` to report.
         metadata["dagster/column_schema"] = _stage_schema(plan, stage, files[0])

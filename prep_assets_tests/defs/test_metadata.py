@@ -1,7 +1,9 @@
 """What each stage and the index show in Dagster."""
 
+import io
 import shlex
 from pathlib import Path
+from zipfile import ZipFile
 
 import pyarrow.parquet as pq
 import pytest
@@ -51,7 +53,8 @@ def test_each_stage_shows_hours_and_rows_first_then_its_drops(site, instance, mo
         assert plots[:3] == ["dagster/partition_row_count", "hours", "rows"]
         assert facts["dagster/partition_row_count"] == (1 if stage == "uids" else 3)
         path = site.store / shard.rows.path if stage == "shard" else instance.file("songs", stage, "0")
-        assert columns(facts["dagster/column_schema"]) == stored_columns(str(path))
+        table = str(path) if stage == "shard" else io.BytesIO(ZipFile(str(path)).read(facts["member"]))
+        assert columns(facts["dagster/column_schema"]) == stored_columns(table)
 
         every = [drop for drop in run_shown(site, facts["list all drops"], monkeypatch) if drop["segment"] is None]
         assert [drop["uid"] for drop in every] == list(brief)
