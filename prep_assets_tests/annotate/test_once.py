@@ -120,7 +120,7 @@ def test_unchanged_files_are_not_read_and_no_model_is_loaded(site, monkeypatch):
 def test_members_of_tars_are_known_by_their_content(site, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    monkeypatch.setattr("prep_assets.annotate.step._HELD_BYTES", 100_000)
+    monkeypatch.setattr("prep_assets.annotate.step.HELD_BYTES", 100_000)
     talks(site, "a").put("talks/0.tar", tar(members := {"a.wav": wav("a"), "b.wav": wav("b"), "c.wav": wav("c", 4)}))
     assert work(site, "-j", 2) == (2, 3)
     site.put("talks/0.tar", tar({"b.txt": b"Words.", "d.wav": wav("d", 4), **members}))

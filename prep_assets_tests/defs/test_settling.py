@@ -103,7 +103,7 @@ def test_a_tick_does_not_wait_out_throttling(remote, bucket, monkeypatch):
     monkeypatch.setenv("PREP_ASSETS_RETRY_S", "600")
     monkeypatch.setattr("prep_assets.backends.retries.FIRST_DELAY_S", 0)
     faults = iter([(503, "SlowDown")] * 5)
-    bucket.fault = lambda request: next(faults, None) if request.key.startswith("bundles/") else None
+    bucket.fault = lambda request: next(faults, None) if request.key.startswith("bundles/songs/coarse/") else None
     instance = Instance(remote)
     assert instance.tick() == []
     assert "503 SlowDown" in instance.message
