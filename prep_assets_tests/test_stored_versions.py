@@ -206,21 +206,3 @@ def test_a_sampler_state_saved_on_format_2_resumes_after_the_upgrade(format_2, d
     saved, sampler = FORMAT_2["samplers"][dataset], BatchSampler(format_2.open(dataset), 1, seed=3)
     sampler.load_state_dict(saved["state"])
     assert [list(map(int, batch)) for batch in sampler] == saved["rest"]
-
-
-def test_a_table_that_format_2_kept_in_a_file_of_its_own_is_repaired(format_2):
-    store = Store(format_2.store)
-    file = store.contents(store.release("all")).bundles["songs"].parts["1"]["segments"]
-    flip(format_2.store / file.path)
-    format_2.run("verify", "--deep", "--repair")
-    assert store.is_intact(file)
-
-
-def test_a_takedown_keeps_apart_the_tables_that_format_2_did_so_that_repair_can_cut_them_again(site):
-    shutil.copytree(STORES / "2" / "store", site.folder / "store")
-    store = Store(site.store)
-    before, after = (store.contents(store.release("tokens", number)).bundles["songs"].parts["1"] for number in (1, 2))
-    assert before["segments"] != after["segments"]
-    flip(site.store / after["segments"].path)
-    site.run("verify", "--deep", "--repair")
-    assert store.is_intact(after["segments"])

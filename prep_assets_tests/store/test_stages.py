@@ -1,10 +1,13 @@
 """Where a part's stage tables lie."""
 
+import shutil
 import zipfile
 
 import pyarrow.parquet as pq
+import pytest
 
 from prep_assets.store import Store
+from prep_assets_tests.support.maintenance import flip
 from prep_assets_tests.support.site import track
 
 
@@ -27,10 +30,32 @@ def test_small_tables_share_a_zip_and_parts_share_an_empty_one(site):
     assert uids == {"uids": {"brief", "long"}, "segments": {"long"}, "drops": {"brief"}}
 
 
-def test_a_large_table_has_a_file_of_its_own(site, monkeypatch):
-    monkeypatch.setattr("prep_assets.store.writers.SMALL_BYTES", 100)
-    site.tokens(parts=1).run("build", "-j", 1)
+@pytest.fixture
+def apart(site, monkeypatch):
+    """A site whose tables each have a file, as large ones do, and as all do in formats 1 and 2.
+
+    The stored fixtures would not do: a repair gives the same bytes only with the pyarrow that wrote them.
+    """
+    with monkeypatch.context() as patch:
+        patch.setattr("prep_assets.store.writers.SMALL_BYTES", 100)
+        site.tokens(parts=1).run("build", "-j", 1)
     assert not any(file.member for file in tables_of(site)["0"].values())
-    site.run("takedown", "songs-0-1", "-j", 1)
-    assert site.explain("songs-0-0")["sources"]
-    site.run("verify", "--deep")
+    return site
+
+
+def expect_repair(site):
+    file = tables_of(site)["0"]["segments"]
+    flip(site.store / file.path)
+    site.run("verify", "--deep", "--repair")
+    assert Store(site.store).is_intact(file)
+
+
+def test_a_table_with_a_file_of_its_own_is_repaired_from_the_zip_that_a_build_gives(apart):
+    expect_repair(apart)
+
+
+def test_a_takedown_keeps_such_tables_apart_so_that_repair_can_cut_them_again(apart):
+    apart.run("takedown", "songs-0-1", "-j", 1)
+    assert not any(file.member for file in tables_of(apart)["0"].values())
+    shutil.rmtree(apart.folder / "bundles")
+    expect_repair(apart)
