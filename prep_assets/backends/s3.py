@@ -121,21 +121,14 @@ class S3Location(Location):
 
     def fetch(self, version: str | None = None) -> AbstractContextManager[BinaryIO]:
         ahead = _prefetched.pop((self, version), None)
-        return ahead.result() if ahead else self._spooled(partial(self._download, version=version))
+        return ahead.result() if ahead else self._spooled(version)
 
     @contextmanager
     def prefetch(self, entry: Entry) -> Iterator[None]:
-        def download(sink: IO[bytes]) -> None:
-            if entry.size <= 2 * RANGE_BYTES:
-                self._download(sink, entry.version)
-                return
-            for data in self._ranges(entry.size, entry.version):
-                sink.write(data)
-
         key, ahead = (self, entry.version), Future[BinaryIO]()
         with ExitStack() as stack:
             try:
-                ahead.set_result(stack.enter_context(self._spooled(download)))
+                ahead.set_result(stack.enter_context(self._spooled(entry.version, entry.size)))
             except TransientError:  # Or every other file of the part would spend its retries too.
                 raise
             except PrepError as error:
@@ -144,11 +137,15 @@ class S3Location(Location):
             stack.callback(_prefetched.pop, key, None)
             yield
 
-    @staticmethod
     @contextmanager
-    def _spooled(download: Callable[[IO[bytes]], None]) -> Iterator[BinaryIO]:
+    def _spooled(self, version: str | None, size: int = 0) -> Iterator[BinaryIO]:
+        """Download the whole object: in ranges, if that version is known to be large."""
         with spool() as file:
-            download(file)
+            if version and size > 2 * RANGE_BYTES:
+                for data in self._ranges(size, version):
+                    file.write(data)
+            else:
+                self._download(file, version)
             file.seek(0)
             yield cast(BinaryIO, file)
 

@@ -101,10 +101,11 @@ def backfill_job(scope: Scope) -> dg.JobDefinition:
             planned = plan_backfill(instance, scope, step.project, config, done)
             parts = UnselectedParts(step, force=config.force)
             is_handed_over = internals.sensor_is_running(instance, scope.name(LAUNCHER))
+            keys = [key for span in planned.spans for key in span]
             if not is_handed_over:
-                yield from parts.build_in_turn(config.bundle, [key for span in planned.spans for key in span])
+                yield from parts.build_in_turn(config.bundle, keys)
             metadata: dict[str, Any] = {
-                "parts": describe(key for span in planned.spans for key in span),
+                "parts": describe(keys),
                 "built by": f"runs that the sensor {scope.name(LAUNCHER)} launches" if is_handed_over else IN_STEP,
                 "ranges": json.dumps([[span[0], span[-1]] for span in planned.spans]),
                 "absent": json.dumps(planned.absent),

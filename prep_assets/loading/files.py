@@ -119,7 +119,7 @@ class OpenFiles:
         return CacheEntry(file.hash, partial(self._download, file), partial(self._check, file), file.size)
 
     def _download(self, file: File) -> Iterable[bytes]:
-        source = self._store.root / file.path
+        source = self._store.root / file.path  # Not its `stream`, for whose threads a trainer would wait at exit.
         return source.chunks(_DOWNLOAD_CHUNK_BYTES) if file.size > _DOWNLOAD_CHUNK_BYTES else [source.read()]
 
     def _check(self, file: File, data: memoryview, *, by_hash: bool = True) -> None:

@@ -329,8 +329,8 @@ class _Round:
     def _repair_separate_tables(self, part: PartPlan, damaged: set[str]) -> None:
         """Formats 1 and 2 have a file for each stage's table, where a build now makes one for all."""
         folder = paths.bundle(part.bundle).stages
-        for file in part.record.tables.values() if part.record else ():
-            data = self._store.get(file)
+        members = [file for file in part.record.tables.values() if file.member] if part.record else []
+        for file, data in zip(members, self._store.get_all(members), strict=True):
             if f"{folder}/{digest(data)}.{file.member}" in damaged:
                 self._store.put(folder, f".{file.member}", data)
 

@@ -164,9 +164,9 @@ class _Summarized:
     summary: GroupSummary
     file: File | None
     """Of its runs, unless it is never cached."""
-    runs: pa.Table | None
     routed: RoutedRows | None
-    """This and the runs are kept for after curation while there is room, and otherwise read again."""
+    runs: pa.Table | None = None
+    """This and `routed` are kept for after curation while there is room, and otherwise read again."""
 
 
 class _GroupIndexer:
@@ -206,28 +206,29 @@ class _GroupIndexer:
     def runs(self) -> Iterator[pa.Table]:
         """Yield each group's runs, with those marked that were taken down."""
         room = _KEPT_BYTES
-        for group, done in zip(self._groups, self._each(self._summarize, range(len(self._groups))), strict=True):
-            runs = done.runs
-            assert runs is not None
-            done.runs = runs.select(["rows", "split"])
-            room -= done.runs.nbytes + (done.routed.nbytes if done.routed else 0)
+        summarized = self._each(self._summarize, range(len(self._groups)))
+        for group, (runs, done) in zip(self._groups, summarized, strict=True):
+            needed = runs.select(["rows", "split"])
+            room -= needed.nbytes + (done.routed.nbytes if done.routed else 0)
+            if room >= 0 or not done.file:
+                done.runs = needed
             if room < 0:
-                done.routed, done.runs = None, None if done.file else done.runs
+                done.routed = None
             self._summarized.append(done)
             yield mark_runs(runs, self._selection.plans[group.bundle].excluded)
 
-    def _summarize(self, number: int) -> _Summarized:
+    def _summarize(self, number: int) -> tuple[pa.Table, _Summarized]:
         group, cached = self._groups[number], self._cached(number)
         if cached:
             with suppress(MissingError, CorruptError):
-                return _Summarized(cached.summary, cached.runs, self._store.table(cached.runs), None)
+                return self._store.table(cached.runs), _Summarized(cached.summary, cached.runs, None)
         routed = group.routed_rows(self._selection)
         taken_down = rows_with_values(self._selection.plans[group.bundle], group, routed.rows)
         runs, summary = summarize(group, routed, self._rules, taken_down)
         if group.arrangement:  # It depends on more than its rows, so it is never cached.
-            return _Summarized(summary, None, runs, routed)
+            return runs, _Summarized(summary, None, routed)
         file = self._store.put(self._paths.cached, ".runs.parquet", tables.to_parquet(runs))
-        return _Summarized(summary, file, runs, routed)
+        return runs, _Summarized(summary, file, routed)
 
     def _are_sound(self, files: list[File], present: set[File]) -> bool:
         """Check pieces before a release shares them. S3 guards its own bytes, and a request for each would be slow."""
@@ -243,9 +244,7 @@ class _GroupIndexer:
                 outputs[number] = cached.output
         due = [number for number in range(len(self._groups)) if number not in outputs]
         decided = ((number, curation.decisions(number)) for number in due)
-        for number, (output, checks) in zip(due, self._each(self._apply, decided), strict=True):
-            outputs[number] = output
-            self.checks += checks
+        outputs.update(zip(due, self._each(self._apply, decided), strict=True))
 
         cache = IndexCache({}, self.scores.joined)
         for number, (key, done) in enumerate(zip(self._keys, self._summarized, strict=True)):
@@ -255,17 +254,16 @@ class _GroupIndexer:
             self._store.save(self._paths.index_cache, cache)
         return [outputs[number] for number in sorted(outputs)]
 
-    def _apply(self, decided: tuple[int, pa.Table]) -> tuple[GroupOutput, list[Check]]:
+    def _apply(self, decided: tuple[int, pa.Table]) -> GroupOutput:
         number, decisions = decided
         group, done = self._groups[number], self._summarized[number]
         plan = self._selection.plans[group.bundle]
         runs = self._store.table(done.file, ["rows", "split"]) if done.file and done.runs is None else done.runs
         routed = done.routed or group.routed_rows(self._selection)
         curated = CuratedGroup(plan, group, routed, runs, decisions, self._rules)
-        checks = []
         if plan.kind.check_names:
-            checks = plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
-        return curated.store(self._store, self._paths.index), checks
+            self.checks += plan.kind.checks({name: curated.split(name) for name in self._rules.splits}, plan.survey)
+        return curated.store(self._store, self._paths.index)
 
 
 def _group_key(settings: str, group: PartGroup, taken_down: Sequence[Where]) -> str:
