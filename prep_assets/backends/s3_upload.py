@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
@@ -100,7 +101,8 @@ class _Multipart:
         self._pool.abandon()  # A part that arrived after the abort would be kept, and billed.
         if self._id is not None:
             with suppress(MissingError, StorageError):
-                self._target.request("abort_multipart_upload", UploadId=self._id)
+                # In a context of its own, so that it is retried even in a thread of an abandoned `ThreadPool`.
+                Context().run(self._target.request, "abort_multipart_upload", UploadId=self._id)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """What only a network can do to a transfer."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
 
 from prep_assets.backends import Locator
+from prep_assets.backends.retries import ThreadPool
 from prep_assets.errors import ChangedError, StorageError, TransientError
 from prep_assets_tests.support.proxy import proxied
 from prep_assets_tests.support.site import SMALL_LAYOUT, Site
@@ -103,6 +105,25 @@ def test_a_stream_that_outgrows_the_parts_is_refused(file, small_parts):
     with pytest.raises(StorageError, match="outgrown the 3 parts"), file.writer() as sink:
         sink.write(DATA * 2)
     assert file.stat() is None
+
+
+def test_an_upload_that_is_abandoned_is_aborted_though_the_server_is_busy(proxy, file, small_parts):
+    has_begun, is_abandoned = threading.Event(), threading.Event()
+
+    def upload():
+        with file.writer() as sink:
+            sink.write(DATA)
+            has_begun.set()
+            is_abandoned.wait()
+            raise StorageError("given up")
+
+    proxy.faults.append(("DELETE", "busy"))
+    pool = ThreadPool(1)
+    pool.submit(upload)
+    pool.submit(print).add_done_callback(lambda _: is_abandoned.set())
+    has_begun.wait()
+    pool.abandon()
+    assert [method for method, _ in proxy.requests].count("DELETE") == 2
 
 
 def test_a_refusal_is_not_retried(proxy, file, monkeypatch):
