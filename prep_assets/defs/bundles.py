@@ -25,7 +25,7 @@ from prep_assets.defs.steps import Step, running_step
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import CorruptError, PrepError, printable
-from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.store.leases import BusyError, LeaseHandle, lease
 
 _PARTS_PER_WRITE = 200
 
@@ -45,8 +45,9 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
         with running_step(context, scope, (CorruptError,)) as step:
             with lease(step.project.store, "Dagster run"):
                 plan = Planner(step.project).bundle(bundle, check=())
+                takedowns = plan.store.takedown_paths() if config.show_parts else []
             register(context.instance, scope.partitions(bundle), list(plan.parts))
-            damaged = _show_built_parts(step, plan) if config.show_parts else []
+            damaged = _show_built_parts(step, plan, takedowns) if config.show_parts else []
             for event in UnselectedParts(step).build_in_turn(bundle, damaged):
                 context.log_event(event)
         for warning in plan.warnings:
@@ -59,10 +60,11 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
     return manifest
 
 
-def _show_built_parts(step: Step, plan: BundlePlan) -> list[str]:
+def _show_built_parts(step: Step, plan: BundlePlan, takedowns: list[str]) -> list[str]:
     """Report the parts that the store has and Dagster does not show. Returns those that turn out to be damaged.
 
     A ranged run would plan the bundle again for every hundred, and store six events a part, one at a time.
+    `takedowns` are those that the plan knows of.
     """
     green = PartitionStatus.of(step.context.instance, step.scope, plan).green
     unshown = [key for key, part in plan.parts.items() if part.state == "built" and key not in green]
@@ -71,6 +73,10 @@ def _show_built_parts(step: Step, plan: BundlePlan) -> list[str]:
     builder = PartBuilder(step, plan)
     for start in range(0, len(whole), _PARTS_PER_WRITE):
         with lease(plan.store, "Dagster run"):  # One for each write, so that a takedown waits for no more.
+            if plan.store.takedown_paths() != takedowns:
+                raise BusyError(
+                    f"A takedown ran while the parts of {plan.kind.name!r} were being shown. Run this again."
+                )
             builder.show(dict(whole[start : start + _PARTS_PER_WRITE]))
     return [key for key in unshown if not plan.parts[key].record]
 

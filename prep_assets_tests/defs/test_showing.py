@@ -7,9 +7,10 @@ import dagster as dg
 import pytest
 from dagster._core.storage.event_log import SqlEventLogStorage
 
-from prep_assets.defs import internals
+from prep_assets.defs import bundles, internals
 from prep_assets.defs.scope import asset_key
 from prep_assets_tests.support.instance import STAGES, between, not_fresh, shards, times
+from prep_assets_tests.support.maintenance import once_before
 from prep_assets_tests.support.servers import postgres
 from prep_assets_tests.support.site import track
 
@@ -123,6 +124,14 @@ def test_scattered_parts_to_build_share_a_run_with_the_unshown_ones_between(site
         site.land(part, {f"songs-{part}-0": track(f"another take of {part}")})
     instance.materialize([MANIFEST])
     assert sum("dagster/asset_partition_range_start" in request.tags for request in instance.tick()) == 1
+
+
+def test_parts_are_not_shown_as_they_were_before_a_takedown_that_came_meanwhile(site, instance, monkeypatch):
+    monkeypatch.setattr("prep_assets.defs.steps._FIRST_DELAY_S", 0)
+    site.tokens(parts=1).build()
+    with once_before(bundles, "_show_built_parts", lambda: site.run("takedown", "songs-0-0", "-j", 1)):
+        assert instance.materialize([MANIFEST], config=SHOW_PARTS).success
+    assert instance.facts("songs", "shard", "0")["uids kept"] == 3
 
 
 def test_parts_wait_for_an_index_that_is_under_way(site, instance, three_are_many):
