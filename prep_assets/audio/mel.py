@@ -21,25 +21,44 @@ Window = str | tuple[str, float]
 
 
 class MelSpectrogram(BaseModel):
-    """Computes float32 of shape (n_mels, frames) when called with a mono signal and its rate."""
+    """A mel spectrogram, on Slaney's scale and with filters of equal area.
+
+    Called with a mono signal and its rate, it computes float32 of shape (n_mels, frames).
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     window_size: int = Field(512, ge=2)
+    """The samples in a window of the Fourier transform."""
     hop_length: int = Field(320, ge=1)
+    """The samples from one window to the next."""
     n_mels: int = Field(64, ge=1)
+    """The number of mel bands."""
     fmin: float = Field(50, ge=0)
+    """The lowest frequency, in Hz."""
     fmax: float | None = Field(None, gt=0)
+    """The highest frequency, in Hz.
+
+    Default: half the sample rate.
+    """
     window: Window = "hann"
+    """The window's shape, as `scipy.signal.get_window` takes it: a name, or a name and a parameter."""
     center: bool = True
+    """Pad the signal by half a window at each end, so that each frame is centred on its time."""
     pad_mode: Literal[
         "reflect", "constant", "edge", "symmetric", "wrap", "linear_ramp", "maximum", "mean", "median", "minimum"
     ] = "reflect"
+    """How `center` pads, as for `numpy.pad`."""
     power: float = Field(2, gt=0)
+    """The exponent of the magnitudes: 2 for power, and 1 for amplitude."""
     to_db: bool = True
+    """Convert to decibels."""
     ref: float = 1
+    """The value that is 0 dB."""
     amin: float = Field(1e-10, gt=0)
+    """Smaller values are raised to this before they are converted to decibels."""
     top_db: float | None = Field(None, ge=0)
+    """Raise every value to within this many decibels of the highest."""
 
     @field_validator("window")
     @classmethod
@@ -70,12 +89,19 @@ class MelSpectrogram(BaseModel):
 
 
 class Mfcc(MelSpectrogram):
-    """Computes float32 of shape (n_mfcc, frames) when called with a mono signal and its rate."""
+    """Mel-frequency cepstral coefficients.
+
+    Called with a mono signal and its rate, it computes float32 of shape (n_mfcc, frames).
+    """
 
     n_mfcc: int = Field(20, ge=1)
+    """The number of coefficients, at most `n_mels`."""
     dct_type: Literal[1, 2, 3, 4] = 2
+    """The type of the cosine transform, as for `scipy.fft.dct`."""
     norm: Literal["ortho", "backward", "forward"] | None = "ortho"
+    """The scaling of the cosine transform, as for `scipy.fft.dct`."""
     lifter: float = Field(0, ge=0)
+    """Above 0, coefficient k is multiplied by sin(pi * (k + 1) / `lifter`)."""
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)

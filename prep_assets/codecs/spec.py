@@ -17,14 +17,40 @@ from prep_assets.models.devices import Device
 
 
 class CodecOptions(Settings):
+    """The neural codec that turns sound into tokens, and back when you listen.
+
+    Mimi, EnCodec and DAC need the `codec` extra. Another model, revision, or number of codebooks or channels has every
+    recording encoded again.
+    """
+
     model: str = Field(min_length=1)
-    """A name on the Hugging Face hub, a folder, or `module:Class`."""
+    """A name on the Hugging Face hub, such as `kyutai/mimi`; a folder that `save_pretrained` wrote; or a class of your
+    own, as `module:Class`. A folder wins over a hub model of the same name. The weights must be in `model.safetensors`.
+    An EnCodec that is stereo, normalises or overlaps its chunks, as the 48 kHz one does, is refused.
+    """
     codebooks: int | None = Field(None, ge=1)
+    """How many of the model's first codebooks to keep. Mimi has 32.
+
+    Default: 8 of Mimi or EnCodec; all of any other.
+    """
     revision: str | None = Field(None, min_length=1)
-    """A branch, tag or commit on the hub. Of a folder or a class, the revision that it must have."""
+    """A branch, tag or commit on the hub. The commit that is first found is written to `codecs.lock`, beside
+    `prep.yaml`, and used from then on. Where that folder is read-only, give the whole commit here, and no lock is
+    needed. For a folder or a class, this is the revision that it must have: a hash of the folder, or the class's
+    `version`.
+
+    Default: `main`.
+    """
     device: Device | None = None
+    """Where the model runs: `cpu`, `cuda` for every GPU, `cuda:N` for one, or `mps`.
+
+    Default: `cuda` if there is a GPU; `cpu` for a class.
+    """
     channels: int = Field(1, ge=1, le=2)
-    """With 2, the model encodes the left and the right side apart, and a frame has the codebooks of both."""
+    """1 encodes the mean of a file's channels. 2 keeps stereo: the sides are encoded apart, which takes twice as long,
+    and a frame holds the left side's codebooks and then the right side's. A mono file gives both sides the same, and a
+    file of more than two channels gives both their mean. Mono and stereo bundles cannot share a dataset.
+    """
 
     @model_serializer(mode="wrap")
     def _without_mono(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -54,17 +54,28 @@ class ValuesSeen:
 
 
 class Condition(Settings):
-    """What a field must be. A bare value, or a list of them, is short for `any`."""
+    """What one field of a row must be, in a `where`. `en` and `[en, es]` are short for `{any: [...]}`.
+
+    A row must pass every test that is given. Languages and tags match however they are spelled. Conditions are data,
+    and are never run as code.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=False)
 
     min: float | None = None
+    """The field is a number, and at least this."""
     max: float | None = None
+    """The field is a number, and at most this."""
     any: tuple[Scalar, ...] | None = None
+    """The field is one of these values or, if it is a list, has one of them."""
     all: tuple[Scalar, ...] | None = None
+    """The field has all of these values."""
     none: tuple[Scalar, ...] | None = None
+    """The field has none of these values. A row that lacks the field passes."""
     missing: Literal["drop", "keep"] = "drop"
-    """What `min`, `max`, `any` and `all` make of a row that lacks the field. Alone, `drop` asks for any value."""
+    """With `keep`, a row that lacks the field passes `min`, `max`, `any` and `all`. `{missing: drop}` alone keeps the
+    rows that have any value but an empty one.
+    """
 
     @model_validator(mode="before")
     @classmethod

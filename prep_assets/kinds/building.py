@@ -42,9 +42,15 @@ class Options(Settings):
     """A bundle's options. Paths stay as the user wrote them; `Builder.locate` resolves them."""
 
     kind: str
+    """How the bundle is read and cut: `audio`, `tokens`, `tts`, `stems`, `speakers` or `text`. A kind of your own is
+    `module:Class`, or the name of its entry point.
+    """
     path: str
+    """Where the raw data is, on disk or on S3. Each kind says what it expects there."""
     fields: Annotated[dict[str, JsonValue], AfterValidator(default_fields)] = {}
-    """Values for every row that lacks them."""
+    """Values for every row that lacks them, such as `{speaker: linda, lang: en}`. What differs from row to row, such as
+    `id` or `duration`, is refused, and so are `dataset` and `task`.
+    """
 
 
 @dataclass(frozen=True)

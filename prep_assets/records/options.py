@@ -27,16 +27,33 @@ _UNITS |= {unit: unit for unit in _UNITS.values()}
 
 
 class ManifestOptions(Settings):
-    """A bundle's `manifest`. A bare string is short for `{path: ...}`."""
+    """Which table lists an `audio` bundle's recordings, and how to read it. A string is short for `{path: ...}`."""
 
     path: str | None = Field(None, min_length=1)
-    """Without one, the other settings hold for every table, sidecar and Parquet file that is found."""
+    """The one table to read. Only the recordings that it names are used, and its own file name gives no split. Other
+    manifests of the usual names then only say what is held out. Without `path`, the other keys hold for every table,
+    sidecar and Parquet file that is found.
+    """
     delimiter: str | None = Field(None, pattern=r"^[^\w\r\n\"]$")
+    """What separates the columns: one character, `tab` or `space`. After `space`, the last column takes the rest of the
+    line.
+
+    Default: told from the file.
+    """
     columns: tuple[str, ...] | dict[str, str] | None = None
-    """Each column of a file with no header, in order. Or for each standard name, the heading that the file has."""
+    """For a file with no header, the name of each column in order, one of them `file`: `[file, speaker, text]`. For a
+    file with other headings than the usual ones, its heading for each of our names: `{file: wav, text: wrd}`.
+    """
     time_unit: TimeUnit | None = None
+    """The unit of the table's times. Samples count at each file's own rate, unless `sample_rate` is given.
+
+    Default: seconds, unless a heading such as `start_ms` says otherwise.
+    """
     sample_rate: PositiveInt | None = None
-    """What `samples` count at, if not at each file's own rate."""
+    """The rate at which `time_unit: samples` counts. Recordings in tars need it.
+
+    Default: each file's own.
+    """
 
     @model_validator(mode="before")
     @classmethod

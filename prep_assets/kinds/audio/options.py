@@ -17,22 +17,59 @@ from prep_assets.records.splits import REJECTED
 
 
 class RowLayout(Settings):
-    """What the codec leaves open of a token layout."""
+    """The length of an `audio` bundle's rows. The rest of the layout comes from the codec."""
 
     row_frames: int | None = Field(None, ge=1)
+    """The longest row, in the codec's frames. It must come to at least 1 s. A longer recording is cut into windows or,
+    if it has a transcript, dropped as `too_long`. Changing it encodes nothing again.
+
+    Default: about 4 minutes, and at most 6,016 frames: 3,008 with Mimi.
+    """
 
 
 class AudioOptions(CutOptions):
+    """Recordings of speech or music, with any transcripts. A neural codec turns them into rows of tokens."""
+
+    path: str
+    """A folder tree or an S3 prefix. Every file with an audio extension is taken, also from tars and Parquet files.
+    Transcripts, speakers and splits are read from the tables and sidecars that lie with the recordings.
+    """
+    task: str = "default"
+    """A label that is copied to each row. Writing `music`, or `default`, turns on the rules for songs: `random_offset`,
+    and the `dataset` label `<bundle>_lyrics` for a row with English lyrics, or `<bundle>_lyrics_foreign` for one with
+    others. They are off if the key is left out. Changing it cuts the rows again, and encodes nothing.
+    """
     codec: CodecOptions
+    """The model that turns sound into tokens, such as `{model: kyutai/mimi}`. The frame rate, the streams and the
+    delays come from it.
+    """
     annotate: Steps = ()
+    """Steps in which models cut recordings into utterances, and give each a speaker, a transcript and a score:
+    `[utterances, speakers, transcript, quality]`.
+    """
     manifest: ManifestOptions | None = None
+    """The one table of transcripts to read, or how to read the tables.
+
+    Default: the tables in `path`.
+    """
     ignore: Paths = ()
-    """Globs of files, and names of columns, that have been seen and are not wanted."""
+    """Files and columns that are not wanted: `["notes/*.txt", "*.TextGrid", translation]`. A build stops at a file or a
+    column that seems to describe the recordings and that it cannot use, until it is named here. A glob matches, in any
+    letter case, a path from the bundle's folder, or the name of a file or of a folder above it. It can leave out
+    recordings too. `split` takes no splits from the corpus, and `speaker` no speakers from its folders' names.
+    """
     min_seconds: float | None = Field(None, ge=0, allow_inf_nan=False)
-    """The shortest row. By default one frame for a row with text, and 1 s for any other."""
+    """The shortest row. Shorter ones are dropped as `too_short`.
+
+    Default: one frame for a row that has text or that a step cut, and 1 s for any other.
+    """
     layout: RowLayout = RowLayout()
+    """The length of a row."""
     parts: int = Field(64, ge=1, le=100_000)
-    """Among how many parts the files outside tars are divided."""
+    """Among how many parts the loose files are divided, by a hash of their uids. A tar or a Parquet file is always a
+    part of its own. A build warns at 20,000 files in a part. Changing the number cuts the rows again, and encodes
+    nothing.
+    """
 
     @model_serializer(mode="wrap")
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -18,15 +18,31 @@ from prep_assets.records.schema import Schema
 
 
 class Stream(Settings):
-    """One source of codebooks. Its pad token is `size`, and its infer token `size` + 1."""
+    """One folder of archives, made by one tokenizer."""
 
     name: str
+    """What to call the stream, such as `semantic`. No two streams may share a name."""
     folder: str = Field(default_factory=lambda given: given.get("name", ""))
+    """The stream's folder, below the bundle's `path`.
+
+    Default: its `name`.
+    """
     codebooks: int = Field(ge=1)
+    """How many codebooks to use. They are the first columns of each array."""
     size: int = Field(ge=1, le=2**32 - 2)
+    """The vocabulary of each codebook. Tokens run from 0 to `size` - 1. The pad token is `size`, and the infer token
+    `size` + 1.
+    """
     files_per_part: int = Field(1, ge=1, le=10_000)
+    """How many of this stream's archives make one part. With 2, part 0 is `part_0.npz` and `part_1.npz`. A part has
+    landed when all of them exist.
+    """
     rate_hz: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """Its own frame rate, if that is not the layout's."""
+    """This stream's frames in a second. A stream of another rate than the layout's is cut at the same seconds, to its
+    nearest frame. Delays and the classic export need all streams at one rate.
+
+    Default: the layout's.
+    """
 
 
 _USUAL_STREAMS = (
@@ -37,15 +53,31 @@ _USUAL_RATE_HZ = 25.0
 
 
 class Layout(Settings):
+    """What a `tokens` bundle's arrays hold, and how long its rows are."""
+
     streams: tuple[Stream, ...] = Field(_USUAL_STREAMS, min_length=1)
+    """The streams, which lie side by side in a row: `[{name: mimi, codebooks: 8, size: 2048}]`. The default is
+    `{name: semantic, folder: mert_25_2x4k, codebooks: 1, size: 4000}` and
+    `{name: coarse, folder: dac_2c_25_12, codebooks: 12, size: 2048}`.
+
+    Default: two, of MERT and DAC.
+    """
     rate_hz: float = Field(
         default_factory=lambda given: given.get("streams", _USUAL_STREAMS)[0].rate_hz or _USUAL_RATE_HZ,
         gt=0,
         allow_inf_nan=False,
     )
-    """The rate at which rows are cut and counted."""
+    """The frames in a second, such as 12.5 for Mimi. Rows are cut and counted at this rate. Streams of your own need a
+    rate, here or on each stream.
+
+    Default: the first stream's, or 25 for the default streams.
+    """
     row_frames: int = Field(6016, ge=1)
+    """The longest row, in frames at `rate_hz`. The default is 240.64 s at 25 Hz. It must come to at least 1 s."""
     time_axis: int = Field(0, ge=0, le=1)
+    """0 for arrays of (frames, codebooks), and 1 for (codebooks, frames). The axis is never guessed: an array that
+    contradicts it is dropped, saying which value to set.
+    """
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
@@ -111,9 +143,24 @@ class CutOptions(Options):
     """The options of every kind whose rows are cut from tracks of tokens."""
 
     overlays: tuple[str, ...] = ()
+    """Files of records that correct or add to the manifest's fields, for a whole recording or for one of its rows:
+    `[fixes.jsonl]`. A later file wins over an earlier one. An overlay cannot change an `id`, or add or move a stretch,
+    and a line that cannot be read stops the build.
+    """
     task: str = "default"
+    """A label that is copied to each row. A dataset's entry may give the rows another. Only under `default` do the
+    rules for songs apply: `random_offset`, and the `dataset` label `<bundle>_lyrics` for a row with English text, or
+    `<bundle>_lyrics_foreign` for one with other text.
+    """
     random_offset: bool = True
+    """Vary where songs are cut. Half of the tracks that have no text start with a shorter window, drawn uniformly from
+    10 s to one frame under `row_frames`. The draw depends on the seed, the bundle and the uid alone. It applies only
+    where `task` turns on the rules for songs.
+    """
     keep_fields: tuple[str, ...] = ()
+    """Further keys of the manifest to keep in each row's metadata, such as `[speaker, album]`. A key that is neither
+    standard nor named here or in `fields` never enters the store.
+    """
 
     @property
     @abstractmethod
@@ -153,17 +200,39 @@ def _entry_of(manifest: Location) -> Entry:
 
 
 class DeclaredCodec(CodecOptions):
-    """The codec that made a bundle's tokens. It is recorded as written, and is not needed to build."""
+    """The codec that made a bundle's tokens. Name it to listen to the rows, or to mix them with an `audio` bundle's.
+
+    It is recorded in the release as written. Adding it rebuilds no part, and a build neither needs the model nor checks
+    that it made the tokens. `codebooks`, if given, must be as many as the streams have. With `channels: 2`, the streams
+    hold the left side's codebooks and then the right side's, and `codebooks` counts one side.
+    """
 
     streams: tuple[str, ...] | None = Field(None, min_length=1)
-    """The layout's streams that it decodes, if another model made the others."""
+    """The names of the layout's streams that this codec decodes, if another model made the others.
+
+    Default: all.
+    """
 
 
 class TokensOptions(CutOptions):
+    """Archives of audio tokens that were made elsewhere, with a manifest. They become rows for a language model."""
+
+    path: str
+    """The folder that holds a folder for each stream. In each, `part_0.npz`, `part_1.npz` and so on hold one integer
+    array for each uid.
+    """
     manifest: str | None = None
+    """A file with a record for each track: JSON Lines, JSON, CSV, TSV or Parquet. Only the uids that it lists are kept;
+    without a manifest, all are. Of two different records with one id the last wins, and the other counts as invalid.
+    """
     metas: bool = True
+    """Whether each archive has a listing, such as `metas/part_0.jsonl`, with a line for each array's `id`. With
+    `false`, the uids come from the archives alone.
+    """
     layout: Layout = Layout()
+    """The streams of tokens, their rate, and the length of a row."""
     codec: DeclaredCodec | None = None
+    """The codec that made the tokens, such as `{model: kyutai/mimi}`."""
 
     @property
     def manifest_path(self) -> str | None:

@@ -31,34 +31,91 @@ Vocoder = Annotated[
 
 
 class TtsOptions(Options):
+    """Speech that is tokenized already, as a `.npy` file for each utterance, in the layout that Pheme trains on.
+
+    To train text-to-speech from recordings, use the `audio` kind. The keys here have the names that existing training
+    scripts use.
+    """
+
+    path: str
+    """The folder that holds the manifests. The tokens lie beside each manifest: the semantic ones in
+    `audios-speech-tokenizer/semantic/<stem>.npy`, and the acoustic ones where `vocoder_type` says.
+    """
     metapath: Manifests = ()
+    """The training manifests, relative to `path`, such as `[train.json]`. They are joined in order, as the split
+    `train`. It is required unless `val_metapath` is given.
+    """
     val_metapath: Manifests = ()
+    """The validation manifests, relative to `path`. Each is a split, named after its folder or, where that would not be
+    unique, its file.
+    """
     max_dataset_samples: int = -1
+    """Keep only this many leading entries of each manifest. The rest are dropped as `capped`. Zero or less keeps
+    all.
+    """
     buckets: int = Field(16, ge=1, le=10_000)
-    """How many parts the entries are hashed into."""
+    """Among how many parts the entries are divided, by a hash. Changing it rebuilds them all."""
 
     vocoder_type: Vocoder = "SPEECHTOKENIZER"
+    """Where the acoustic tokens are, beside the manifest: `SPEECHTOKENIZER` reads `audios-speech-tokenizer/acoustic`,
+    `ENCODEC` reads `audios-encodec`, and `DAC` reads `audios-dac`. `NATIVE` takes them from each entry's `quantization`
+    field.
+    """
     n_codes: int = Field(1024, ge=1, lt=2**31)
+    """The vocabulary of the acoustic tokens. This number is also their pad token."""
     n_semantic_codes: int = Field(1024, ge=1, lt=2**31)
+    """The vocabulary of the semantic tokens. This number is also their pad token."""
     codebooks: PositiveInt | None = None
-    """By default, as many as most of the first few entries have."""
+    """How many acoustic codebooks every clip has.
+
+    Default: as many as most of the first few clips have.
+    """
     markers: tuple[int, int] | None = None
+    """The tokens of the frame that opens the first speaker's turn, and the second's. They must differ, and lie above
+    both pad tokens.
+
+    Default: `[1025, 1026]`, or higher to clear a larger vocabulary.
+    """
     max_length: int = Field(1600, ge=2)
+    """The most frames that a row keeps, markers included. A longer clip is cut to this."""
     frame_rate: PositiveFloat = 50.0
+    """The frames in a second. It is used to cut a stretch, and to give the length of an entry with no `duration`.
+    Unless `vocoder_type` is `SPEECHTOKENIZER`, either of those stops the build until this key is set.
+    """
 
     speaker_vectors: str | None = None
+    """A folder with a speaker vector for each clip, as `<stem>.npy`. It is looked for beside the manifest, below
+    `path`, and beside `prep.yaml`. It cannot go with `speaker_embedder`.
+    """
     speaker_embedder: str | None = None
+    """A function that makes the speaker vectors, as `module:function`. The module may lie beside `prep.yaml`. A build
+    calls it with the mono samples of `audios/<name>`, peak-scaled to 0.95, and their rate, which needs the `audio`
+    extra. Each clip is embedded once, and again if the module is edited. After a change elsewhere, such as to its
+    weights, use `build --force`.
+    """
     speaker_size: PositiveInt = 512
+    """The length that every speaker vector must have."""
     sample_rate: PositiveInt = 16000
+    """The rate that the audio for `speaker_embedder` must have. A clip at another rate is dropped."""
 
     batch_size: PositiveFloat = 200.0
+    """The seconds in a training batch, padding included. It is the default for `max_seconds` of `DataModule`."""
     val_batch_size: PositiveInt | None = None
+    """The clips in a validation batch of `DataModule`.
+
+    Default: the number in `batch_size`.
+    """
     nworkers: NonNegativeInt = 16
+    """The default for `num_workers` of `DataModule`."""
 
     train_bucket_size: int | None = None
+    """Has no effect, since batches are packed by length. It is accepted so that an old config can be pasted."""
     distributed: bool | None = None
+    """Has no effect, as `train_bucket_size`."""
     world_size: int | None = None
+    """Has no effect, as `train_bucket_size`."""
     rank: int | None = None
+    """Has no effect, as `train_bucket_size`."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
