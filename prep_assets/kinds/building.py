@@ -35,11 +35,16 @@ def _listed(given: Any) -> Any:
 
 
 Paths = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-"""An option that takes one path, a list of them, or nothing."""
+"""The type for an option that takes one path, a list of them, or nothing. The kind always gets a tuple."""
 
 
 class Options(Settings):
-    """A bundle's options. Paths stay as the user wrote them; `Builder.locate` resolves them."""
+    """The keys that every bundle has, whatever its kind. Each kind adds keys of its own.
+
+    Example:
+        class SignalsOptions(Options):  # A pydantic model.
+            window: int = 100
+    """
 
     kind: str
     """How the bundle is read and cut: `audio`, `tokens`, `tts`, `stems`, `speakers` or `text`. A kind of your own is
@@ -55,77 +60,115 @@ class Options(Settings):
 
 @dataclass(frozen=True)
 class Part:
+    """The unit of work: some of a bundle's files, from which one shard is built. In Dagster it is a partition.
+
+    A part is built again when its `inputs` or its `info` change. New data must never move old data to another part.
+
+    Attributes:
+        key: The part's name. Keys that are numbers can be chosen by ranges, such as `3-7`.
+        inputs: The files that the part is made from, as `root.files()` lists them. Give each a name that stays the
+            same when the bundle is moved, such as its path below `root`.
+        listings: For a kind that reads manifests, the names of the `inputs` that say which uids the part has, or what
+            a manifest's names mean.
+        info: Anything else that decides the part's output, as JSON-like data: a song's line in a CSV file, say.
+        incomplete: If only some of the part's files have landed, what is missing and what to do about it.
+
+    Example:
+        Part(entry.name, {entry.name: entry})
+    """
+
     key: str
     inputs: dict[str, Entry] = field(default_factory=dict)
-    """The files that the part is made from, by a name that stays the same when the bundle is moved."""
     listings: tuple[str, ...] = ()
-    """Those of `inputs` that `HasManifests.listed_uids` reads, or that decide what a manifest's names mean."""
     info: Any = None
-    """Anything else that decides its output, as JSON-like data: a song's line in a CSV, say."""
     incomplete: str | None = None
-    """For a part that has only half landed, what is missing and what to do about it."""
 
     @property
     def input_bytes(self) -> int:
+        """The size of all its `inputs`."""
         return sum(entry.size for entry in self.inputs.values())
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What a bundle's source holds now. Sensors ask on every tick, so listing must be enough to tell."""
+    """What a bundle's source holds now. A kind's `survey` returns it.
+
+    Attributes:
+        parts: The bundle's parts, in any order.
+        manifests: For a kind that reads manifests, their files, by their paths as written. A part depends only on its
+            own records in them.
+        index_inputs: The files that `arrange` reads, such as a trial list. If one changes, the dataset is indexed
+            again, and no part is built.
+        warnings: What to tell the user before any work starts.
+
+    Example:
+        Survey([Part(entry.name, {entry.name: entry}) for entry in self.root.files()])
+    """
 
     parts: list[Part]
-    """In any order."""
     manifests: dict[str, Entry] = field(default_factory=dict)
-    """The files of `HasManifests.manifests`, by their path as written. Each part depends on its own records alone."""
     index_inputs: dict[str, Entry] = field(default_factory=dict)
-    """The files that `Arranger.arrange` reads. A change runs the index again and builds no part."""
     warnings: list[str] = field(default_factory=list)
-    """Shown before any work starts."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """One part to work on."""
+    """One part to build, with all that the engine knows about it. A `UidwiseKind` seldom needs more than `part`.
+
+    Attributes:
+        part: The part, as `survey` listed it.
+        records: For a kind that reads manifests, the part's own records, ordered by source and uid.
+        excluded: What has been taken down. If `uid in job.excluded`, drop that uid as `taken_down`, and pass on none
+            of its data or metadata.
+        through: The last stage to run: `uids`, `segments` or `shard`.
+        results: For a kind that has models run on its recordings, what they gave.
+        has_values: Says whether a row's fields have the values of a `takedown --where`. It is None if there is no
+            such takedown.
+        find_original: Takes a uid's rows, each as its first frame's number and its tokens, and returns the recording
+            of a `takedown --similar` that they are like, if any. It is None if there is no such takedown.
+    """
 
     part: Part
     records: list[Record]
-    """The part's own, ordered by source and uid."""
     excluded: Exclusions
-    """Uids to drop as `taken_down`, before any of their data or metadata is passed on. Ask it with `in`."""
     through: str = "shard"
-    """The last of `format.STAGES` to run."""
     results: PartResults | None = None
-    """For a kind that `HasSteps`, what they made of its `sources`."""
     has_values: Callable[[Mapping[str, Any], Where], bool] | None = None
-    """Says whether a row with these fields has the values of a `takedown --where`. None if there is no such."""
     find_original: Callable[[Iterable[tuple[int, NDArray[Any]]]], NearCopy | None] | None = None
-    """Finds what a `takedown --similar` took down that is like these rows, each with its first frame. None likewise."""
 
 
 @dataclass(slots=True)
 class OutputBatch:
-    """A stretch of a part's output, with the columns of `tables`. Every field is optional, and each is appended."""
+    """Some of a part's output, which `blocks` yields. Each field is optional, and is appended to what came before.
+
+    The tables have the columns that `prep_assets.store.tables` lists.
+
+    Attributes:
+        seen: How many uids were met. Each is in `uids`, or in `drops` without a segment, or in both.
+        cut: How many candidate segments were met. Each is in `rows`, or in `drops` with its number.
+        uids: A line for each uid that was read.
+        segments: A line for each segment that was cut, with its place in the source.
+        drops: A line for each uid or segment that is left out, with the reason.
+        rows: A line for each stored row. Its positions count from the start of the shard, not of this batch.
+        arrays: Data to append to the shard's arrays. It is copied before the next batch is asked for, so a kind may
+            reuse the memory.
+        notes: Warnings that cost no data, each as a short code and a message.
+        sightings: What was left out for a takedown that did not name it, such as a copy.
+        dropped_s: The seconds of the dropped segments by reason, if the kind counts them.
+        labelled: Each pair of a model and a field that the model has given to rows.
+    """
 
     seen: int = 0
-    """How many uids were met: each is in `uids`, or in `drops` without a segment, or in both."""
     cut: int = 0
-    """How many candidate segments were met: each is in `rows`, or in `drops` with its number."""
     uids: pa.Table | None = None
     segments: pa.Table | None = None
     drops: pa.Table | None = None
     rows: pa.Table | None = None
-    """Positions count from the start of the shard, not of this batch."""
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """Copied before the next batch is asked for, so a kind may reuse the memory."""
     notes: list[tuple[str, str]] = field(default_factory=list)
-    """(code, message) for what users should know, though it cost no data."""
     sightings: list[Sighting] = field(default_factory=list)
-    """What was left out for a takedown, other than by its name."""
     dropped_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """By reason, the length of the dropped segments, where the kind gives it."""
     labelled: set[tuple[str, str]] = field(default_factory=set)
-    """Each model with a field that it has given."""
 
     @property
     def holds_only_arrays(self) -> bool:
@@ -137,13 +180,29 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Builder(ABC, Generic[OptionsT]):
-    """One bundle, and how to build it. Creating one does no I/O: Dagster's definitions create them all at import."""
+    """The role of a kind that lists a bundle's parts and builds each. An instance is one bundle.
+
+    Making one must do no I/O, since Dagster's definitions make them all when they are imported.
+
+    Args:
+        name: The bundle's name in `prep.yaml`.
+        options: The bundle's keys, checked by `options_type`. Paths in them stay as the user wrote them.
+        seed: The project's `seed`, from which anything random must derive.
+        locate: Turns a path or an `s3://` URL from the options into a location like `root`.
+
+    Attributes:
+        options_type: `Options`, or a subclass with the kind's own keys.
+        code_version: Any text. Change it when the same input would give other output, and every part is built again.
+        arrays_stored: The names of the arrays that a shard may hold. A row's `start` and `stop` are positions in the
+            first. An instance may add to those of its class.
+        root: The bundle's `path`, on disk or on S3. `root.files()` lists it, as entries with a `name`, a `size` and a
+            `version`, and `(root / entry.name).read(entry.version)` returns a file's bytes. Each argument is an
+            attribute too.
+    """
 
     options_type: type[OptionsT]
     code_version: ClassVar[str]
-    """Raise this when the same input would give other output. Every part is then rebuilt."""
     arrays_stored: tuple[str, ...]
-    """The arrays that a shard may hold. `start` and `stop` address the first. A bundle may add to its class's."""
 
     def __init__(self, name: str, options: OptionsT, seed: int, locate: Locator) -> None:
         self.name, self.options, self.seed, self.locate = name, options, seed, locate
@@ -155,37 +214,61 @@ class Builder(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def survey(self) -> Survey:
-        """List the parts. A source that is not laid out as expected raises `MissingError`, saying what was expected."""
+        """List the parts. The sensor calls this on every tick, so list the files and avoid reading them.
+
+        Raises:
+            PrepError: If the source is not laid out as expected. Say what was expected.
+        """
 
     @abstractmethod
     def blocks(self, job: Job) -> Iterator[OutputBatch]:
-        """Run a part's stages, reading each input once. An input that cannot be read at all raises."""
+        """Build one part, reading each input once. Raise if an input cannot be read at all: only this part fails.
+
+        Args:
+            job: The part to build.
+        """
 
     def read_whole(self, part: Part) -> Iterable[tuple[Location, Entry]]:
-        """List the inputs that `blocks` will `read` or `fetch`, if its work is quick for their size.
+        """List the files to fetch ahead from S3, while the worker computes an earlier part. By default, none.
 
-        From S3 they are then transferred together, while the worker computes an earlier part.
+        Name those that `blocks` will `read` or `fetch`, if its work is quick for their size.
+
+        Args:
+            part: A part that is about to be built.
         """
         return ()
 
     def recipe(self) -> dict[str, Any]:
-        """Return what decides a part's output, for its build key: by default, the seed and the kind's options."""
+        """Return the settings that decide a part's output, as JSON-like data. If they change, parts are built again.
+
+        By default they are the seed and all of the kind's own options.
+        """
         return {"seed": self.seed, **self.options.model_dump(mode="json", exclude={"kind", "path", "fields"})}
 
     def may_vanish(self, part: str) -> bool:
-        """Say whether a part is only a share of files by hash, so that losses are told by counting uids."""
+        """Say whether a part may go without that alone stopping a release. By default, it may not.
+
+        That suits a part which is only a share of the files, by hash. Its uids still count as vanished.
+
+        Args:
+            part: The part's key.
+        """
         return False
 
     def estimate_bytes(self, part: Part) -> int:
-        """Say about how large a part's shard will be, for `plan`."""
+        """Say about how large a part's shard will be, for `plan`. By default, as large as its inputs.
+
+        Args:
+            part: A part that is not built yet.
+        """
         return part.input_bytes
 
 
 class HasManifests(ABC):
     """The role of a `UidwiseKind` whose rows get their fields from records. Its survey names the manifests.
 
-    Its `cut` must read only an item's `uid`, `facts` and `records`. When a field changes that is not among the schema's
-    `cutting`, the rows are then described again from the store, and no part is built.
+    An edit of a field that is not among the schema's `cutting` builds no part: `cut` is run again on what the store
+    keeps of each uid. So `cut` must read only an item's `uid`, `facts` and `records`.
     """
 
     @property
@@ -264,6 +347,7 @@ MAX_PART_NUMBER = 999_999
 
 
 def is_number(key: str) -> bool:
+    """Say whether a part's key is a whole number that fits in 64 bits."""
     return key.isascii() and key.isdigit() and len(key) < 19
 
 
