@@ -18,7 +18,7 @@ from pydantic import (
 
 from prep_assets.errors import suggest
 from prep_assets.inputs.languages import language_code
-from prep_assets.inputs.settings import Settings
+from prep_assets.inputs.settings import Settings, names_object
 from prep_assets.models.devices import Device
 
 DEFAULT_WHISPER = "openai/whisper-small"
@@ -36,7 +36,7 @@ class StepOptions(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Those that decide a result. A model's revision is the step's to add."""
+        """The options that decide a result. The step itself adds its model's revision, once that is resolved."""
         return self.model_dump(mode="json", exclude={"device", "revision"})
 
 
@@ -155,12 +155,14 @@ def _parsed(given: Any) -> StepOptions:
     use = entry.get("use")
     if not isinstance(use, str):
         raise ValueError("it should be a step's name, or a mapping such as {use: transcript, language: en}")
-    if re.fullmatch(r"[\w.]+:[\w.]+", use):
+    if names_object(use):
         return OwnOptions.model_validate(entry)
     options_type = BUILT_IN.get(use.lower())
     if not options_type:
         raise ValueError(f"there is no step {use!r}. {suggest(use, BUILT_IN)} Name your own as `module:Class`")
-    for key in entry.keys() - options_type.model_fields.keys():
+    unknown = [key for key in entry if key not in options_type.model_fields]
+    if unknown:
+        key = unknown[0]
         raise ValueError(f"`{use}` has no option {key!r}. {suggest(str(key), options_type.model_fields)}".rstrip("."))
     return options_type.model_validate(entry | {"use": use.lower()})
 
@@ -168,7 +170,7 @@ def _parsed(given: Any) -> StepOptions:
 def _each_once(steps: tuple[StepOptions, ...]) -> tuple[StepOptions, ...]:
     for use, times in Counter(step.use for step in steps).items():
         if times > 1 and use in BUILT_IN:
-            raise ValueError(f"`{use}` stands {times} times. Keep one")
+            raise ValueError(f"`{use}` is listed {times} times. Keep one")
     return steps
 
 

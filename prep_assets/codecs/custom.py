@@ -3,21 +3,79 @@
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveInt
 
 from prep_assets.audio.chunking import Window, windows
 from prep_assets.codecs.spec import Codec, CodecOptions, CodecSpec, CodecStream, Signal, Tokens, first_codebooks
 from prep_assets.errors import ConfigError, PrepError, UnexpectedError
-from prep_assets.inputs.settings import Origin, Settings, import_object, validate
+from prep_assets.inputs.settings import Settings, class_attributes, import_object
 
 _CHUNK_S = 30
 
 
+class CodecClass(Protocol):
+    """The members of a class that a bundle names as `codec: {model: "module:Class"}`. It needs no base class.
+
+    Save it in a module beside `prep.yaml`, or install it. It is made once in each worker. Load weights and import torch
+    in `__init__`, since planning reads only the class's attributes. A result of the wrong shape or type, or a token
+    outside its vocabulary, fails the build and is never stored.
+
+    Args:
+        device: Where to run: the codec's `device`, by default `"cpu"`.
+
+    Attributes:
+        version: Any text. Change it whenever the same sound would give other tokens, or the old tokens stay in use.
+        sample_rate: The rate of the samples that it takes and gives.
+        frame_samples: The samples in one frame of tokens.
+        streams: For each stream, its name, its number of codebooks and its vocabulary: `[("acoustic", 8, 1024)]`.
+        context_frames: Optional: how many frames on either side a frame depends on. With it, the methods are given 30 s
+            at a time, and that much context. Without it, they are given whole recordings.
+
+    Example:
+        import numpy as np
+
+        class MuLaw:
+            version = "1"
+            sample_rate = 8000
+            frame_samples = 4
+            streams = [("samples", 4, 256)]
+            context_frames = 0
+
+            def __init__(self, device):
+                pass
+
+            def encode(self, samples):
+                levels = np.sign(samples) * np.log1p(255 * np.abs(samples).clip(0, 1)) / np.log(256)
+                return np.round((levels + 1) * 127.5).astype(int).reshape(-1, 4)
+
+            def decode(self, tokens):
+                levels = tokens.ravel() / 127.5 - 1
+                return np.sign(levels) * (256 ** np.abs(levels) - 1) / 255
+    """
+
+    def __init__(self, device: str) -> None: ...
+
+    def encode(self, samples: NDArray[np.float32]) -> ArrayLike:
+        """Return the tokens of some sound, as integers of shape (frames, the codebooks of all streams).
+
+        Args:
+            samples: Mono samples at `sample_rate`, which fill whole frames.
+        """
+
+    def decode(self, tokens: NDArray[np.int64]) -> ArrayLike:
+        """Return the sound of some tokens, as `frame_samples` floats for each frame. Only listening needs this method.
+
+        Args:
+            tokens: Of shape (frames, the codebooks that the bundle keeps).
+        """
+
+
 class _Attributes(Settings):
-    """What a codec's class says of itself."""
+    """Checks the attributes of a `CodecClass`."""
 
     version: str
     sample_rate: PositiveInt
@@ -28,8 +86,7 @@ class _Attributes(Settings):
 
 def _inspect(name: str, folder: Path) -> tuple[Any, _Attributes]:
     found = import_object(name, folder)
-    given = {key: getattr(found, key) for key in _Attributes.model_fields if hasattr(found, key)}
-    attributes = validate(_Attributes, given, Origin(f"The class attributes of {name}"))
+    attributes = class_attributes(_Attributes, found, name)
     if not callable(getattr(found, "encode", None)):
         raise ConfigError(f"{name} has no method `encode(samples)`. Add one.")
     return found, attributes
@@ -52,7 +109,7 @@ class CustomCodec(Codec):
         super().__init__(spec, device)
         found, stated = _inspect(spec.model, folder)
         self._all_codebooks = sum(codebooks for _, codebooks, _ in stated.streams)
-        self._instance = self._call(found, device)
+        self._instance: CodecClass = self._call(found, device)
 
     def _encode(self, blocks: Iterator[Signal]) -> Iterator[Tokens]:
         spec = self.spec

@@ -1,7 +1,6 @@
 """What a codec is: a bundle's `codec` section, what is known of the model without loading it, and a loaded one."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from prep_assets.errors import ConfigError
-from prep_assets.inputs.settings import Settings
+from prep_assets.inputs.settings import Settings, names_object
 from prep_assets.models.devices import Device
 
 
@@ -64,7 +63,7 @@ class CodecOptions(Settings):
 
     @property
     def names_class(self) -> bool:
-        return re.fullmatch(r"[\w.]+:[\w.]+", self.model) is not None
+        return names_object(self.model)
 
 
 RESAMPLER = "soxr-hq"
@@ -81,6 +80,8 @@ class CodecStream(NamedTuple):
 
 @dataclass(frozen=True)
 class CodecSpec:
+    """What is known of a codec without loading it."""
+
     model: str
     revision: str
     """A commit on the hub, a hash of a folder's content, or a class's `version`."""
@@ -88,7 +89,7 @@ class CodecSpec:
     frame_samples: int
     streams: tuple[CodecStream, ...]
     context_frames: int | None = None
-    """How far to each side the sound that decides a frame reaches, if it ends anywhere."""
+    """How many frames on either side a frame's tokens depend on. None means the whole recording."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -120,7 +121,7 @@ class CodecSpec:
 
     @property
     def delays(self) -> list[int]:
-        """Frames for each codebook: one after a semantic stream, as in Moshi, or else one more each, as in MusicGen."""
+        """Each codebook's delay in frames: 0, 1, 1... if the first stream is semantic (Moshi), else 0, 1, 2..."""
         first = self.streams[0]
         if first.name == "semantic":
             return [0] * first.codebooks + [1] * (self.codebooks - first.codebooks)
@@ -151,6 +152,8 @@ Tokens = NDArray[np.integer[Any]]
 
 
 class Codec(ABC):
+    """A loaded model, which encodes and decodes on one device."""
+
     def __init__(self, spec: CodecSpec, device: str) -> None:
         self.spec, self.device = spec, device
 

@@ -18,7 +18,7 @@ KeyPath = tuple[str | int, ...]
 
 
 class Settings(BaseModel):
-    """A section of `prep.yaml`. Unknown keys are errors."""
+    """The pydantic base class for a section of `prep.yaml`. It is frozen, and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -64,7 +64,7 @@ def validate(model: type[M], value: Any, origin: Origin, path: KeyPath = ()) -> 
 
 
 def _keys(steps: KeyPath) -> KeyPath:
-    """Leave out the branches of unions, which pydantic adds to a path, so that it may report a list twice."""
+    """Remove from an error's path the steps that name a branch of a union. The user wrote no such keys."""
     return tuple(step for step in steps if not re.search(r"\[|^constrained-", str(step)))
 
 
@@ -83,6 +83,17 @@ def _model_at(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
                 break
             pending += get_args(annotation)
     return model
+
+
+def names_object(name: str) -> bool:
+    """Say whether a setting is written as `module:attribute`."""
+    return re.fullmatch(r"[\w.]+:[\w.]+", name) is not None
+
+
+def class_attributes(model: type[M], found: object, name: str) -> M:
+    """Check the attributes of the user's class `name` against the fields of `model`."""
+    given = {key: getattr(found, key) for key in model.model_fields if hasattr(found, key)}
+    return validate(model, given, Origin(f"The class attributes of {name}"))
 
 
 def import_object(name: str, folder: Path) -> Any:

@@ -321,7 +321,7 @@ def test_a_higher_likeness_keeps_voices_that_are_only_similar(site, models, monk
         ([{"use": "utterances", "max_s": 900}], "must be under a row's length"),
         ([{"use": "utterances", "max_s": "long"}], "annotate.0.max_s: it should be a valid number"),
         ([{"utterances": {"min_s": 2}}], "a mapping such as {use: transcript"),
-        (["quality", "Quality"], "`quality` stands 2 times"),
+        (["quality", "Quality"], "`quality` is listed 2 times"),
         ([TRANSCRIPT | {"language": "Klingonese"}], "'Klingonese' is no language"),
         ([TRANSCRIPT | {"model": "no such"}], "'no such' is not a folder in"),
         ([TRANSCRIPT | {"model": "talks"}], "has no config.json"),
