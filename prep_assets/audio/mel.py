@@ -23,7 +23,8 @@ Window = str | tuple[str, float]
 class MelSpectrogram(BaseModel):
     """A mel spectrogram, on Slaney's scale and with filters of equal area.
 
-    Called with a mono signal and its rate, it computes float32 of shape (n_mels, frames).
+    For a `speakers` dataset, these are keywords of `open_dataset(..., feat_type="melspectrogram")`, and no keys of
+    `prep.yaml`. The result is float32, of shape (`n_mels`, frames).
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -91,7 +92,7 @@ class MelSpectrogram(BaseModel):
 class Mfcc(MelSpectrogram):
     """Mel-frequency cepstral coefficients.
 
-    Called with a mono signal and its rate, it computes float32 of shape (n_mfcc, frames).
+    These are keywords of `open_dataset(..., feat_type="mfcc")`. The result is float32, of shape (`n_mfcc`, frames).
     """
 
     n_mfcc: int = Field(20, ge=1)

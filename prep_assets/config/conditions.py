@@ -39,7 +39,7 @@ def with_fallbacks(fields: Sequence[str]) -> list[str]:
 
 @dataclasses.dataclass
 class ValuesSeen:
-    """What `min` and `max` have met in a field. One with text and no number at all is a mistake in the settings."""
+    """What a condition has met in a field. `min` or `max` on a field with text and no number is a wrong setting."""
 
     has_number: bool = False
     text: str | None = None
@@ -103,7 +103,7 @@ class Condition(Settings):
         return (self.min, self.max, self.any, self.all, self.none) == (None,) * 5
 
     def unmatched(self, field: str, seen: ValuesSeen) -> list[Scalar]:
-        """List the values named here that no row had, of all that `passes` was given with `seen`."""
+        """List the values that this condition names and no row had. `seen` is what was given to `passes`."""
         field = fold_key(field)
         named = (value for values in (self.any, self.all, self.none) for value in listed(field, values or ()))
         return [value for value in dict.fromkeys(named) if comparable(field, value) not in seen.matched]
@@ -223,7 +223,7 @@ def _among(field: str, values: "pa.Array", wanted: tuple[Scalar, ...], seen: Val
 
 
 def is_any_of(field: str, values: Sequence[str], wanted: Sequence[str]) -> bool:
-    """Say of one row what `any` does of a column, whatever the spaces around a value and the form of its accents."""
+    """Apply the test `any` to one row's values, ignoring spaces around them and how their accents are encoded."""
     field = fold_key(field)
     if field == "tags" and len(values) == 1:
         values = [*values, *split_tags(values[0])]

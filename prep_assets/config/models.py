@@ -52,10 +52,10 @@ class SplitEntry(Settings):
     bundle: str
     """A bundle's name, or a glob. Several matches are taken in name order."""
     parts: str | list[str] | None = None
-    """Which parts to take: `"7"`, `3-7`, `10-` (that one and all later ones), `0,5-9`, or a list of these. Named parts
-    are given as `id10001`, or as a span in name order, `id10001..id10099`. A part that is named alone or lies in a
-    closed range of numbers must exist: an absent one counts as failed. If a part's name could also be a range, write
-    `1-3..1-3` for the part and `1..3` for the numbers.
+    """Which parts to take: `"7"`, `3-7`, `10-` (that number and all later ones), `0,5-9`, or a list of these. Named
+    parts are given as `id10001`, or as a span in name order, `id10001..id10099`. Numbers never take a named part. A
+    part that is named alone or lies in a closed range of numbers must exist: an absent one counts as failed. If a
+    part's name could also be a range, write `1-3..1-3` for the part and `1..3` for the numbers.
 
     Default: all.
     """
@@ -102,8 +102,10 @@ class DatasetConfig(Settings):
     """
 
     export: str | None = None
-    """A folder or S3 prefix that always holds the newest release as ordinary files, such as `out/music`. It follows
-    every build, rollback and takedown. Two datasets cannot share one.
+    """A folder or S3 prefix that always holds the newest release in `export_format`, such as `out/music`. It follows
+    every build, rollback and takedown. It must be new or empty at first, and two datasets cannot share one. A `classic`
+    export on disk is a symlink, which switches to a finished folder. If a split's name would make a file's name longer
+    than 255 bytes, or equal to `layout.json`, a hash is put in the middle of it.
     """
     export_format: Literal["classic", "parquet", "webdataset"] = Field("classic", exclude=True)
     """What `export` holds. `classic` is the files that the kind's existing trainers read, `parquet` suits Hugging Face
@@ -216,7 +218,7 @@ class DatasetConfig(Settings):
 
     @property
     def entries(self) -> list[tuple[str | None, SplitEntry]]:
-        """Each entry after its split's name, which is None where the kind's own splits are used."""
+        """Each pair of a split's name and an entry. Under `bundles` the name is None: the kind's own splits apply."""
         if self.splits:
             return [(split, entry) for split, entries in self.splits.items() for entry in entries]
         return [(None, SplitEntry(bundle=pattern)) for pattern in self.bundles or ()]

@@ -30,13 +30,15 @@ Discovered = Mapping[str, tuple[int, str]]
 
 
 def settings_file(path: str | Path) -> Path:
-    """Name the settings, given them or their folder."""
+    """Return the path of `prep.yaml`, given that path or its folder."""
     given = Path(path).expanduser()
     return given / "prep.yaml" if given.is_dir() else given
 
 
 @dataclass(frozen=True)
 class Project:
+    """Checked settings, with the store opened and an instance of its kind for each bundle. `load` makes one."""
+
     path: Path
     origin: Origin
     config: Config
@@ -46,6 +48,7 @@ class Project:
     bundles: dict[str, Kind[Any]] = field(default_factory=dict)
     discovered: Discovered = field(default_factory=dict)
     has_settings: bool = True
+    """False for a store that was opened without `prep.yaml`."""
     scores: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The paths of each bundle's score tables."""
 
@@ -113,7 +116,7 @@ class Project:
 
     @cached_property
     def _named_tables(self) -> tuple[str, ...]:
-        """Collect paths from the bundles' settings as they are written, since those have yet to be checked."""
+        """The manifests and other tables that any bundle names. The raw settings are read, before they are checked."""
         keys = ("manifest", "overlays", "scores", "trials")
         given = [options.get(key) for options in self.config.bundles.values() for key in keys]
         given = [each.get("path") if isinstance(each, dict) else each for each in given]
@@ -146,12 +149,11 @@ class Project:
                 except ValueError as error:
                     refusals.append(f"The folder {path!r} is not used. {error}. Rename it.")
                     continue
-                taken = (
-                    self.config.bundles[name]["path"] if name in self.config.bundles else found.get(name, (0, ""))[1]
-                )
-                if not taken:
-                    found[name] = (number, path)
-                elif locate(str(taken)) != locate(path):
+                if name in self.config.bundles:
+                    taken = str(self.config.bundles[name]["path"])
+                else:
+                    _, taken = found.setdefault(name, (number, path))
+                if locate(taken) != locate(path):
                     refusals.append(f"The folder {path!r} is not used: {taken!r} has the name {name!r}. Rename one.")
         return found, refusals
 
@@ -208,6 +210,7 @@ class Project:
 
 
 def _filled(value: Any, name: str) -> Any:
+    """Replace `{name}` throughout a rule of `discover`."""
     if isinstance(value, dict):
         return {key: _filled(each, name) for key, each in value.items()}
     if isinstance(value, list):

@@ -27,7 +27,7 @@ class PartRange:
         self.absent: list[str] = []
         """The parts that a closed range names and the bundle lacks."""
         self.passed_over: dict[str, list[str]] = {}
-        """The parts that it might be taken to cover and does not, by the reason."""
+        """By reason, the parts that a user may expect it to cover and that it does not, such as `p2` in `p1..p10`."""
         if ranges is None:
             return
         for text in [ranges] if isinstance(ranges, str) else ranges:

@@ -38,6 +38,8 @@ class AudioOptions(CutOptions):
     """A label that is copied to each row. Writing `music`, or `default`, turns on the rules for songs: `random_offset`,
     and the `dataset` label `<bundle>_lyrics` for a row with English lyrics, or `<bundle>_lyrics_foreign` for one with
     others. They are off if the key is left out. Changing it cuts the rows again, and encodes nothing.
+
+    Default: `default`, without the rules for songs.
     """
     codec: CodecOptions
     """The model that turns sound into tokens, such as `{model: kyutai/mimi}`. The frame rate, the streams and the
@@ -58,7 +60,7 @@ class AudioOptions(CutOptions):
     letter case, a path from the bundle's folder, or the name of a file or of a folder above it. It can leave out
     recordings too. `split` takes no splits from the corpus, and `speaker` no speakers from its folders' names.
     """
-    min_seconds: float | None = Field(None, ge=0, allow_inf_nan=False)
+    min_seconds: float | None = Field(None, ge=0)
     """The shortest row. Shorter ones are dropped as `too_short`.
 
     Default: one frame for a row that has text or that a step cut, and 1 s for any other.
@@ -98,7 +100,7 @@ class AudioOptions(CutOptions):
         return Ignored(self.ignore, self.path)
 
     def usable_split(self, named: str | None) -> str | None:
-        """Return the split that a name says, unless `ignore` has `split`. What a corpus has rejected stays so."""
+        """Return the split that the corpus gives, or None under `ignore: [split]`. Rejected clips stay rejected."""
         return named if named == REJECTED or not self.ignored.has_column("split") else None
 
     def token_layout(self, spec: CodecSpec) -> Layout:

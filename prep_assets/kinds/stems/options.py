@@ -92,11 +92,12 @@ class StemsOptions(StemsSettings, Options):
     """Has no effect, as `training_cache`."""
 
     @model_serializer(mode="wrap")
-    def _as_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Serialise only the options that were given: a default would misstate a value from the `settings` file."""
-        return {key: value for key, value in serialise(self).items() if key in self.model_fields_set}
+    def _as_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Serialize only the options that were given: a default would misstate a value from the `settings` file."""
+        return {key: value for key, value in serialize(self).items() if key in self.model_fields_set}
 
     def over(self, config: StemsSettings) -> StemsSettings:
+        """Return a config with the keys that the bundle gives laid over it."""
         given = self.model_fields_set & StemsSettings.model_fields.keys()
         return config.model_copy(update={key: getattr(self, key) for key in given})
 

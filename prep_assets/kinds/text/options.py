@@ -29,8 +29,9 @@ _EXTRACT = "Extract its text, with one sentence on a line, or leave it out of th
 class TextOptions(Options):
     """Files of sentences in one language, one on each line. They are merged into one corpus, without duplicates.
 
-    Each file is a part. Changing the parallel corpus, the cap or the seed builds no part. The bundles of one dataset
-    must agree on `sample_size` and `export_name`.
+    Each file is a part. The project's `seed` shuffles the corpus, and a seed of 0 stands for 347489345. Changing the
+    parallel corpus, the cap or the seed builds no part. The bundles of one dataset must agree on `sample_size` and
+    `export_name`.
     """
 
     path: str

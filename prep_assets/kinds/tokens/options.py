@@ -37,7 +37,7 @@ class Stream(Settings):
     """How many of this stream's archives make one part. With 2, part 0 is `part_0.npz` and `part_1.npz`. A part has
     landed when all of them exist.
     """
-    rate_hz: float | None = Field(None, gt=0, allow_inf_nan=False)
+    rate_hz: float | None = Field(None, gt=0)
     """This stream's frames in a second. A stream of another rate than the layout's is cut at the same seconds, to its
     nearest frame. Delays and the classic export need all streams at one rate.
 
@@ -65,7 +65,6 @@ class Layout(Settings):
     rate_hz: float = Field(
         default_factory=lambda given: given.get("streams", _USUAL_STREAMS)[0].rate_hz or _USUAL_RATE_HZ,
         gt=0,
-        allow_inf_nan=False,
     )
     """The frames in a second, such as 12.5 for Mimi. Rows are cut and counted at this rate. Streams of your own need a
     rate, here or on each stream.
@@ -159,7 +158,8 @@ class CutOptions(Options):
     """
     keep_fields: tuple[str, ...] = ()
     """Further keys of the manifest to keep in each row's metadata, such as `[speaker, album]`. A key that is neither
-    standard nor named here or in `fields` never enters the store.
+    standard nor named here or in `fields` never enters the store. In `audio`, a column of times that is named here is
+    kept as data, and cuts nothing.
     """
 
     @property
@@ -204,7 +204,7 @@ class DeclaredCodec(CodecOptions):
 
     It is recorded in the release as written. Adding it rebuilds no part, and a build neither needs the model nor checks
     that it made the tokens. `codebooks`, if given, must be as many as the streams have. With `channels: 2`, the streams
-    hold the left side's codebooks and then the right side's, and `codebooks` counts one side.
+    hold the left side's codebooks and then the right side's, and `codebooks` counts one side. `device` has no effect.
     """
 
     streams: tuple[str, ...] | None = Field(None, min_length=1)
@@ -242,7 +242,8 @@ class TokensOptions(CutOptions):
     def _codec_fits(self) -> Self:
         if self.codec and self.codec_identity:
             names, count = [stream.name for stream in self.layout.streams], self.codec_identity["codebooks"]
-            if unknown := [name for name in self.codec.streams or () if name not in names]:
+            unknown = [name for name in self.codec.streams or () if name not in names]
+            if unknown:
                 hint = suggest(unknown[0], names).removesuffix(".")
                 raise ValueError(f"`codec.streams` names {unknown[0]!r}, which the layout lacks. {hint}")
             if sum(stream.codebooks for stream in self._codec_streams) % self.codec.channels:

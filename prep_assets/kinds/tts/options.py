@@ -71,8 +71,8 @@ class TtsOptions(Options):
     Default: as many as most of the first few clips have.
     """
     markers: tuple[int, int] | None = None
-    """The tokens of the frame that opens the first speaker's turn, and the second's. They must differ, and lie above
-    both pad tokens.
+    """The token that fills the frame before a clip's first turn, and the one before its second turn. They must differ,
+    and lie above both pad tokens.
 
     Default: `[1025, 1026]`, or higher to clear a larger vocabulary.
     """
