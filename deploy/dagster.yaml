@@ -1,4 +1,4 @@
-# Dagster's settings for several machines. Put a copy in $DAGSTER_HOME on each; docs/cluster.md has the steps.
+# Dagster's settings for several machines. Put a copy in $DAGSTER_HOME on each; docs/tasks/deploy.md has the steps.
 storage:
   postgres:
     postgres_url:

@@ -15,16 +15,16 @@ from prep_assets.scaffold.demo import write_demo
 from prep_assets_tests.support.site import run
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    found = re.findall(r"^```([^\n]*)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
     return [(language, code) for language, code in found if language in languages]
 
 
 def pages_with(*languages):
-    slow = ("exports.md", "speech-model.md") if "python" in languages else ()  # Their libraries are slow to import.
+    slow = ("api.md", "export.md", "speech-model.md") if "python" in languages else ()  # Slow to import.
     found = [page for page in PAGES if blocks(page, *languages)]
     pages = [pytest.param(page, marks=[pytest.mark.servers] if page.name in slow else []) for page in found]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
@@ -64,4 +64,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w ]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\(([^)#]*\.md)", PAGES[0].read_text(encoding="utf-8"))
+    assert {CHECKOUT / path for path in linked} == set(PAGES[1:])

@@ -10,7 +10,7 @@ from prep_assets_tests.support.dev import PREP
 from prep_assets_tests.support.tts import npy
 from prep_assets_tests.test_docs import CHECKOUT, blocks
 
-((_, SIGNALS),) = blocks(CHECKOUT / "docs/architecture.md", "python")
+_, SIGNALS = blocks(CHECKOUT / "docs/tasks/extend.md", "python")[-1]
 READ = "from prep_assets import open_dataset; print(open_dataset('store', 'music').batch([1])['signal'][0, 0])"
 
 

@@ -177,7 +177,7 @@ def test_kinds_that_arrange_their_rows_take_scores_and_a_purge_removes_them(site
 
 
 def test_a_discovered_bundle_of_another_kind_has_its_own_table(site):
-    site.put("scored_signals.py", blocks(CHECKOUT / "docs/architecture.md", "python")[0][1].encode())
+    site.put("scored_signals.py", blocks(CHECKOUT / "docs/tasks/extend.md", "python")[-1][1].encode())
     site.put("data/ramps/ramp.npy", npy(range(100)))
     site.put("ramps.csv", b"id,mos\nramp.npy,4\n")
     site.settings["discover"] = {"kind": "scored_signals:Signals", "path": "data/*", "scores": "{name}.csv"}
