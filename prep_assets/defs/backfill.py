@@ -113,7 +113,7 @@ def backfill_job(scope: Scope) -> dg.JobDefinition:
             }
             yield dg.Output(None, metadata=metadata)
             if is_handed_over:
-                internals.tag_run(instance, run_id, {PENDING_TAG: config.bundle})
+                step.tags.set(PENDING_TAG, config.bundle)
 
             errors = parts.errors.get(config.bundle, {})
             problems = [f"{config.bundle} part {part}: {error}" for part, error in errors.items()]

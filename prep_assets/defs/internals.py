@@ -80,11 +80,18 @@ def report_check(instance: dg.DagsterInstance, run: dg.DagsterRun, check: dg.Ass
     instance.report_dagster_event(event, run.run_id)
 
 
+def checks_reported(instance: dg.DagsterInstance, run_id: str) -> list[str]:
+    """Name the asset checks that a run has results of."""
+    records = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION).records
+    return [record.event_log_entry.get_dagster_event().asset_check_evaluation_data.check_name for record in records]
+
+
 def add_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     instance.add_run(run)
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, tags: dict[str, str]) -> None:
+    """Add tags to a run. Any that another writer adds at the same moment may be lost: a step uses its `RunTags`."""
     instance.add_run_tags(run_id, tags)
 
 

@@ -193,7 +193,7 @@ class UnselectedParts:
         step.allow_days()
         step.context.log.info(printable(f"Materializing {bundle} part {describe(keys)}"))
         register(instance, step.scope.partitions(bundle), list(plan.parts))
-        internals.tag_run(instance, run_id, {BUILDING_TAG: f"{run_id} {step.scope.partitions(bundle)}"})
+        step.tags.set(BUILDING_TAG, f"{run_id} {step.scope.partitions(bundle)}")
         yield from builder.manifest_if_new()
         earlier = self.bundles[bundle]
         try:
@@ -211,7 +211,7 @@ class UnselectedParts:
 
     def done(self) -> None:
         """Let the sensor look at the bundles again."""
-        internals.tag_run(self.step.context.instance, self.step.context.run.run_id, {BUILDING_TAG: ""})
+        self.step.tags.set(BUILDING_TAG, "")
 
     def _turn_red(self, plan: BundlePlan, errors: dict[str, PrepError]) -> None:
         """A partition is red only if a run that planned it failed, and this one may succeed. So record one that did."""

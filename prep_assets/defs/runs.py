@@ -18,8 +18,6 @@ HEARTBEAT_TAG = ".dagster/prep_assets.heartbeat"
 """While one of our steps is running: the run's id, and the time in Unix seconds."""
 BUILDING_TAG = ".dagster/prep_assets.building"
 """While a step builds parts that its run has not selected: the run's id, and the name of their partitions."""
-UNFINISHED_TAG = ".dagster/prep_assets.unfinished"
-"""The run's id, once `mark_unfinished` has seen to it."""
 WORK_TAG = ".dagster/prep_assets.work"
 """A fingerprint of what a run was meant to do, by which the sensor knows that it has asked before."""
 BACKFILL_TAG = "prep_assets/backfill"
@@ -38,6 +36,7 @@ _PROMPT_ATTEMPTS = 2
 _RETRY_GAP_S = 30
 """How long Dagster may take to retry a run. It can promise a retry and never make it."""
 
+_PARTS_BUILT = "parts_built"
 _Status, _Event = dg.DagsterRunStatus, dg.DagsterEventType
 _LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
 
@@ -119,21 +118,30 @@ def mark_unfinished(instance: dg.DagsterInstance, scope: Scope, run_id: str, ass
     """
     run = instance.get_run_by_id(run_id)
     stages = [spec.key for spec in scope.specs.values() if spec.partitions_def and spec.key in assets]
-    if not (run and stages) or run.tags.get(UNFINISHED_TAG) == run_id:
+    if not (run and stages) or _PARTS_BUILT in internals.checks_reported(instance, run_id):
         return
     if instance.get_records_for_run(run_id, of_type=_Event.ASSET_MATERIALIZATION, limit=1).records:
         details = {"detail": "The run ended before it had built all of its parts."}
         internals.report_check(
-            instance, run, dg.AssetCheckEvaluation(stages[-1], "parts_built", False, details, blocking=True)
+            instance, run, dg.AssetCheckEvaluation(stages[-1], _PARTS_BUILT, False, details, blocking=True)
         )
-    internals.tag_run(instance, run_id, {UNFINISHED_TAG: run_id})
 
 
 def mark_killed_runs(instance: dg.DagsterInstance, scope: Scope) -> None:
-    """Do `mark_unfinished` for the newest of our runs whose steps had no chance to."""
-    for run in instance.get_runs(dg.RunsFilter(statuses=[_Status.FAILURE, _Status.CANCELED]), limit=20):
-        if scope.owns(run) and run.tags.get(UNFINISHED_TAG) != run.run_id:
-            mark_unfinished(instance, scope, run.run_id, run.asset_selection or ())
+    """Do `mark_unfinished` for the newest of our runs, in case their steps had no chance to.
+
+    The ids of the runs that have been seen to are kept apart from the runs. Dagster tags a failed run as it retries
+    it, and a tag of ours that was written at the same moment would undo that.
+    """
+    key = scope.storage_key("marked_runs")
+    marked = (internals.read_value(instance, key) or "").split()
+    ended = instance.get_runs(dg.RunsFilter(statuses=[_Status.FAILURE, _Status.CANCELED]), limit=20)
+    ours = [run for run in ended if scope.owns(run)]
+    unmarked = [run for run in ours if run.run_id not in marked]
+    for run in unmarked:
+        mark_unfinished(instance, scope, run.run_id, run.asset_selection or ())
+    if unmarked:
+        internals.write_value(instance, key, " ".join(run.run_id for run in ours))
 
 
 def last_metadata(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, Any]:

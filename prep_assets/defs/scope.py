@@ -82,6 +82,10 @@ class Scope:
         """Name a group, op, job, sensor or set of partitions."""
         return "_".join(map(identifier, (*self.prefix, *words)))
 
+    def storage_key(self, name: str) -> str:
+        """Name a value that this project keeps in the instance's database."""
+        return f"prep_assets/{self.name(name)}/{fingerprint(str(self.config))}"
+
     def partitions(self, bundle: str) -> str:
         """Name a bundle's partitions, and the op that builds them."""
         return self.name(bundle, "parts")

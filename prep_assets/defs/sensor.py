@@ -39,11 +39,10 @@ class State(Struct):
 
 def reconcile_sensor(scope: Scope, defined: Outline, *, is_stand_in: bool) -> dg.SensorDefinition:
     """Make the sensor. `defined` is what the definitions have, which is a stand-in if the settings did not load."""
-    name = scope.name("reconcile")
-    state_key = f"prep_assets/{name}/{fingerprint(str(scope.config))}"
+    state_key = scope.storage_key("reconcile")
 
     @dg.sensor(
-        name=name,
+        name=scope.name("reconcile"),
         asset_selection=dg.AssetSelection.assets(*scope.keys) if scope.keys else None,
         minimum_interval_seconds=5,
         default_status=dg.DefaultSensorStatus.RUNNING,

@@ -22,11 +22,32 @@ _LOOK_EVERY_S = 1
 _LONG_LIMIT_S = 48 * 3600
 
 
+class RunTags:
+    """Sets the tags that one step gives its run.
+
+    Dagster adds a tag by reading the whole run and writing it back, so of two writers at once, one loses its tags.
+    The step and its heartbeat therefore take turns. A step in another process cannot be made to, so every write
+    repeats the tags that were set before, and the next heartbeat restores any that was lost.
+    """
+
+    def __init__(self, instance: dg.DagsterInstance, run_id: str) -> None:
+        self._instance, self.run_id = instance, run_id
+        self._tags: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def set(self, name: str, value: str) -> None:
+        """An empty value clears the tag. That is written only once, since another step may set the tag afterwards."""
+        with self._lock:
+            self._tags = {key: each for key, each in self._tags.items() if each} | {name: value}
+            internals.tag_run(self._instance, self.run_id, self._tags)
+
+
 @dataclass
 class Step:
     context: Context
     scope: Scope
     project: Project
+    tags: RunTags
     judged: str
     """A fingerprint of what an error would be about: the settings, or all the inputs once those are known."""
     _next_look: float = 0.0
@@ -48,7 +69,7 @@ class Step:
         run = self.context.run
         is_ours = isinstance(self.context, dg.OpExecutionContext) or self.scope.owns(run)
         if is_ours and run.tags.keys().isdisjoint(LIMIT_TAGS):
-            internals.tag_run(self.context.instance, run.run_id, {LIMIT_TAGS[0]: str(_LONG_LIMIT_S)})
+            self.tags.set(LIMIT_TAGS[0], str(_LONG_LIMIT_S))
 
 
 @contextmanager
@@ -57,11 +78,11 @@ def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError],
 
     A `RetryPolicy` would also retry an interrupt, so that Terminate would only restart the step.
     """
-    step = None
+    step, tags = None, RunTags(context.instance, context.run.run_id)
     try:
-        with _heartbeat(context.instance, context.run.run_id):
+        with _heartbeat(tags):
             project = scope.load()
-            step = Step(context, scope, project, settings_version(project))
+            step = Step(context, scope, project, tags, settings_version(project))
             yield step
     except PrepError as error:
         if _will_retry(context, error):
@@ -82,19 +103,19 @@ def _will_retry(context: Context, error: Exception) -> bool:
 
 
 @contextmanager
-def _heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+def _heartbeat(tags: RunTags) -> Iterator[None]:
     """Tag the run with the time now and then, so that the sensor can tell a dead machine from a slow run."""
     done = threading.Event()
 
-    def tag(value: str) -> None:
+    def beat() -> None:
         with suppress(Exception):  # The database is busy or away, and the next beat may get through.
-            internals.tag_run(instance, run_id, {HEARTBEAT_TAG: value})
+            tags.set(HEARTBEAT_TAG, "" if done.is_set() else f"{tags.run_id} {time.time():.0f}")
 
     def keep_beating() -> None:
         while not done.wait(HEARTBEAT_S):
-            tag(f"{run_id} {time.time():.0f}")
+            beat()
 
-    tag(f"{run_id} {time.time():.0f}")
+    beat()
     thread = threading.Thread(target=keep_beating, daemon=True)
     thread.start()
     try:
@@ -102,4 +123,4 @@ def _heartbeat(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        tag("")
+        beat()

@@ -51,6 +51,8 @@ def test_from_asset_failure_builds_the_rest_however_often_it_is_stopped(site, in
     instance.materialize([MANIFEST])
     reads.before |= {1: interrupt, 3: interrupt}
     first = instance.materialize(PARTS, between(0, 3), config).dagster_run
+    instance.tick()
+    assert len(instance.dagster.all_logs(first.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)) == 1
     second = instance.from_asset_failure(first).dagster_run
     assert instance.from_asset_failure(second).success
     assert reads.parts == [0, 1, 2, 3]
@@ -74,9 +76,11 @@ def test_the_sensor_makes_a_killed_run_fit_for_from_asset_failure(site, instance
     with monkeypatch.context() as killed:
         killed.setattr("prep_assets.defs.bundles.mark_unfinished", lambda *_: None)
         run = instance.materialize(PARTS, between(0, 1)).dagster_run
+    tags = instance.dagster.get_run_by_id(run.run_id).tags
     instance.tick()
     instance.tick()
     assert len(instance.dagster.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)) == 1
+    assert instance.dagster.get_run_by_id(run.run_id).tags == tags  # A write could lose those of Dagster's retry.
     assert instance.from_asset_failure(run).success
     assert instance.colours() == {"0": "green", "1": "green"}
 
