@@ -3,7 +3,7 @@
 For each bundle:   manifest -> uids -> segments -> shard    (the last three partitioned by part)
 For each dataset:  info_index -> export
 
-A kind that encodes files has `encoded` before `uids`.
+A kind that encodes files has `encoded` before `uids`, and a bundle with `annotate` has an asset for each step there.
 """
 
 import logging
@@ -65,12 +65,48 @@ def build_defs(
     key_prefix: str | Sequence[str] | None = None,
     get_asset_spec: SpecTranslator | None = None,
 ) -> dg.Definitions:
-    """Make the definitions for a `prep.yaml`, to merge into a deployment. They set no executor, logger or resource.
+    """Make the Dagster definitions of a project, to merge into a deployment that you already have.
 
-    `key_prefix` goes before each asset key, and before the names of groups, partitions, the job and the sensors.
-    `get_asset_spec` may change each asset's spec. By default, `s3` follows the AWS_* variables and profiles.
-    While the settings cannot be loaded, the definitions are those that they last gave, and the sensor shows the cause.
-    Under `dg check defs` they raise a `ConfigError` instead.
+    You get assets for every bundle and dataset, the checks of each dataset's index, a `backfill` job, and two sensors
+    that are on from the start. The definitions set no executor, logger or resource, so the assets run with yours.
+    They hand nothing to an I/O manager: depend on them with `deps`, and read the release with `open_dataset`.
+
+    A broken `prep.yaml` does not stop your code location from loading. You get the definitions that the file last
+    gave, each asset shows the cause, and the project's runs fail until the file is fixed.
+
+    Args:
+        config: The path of `prep.yaml`, or of its folder. Every run reads the file, so it must be at this path
+            wherever runs execute.
+        s3: A `dagster_aws.s3.S3Resource`, whose settings are used to reach S3. Its text settings may be `dg.EnvVar`s.
+            By default, the `AWS_*` variables and profiles are used.
+        key_prefix: What to put before each asset key: a word, a list of words, or `"a/b"`. A word may have letters,
+            digits, `_` and `-`. The prefix also starts the names of groups, partitions, the job and the sensors, so
+            `"audio"` gives the asset `audio/songs/shard` and the job `audio_backfill`. Give each project of a
+            deployment its own prefix, even if they are in different code locations. By default there is none.
+        get_asset_spec: A function that is given each asset's `dg.AssetSpec`, and returns the spec to use in its place,
+            for instance with another key, group or owners. The key that it is given ends in the stage, such as
+            `shard`, and the metadata has the `bundle` or `dataset`. Dependencies, checks and sensors follow a changed
+            key. `partitions_def` and `skippable` must stay as they are. By default the specs are not changed.
+
+    Returns:
+        Definitions to load by themselves, or to pass to `dg.Definitions.merge`.
+
+    Raises:
+        PrepError: If `key_prefix` has other characters, or `get_asset_spec` changes what must stay. Under
+            `dg check defs`, also if `prep.yaml` is missing or broken.
+
+    Example:
+        import dagster as dg
+
+        from prep_assets import open_dataset
+        from prep_assets.defs import build_defs
+
+        @dg.asset(deps=[dg.AssetKey(["audio", "music", "info_index"])])
+        def model() -> None:
+            rows = open_dataset("store", "music")
+            print(f"Training on {len(rows)} rows")
+
+        defs = dg.Definitions.merge(dg.Definitions(assets=[model]), build_defs("prep.yaml", key_prefix="audio"))
     """
     return make_scope(config, s3, _split_prefix(key_prefix or ()), get_asset_spec).definitions
 
@@ -83,6 +119,7 @@ def make_scope(
     *,
     is_guest: bool = True,
 ) -> Scope:
+    """Do the work of `build_defs`. The scope that is returned has the definitions, and knows their names."""
     # The back end retries, and unlike boto3 it also resumes a body that was cut off.
     scope = Scope(settings_file(config).absolute(), s3 or S3Resource(max_attempts=0), tuple(prefix), is_guest)
     is_validating = bool(os.environ.get("DAGSTER_IS_DEFS_VALIDATION_CLI"))
@@ -120,7 +157,7 @@ def _outline_of(scope: Scope, *, keep_gone: bool) -> tuple[Outline, str | None]:
 
 
 def _split_prefix(prefix: str | Sequence[str]) -> list[str]:
-    """Read a key prefix, in which a slash parts two words, as it does in Dagster's UI."""
+    """Read a key prefix, in which a slash separates two words, as it does in Dagster's UI."""
     text = prefix if isinstance(prefix, str) else "/".join(prefix)
     words = [word for word in text.split("/") if word]
     if not all(re.fullmatch(r"[A-Za-z0-9_-]+", word) for word in words):
@@ -178,7 +215,7 @@ def _add_specs(scope: Scope, outline: Outline, translate: SpecTranslator | None,
 
 
 def _notice(fault: str, folder: str) -> str:
-    """Word a fault as a description, which is Markdown, and is on an asset's first screen and in the graph."""
+    """Turn a fault into an asset's description, which the UI shows in the graph and renders as Markdown."""
     text = fitted(" ".join(map(one_line, fault.splitlines())), folder)
     return "**The settings cannot be loaded.** " + re.sub(r"[\\`*_~<>\[\]#&|]", r"\\\g<0>", text)
 
@@ -221,7 +258,36 @@ class PrepAssetsScaffolder(dg.Scaffolder[ScaffoldParams]):
 
 @dg.scaffold_with(PrepAssetsScaffolder)
 class PrepAssetsComponent(dg.Component, dg.Model, dg.Resolvable):
-    """The assets, checks, backfill job and sensors of a prep-assets project."""
+    """The assets, checks, backfill job and sensors of a prep-assets project.
+
+    This is `build_defs` as a component, for a deployment that is managed with `dg`. To write its `defs.yaml`, run
+    `dg scaffold defs prep_assets.defs.PrepAssetsComponent audio --config data/prep.yaml --key-prefix audio`.
+    The arguments below are the `attributes` of that file.
+
+    To change the keys, groups or owners of the assets, override `get_asset_spec` as the example does, and name your
+    class as the `type` in `defs.yaml`.
+
+    Args:
+        config: The path of `prep.yaml`, or of its folder, relative to `defs.yaml`. Every run reads the file, so it must
+            be at this path wherever runs execute.
+        key_prefix: What to put before each asset key, and before the names of groups, partitions, the job and the
+            sensors: a word, a list of words, or `a/b`. A word may have letters, digits, `_` and `-`. Give each project
+            of a deployment its own prefix. By default there is none.
+        s3: How to reach S3: a mapping with any of `endpoint_url`, `region_name`, `profile_name`, `aws_access_key_id`,
+            `aws_secret_access_key` and `aws_session_token`. In `defs.yaml`, `"{{ env.NAME }}"` takes a value from the
+            environment. What is left out follows the `AWS_*` variables and profiles.
+
+    Example:
+        import dagster as dg
+
+        from prep_assets.defs import PrepAssetsComponent
+
+        class AudioData(PrepAssetsComponent):
+            def get_asset_spec(self, spec: dg.AssetSpec) -> dg.AssetSpec:
+                return spec.replace_attributes(key=spec.key.with_prefix("lake"), owners=["team:audio"])
+
+        component = AudioData(config="prep.yaml", key_prefix="audio")  # As `dg` makes it from `defs.yaml`.
+    """
 
     config: str = Field(description="The project's prep.yaml, relative to this defs.yaml.")
     key_prefix: str | list[str] | None = Field(
@@ -232,11 +298,20 @@ class PrepAssetsComponent(dg.Component, dg.Model, dg.Resolvable):
     def get_asset_spec(self, spec: dg.AssetSpec) -> dg.AssetSpec:
         """Return the spec to define an asset with. Override this to change its key, group, owners, tags or deps.
 
-        The key of `spec` ends in its stage, and its metadata has its `bundle` or `dataset`.
+        Dependencies, checks and sensors follow a changed key. `partitions_def` and `skippable` must stay as they are.
+
+        Args:
+            spec: The spec that the asset would have. Its key ends in the stage, such as `shard`, and its metadata has
+                the `bundle` or `dataset`.
         """
         return spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Make the project's definitions. Dagster calls this as it loads the component.
+
+        Args:
+            context: Says where `defs.yaml` is.
+        """
         s3 = S3Resource(max_attempts=0, **self.s3.model_dump()) if self.s3 else None
         config = context.path / Path(self.config).expanduser()
         return build_defs(config, s3, key_prefix=self.key_prefix, get_asset_spec=self.get_asset_spec)
