@@ -1,16 +1,14 @@
 """Reads a manifest, an overlay or a score table of any format into records, which still have the names of its lines."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any, BinaryIO, Literal
+from itertools import islice
+from typing import Any, BinaryIO
 
 from prep_assets.audio.names import is_audio
 from prep_assets.errors import CorruptError
-from prep_assets.inputs.cells import RowConverter
-from prep_assets.inputs.csv import TableReader
-from prep_assets.inputs.json import NOT_A_TIME, Complain, Found, Notice, as_uid, is_plain_lines, members, objects
-from prep_assets.inputs.text import compression_of
+from prep_assets.inputs.formats import format_named, format_of, is_json, read_records
+from prep_assets.inputs.json import NOT_A_TIME, Complain, Found, Notice, as_uid, is_plain_lines, members
 from prep_assets.records import lhotse, lists
 from prep_assets.records.record import MANIFEST, Record, placed
 from prep_assets.records.schema import AUDIO_KEYS, ID_KEYS, NAME_KEYS, PATH_KEYS, Schema, name_in, tidy_name
@@ -184,71 +182,3 @@ class RecordReader:
 
 def _is_like_a_name(cell: str) -> bool:
     return is_audio(cell) or (" " not in cell and any(map(str.isdigit, cell)))
-
-
-Format = Literal["JSON", "JSON Lines", "CSV", "Parquet"]
-
-_FORMATS: dict[str, Format] = {
-    "json": "JSON",
-    "jsonl": "JSON Lines",
-    "ndjson": "JSON Lines",
-    "csv": "CSV",
-    "tsv": "CSV",
-    "parquet": "Parquet",
-    "pq": "Parquet",
-}
-
-
-def format_named(name: str) -> Format | None:
-    """Return the format that a file's name says, before any suffix of compression."""
-    plain = name.rpartition(".")[0] if compression_of(name) else name
-    return _FORMATS.get(plain.lower().rpartition(".")[2]) if "." in plain else None
-
-
-def format_of(file: BinaryIO, name: str) -> Format:
-    """Return a file's format, or refuse a name that misleads. Under a name that says nothing it is Parquet or JSON."""
-    is_parquet, named = file.read(4) == b"PAR1", format_named(name)
-    file.seek(0)
-    if is_parquet and named not in (None, "Parquet"):
-        raise CorruptError(f"{name} is a Parquet file, and its name says {named}. Rename it to end in .parquet.")
-    if named == "Parquet" and not is_parquet:
-        raise CorruptError(f"{name} is not a Parquet file. Name it for what it holds, or write it again.")
-    return named or ("Parquet" if is_parquet else "JSON")
-
-
-def is_json(file: BinaryIO, name: str) -> bool:
-    return format_of(file, name) in ("JSON", "JSON Lines")
-
-
-def read_records(
-    file: BinaryIO, name: str, complain: Complain, keys: Collection[str] = ("id",), *, look_ahead: int = 0
-) -> Iterator[Found]:
-    """Yield the position and fields of each record. A table's header is its first line with one of `keys`.
-
-    A bad record goes to `complain` and costs only itself. A file that cannot be read raises `CorruptError`.
-    A CSV file's decimal mark is learned as it is read, and beforehand from its first `look_ahead` lines.
-    """
-    found = format_of(file, name)
-    if found == "Parquet":
-        from prep_assets.inputs.parquet import parquet_records
-
-        return parquet_records(file, name, complain)
-    if found == "CSV":
-        return table_records(TableReader(file, name, keys), name, complain, look_ahead)
-    return objects(file, name, complain)
-
-
-def table_records(
-    table: TableReader, name: str, complain: Complain, look_ahead: int = 0, names: Mapping[str, str] = {}
-) -> Iterator[Found]:
-    converter, lines = RowConverter(table.headings, complain, names), iter(table)
-    head = list(islice(lines, look_ahead))
-    for line in head:
-        converter.note_decimal_commas(line.cells)
-    for line in chain(head, lines):
-        where = f"{name}, line {line.number}"
-        if line.fault:
-            cause, _, remedy = line.fault.partition(". ")
-            complain(f"{where} {cause} ({remedy[0].lower()}{remedy[1:]})")
-        else:
-            yield where, converter.record(line.cells, where)

@@ -10,12 +10,13 @@ from typing import Any, BinaryIO
 from prep_assets.audio.names import is_audio
 from prep_assets.inputs.cells import RowConverter
 from prep_assets.inputs.csv import TableReader
+from prep_assets.inputs.formats import format_named, format_of, table_records
 from prep_assets.inputs.json import Complain, Found, as_uid, objects
 from prep_assets.records import kaldi, lists
 from prep_assets.records.accounting import UnreadError, to_leave_out
 from prep_assets.records.files import is_metadata
 from prep_assets.records.options import ManifestOptions
-from prep_assets.records.read import RecordReader, format_named, format_of, table_records
+from prep_assets.records.read import RecordReader
 from prep_assets.records.schema import ID_KEYS, NAME_KEYS, name_in, tidy_name
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]

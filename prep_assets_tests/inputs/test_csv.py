@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prep_assets.errors import CorruptError
 from prep_assets.inputs.csv import read_table
-from prep_assets.records.read import read_records
+from prep_assets.inputs.formats import read_records
 
 RECORDS = [{"id": "007", "text": 'é, "la"\n\nla', "views": 12}, {"id": "b", "views": 0.5}]
 CLEAN = 'id,text,views\n007,"é, ""la""\n\nla",12\nb,,0.5\n'

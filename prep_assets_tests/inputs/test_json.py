@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prep_assets.errors import CorruptError
+from prep_assets.inputs.formats import read_records
 from prep_assets.inputs.json import members
 from prep_assets.inputs.text import zstd
-from prep_assets.records.read import read_records
 
 RECORDS = [{"id": "a", "text": "one\u2028line\u0085é"}, {"id": "b", "tags": ["x"]}]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)

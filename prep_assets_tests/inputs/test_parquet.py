@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from prep_assets.errors import CorruptError
-from prep_assets.records.read import read_records
+from prep_assets.inputs.formats import read_records
 
 
 def saved(table):
