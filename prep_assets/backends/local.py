@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO, Self
 
 from typing_extensions import Buffer
@@ -234,6 +235,11 @@ def _storage_error(error: OSError, location: Location) -> PrepError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFullError(f"{location}: {error.strerror}. Free some space, then run this again.")
     return StorageError(f"{location}: {error.strerror}. Check the path and its permissions, then run this again.")
+
+
+def user_cache(name: str) -> Path:
+    """Return the path of a folder in the user's cache. It may not exist yet."""
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), name)
 
 
 def make_folder(path: str) -> None:

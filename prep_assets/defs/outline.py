@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prep_assets.backends import LocalLocation
+from prep_assets.backends.local import LocalLocation, user_cache
 from prep_assets.config.project import Project
 from prep_assets.defs.checks import checks_of
 from prep_assets.defs.scope import EXPORT, INDEX, MANIFEST, Scope
@@ -99,6 +99,6 @@ class Outline(Struct):
 
 def _copies(scope: Scope) -> list[Path]:
     """List where a copy may be: beside the settings or, since their folder may be read-only, in the user's cache."""
-    cache = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "prep-assets-definitions")
+    cache = user_cache("prep-assets-definitions")
     name = f"{scope.config.name}.{scope.name('guest' if scope.is_guest else 'own')}.outline.json"
     return [scope.config.with_name(".dagster") / name, cache / f"{fingerprint(str(scope.config))}.{name}"]

@@ -61,6 +61,10 @@ def to_leave_out(path: str) -> str:
     return f"If it is not wanted, give the bundle {ignore_setting(glob.escape(path))}."
 
 
+def to_leave_out_all(pattern: str) -> str:
+    return f"If such files are not wanted, give the bundle {ignore_setting(pattern)}."
+
+
 def manifest_setting(label: str, columns: str = "[file, speaker, text]", delimiter: str = "|") -> str:
     path, delimiter = (json.dumps(each, ensure_ascii=False) for each in (label, delimiter))
     setting = f"`manifest: {{path: {path}, delimiter: {delimiter}, columns: {columns}}}`"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from prep_assets.audio.names import extension, uid_of, without_extension
 from prep_assets.inputs.languages import language_code
-from prep_assets.records.accounting import UnreadError, ignore_setting
+from prep_assets.records.accounting import UnreadError, to_leave_out_all
 
 STRUCTURED = (".json", ".srt", ".vtt", ".lrc", ".tsv", ".csv")
 """The extensions of sidecars that may give times."""
@@ -124,5 +124,5 @@ def unread_sidecars(names: list[str], suffix: str, where: str) -> UnreadError:
     return UnreadError(
         f"{posixpath.normpath(posixpath.join(where, names[0]))} is named after a recording{more}, and is not read. A "
         "transcript is read from `name.txt`, beside `name.wav` or in a parallel folder called `txt`, inside the "
-        f"bundle's `path`. If such files are not wanted, give the bundle {ignore_setting(pattern)}."
+        f"bundle's `path`. {to_leave_out_all(pattern)}"
     )

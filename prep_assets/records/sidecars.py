@@ -14,7 +14,7 @@ from prep_assets.inputs.cells import RowConverter
 from prep_assets.inputs.csv import TableReader
 from prep_assets.inputs.json import Complain, as_uid, check_nesting, loads
 from prep_assets.inputs.text import read_text
-from prep_assets.records.accounting import UnreadError, ignore_setting
+from prep_assets.records.accounting import UnreadError, ignore_setting, to_leave_out_all
 from prep_assets.records.columns import LONGEST_WHOLE_SECONDS, Columns
 from prep_assets.records.options import ManifestOptions
 from prep_assets.records.owners import EXTENSIONS, FIELDS, STRUCTURED, Owners, ending_of, language_in
@@ -110,7 +110,7 @@ def _read(sidecar: Sidecar, schema: Columns, complain: Complain) -> dict[str, An
     if lines and all(map(_ALIGNED.match, lines)) and (len(lines) > 1 or "\t" in text or "-->" in text):
         raise UnreadError(
             f"{name} has times before each line, and is no transcript. Give it the header `start`, `end`, `text` and "
-            f"the ending .tsv. If such files are not wanted, give the bundle {ignore_setting(f'*{ending}')}."
+            f"the ending .tsv. {to_leave_out_all(f'*{ending}')}"
         )
     field = "caption" if ending == ".caption" else FIELDS[sidecar.suffix]
     own_name = re.escape(posixpath.basename(without_extension(name)))
@@ -140,9 +140,7 @@ def _table_cues(data: bytes, name: str, schema: Columns) -> Iterator[Cue]:
     try:
         table = TableReader(io.BytesIO(data), name, PLAIN_TEXT_KEYS)
     except CorruptError as error:
-        raise UnreadError(
-            f"{error} If such files are not wanted, give the bundle {ignore_setting('*' + name[-4:])}."
-        ) from error
+        raise UnreadError(f"{error} {to_leave_out_all(f'*{name[-4:]}')}") from error
     lines, converter = list(table), RowConverter(table.headings, lambda _: None)
     is_whispers = (table.delimiter, table.headings) == ("\t", ["start", "end", "text"])
     if is_whispers and all(line.cells["start"].isdecimal() and line.cells["end"].isdecimal() for line in lines):

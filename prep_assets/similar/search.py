@@ -89,7 +89,7 @@ def find_matches(corpus: Corpus, new: Collection[str], old: Collection[str] = ()
         for part in parts:
             keys = corpus.keys(part)
             count = int(keys["recording"].max(initial=0)) + 1
-            keys = keys.copy() if wanted is None else keys[wanted[keys["key"] >> (32 - _FILTER_BITS)]]
+            keys = keys.copy() if wanted is None else _passing(keys, wanted)
             keys["recording"] += starts[-1]
             starts.append(starts[-1] + count)
             yield keys
@@ -119,8 +119,7 @@ def find_copies(corpus: Corpus, parts: Iterable[str], queries: Sequence[Tokens])
     index = KeyIndex([len(each) for each in queries], map(_all_entries, queries))
     wanted = _key_filter(index.keys())
     for part in parts:
-        keys = corpus.keys(part)
-        for votes in _votes_for_queries(index, keys[wanted[keys["key"] >> (32 - _FILTER_BITS)]]):
+        for votes in _votes_for_queries(index, _passing(corpus.keys(part), wanted)):
             for (query, number), offsets in _candidates(_sorted(votes)):
                 if found := _best(queries[query], corpus.tokens(part, number), offsets, excerpts=True):
                     yield Copy(query, RecordingId(part, number), *found)
@@ -154,6 +153,10 @@ def _key_filter(batches: Iterable[NDArray[np.uint32]]) -> NDArray[np.bool_]:
     for keys in batches:
         table[keys >> (32 - _FILTER_BITS)] = True
     return table
+
+
+def _passing(keys: Keys, key_filter: NDArray[np.bool_]) -> Keys:
+    return keys[key_filter[keys["key"] >> (32 - _FILTER_BITS)]]
 
 
 def _candidates(votes: Votes) -> Iterator[tuple[tuple[int, int], list[int]]]:

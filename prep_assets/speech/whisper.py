@@ -1,7 +1,6 @@
 """Whisper, run by CTranslate2. The weights are those of `transformers`, converted once on each machine."""
 
 import fcntl
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prep_assets.backends.local import user_cache
 from prep_assets.errors import ConfigError, StorageError, needs_extra
 from prep_assets.models.devices import CPU
 from prep_assets.models.weights import CONFIG, HUB_NAME, download, download_all, pinned_commit, saved_digest
@@ -164,7 +164,7 @@ def _log_mel(window: Signal, bands: int) -> Signal:
 
 def _converted(weights: WhisperWeights) -> Path:
     """Return the folder of the converted model. One process makes it, while any others wait."""
-    cache_folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "prep-assets-models").expanduser()
+    cache_folder = user_cache("prep-assets-models")
     folder, draft = cache_folder / f"whisper-{weights.revision}", cache_folder / f"whisper-{weights.revision}.draft"
     if folder.is_dir():
         return folder
