@@ -48,7 +48,7 @@ class Progress(NamedTuple):
 OnProgress = Callable[[Progress], None]
 
 
-class Meter:
+class ProgressMeter:
     """Measures progress in bytes. Files that need no work count as done, and say nothing of the speed."""
 
     def __init__(self, total_bytes: int, on_progress: OnProgress | None) -> None:

@@ -20,7 +20,7 @@ from msgspec import structs
 from prep_assets.annotate import results
 from prep_assets.annotate.chain import Chain, Saver
 from prep_assets.annotate.job import Job
-from prep_assets.annotate.progress import Meter, OnProgress, StepWork
+from prep_assets.annotate.progress import OnProgress, ProgressMeter, StepWork
 from prep_assets.annotate.results import Entries, Ledger, LedgerEntry
 from prep_assets.annotate.step import HELD_BYTES, SourceFile, Step
 from prep_assets.annotate.work import Work
@@ -69,7 +69,7 @@ def annotate(
     progress: OnProgress | None,
 ) -> None:
     """Run the steps that are due, and set each part's `ran` and `error`. Wrong settings and a lost lease raise."""
-    meter = Meter(sum(part.size for part in parts), progress)
+    meter = ProgressMeter(sum(part.size for part in parts), progress)
     _Stage(store, lease, is_remote, meter).run(parts, workers)
 
 
@@ -88,7 +88,7 @@ class _OpenPart:
 
 
 class _Stage:
-    def __init__(self, store: Store, lease: str | None, is_remote: bool, meter: Meter) -> None:
+    def __init__(self, store: Store, lease: str | None, is_remote: bool, meter: ProgressMeter) -> None:
         self._store, self._lease, self._is_remote, self._meter = store, lease, is_remote, meter
         self._large_files = threading.Semaphore(_LARGE_AT_ONCE)
         self._running: dict[Chain, _OpenPart] = {}

@@ -21,7 +21,7 @@ from prep_assets.defs.partitions import (
 from prep_assets.defs.parts import PartBuilder, UnselectedParts, failure_of
 from prep_assets.defs.runs import EarlierAttempts, mark_unfinished
 from prep_assets.defs.scope import INDEX, MANIFEST, Scope, part_of, partition_of
-from prep_assets.defs.steps import Step, running_step
+from prep_assets.defs.steps import RunningStep, running_step
 from prep_assets.engine.plan import BundlePlan
 from prep_assets.engine.selection import Planner
 from prep_assets.errors import CorruptError, PrepError, printable
@@ -60,7 +60,7 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
     return manifest
 
 
-def _show_built_parts(step: Step, plan: BundlePlan, takedowns: list[str]) -> list[str]:
+def _show_built_parts(step: RunningStep, plan: BundlePlan, takedowns: list[str]) -> list[str]:
     """Report the parts that the store has and Dagster does not show. Returns those that turn out to be damaged.
 
     A ranged run would plan the bundle again for every hundred, and store six events a part, one at a time.
@@ -108,7 +108,7 @@ def stage_assets(scope: Scope, bundle: str) -> dg.AssetsDefinition:
 class _RangedRun:
     """One attempt at a run's parts. It logs its events, since an interrupt at a `yield` would skip its clean-up."""
 
-    def __init__(self, context: dg.AssetExecutionContext, step: Step, bundle: str) -> None:
+    def __init__(self, context: dg.AssetExecutionContext, step: RunningStep, bundle: str) -> None:
         if not (context.has_partition_key or context.has_partition_key_range):
             raise PrepError(f"The run names no part of {bundle!r}. Choose partitions, or launch `backfill`.")
         self._context, self._step, self._scope, self._bundle = context, step, step.scope, bundle

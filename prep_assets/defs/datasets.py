@@ -14,7 +14,7 @@ from prep_assets.defs.partitions import PartitionStatus, inputs_version, registe
 from prep_assets.defs.parts import Event, UnselectedParts
 from prep_assets.defs.runs import last_metadata
 from prep_assets.defs.scope import EXPORT, INDEX, Scope
-from prep_assets.defs.steps import Step, running_step
+from prep_assets.defs.steps import RunningStep, running_step
 from prep_assets.engine.selection import Planner, Selection, newest_release
 from prep_assets.errors import BlockedError, ConfigError, PrepError, one_line, printable
 from prep_assets.export.writer import export_release
@@ -62,7 +62,7 @@ class _IndexRun:
     def __init__(
         self,
         context: dg.AssetExecutionContext,
-        step: Step,
+        step: RunningStep,
         name: str,
         config: IndexConfig,
         checks: list[dg.AssetCheckKey],

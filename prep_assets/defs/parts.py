@@ -25,7 +25,7 @@ from prep_assets.defs.partitions import (
 )
 from prep_assets.defs.runs import BUILDING_TAG, NO_RETRY, EarlierAttempts, last_metadata
 from prep_assets.defs.scope import MANIFEST, partition_of
-from prep_assets.defs.steps import Step
+from prep_assets.defs.steps import RunningStep
 from prep_assets.engine.build import build_parts
 from prep_assets.engine.plan import BundlePlan, PartPlan
 from prep_assets.engine.selection import Planner
@@ -39,7 +39,7 @@ Event = dg.AssetMaterialization | dg.AssetObservation
 _LOG_EVERY_S = 60
 
 
-class Outcome(NamedTuple):
+class PartOutcome(NamedTuple):
     part: str
     result: PartRecord | PrepError
     reused: bool
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 class PartBuilder:
     """Builds parts of one bundle, and words what came of each as Dagster's events."""
 
-    step: Step
+    step: RunningStep
     plan: BundlePlan
     through: str = "shard"
     """The last stage to report."""
@@ -63,7 +63,7 @@ class PartBuilder:
 
     def outcomes(
         self, keys: Sequence[str], held: LeaseHandle, earlier: EarlierAttempts, *, force: bool = False, workers: int = 1
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[PartOutcome]:
         plan, due = self.plan, []
         if any(isinstance(each, Encode) for each in steps_of(plan.kind)):
             self.step.allow_days()
@@ -71,11 +71,13 @@ class PartBuilder:
             self.step.stop_if_canceled()
             part = plan.parts.get(key)
             if part is None:
-                yield Outcome(key, PrepError(f"{plan.kind.root} no longer has this part. Restore its files."), False)
+                yield PartOutcome(
+                    key, PrepError(f"{plan.kind.root} no longer has this part. Restore its files."), False
+                )
             elif part.record and (not force or key in earlier.built):
-                yield Outcome(key, part.record, True)
+                yield PartOutcome(key, part.record, True)
             elif part.state == "incomplete" or (part.state == "failed" and key in earlier.failed):
-                yield Outcome(key, PrepError(part.error), True)
+                yield PartOutcome(key, PrepError(part.error), True)
             else:
                 due.append(part)
         built = build_parts(
@@ -88,7 +90,7 @@ class PartBuilder:
             on_encoding=self._on_encoding,
         )
         for part, result in built:
-            yield Outcome(part.part.key, result, False)
+            yield PartOutcome(part.part.key, result, False)
             self.step.stop_if_canceled()
 
     def _on_encoding(self, progress: Progress) -> None:
@@ -164,7 +166,7 @@ class UnselectedParts:
     The work stays in the step, since a run that was made inside it could not be terminated and would take a slot.
     """
 
-    step: Step
+    step: RunningStep
     force: bool = False
     workers: int = 1
     bundles: dict[str, EarlierAttempts] = field(default_factory=dict)

@@ -43,7 +43,7 @@ class RunTags:
 
 
 @dataclass
-class Step:
+class RunningStep:
     context: Context
     scope: Scope
     project: Project
@@ -73,7 +73,7 @@ class Step:
 
 
 @contextmanager
-def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError], ...] = ()) -> Iterator[Step]:
+def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError], ...] = ()) -> Iterator[RunningStep]:
     """Load the project for a step, and retry a transient error. The errors in `lasting` are not worth another run.
 
     A `RetryPolicy` would also retry an interrupt, so that Terminate would only restart the step.
@@ -82,7 +82,7 @@ def running_step(context: Context, scope: Scope, lasting: tuple[type[PrepError],
     try:
         with _heartbeat(tags):
             project = scope.load()
-            step = Step(context, scope, project, tags, settings_version(project))
+            step = RunningStep(context, scope, project, tags, settings_version(project))
             yield step
     except PrepError as error:
         if _will_retry(context, error):
