@@ -19,7 +19,7 @@ class Annotation(PiecewiseStep, Generic[OptionsT]):
 
     options: OptionsT
     title: str
-    """Its name, which no other step of the bundle has."""
+    """Gives `name`, which no other step of the bundle has."""
     folder: Path
     """The project's."""
     after: tuple[str, ...] = field(default=(), kw_only=True)
@@ -70,7 +70,7 @@ class Annotation(PiecewiseStep, Generic[OptionsT]):
         return [Row(row.stretch, self.reading(row)) for row in source.cutting.rows(earlier)]
 
     def reading(self, row: Row) -> dict[str, Any] | None:
-        """Return what it reads of a row's fields."""
+        """Return those of a row's fields that this step reads. A change in them runs the step again on that row."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""The steps that kinds have of themselves: the codec, measuring, and the `tts` kind's speaker embedder."""
+"""The steps that need no entry in `annotate`: the codec, measuring, and the `tts` kind's speaker embedder."""
 
 from __future__ import annotations
 
@@ -160,7 +160,7 @@ def _left_side(blocks: Iterable[Samples], right: IO[bytes]) -> Iterator[Samples]
 
 @dataclass(frozen=True)
 class EncodeChannels(Encode):
-    """Gives the tokens of each choice of channels that rows need in place of all. Most recordings have none."""
+    """Gives further tokens for rows that are made of only some channels. Most recordings have no such rows."""
 
     reads = ("measure",)
     cost = 0

@@ -85,16 +85,16 @@ class Chain:
         self.saver, self.source, self._steps, self._is_forced = saver, source, steps, is_forced
         self._earlier = defaultdict[str, dict[Stretch, Encoding]](dict)
         self.waiting = [] if ALL_OF_IT in saver.taken_down else list(enumerate(steps))
-        """The steps that have not been looked up, each after its place."""
+        """The steps that have not been looked up, each with its index among all the steps."""
         self.due: dict[str, Due] = {}
         """By path."""
         self.asked: set[str] = set()
         """The paths of all that has been due."""
         self.files: list[File] = []
         self.idle: list[str] = []
-        """The folders of the steps of `annotate` that have nothing to ask of it."""
+        """The folders of the steps of `annotate` that have no rows to work on in this file."""
         self.heard_s: dict[str, float] = {}
-        """Has each step that has run, by name."""
+        """How many seconds of sound each step heard, by its name. Only steps that have run are in it."""
         self.advance()
 
     @property
@@ -159,7 +159,9 @@ class Chain:
             known = {row.key: result_of([each]) for row, each in blanks if each.overlaps(self.saver.taken_down)} | known
         others = [] if rows == [Row()] else results.paths_for(self.saver.store, step, self.source.content)
         for other in others:
-            stored = results.load_answers(self.saver.store, other) if other != path and len(known) < len(rows) else None
+            if len(known) >= len(rows):
+                break
+            stored = results.load_answers(self.saver.store, other) if other != path else None
             if stored:
                 known = step.recall(rows, self._usable(step, path, stored.answers)) | known
         return known

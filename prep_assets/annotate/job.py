@@ -35,7 +35,7 @@ Wanted = Listen | Piece
 
 
 class Hearing:
-    """Gathers a step's answers for the pieces of one result. Until all are in, the store has those so far."""
+    """Gathers a step's answers for the pieces of one result. Until all are in, it stores them as a checkpoint."""
 
     def __init__(self, chain: Chain, due: Due, spool: Spool) -> None:
         assert isinstance(due.step, PiecewiseStep)
@@ -91,7 +91,7 @@ class Job:
         self._is_listening = False
         self._cost = self._cost_left() or 1
         self.outstanding = 0
-        """How much of what it wanted has not come back."""
+        """How many of the tasks and pieces that `advance` asked for have not come back."""
         self.error: PrepError | None = None
 
     @property

@@ -82,7 +82,7 @@ def descriptions_in(results: Results) -> list[Label]:
 
 
 def erased(result: Encoding, times: Sequence[Times], spared: Container[Stretch] = ()) -> Encoding:
-    """Return a result in which labels that overlap `times` have only bounds and speaker, or the same if all do."""
+    """Strip the labels that overlap `times` to their bounds and speaker. If none changes, `result` is returned."""
     before = labels_in(result) if times else []
     after = [
         Label(each.stretch, speaker=each.speaker, is_erased=True)
@@ -100,5 +100,5 @@ def erased_answers(answers: Answers, times: Sequence[Times], spared: Container[S
 
 
 def lacks_more_than(result: Encoding, times: Sequence[Times]) -> bool:
-    """Say whether a result has lost a label that lies outside `times`, as in a bundle that a takedown spares."""
+    """Say whether a label outside `times` was erased, as when a takedown in another bundle hit the same file."""
     return any(label.is_erased and not label.overlaps(times) for label in labels_in(result))

@@ -67,7 +67,9 @@ class Utterances(Annotation[UtterancesOptions]):
 
 @dataclass(frozen=True)
 class Speakers(Annotation[SpeakersOptions]):
-    """Numbers the voices of a recording, and cuts a row where the voice changes, if a step made it and gave no fields.
+    """Numbers the voices of a recording, and cuts rows where the voice changes.
+
+    A row is cut only if an earlier step made it and gave it no fields, since those may not hold for each half.
 
     It compares all rows with each other, so one result is for all of them. The vectors of single rows are not kept.
     """

@@ -35,7 +35,7 @@ _CHECKPOINT_S = 30
 _LARGE_AT_ONCE = 6
 """How many large files are hashed at a time. From S3, each may be in memory."""
 _RECENT = 4096
-"""More results than can be stored between a file's look-up and its turn."""
+"""How many newly stored results are remembered: more than can be stored while a file waits after its look-up."""
 
 
 @dataclass(eq=False)
@@ -84,6 +84,7 @@ class _OpenPart:
     outstanding: int = 1
     """Its files that are not done, and one more until all are listed."""
     must_return: bool = False
+    """Whether it goes through the stream again, since one of its files waited for a copy."""
     saved_at: float = -math.inf
 
 
@@ -222,8 +223,7 @@ def _with_earlier(part: _OpenPart) -> Entries:
     entries = part.listed | part.entries
     for name in part.listed.keys() & part.entries.keys():
         now, earlier = part.entries[name], part.listed[name].files
-        same = [
-            file for file in earlier if file.hash == now.files[0].hash and file.path not in {f.path for f in now.files}
-        ]
+        paths = {file.path for file in now.files}
+        same = [file for file in earlier if file.hash == now.files[0].hash and file.path not in paths]
         entries[name] = structs.replace(now, results=[*now.files, *same])
     return entries

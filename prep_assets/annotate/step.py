@@ -83,7 +83,7 @@ class SourceFile:
         return ()
 
     def detached(self) -> Self:
-        """Return this file in a form that can be opened later and by a worker, when its archive has been read past."""
+        """Return this file in a form that a worker can open later. A member of an archive is copied for that."""
         return self._copied() if self.is_member else self
 
     def downloaded(self) -> Self:
@@ -208,5 +208,5 @@ class PiecewiseStep(Step):
         """Yield a result for each clip. Those that come before an error are kept."""
 
     def combine(self, row: Row, pieces: Sequence[Encoding], seconds: float) -> Encoding:
-        """Return a row's result, if its pieces are others than itself."""
+        """Make a row's result from those of its pieces. Only a step that overrides `pieces` needs this."""
         raise NotImplementedError

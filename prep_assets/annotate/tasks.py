@@ -112,8 +112,9 @@ class Listen:
                 if is_wanted and not (self.spool or outcome.spool):
                     listeners.append(partial(Spool.write, self.spool_path))
                 heard = listen(audio, self._name, listeners, has_tags=has_tags) if listeners else []
-            made |= zip((due.path for due in listening), heard, strict=False)
-            outcome.spool = heard[-1] if len(heard) > len(listening) else outcome.spool
+            if len(heard) > len(listening):
+                outcome.spool = heard.pop()
+            made |= zip((due.path for due in listening), heard, strict=True)
         return made, audio.seconds
 
     @property

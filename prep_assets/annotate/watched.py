@@ -9,7 +9,7 @@ from prep_assets.store.hashing import fingerprint
 _ALL = ""
 """Stands for a look at the row as a whole."""
 _BY_NAME_ONLY = ("id",)
-"""Left out of the whole, or a step that only logs its row would run again after every rename."""
+"""Keys that count only if a step asks for them. Otherwise a step that logs its row would run again on a rename."""
 
 
 class WatchedRow(dict[str, Any]):

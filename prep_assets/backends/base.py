@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     """Size and mtime, or the ETag. It is the same on every machine, and in a copy that keeps times."""
     modified: float
     change_id: int = 0
-    """On a disk, a hash of inode and ctime. No write leaves this as it was, but nor does a copy, a link or a chmod."""
+    """On a disk, a hash of inode and ctime. Every write changes it, but so does a copy, a link or a chmod."""
     path: str = ""
     """On a disk, where the file is."""
     changed: float = 0.0

@@ -36,7 +36,7 @@ def preload(modules: Iterable[str]) -> None:
 
 
 class _Worker(Generic[T]):
-    """A process. What is sent to it comes back on its `line` as `function` of it, with its number."""
+    """A process that applies `function` to each item, and sends back the item's number and result on its `line`."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._server = fork_server()  # First, or a server that is forked now would keep the line open.
@@ -161,7 +161,7 @@ class Workers(Generic[T, R]):
 
     The lane with no name has `count` workers. Any other has one of its own, as for a GPU. A worker takes items until
     their shares add up to 1, and works on one while the others wait: see `overlap`. An item whose worker dies is tried
-    once more, with the machine's memory to itself, and then gives `killed` of it.
+    once more, with the machine's memory to itself, and if that dies too its result is `killed(item)`.
     """
 
     def __init__(self, function: Callable[[T], Overlapping[R]], count: int, killed: Callable[[T], R]) -> None:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 RETRY_VARIABLE = "PREP_ASSETS_RETRY_S"
 ATTEMPTS = 5
-"""The fewest, whatever the deadline."""
+"""The fewest attempts that are made, whatever the deadline."""
 FIRST_DELAY_S, LONGEST_DELAY_S = 0.2, 20.0
 
 
@@ -37,7 +37,7 @@ class Retry(NamedTuple):
     """Whether that holds when no connection can be made, which is more often a wrong setting than an outage."""
 
     def configured(self) -> "Retry":
-        """Return this with the seconds that the environment sets, if it does. What may not wait still does not."""
+        """Return this with the seconds of `RETRY_VARIABLE`, if that is set. A retry of 0 seconds stays as it is."""
         text = os.environ.get(RETRY_VARIABLE) or self.seconds
         try:
             seconds = float(text)
@@ -52,7 +52,7 @@ BRIEFLY = Retry(0)
 
 _NOTICE_S = 0.1
 _abandoned = ContextVar[tuple[Event, ...]]("abandoned", default=())
-"""Of the pool that this thread is in, and of those whose threads wait for it."""
+"""The events that are set when this thread's pool is abandoned, or any pool that it was started from."""
 
 
 class ThreadPool(ThreadPoolExecutor):
@@ -87,7 +87,7 @@ def _pause(seconds: float) -> bool:
 
 
 def retrying(operation: Callable[[], T], retry: Retry = BRIEFLY) -> T:
-    """Run `operation` until it meets no transient error. The deadline runs from its first."""
+    """Run `operation` until it meets no transient error. The deadline counts from the first error."""
     deadline, delay, attempts = math.inf, FIRST_DELAY_S, count(1)
     while True:
         try:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from prep_assets.backends.s3 import S3Location
 
 UPLOAD_PART_BYTES = 16 << 20
-"""The least. Every part of an upload but the last has one size, which Cloudflare R2 requires."""
+"""The smallest size of a part. All parts of an upload but the last have one size, which Cloudflare R2 requires."""
 UNSIZED_PART_BYTES = 64 << 20
 """For a stream whose size is not known."""
 MAX_COPY_BYTES = 5 * 10**9

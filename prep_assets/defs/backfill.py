@@ -49,7 +49,7 @@ class Backfill(NamedTuple):
     spans: list[list[str]]
     """The parts of each run."""
     absent: list[str]
-    """Those that a closed range names and the bundle lacks. They count as failed."""
+    """The parts that a closed range names and the bundle lacks. They count as failed."""
 
 
 def plan_backfill(

@@ -63,13 +63,14 @@ def manifest_asset(scope: Scope, bundle: str) -> dg.AssetsDefinition:
 def _show_built_parts(step: RunningStep, plan: BundlePlan, takedowns: list[str]) -> list[str]:
     """Report the parts that the store has and Dagster does not show. Returns those that turn out to be damaged.
 
-    A ranged run would plan the bundle again for every hundred, and store six events a part, one at a time.
-    `takedowns` are those that the plan knows of.
+    Ranged runs would be slower: each plans the bundle again, and stores six events a part, one at a time.
+    `takedowns` are those that the store had when the plan was made.
     """
     green = PartitionStatus.of(step.context.instance, step.scope, plan).green
     unshown = [key for key, part in plan.parts.items() if part.state == "built" and key not in green]
     plan.check(unshown)
-    whole = [(key, record) for key in unshown if (record := plan.parts[key].record)]
+    records = ((key, plan.parts[key].record) for key in unshown)
+    whole = [(key, record) for key, record in records if record]
     builder = PartBuilder(step, plan)
     for start in range(0, len(whole), _PARTS_PER_WRITE):
         with lease(plan.store, "Dagster run"):  # One for each write, so that a takedown waits for no more.
@@ -162,7 +163,7 @@ class _RangedRun:
                 yield event
 
     def _report_failure(self, part: str, error: PrepError) -> None:
-        """Have every stage of the part go red when the run fails, which takes that the run has planned it.
+        """Have every stage of the part go red when the run fails. Dagster does that only for stages that were planned.
 
         A backfill stops at a partition that it did not materialize. If its index may do without the part, the failure
         is therefore reported as a materialization first.
@@ -184,12 +185,11 @@ class _RangedRun:
 
     def _backfill_tolerates_failures(self) -> bool:
         """Say whether this run is in a backfill that goes on to an index of this bundle with `max_failed_parts`."""
-        if (backfill := self._context.run.tags.get("dagster/backfill")) is None:
+        backfill = self._context.run.tags.get("dagster/backfill")
+        if backfill is None:
             return False
-        targets, project = (
-            internals.assets_in_backfills(self._context.instance).get(backfill, set()),
-            self._step.project,
-        )
+        targets = internals.assets_in_backfills(self._context.instance).get(backfill, set())
+        project = self._step.project
         return any(
             dataset.max_failed_parts and self._scope.key(name, INDEX) in targets
             for name, dataset in project.config.datasets.items()

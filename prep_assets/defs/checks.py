@@ -43,7 +43,7 @@ def check_specs(index: dg.AssetKey, checks: Mapping[str, bool]) -> list[dg.Asset
 
 @dataclass
 class Findings:
-    """What is known of a dataset's checks. A kind's own has a result for each bundle."""
+    """The results of a dataset's checks. A check that a kind adds has one result for each bundle."""
 
     checks: Sequence[Check] = ()
     leaks: Sequence[dict[str, Any]] = ()
@@ -95,7 +95,7 @@ class Findings:
         return cls(checks, leaks, only_warn | ({gate.name} if gate.passed else set()), **more)
 
     def results(self, keys: Iterable[dg.AssetCheckKey], config_folder: str) -> Iterator[dg.AssetCheckResult]:
-        """Yield a result for each key. One that did not run is a warning: with none it is red, and gives no cause."""
+        """Yield a result for each key. A check that did not run warns, or the UI would show it red with no cause."""
         for key in sorted(keys):
             found = [check for check in self.checks if check.name == key.name]
             detail = "\n".join(check.detail for check in found) if found else f"Not evaluated: {self.obstacle}"

@@ -131,7 +131,10 @@ class _IndexRun:
             yield from self._publish(selection, held)
 
     def _due(self, selection: Selection, bundle: str) -> list[str]:
-        """Choose the parts that are not built, or not shown so. Damaged ones always: no listing tells of those."""
+        """Choose the parts that are not built, or that Dagster does not show as built.
+
+        Damaged parts are chosen even without `build_parts`, since the sensor cannot see damage in a listing.
+        """
         instance, parts, plan = self._context.instance, selection.parts[bundle], selection.plans[bundle]
         due = {part.part.key for part in parts if part.redo}
         if not (due or self._config.build_parts):
@@ -204,7 +207,10 @@ class _IndexRun:
         return dg.MaterializeResult(data_version=version, metadata=entries | more, tags=self._shard_pointers())
 
     def _shard_pointers(self) -> dict[str, str]:
-        """Name the newest event of each shard. Dagster notes them before the step, so the index would be stale."""
+        """Make tags that point to the newest event of each shard asset.
+
+        Dagster notes those events before the step starts. An index that then built parts would show as stale.
+        """
         pointers = {}
         for bundle in self._parts.bundles:
             key = self._scope.key(bundle, "shard")

@@ -30,7 +30,7 @@ class _Holder(msgspec.Struct):
 
 
 class DevLock:
-    """`dev` and the processes that it hands the file to hold the lock, for as long as any has that open."""
+    """A lock on a file, which `dev` shares with the processes that it starts. It is held until all have ended."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -41,7 +41,10 @@ class DevLock:
 
     @contextmanager
     def hold(self, port: int, say: Callable[[str], None], tidy: Callable[[str], None]) -> Iterator[tuple[int, str]]:
-        """Yield the lock's descriptor, and a scratch folder. `tidy` gets that at the end, or else at the next start."""
+        """Yield the lock's descriptor, and a scratch folder.
+
+        `tidy` is called with the folder at the end or, if this process is killed, when the next `dev` starts.
+        """
         with self._path.open("ab", buffering=0) as file:
             self._wait_for(file, say)
             last = self._holder()

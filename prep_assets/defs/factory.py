@@ -3,7 +3,7 @@
 For each bundle:   manifest -> uids -> segments -> shard    (the last three partitioned by part)
 For each dataset:  info_index -> export
 
-A kind that encodes files has `encoded` before `uids`, and a bundle with `annotate` has an asset for each step there.
+A kind that encodes files has `encoded` before `uids`. `annotate` adds `measured` there, and an asset for each step.
 """
 
 import logging

@@ -60,14 +60,14 @@ def of_step(plan: BundlePlan, part: PartPlan, stage: str, record: PartRecord) ->
     name = {ENCODED: steps[0].name if steps else "", MEASURED: Measure.name}.get(stage, stage)
     folders = {folder_of(step) for step in steps if step.name == name or not annotate_of(plan.kind)}
     entries = ledger.entries.values() if ledger else ()
-    files = [own for entry in entries if (own := [file for file in entry.files if owner(file.path) in folders])]
+    results = [[file for file in entry.files if owner(file.path) in folders] for entry in entries]
     verb = stage if stage in (ENCODED, MEASURED) else "annotated"
     return {
         "hours": round(record.seconds / 3600, 6),
         f"hours {verb}": round(part.ran.seconds[name] / 3600, 6),
-        "files": len(files),
+        "files": sum(map(bool, results)),
         f"files {verb}": part.ran.files[name],
-        "size in bytes": sum(file.size for file in {file for own in files for file in own}),
+        "size in bytes": sum(file.size for file in {file for own in results for file in own}),
     }
 
 
@@ -151,7 +151,7 @@ def of_release(store: Store, release: Release, contents: Contents, folder: str) 
 
 
 def fitted(text: str, folder: str) -> str:
-    """Make text fit a page, which breaks no word: give paths from the project's `folder`, and break any long word."""
+    """Make text fit the UI, which never breaks a word: make paths relative to `folder`, and break any long word."""
     if folder.rstrip("/"):
         text = re.sub(rf"(?<![^\s'\"(]){re.escape(folder)}/", "", text)
     return _LONG_WORD.sub(lambda word: "\n".join(_PIECE.findall(word[0])), text)

@@ -1,7 +1,7 @@
 """All that the definitions take from `prep.yaml`, and the copy that stands in while that file cannot be loaded.
 
 Without the copy, a typo would take our assets away, and with them the code location of any host that names one. A typo
-in a name leaves the file sound, so a host also keeps each asset that has gone, until the sensor finds no job for it.
+in a name leaves the file valid, so an asset that has left the file is kept too, until the sensor finds no job for it.
 """
 
 import os

@@ -100,6 +100,7 @@ def register(instance: dg.DagsterInstance, name: str, parts: Sequence[str], *, t
         return list(parts)
     if tidy:
         remaining, present, deadline = iter(known), set(known), time.monotonic() + _TIDY_S
+        # `in` consumes the iterator, so this counts the first wanted keys that Dagster already has in order.
         placed = next((number for number, key in enumerate(wanted) if key not in remaining), len(wanted))
         for key in (*present.difference(wanted), *wanted[placed:]):
             if key in present:

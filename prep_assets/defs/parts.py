@@ -48,7 +48,7 @@ class PartOutcome(NamedTuple):
 
 @dataclass
 class PartBuilder:
-    """Builds parts of one bundle, and words what came of each as Dagster's events."""
+    """Builds parts of one bundle, and turns the outcome of each into Dagster's events."""
 
     step: RunningStep
     plan: BundlePlan
@@ -170,7 +170,7 @@ class UnselectedParts:
     force: bool = False
     workers: int = 1
     bundles: dict[str, EarlierAttempts] = field(default_factory=dict)
-    """Those that it has reported parts of, each with what was done before this attempt."""
+    """The bundles whose parts this step has reported, each with what was done before this attempt."""
     errors: dict[str, dict[str, PrepError]] = field(default_factory=dict)
     """By bundle and part."""
     failed_keys: dict[str, str] = field(default_factory=dict)

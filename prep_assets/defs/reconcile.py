@@ -46,7 +46,7 @@ BUDGET_S = 10.0
 _REST = 20
 """A bundle with nothing going on is listed again after this many times as long as that took."""
 _MANIFESTS, _TABLES = "\0", ""
-"""These stand among the keys of parts for a bundle's manifests, and for the tables that only the index reads."""
+"""Keys that no part has: for settling a bundle's manifests, and the tables that only the index reads."""
 _FRESH_S = 600
 """For so long, what was last seen of a bundle is taken to be true."""
 
@@ -66,11 +66,11 @@ class BundleSnapshot(Struct):
     rest_until: float = 0.0
     notes: list[str] = []
     datasets: dict[str, DatasetInputs] = {}
-    """One is absent while there is work to do for it."""
+    """Leaves out a dataset while any part that it takes from this bundle is not done."""
     has_new_table: bool = False
     """Whether a table that only the index reads has yet to settle."""
     unshown: str = ""
-    """Identifies the work of showing its built parts, if they are many, until a run is asked for."""
+    """If Dagster has yet to show many of its built parts, the `WORK_TAG` for the run that will. Otherwise empty."""
 
 
 def _unindexed_manifest(plan: BundlePlan) -> str | None:
@@ -80,12 +80,14 @@ def _unindexed_manifest(plan: BundlePlan) -> str | None:
 
 
 def _work_on(part: PartPlan) -> list[str]:
-    """Tell work on a part from earlier attempts. A replaced file leaves the build key as it was."""
+    """Identify the work on a part. Its build key is not enough, since a replaced file leaves that as it was."""
     return [part.key, part.state, *([change_ids_of(part.part)] if part.is_replaced else [])]
 
 
 @dataclass
 class Tick:
+    """One evaluation of the sensor. A method that "returns any wait" gives the reason for waiting, or else None."""
+
     instance: dg.DagsterInstance
     scope: Scope
     project: Project
@@ -190,7 +192,8 @@ class Tick:
             notes.append(f"part {describe(failed)} failed, and waits for its input to change. {parts[failed[0]].error}")
 
         runs = spans(order, due, {*status.green, *unshown})
-        if not (key := _unindexed_manifest(plan)):
+        manifest = _unindexed_manifest(plan)
+        if not manifest:
             shown = last_metadata(self.instance, self.scope.key(name, MANIFEST))
             if unshown:  # That run shows the manifest too.
                 snapshot.unshown = self._identity(name, [_work_on(parts[key]) for key in unshown])
@@ -201,7 +204,7 @@ class Tick:
             return due | landing
         # Until the manifest is indexed the plan is a guess. One run indexes it, and starts on the stale parts.
         if runs or not landing:
-            self._ask_for_parts(plan, runs[0] if runs else [], notes, key)
+            self._ask_for_parts(plan, runs[0] if runs else [], notes, manifest)
         return None
 
     def _ask_for_parts(self, plan: BundlePlan, span: list[str], notes: list[str], manifest: str | None = None) -> None:
@@ -226,7 +229,8 @@ class Tick:
             if (dataset, INDEX) in self.scope.specs and self.scope.key(dataset, INDEX) in busy:
                 return f"waiting for the index of {dataset}"
         snapshot = self.snapshots[name]
-        if not (reason := Attempts(self.instance, snapshot.unshown).skip_reason(settings_version(self.project))):
+        reason = Attempts(self.instance, snapshot.unshown).skip_reason(settings_version(self.project))
+        if not reason:
             self.requests.append(RunSpec.showing_parts(self.scope, name).request({WORK_TAG: snapshot.unshown}))
             snapshot.unshown = ""
         return reason
@@ -324,7 +328,8 @@ class Tick:
         config = self.project.dataset(dataset)
         export = config.export if config.export_format == "classic" else [config.export, config.export_format]
         identity = self._identity(dataset, export, *more)
-        if not (reason := Attempts(self.instance, identity).skip_reason(settings_version(self.project), inputs)):
+        reason = Attempts(self.instance, identity).skip_reason(settings_version(self.project), inputs)
+        if not reason:
             self.requests.append(work.request({WORK_TAG: identity}))
         return reason
 

@@ -24,7 +24,7 @@ BACKFILL_TAG = "prep_assets/backfill"
 """The id of the run of the job `backfill` that asked for this one."""
 LIMIT_TAGS = ("dagster/max_runtime", "dagster/max_runtime_seconds")
 NO_RETRY = {"dagster/max_retries": "0"}
-"""For a run that no launcher made. Its maker has reported its failure by the time of a retry."""
+"""For a run that a command or a step makes itself. Its failure has been reported before Dagster could retry it."""
 JUDGED, LASTS = "found in", "lasts"
 """In a failure's metadata: a fingerprint of the settings or inputs that it met, and whether they would fail again."""
 
@@ -32,7 +32,7 @@ HEARTBEAT_S = 10
 SILENCE_S = 6 * HEARTBEAT_S
 FIRST_WAIT_S, LONGEST_WAIT_S = 30, 6 * 3600
 _PROMPT_ATTEMPTS = 2
-"""After so many, even runs that failed on other settings are waited out: a worker may have another `prep.yaml`."""
+"""How often work that failed on other settings is retried with no wait. A worker may have another `prep.yaml`."""
 _RETRY_GAP_S = 30
 """How long Dagster may take to retry a run. It can promise a retry and never make it."""
 
@@ -100,12 +100,13 @@ def _assets_to_come(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKe
     """Find the assets that a run has planned, and whose steps have not ended."""
     kinds = {_Event.ASSET_MATERIALIZATION_PLANNED, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.STEP_SKIPPED}
     records = instance.get_records_for_run(run_id, of_type=kinds).records
-    events = [event for record in records if (event := record.event_log_entry.dagster_event)]
+    events = [record.event_log_entry.get_dagster_event() for record in records]
     ended = {event.step_key for event in events if not event.is_asset_materialization_planned}
     return {event.asset_key for event in events if event.asset_key and event.step_key not in ended}
 
 
 def _assets_in_step(scope: Scope, run: dg.DagsterRun) -> Iterator[dg.AssetKey]:
+    """Yield the stages of the bundle whose parts a step is building although its run did not select them."""
     for bundle, stage in scope.specs:
         if stage == MANIFEST and run.tags.get(BUILDING_TAG) == f"{run.run_id} {scope.partitions(bundle)}":
             yield from scope.stage_keys(bundle)
@@ -114,7 +115,8 @@ def _assets_in_step(scope: Scope, run: dg.DagsterRun) -> Iterator[dg.AssetKey]:
 def mark_unfinished(instance: dg.DagsterInstance, scope: Scope, run_id: str, assets: Collection[dg.AssetKey]) -> None:
     """Let "From asset failure" take up a run that ended among its parts.
 
-    To that button one materialized partition means that the asset is done, unless a blocking check of it failed.
+    That button of the UI counts an asset as done if any one partition was materialized, unless a blocking check of
+    the asset failed. So this reports such a check.
     """
     run = instance.get_run_by_id(run_id)
     stages = [spec.key for spec in scope.specs.values() if spec.partitions_def and spec.key in assets]
@@ -184,11 +186,8 @@ class EarlierAttempts:
     @classmethod
     def at(cls, context: dg.AssetExecutionContext | dg.OpExecutionContext, key: dg.AssetKey) -> Self:
         """Go back through the runs that were re-executed. One that did all its work is not taken up, but repeated."""
-        instance, runs, parent = (
-            context.instance,
-            [context.run] if context.retry_number else [],
-            context.run.parent_run_id,
-        )
+        instance, parent = context.instance, context.run.parent_run_id
+        runs = [context.run] if context.retry_number else []
         while parent and (run := instance.get_run_by_id(parent)):
             attempt = [run, *instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: parent}))]
             if all(each.is_success for each in attempt):
@@ -221,7 +220,7 @@ def errors_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[PrepErro
 
 
 class Attempts:
-    """The earlier runs of one piece of work, which is evidently still to do."""
+    """The earlier runs of a piece of work that the sensor finds still undone."""
 
     def __init__(self, instance: dg.DagsterInstance, work: str) -> None:
         self._instance = instance

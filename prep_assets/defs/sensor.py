@@ -1,6 +1,6 @@
 """The sensor that runs a project unattended.
 
-It keeps the definitions in step with the settings, carries a state from tick to tick, and words what a tick waits for.
+It keeps the definitions in step with the settings, carries a state from tick to tick, and says what a tick waits for.
 `reconcile` decides which runs to ask for.
 """
 
@@ -27,7 +27,7 @@ _OUTDATED = "The bundles or datasets have changed, and the definitions have yet 
 
 
 class State(Struct):
-    """What one tick leaves for the next. Losing it costs only time. It is too long for a cursor, which names it."""
+    """What one tick leaves for the next. Losing it costs only time. It is too long for a cursor, which has its hash."""
 
     settings: str = ""
     snapshots: dict[str, BundleSnapshot] = {}

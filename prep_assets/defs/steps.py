@@ -1,4 +1,4 @@
-"""What each of our steps does around its work: it loads the settings, shows signs of life, and words its errors."""
+"""What each of our steps does around its work: it loads the settings, sends heartbeats, and reports its errors."""
 
 import random
 import threading

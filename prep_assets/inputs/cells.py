@@ -37,7 +37,7 @@ class RowConverter:
 
     def record(self, cells: Mapping[str, str], where: str) -> dict[str, Any]:
         """Return a row without its empty cells, which stand for absent keys."""
-        values = {key: convert(cell) for key, convert in self._converters.items() if (cell := cells[key])}
+        values = {key: convert(cells[key]) for key, convert in self._converters.items() if cells[key]}
         grouped = [key for key in self._may_be_numbers if _THOUSANDS.fullmatch(cells[key])]
         self.note_decimal_commas(cells)
         for key in grouped:

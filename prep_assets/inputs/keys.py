@@ -59,7 +59,8 @@ class KnownKeys:
                 given = [each for each in spellings[fold_key(key)] if record[each] is not None]
                 chosen = name if name in given else given[0] if given else key
                 respelled[name] = record[chosen]
-                if rival := next((each for each in given if each not in names and record[each] != record[chosen]), ""):
+                rival = next((each for each in given if each not in names and record[each] != record[chosen]), "")
+                if rival:
                     if chosen not in names:
                         complain(f"{where} has different values for {chosen!r} and {rival!r}")
                         return None

@@ -45,7 +45,10 @@ def devices_meant(device: str) -> list[str]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Work is spread by process. The order of a sum, and so a rare token, would also depend on the count of threads."""
+    """Run torch in one thread, since work is spread by process.
+
+    With more, the order of a sum would depend on how many there are, and so now and then would a token.
+    """
     import torch
 
     threads = torch.get_num_threads()

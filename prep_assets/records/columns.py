@@ -27,7 +27,7 @@ from prep_assets.records.words import is_prose, is_sentence
 STANDARD_FIELDS = ("speaker", "raw_text", "caption", "title", "genre", "split")
 """What rows keep besides the fields of `tokens`."""
 LONE_DURATION = "duration without offset"
-"""Where a line's `duration` is put aside if only its `channel` makes it a stretch. It cuts only beside others."""
+"""The key for the `duration` of a line that has a `channel` and no `offset`. It cuts only beside other stretches."""
 
 _NAMES = {
     "text": PLAIN_TEXT_KEYS,
@@ -64,7 +64,7 @@ _MOST_REMEMBERED = 4096
 
 
 class Columns(Schema):
-    """The schema of `audio`. `kept` are the further fields that the bundle names, which so are accounted for."""
+    """The schema of `audio`. `kept` are the further fields that the bundle names. They never stop a command."""
 
     has_line_for_each_caption = True
     text_needs_all_of_its_sound = True
@@ -112,9 +112,8 @@ class Columns(Schema):
         by_role.pop("ignored", None)
         standard = self._words(by_role, where) | self._times(by_role, fields, where) | self._split(by_role, where)
         for key, value in by_role.get("unknown", {}).items():
-            self._expect_harmless(
-                key, value, where, has_words=not standard.keys().isdisjoint(("text", "caption", "text_segments"))
-            )
+            has_words = not standard.keys().isdisjoint(("text", "caption", "text_segments"))
+            self._expect_harmless(key, value, where, has_words=has_words)
         return {key: value for key, value in fields.items() if key not in ("split", "raw_text")} | standard
 
     def _role(self, key: str) -> str:
@@ -131,7 +130,10 @@ class Columns(Schema):
         return self._roles[key]
 
     def _words(self, by_role: Mapping[str, dict[str, Any]], where: str) -> dict[str, Any]:
-        """The text is as it is spoken. A list of texts, as LAION has, is one of captions."""
+        """Return a line's `text`, `raw_text` and `caption`.
+
+        A normalized text is preferred, since it is what is spoken. A list of texts, as LAION has, gives captions.
+        """
         given = by_role.get("text", {})
         listed = [value for value in given.values() if isinstance(value, list)]
         captions = [each for value in (*listed, *by_role.get("caption", {}).values()) for each in captions_in(value)]
@@ -173,7 +175,7 @@ class Columns(Schema):
 
     def _bound(self, given: Mapping[str, Any], fields: Mapping[str, Any], where: str) -> tuple[str, Any] | None:
         """Return the column that gives the start or the end, and its value."""
-        rivals = ["offset"] * (fields.get("offset") not in (None, "")) + list(given)
+        rivals = list(given) if fields.get("offset") in (None, "") else ["offset", *given]
         if len(rivals) > 1:
             raise self._unread(where, rivals[1], f"beside `{rivals[0]}`", "")
         return next(iter(given.items()), None)
@@ -181,7 +183,9 @@ class Columns(Schema):
     def _stretch(
         self, start: tuple[str, Any] | None, end: tuple[str, Any] | None, duration: Any, where: str
     ) -> dict[str, Any]:
-        key = (start or end or ("",))[0]
+        """Return the `offset` and `duration` that a start and an end give. Each is a column and its value."""
+        bounds = [each for each in (start, end) if each]
+        key = bounds[0][0]
         unit = self.time_unit or unit_named(words_of(key).rpartition(" ")[2])
         first, last = (_seconds(each[1], unit) if each else None for each in (start, end))
         if start and not end and duration in (None, ""):
@@ -191,17 +195,18 @@ class Columns(Schema):
         if not isinstance(last, int | float):
             return {"offset": first or 0, "duration": last if end else duration}
         length = round(last - (first or 0), 9)
-        is_whole = end and all(isinstance(each[1], int) for each in (start, end) if each)
-        if (unit is None and is_whole and length > LONGEST_WHOLE_SECONDS) or unit == "samples" != self.time_unit:
+        is_whole = end and all(isinstance(value, int) for _, value in bounds)
+        is_named_for_samples = unit == "samples" and self.time_unit is None
+        if is_named_for_samples or (unit is None and is_whole and length > LONGEST_WHOLE_SECONDS):
             raise UnreadError(
                 f"{where} has a `{key}` that may not be in seconds. Write {self._setting('time_unit: samples')}, "
                 "or `milliseconds` or `seconds` there. If its recordings are cut out already, "
-                f"give the bundle {ignore_setting(*(each[0] for each in (start, end) if each))}."
+                f"give the bundle {ignore_setting(*(column for column, _ in bounds))}."
             )
         return {"offset": first or 0, "duration": length}
 
     def _split(self, by_role: Mapping[str, dict[str, Any]], where: str) -> dict[str, Any]:
-        """The value stays as it is written. A `subset` may well be no split."""
+        """Return a line's `split` as it is written. A `subset` whose value names no split is passed over."""
         for key, value in by_role.get("split", {}).items():
             is_kept = fold_key(key) in self._named
             if split_of_value(value) or (key == "split" and is_kept):

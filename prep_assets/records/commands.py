@@ -28,7 +28,7 @@ class Source(NamedTuple):
 
 
 def source_of(command: str) -> Source:
-    """Raises `ValueError`, with the cause, if the command's sound is not simply that of one file."""
+    """Return the file that a command reads. Raises `ValueError` if the command's sound is not simply that file's."""
     files, channel = list[str](), None
     for program, *arguments in _pipeline(command):
         name = posixpath.basename(program)
@@ -36,7 +36,8 @@ def source_of(command: str) -> Source:
             raise ValueError(f"it needs {name!r:.60} to be run")
         moving = [word for word in arguments if not is_audio(word) and _MOVES_TIME.fullmatch(word)]
         if name == "ffmpeg":
-            moving = [word for word in moving if ":" not in word or "=" in word] + ["-t"] * ("-t" in arguments)
+            moving = [word for word in moving if ":" not in word or "=" in word]
+            moving += ["-t"] if "-t" in arguments else []
         if moving:
             raise ValueError(f"its {moving[0]!r:.60} changes the sound")
         files += filter(is_audio, arguments)

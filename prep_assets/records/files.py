@@ -51,10 +51,8 @@ _COMPANIONS = [
         (r"(?P<stem>[^/]+)\.cleaned", r"\g<stem>"),  # VITS keeps its phonemes so.
         (r"metadata\.yaml|sharded_manifests/[^/]+", "tarred_audio_manifest.json"),  # NeMo.
         (r"features\.(?P<number>\d+)\.tar", r"cuts.\g<number>.jsonl.gz"),  # Lhotse's Shar.
-        (
-            r"(?P<stem>[^/]+\.(info\.json|description|book\.tsv)|eval_sentences10\.tsv)",
-            r"\g<stem>",
-        ),  # yt-dlp, and LibriTTS.
+        # Those of yt-dlp and LibriTTS tell their layout themselves.
+        (r"(?P<stem>[^/]+\.(info\.json|description|book\.tsv)|eval_sentences10\.tsv)", r"\g<stem>"),
     ]
 ]
 """Files that a known layout ships and that are no tables by themselves, each with a file that tells the layout."""
@@ -98,6 +96,7 @@ def is_opaque(name: str) -> bool:
 
 
 def is_companion(name: str, lowercase_names: Container[str]) -> bool:
+    """Tell whether a file belongs to a known layout, as `spk2utt` does beside `wav.scp`, and so needs no reader."""
     found = ((pattern.fullmatch(name.lower()), beside) for pattern, beside in _COMPANIONS)
     return any(match and match.expand(beside) in lowercase_names for match, beside in found)
 

@@ -82,18 +82,17 @@ def combined(records: Sequence[Record]) -> list[Record]:
     rows = defaultdict[tuple[bool, Stretch, str], list[Record]](list)
     for line in with_first_stretch(lines):
         rows[line.is_stretch, line.stretch, line.fault].append(line)
-    wholes, joined = [line for (is_stretch, *_), own in rows.items() for line in own if not is_stretch], []
+    wholes = [line for own in rows.values() for line in own if not line.is_stretch]
+    joined = []
     for own in rows.values():
         captions = [caption for line in own for caption in captions_in(line.fields.get("caption"))]
-        splits = {
-            split_of_value(each.fields["split"]): each.fields["split"]
-            for each in (*own, *wholes)
-            if "split" in each.fields
-        }
+        written = (line.fields["split"] for line in (*own, *wholes) if "split" in line.fields)
+        splits = {split_of_value(value): value for value in written}
         fields = merged(own) | ({"caption": one_or_all(captions)} if captions else {})
         if splits:
             fields["split"] = splits[strictest(splits)]
-        path, given_id = (next(filter(None, (getattr(line, key) for line in own)), "") for key in ("path", "id"))
+        path = next((line.path for line in own if line.path), "")
+        given_id = next((line.id for line in own if line.id), "")
         joined.append(replace(own[-1], fields=fields, path=path, id=given_id))
     return [*joined, *(record for record in records if record.layer != MANIFEST)]
 
@@ -131,7 +130,7 @@ class Joined(Struct):
     pieces: list[Record]
     """What to cut, in order of time: the whole recording or each listed stretch, with all of its fields."""
     overlays: Sequence[Record] = ()
-    """The overlays' lines that name none of those, and so must name rows. With them, the lines for the whole uid."""
+    """The overlays' lines that name no piece, and so must name a row. With any, also those for the whole uid."""
 
     def corrections(self, rows: Sequence[Stretch], rate_hz: float) -> dict[int, Fields]:
         """Return what overlays say of single rows that were cut from the pieces, by each row's number."""

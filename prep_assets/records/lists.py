@@ -111,7 +111,9 @@ def _names_in(rows: list[list[str]], is_recording: IsRecording, place: int) -> t
 
 def list_records(file: BinaryIO, name: str, format: ListFormat, complain: Complain) -> Iterator[Found]:
     delimiter, columns, awaits_header = format
-    header, least = list(map(fold_key, columns)), len(columns) - (columns[-1] != "text" or delimiter == SPACE)
+    header = list(map(fold_key, columns))
+    may_lack_last = columns[-1] != "text" or delimiter == SPACE
+    least = len(columns) - 1 if may_lack_last else len(columns)
     has_begun = False
     for where, line in text_lines(file, name, complain):
         cells = _cells(line, delimiter, len(columns))

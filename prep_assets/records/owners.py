@@ -38,7 +38,7 @@ class Owner(NamedTuple):
 
 
 class Owners:
-    """Finds the recording that a file is named after. Among a part's uids it finds what it does among all.
+    """Finds the recording that a file is named after. A part's uids give the same answer as all the bundle's do.
 
     In an archive, `x.json` is shared by all that have its WebDataset key, such as `x.left` and `x.right`.
     """

@@ -1,4 +1,4 @@
-"""Reads a manifest, an overlay or a score table of any format into records, which still have the names of its lines."""
+"""Reads a manifest, an overlay or a score table of any format into records. `names` turns their names into uids."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

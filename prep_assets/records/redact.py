@@ -33,7 +33,7 @@ def redacted(
 
     If all that the record is about has gone, so does every text in it, except in the fields by which a
     takedown's `where` finds it. Otherwise only the text of those rows goes, since its other rows need the rest.
-    A text that `needs_all_of_its_sound` is of no row once a part of that has gone, so it goes too.
+    With `needs_all_of_its_sound`, the text also goes if any of the record's sound has, since no row can then use it.
     """
     if ALL_OF_IT in gone or any(_is_same(times, each) for each in gone):
         kept = _keys_read_by(where)
@@ -57,7 +57,7 @@ def redacted_facts(facts: Mapping[str, Any], gone: Sequence[Times]) -> dict[str,
 
 
 def told_apart(gone: Iterable[Times], kept: Sequence[Times]) -> list[Times]:
-    """List the rows whose words can go without those of a row that is `kept`, since none starts with them."""
+    """List the `gone` rows that no `kept` row starts with. Redacting any other would hit a kept row too."""
     longest = [(start, end and end + ROUNDING_S) for start, end in kept]
     within_s = _SAME_START_S + ROUNDING_S
     return [each for each in gone if not any(_first_row_is_gone(row, [each], within_s) for row in longest)]

@@ -190,5 +190,9 @@ def split_tags(text: str) -> list[str]:
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
         if not _QUOTED.sub("", text).strip(", \r\n"):
-            return [tag for pair in _QUOTED.findall(text) if (tag := "".join(pair).strip())]
-    return [tag for piece in re.split(_SEPARATORS, text) if (tag := piece.strip())]
+            return _filled(map("".join, _QUOTED.findall(text)))
+    return _filled(re.split(_SEPARATORS, text))
+
+
+def _filled(pieces: Iterable[str]) -> list[str]:
+    return [piece for piece in map(str.strip, pieces) if piece]

@@ -159,9 +159,10 @@ def _table_cues(data: bytes, name: str, schema: Columns) -> Iterator[Cue]:
 
 
 def said_in(cues: Any) -> str:
-    return (
-        " ".join(str(cue.get("text") or "") for cue in cues if isinstance(cue, dict)) if isinstance(cues, list) else ""
-    )
+    """Join the texts of `text_segments`, which are as a user wrote them and so may be of any type."""
+    if not isinstance(cues, list):
+        return ""
+    return " ".join(str(cue.get("text") or "") for cue in cues if isinstance(cue, dict))
 
 
 def has_words_of(cues: Any, text: str) -> bool:

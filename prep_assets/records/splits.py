@@ -62,10 +62,11 @@ def without_splits(name: str) -> str:
 def splits_among(folders: Collection[str]) -> dict[str, str]:
     """Return the split of each of these sibling folders that is one. A name may well be an artist's or a speaker's.
 
-    `dev-clean` and `vox1_test_wav` are splits. `Crash_Test_Heroes` and `test_meeting` are only beside `train`, or
-    beside a split with the same other words. `Dev` and `Val` are only if most of their siblings are splits too.
+    `dev-clean` and `vox1_test_wav` are always splits. `Crash_Test_Heroes` and `test_meeting` count only beside `train`,
+    or beside a split with the same other words. `Dev` and `Val` count only if most of their siblings are splits too.
     """
-    named = {name: split for name in folders if (split := split_named(name))}
+    found = {name: split_named(name) for name in folders}
+    named = {name: split for name, split in found.items() if split}
     forms = {(split, *_other_words(name)) for name, split in named.items()}
 
     def is_split(name: str, split: str) -> bool:

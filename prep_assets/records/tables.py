@@ -124,7 +124,8 @@ class CorpusReader(RecordReader):
     def _name(self, line: dict[str, Any]) -> tuple[str, str, str]:
         """The column that `columns` calls `file` comes first, or an audiofolder's `file_name`."""
         is_chosen = self.options and "file" in (self.options.columns or ())
-        key, name = name_in(line, ("file",) if is_chosen else ("file_name",) if is_metadata(self.label) else ())
+        usual = ("file_name",) if is_metadata(self.label) else ()
+        key, name = name_in(line, ("file",) if is_chosen else usual)
         if name:
             return key, tidy_name(name), tidy_name(name)
         key, name, path = super()._name(line)
@@ -139,4 +140,5 @@ class CorpusReader(RecordReader):
         return *next((each for each in others if each[1] and self.is_recording(each[1])), (key, name)), ""
 
     def _piped_lines(self, file: BinaryIO) -> list[str]:
+        """Return nothing, since `_lines` has tried every delimiter already."""
         return []

@@ -13,7 +13,7 @@ _KEYS_AT_ONCE = 1 << 20
 
 
 def entries_of(keys: Integers, frames: Integers, most_repeats: int) -> NDArray[np.uint64]:
-    """Return each of one recording's 32-bit keys above its frame, in order. A key keeps only its earliest frames."""
+    """Pack one recording's keys and frames as `key << 32 | frame`, sorted. A key keeps only its earliest frames."""
     entries = np.sort(keys.astype(np.uint64) << 32 | frames.astype(np.uint64))
     is_kept = np.ones(len(entries), bool)
     is_kept[most_repeats:] = entries[most_repeats:] >> 32 != entries[:-most_repeats] >> 32

@@ -96,7 +96,10 @@ def recording_keys(tokens: Tokens, *, sample: bool = True) -> Keys:
 
 
 def _lowest(below: Callable[[int, int], _Hashes], length: int, every: int, wanted: int | None) -> _Hashes:
-    """Return the lowest distinct hashes of at most `every`, or all. `below` gives a block's, up to a ceiling."""
+    """Return the `wanted` lowest distinct hashes or, if that is None, all hashes.
+
+    `every` is the most hashes that there can be. `below(start, ceiling)` gives those of one block that rank low enough.
+    """
     if not every:
         return np.empty(0, np.uint64), np.empty(0, np.intp)
     if wanted is None:

@@ -156,7 +156,8 @@ def _key_filter(batches: Iterable[NDArray[np.uint32]]) -> NDArray[np.bool_]:
 
 
 def _passing(keys: Keys, key_filter: NDArray[np.bool_]) -> Keys:
-    return keys[key_filter[keys["key"] >> (32 - _FILTER_BITS)]]
+    passing: Keys = keys[key_filter[keys["key"] >> (32 - _FILTER_BITS)]]
+    return passing
 
 
 def _candidates(votes: Votes) -> Iterator[tuple[tuple[int, int], list[int]]]:
@@ -165,7 +166,10 @@ def _candidates(votes: Votes) -> Iterator[tuple[tuple[int, int], list[int]]]:
 
 
 def _best(first: Tokens, second: Tokens, offsets: list[int], *, excerpts: bool) -> Alignment | None:
-    """Choose among the likeliest offsets, or else take any that holds, so that losing votes never makes a match."""
+    """Return the best of the first few offsets that hold, or else any later one that does.
+
+    Stopping at the first few would let a pair match only after it had lost some votes for wrong offsets.
+    """
     found = (confirm(first, second, offset, excerpts=excerpts) for offset in offsets)
     best = max(filter(None, islice(found, _OFFSETS_COMPARED)), key=lambda each: each.score, default=None)
     return best or next(filter(None, found), None)
@@ -226,7 +230,7 @@ def _pairs(votes: Votes) -> NDArray[np.uint64]:
 def _grouped_by_key(batches: Iterable[KeyedArray], scratch: Path) -> Iterator[KeyedArray]:
     """Yield all records in arrays that are sorted by key, with each key in only one array.
 
-    KeyedArray of one key keep their order. Sorted runs go to a nameless file in `scratch`, and are read back a range of
+    Records of one key keep their order. Sorted runs go to a nameless file in `scratch`, and are read back a range of
     keys at a time, so an array holds about `RUN_RECORDS`, or 1/4096 of all if that is more.
     """
     with TemporaryFile(dir=scratch) as file:

@@ -87,7 +87,7 @@ class SketchIndex:
 
 
 def _keys(hashes: Hashes, most_repeats: int) -> NDArray[np.uint64]:
-    """Return each key above its frame, in order. Silence makes none, nor do fewer than three different hashes."""
+    """Return a sketch's keys, as `entries_of` packs them. A key needs three different hashes, and no silence."""
     frames = np.flatnonzero(~is_steady(hashes.astype(np.int64))[:-_SPAN])
     a, b, c, d = hashes[frames + _SHAPES.T[:, :, None]].astype(np.int64)
     shapes = np.arange(len(_SHAPES))[:, None]

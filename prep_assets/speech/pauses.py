@@ -27,7 +27,7 @@ _SMOOTHED_FRAMES = 3
 
 
 def speech_runs(probabilities: Signal, pause_s: float = 2 * FRAME_S) -> list[Span]:
-    """List the times of what may be speech, parted at each pause that lasts more than `pause_s`."""
+    """List the times of what may be speech, split at each pause that lasts more than `pause_s`."""
     edges = np.flatnonzero(np.diff(probabilities >= _SPEECH_ABOVE, prepend=False, append=False))
     groups = _grouped((edges.reshape(-1, 2) * FRAME_S).tolist(), pause_s)
     return [(group[0][0], group[-1][1]) for group in groups if group[-1][1] - group[0][0] >= _SHORTEST_SPEECH_S]

@@ -10,7 +10,7 @@ from prep_assets.errors import needs_extra
 from prep_assets.speech.whisper import Heard
 
 _NO_SPEECH_ABOVE, _UNSURE_BELOW = 0.6, -1.0
-"""Whisper's makers take a window for noise if it is so likely to have no speech, and its tokens so unlikely."""
+"""As in Whisper's own code, a window is noise if its no-speech probability is high and its log probability low."""
 _LOOP = re.compile(r"(.{1,200}?)\1{3,}")
 _SHORTEST_LOOP, _MOST_LETTERS_A_SECOND = 60, 35
 """People say a thing four times over too, but seldom for so many letters. Nor does anybody speak so fast."""

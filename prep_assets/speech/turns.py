@@ -23,7 +23,7 @@ _STEPS = round(WINDOW_S / STEP_S)
 _CHANGE_BELOW = 0.7
 """Speech is divided where its two sides are less alike than this. A needless cut is joined again."""
 _SURE_S, _STRANGER_S = 1.5, 1.0
-"""A phrase shorter than the first says little of its voice. One shorter than the second never founds a speaker."""
+"""A phrase under `_SURE_S` says little of its voice, and one under `_STRANGER_S` never starts a new speaker."""
 _NOISE_S = 0.6
 """The vector of this much speech is half noise."""
 _MOST_CLUSTERED = 2000
@@ -100,9 +100,8 @@ def lasting_numbers(phrases: Sequence[Phrase], speakers: Sequence[int]) -> list[
     takedown or a filter that names it would then hit that person.
     """
     longest: dict[int, Phrase] = {}
-    for phrase, speaker in sorted(
-        zip(phrases, speakers, strict=True), key=lambda pair: round(pair[0].start - pair[0].end, 3)
-    ):
+    pairs = zip(phrases, speakers, strict=True)
+    for phrase, speaker in sorted(pairs, key=lambda pair: round(pair[0].start - pair[0].end, 3)):
         longest.setdefault(speaker, phrase)
     numbers: dict[int, int] = {}
     for speaker, phrase in longest.items():
