@@ -1,9 +1,12 @@
-"""Finds the stored rows whose scores have any of the values of a `takedown --where`. No shard has a row's scores."""
+"""Finds the stored rows whose scores have any of the values of a `takedown --where`.
+
+No shard has a row's scores, so they come from three places: a release's index, for the rows that it keeps; the tags in
+its drops, for the rows that an earlier takedown kept out; and a dataset's last indexing, for all other dropped rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,13 +18,8 @@ from prep_assets.errors import CorruptError, MissingError
 from prep_assets.inputs.json import loads
 from prep_assets.release.groups import scores_of
 from prep_assets.release.index import IndexCache
-from prep_assets.release.scores import JoinedScores
 from prep_assets.store import Store, paths
-from prep_assets.store.exclusions import (
-    TAKEN_DOWN,
-    TAKEN_DOWN_DETAIL,
-    score_tag,
-)
+from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, score_tag
 from prep_assets.store.format import Contents, File
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.inventory import Inventory
@@ -29,28 +27,30 @@ from prep_assets.store.tables import among
 from prep_assets.store.takedown_format import Where
 from prep_assets.takedown.search import versions_of
 
-Scores = dict[File, dict[int, list[dict[str, Any]]]]
+ScoresByRow = dict[File, dict[int, list[dict[str, Any]]]]
 """By a shard's table of rows and then by the row, the scores that it has been given. Each set is judged by itself."""
 _Scored = tuple[File, int, dict[str, Any]]
 
 
-def matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> Scores:
+def matching_scores(inventory: Inventory, bundles: Set[str], where: Where) -> ScoresByRow:
+    """Collect each set of scores that has a value of `where` in any one of its fields."""
     each_alone = [{name: values} for name, values in where.items()]
-    released = {(file, number): own for file, number, own in _in_indexes(inventory, bundles, each_alone)}
-    for file, number, own in _left_out(inventory, where):
-        released[file, number] = released.get((file, number), {}) | own
-    found: Scores = defaultdict(lambda: defaultdict(list))
-    for file, number, own in chain(
-        ((*place, own) for place, own in released.items()), _last_joined(inventory, bundles, each_alone)
-    ):
-        found[file][number].append(own)
+    found: ScoresByRow = defaultdict(lambda: defaultdict(list))
+    for file, number, scores in _in_indexes(inventory, bundles, each_alone):
+        if scores not in found[file][number][-1:]:  # Most releases repeat the one before.
+            found[file][number].append(scores)
+    for file, number, tagged in _left_out(inventory, where):
+        sets = found[file][number]  # Tags give only some scores, so the last that are known supply the rest.
+        sets.append(sets[-1] | tagged if sets else tagged)
+    for file, number, scores in _last_joined(inventory, bundles, each_alone):
+        found[file][number].append(scores)
     return found
 
 
 def unchecked_datasets(inventory: Inventory, bundles: Set[str], where: Where) -> list[str]:
     """Name the datasets that have dropped rows whose scores `where` may mean, and which the store no longer has."""
     versions = versions_of(inventory, bundles)
-    joined = {path for each in _joins(inventory, bundles) for group in each.shards for path in group}
+    joined = {path for shards, _ in _joined_groups(inventory, bundles) for path in shards}
     known = {(each.bundle, each.part) for each in versions if each.rows and each.rows.path in joined}
     found = []
     for listed in inventory.releases:
@@ -89,10 +89,20 @@ def _in_indexes(inventory: Inventory, bundles: Set[str], each_alone: list[Where]
                     yield contents.shards[row["shard"]].rows, row["row"], loads(row[SCORES])
 
 
-def _joins(inventory: Inventory, bundles: Set[str]) -> Iterator[JoinedScores]:
+def _joined_groups(inventory: Inventory, bundles: Set[str]) -> Iterator[tuple[list[str], list[pa.Table]]]:
+    """Yield each group of each dataset's last indexing: the paths of its tables of rows, and its tables of scores.
+
+    A group whose scores cannot be read is left out.
+    """
+    store = inventory.store
     for dataset in inventory.datasets:
-        cache = inventory.store.load_or_none(paths.dataset(dataset).index_cache, IndexCache)
-        yield from (joined for bundle, joined in cache.scores.items() if bundle in bundles) if cache else ()
+        cache = store.load_or_none(paths.dataset(dataset).index_cache, IndexCache)
+        joins = [joined for bundle, joined in cache.scores.items() if bundle in bundles] if cache else []
+        for joined in joins:
+            by_table = [table.groups.values() for table in joined.tables.values()]
+            for shards, *files in zip(joined.shards, *by_table, strict=False):  # An older cache lists no `shards`.
+                with suppress(MissingError, CorruptError):
+                    yield shards, list(map(store.table, files))
 
 
 def _last_joined(inventory: Inventory, bundles: Set[str], each_alone: list[Where]) -> Iterator[_Scored]:
@@ -100,24 +110,18 @@ def _last_joined(inventory: Inventory, bundles: Set[str], each_alone: list[Where
 
     Its lines name rows by uid and segment, so they hold only for the very shards that they were joined to.
     """
-    store, stored = (
-        inventory.store,
-        {each.rows.path: each.rows for each in versions_of(inventory, bundles) if each.rows},
-    )
-    for joined in _joins(inventory, bundles):
-        for shards, *files in zip(
-            joined.shards, *(table.groups.values() for table in joined.tables.values()), strict=False
-        ):
-            with suppress(MissingError, CorruptError):
-                known = list(map(store.table, files))
-                if any(_has_any(lines["scores"], each_alone).any() for lines in known):
-                    for shard in filter(None, map(stored.get, shards)):
-                        yield from _rows_with(store, shard, known, each_alone)
+    stored = {each.rows.path: each.rows for each in versions_of(inventory, bundles) if each.rows}
+    for shards, tables in _joined_groups(inventory, bundles):
+        if any(_has_any(lines["scores"], each_alone).any() for lines in tables):
+            for shard in filter(None, map(stored.get, shards)):
+                with suppress(MissingError, CorruptError):  # The search of its release reports that.
+                    yield from _rows_with(inventory.store, shard, tables, each_alone)
 
 
-def _rows_with(store: Store, shard: File, known: list[pa.Table], each_alone: list[Where]) -> Iterator[_Scored]:
-    if len(rows := store.table(shard, ["uid", "segment"])):
-        scores = scores_of(rows, known)
+def _rows_with(store: Store, shard: File, tables: list[pa.Table], each_alone: list[Where]) -> Iterator[_Scored]:
+    rows = store.table(shard, ["uid", "segment"])
+    if len(rows):
+        scores = scores_of(rows, tables)
         for number in np.flatnonzero(_has_any(scores, each_alone)).tolist():
             yield shard, number, loads(scores[number].as_py())
 

@@ -19,7 +19,7 @@ from prep_assets.store.inventory import Inventory
 from prep_assets.store.tables import among, open_parquet
 from prep_assets.store.takedown_format import Times, Where
 from prep_assets.store.taken_down import StoredRow, rows_at
-from prep_assets.takedown.scores import Scores, matching_scores
+from prep_assets.takedown.scores import ScoresByRow, matching_scores
 from prep_assets.takedown.search import PartVersion, versions_in, versions_of
 
 _VALUES_KEPT = 10_000
@@ -143,7 +143,7 @@ def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:
     return None
 
 
-def _search(inventory: Inventory, version: PartVersion, where: Where, scores: Scores, matches: Matches) -> _Found:
+def _search(inventory: Inventory, version: PartVersion, where: Where, scores: ScoresByRow, matches: Matches) -> _Found:
     assert version.rows
     file, scored = open_parquet(inventory.store.get(version.rows)), scores.get(version.rows, {})
     numbers, others, row_counts, labelled = [], [], Counter[str](), labelled_recordings(where)

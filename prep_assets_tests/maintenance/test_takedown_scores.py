@@ -2,9 +2,10 @@
 
 import pytest
 
+from prep_assets.store import paths
 from prep_assets_tests.release.test_scores import score, values
 from prep_assets_tests.support.encoding import talks, wav
-from prep_assets_tests.support.maintenance import furnish, holding, traces_of
+from prep_assets_tests.support.maintenance import flip, furnish, holding, traces_of
 from prep_assets_tests.support.site import jsonl, track
 from prep_assets_tests.support.text import packed
 from prep_assets_tests.support.tts import codes, put_clip, put_manifest
@@ -188,3 +189,27 @@ def test_a_takedown_fails_if_the_scores_of_filtered_rows_are_gone(site, loss):
     site.build("--force")
     site.run(*command)
     assert not holding(site, traces_of("b"))
+
+
+def test_a_takedown_fails_if_the_scores_of_filtered_rows_are_damaged(site):
+    licensed(site, "revoked")
+    (scores,) = site.folder.glob("store/datasets/music/index/*.scores.parquet")
+    flip(site.store / "datasets/music/index" / scores.name)
+    command = ("takedown", "--where", "licence=revoked", "--future", "--purge", "--yes", "-j", 1)
+    assert "build --force" in site.run(*command, code=1).err and holding(site, traces_of("b"))
+    site.build("--force")
+    site.run(*command)
+    assert not holding(site, traces_of("b"))
+
+
+def test_the_older_scores_of_another_dataset_do_not_hide_a_row(site):
+    site.tokens(parts=0).land(0, {uid: track(uid) for uid in "ab"})
+    score(site, "id,speaker,licence\na,anna,revoked\nb,anna,free\n")
+    site.settings["datasets"]["older"] = {"bundles": ["songs"]}
+    site.build()
+    site.put("mos.csv", b"id,speaker,licence\na,anna,free\nb,anna,revoked\n")
+    site.land(1, {"c": track("c")})
+    site.build("music")
+    (site.store / paths.dataset("music").index_cache).delete()  # As a purge does.
+    site.run("takedown", "--where", "speaker=anna", "--where", "licence=revoked", "-j", 1)
+    assert site.uids() == ["c"]
