@@ -357,7 +357,8 @@ class _Round:
     def _repair_edit(self, edit: Release) -> None:
         """Cut what had been taken down by then out of the release that a takedown or a rollback started from."""
         store = self._store
-        number = edit.rollback_to if edit.action == "rollback" and edit.rollback_to else edit.number - 1
+        earlier = [number for number in store.release_numbers(edit.dataset) if number < edit.number]
+        number = edit.rollback_to if edit.action == "rollback" and edit.rollback_to else max(earlier, default=0)
         if not store.tombstone(edit.dataset, number):
             before = store.contents(store.release(edit.dataset, number))
             excluded = Takedowns(self._project, until=edit.created).excluded_from(edit)

@@ -7,7 +7,7 @@ import pytest
 
 from prep_assets.backends import LocalLocation
 from prep_assets.kinds import NAMES
-from prep_assets.store import Store
+from prep_assets.store import Store, paths
 from prep_assets.takedown import republish
 from prep_assets_tests.annotate.test_steps import EMBEDDER
 from prep_assets_tests.support.maintenance import (
@@ -157,7 +157,10 @@ def test_a_takedown_builds_anew_where_the_newest_release_is_damaged(site):
     assert "songs-0-1" not in site.uids()
 
 
-def test_repair_makes_a_takedowns_files_again(capped):
+@pytest.mark.parametrize("number", [2, 3], ids=["next number", "after a void number"])
+def test_repair_makes_a_takedowns_files_again(capped, number):
+    for void in range(2, number):  # A publisher announced it, and stalled.
+        (capped.store / paths.dataset("music").intent(paths.lease("stalled"), void)).write(b"")
     take_down(capped, capped.uids()[0])
     expected, store = rows_of(capped), Store(capped.store)
     for file in set(store.contents(store.release("music")).index_files):
@@ -165,7 +168,7 @@ def test_repair_makes_a_takedowns_files_again(capped):
             flip(capped.store / file.path)
     capped.run("verify", "--deep", code=1)
     capped.run("verify", "--deep", "--repair")
-    assert (rows_of(capped), newest(capped)) == (expected, 2)
+    assert (rows_of(capped), newest(capped)) == (expected, number)
 
 
 def test_a_change_to_an_input_of_the_index_ends_a_takedown(site):
