@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from prep_assets.backends import concurrently
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds import kind_named
-from prep_assets.kinds.audio.labelled import with_labels_of
+from prep_assets.kinds.audio.labelled import NO_SPEECH, with_labels_of
 from prep_assets.records.redact import redacted_facts
 from prep_assets.release.accounts import amounts, make_split
 from prep_assets.release.gates import recount
@@ -37,6 +37,8 @@ from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter, put
 
 _PLACE = ["bundle", "part", "uid", "segment"]
 """The columns of the index's drops and leaks that name a row."""
+_NEVER_QUOTE = [TAKEN_DOWN, NO_SPEECH]
+"""The reasons of the drops whose details repeat nothing of a uid's metadata."""
 
 
 class Shortcuts(NamedTuple):
@@ -258,7 +260,7 @@ def _with_tables(store: Store, folder: str, stages: dict[str, File], changed: Ma
 
 def _blanked(drops: pa.Table, theirs: NDArray[np.bool_]) -> pa.Table:
     """Blank these drops' details, which may quote a uid's metadata. They still count under their reasons."""
-    may_quote = theirs & ~among(drops["reason"], [TAKEN_DOWN])
+    may_quote = theirs & ~among(drops["reason"], _NEVER_QUOTE)
     return _replaced(drops, "detail", pc.if_else(may_quote, TAKEN_DOWN_DETAIL, drops["detail"].combine_chunks()))
 
 

@@ -68,6 +68,16 @@ def test_a_purge_leaves_no_word_of_what_went(any_site, models, subject, gone, ke
     assert holding(site, gone) == []
 
 
+def test_the_gaps_of_a_recording_keep_their_details_when_a_stretch_goes(site, models):
+    def gaps():
+        return [drop["detail"] for drop in site.explain("show")["drops"] if drop["reason"] == "no_speech"]
+
+    annotated(site, ALL_STEPS, show=SHOW).build()
+    before = gaps()
+    site.run("takedown", "show#t=4.5,5", "--purge", "--yes", "-j", 1)
+    assert before and gaps() == before
+
+
 def test_the_fields_of_a_users_cuts_are_erased_too(site):
     annotated(site, [own("Every", seconds=8, text="secret words")], show=SHOW, other=[ANN, 7]).build()
     site.run("takedown", "other", "show#t=1,2", "--purge", "--yes", "-j", 1)
