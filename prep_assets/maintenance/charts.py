@@ -47,12 +47,11 @@ def count_rows(
     One pass over the index gives them all, unless a bundle `keeps_speaker` as a field of its metadata alone.
     """
     charts = {"By split": [Bar(name, split.rows, split.seconds / 3600) for name, split in contents.splits.items()]}
-    pieces = [piece for split in contents.splits.values() for piece in split.pieces]
     durations = []
     with map_os_errors(LocalLocation(tempfile.gettempdir())), ExitStack() as files:
         groups = {column: _Groups(column, files.enter_context(tempfile.TemporaryFile())) for column in _TITLES}
         in_metadata = ["speaker"] if keeps_speaker else []
-        for rows in read_pieces(store, pieces, [*groups.keys() - in_metadata, "duration_s"]):
+        for rows in read_pieces(store, contents.pieces, [*groups.keys() - in_metadata, "duration_s"]):
             microseconds = _microseconds(rows)
             for column in groups.keys() - in_metadata:
                 values = rows[column].chunk(0) if column in rows.column_names else pa.nulls(len(rows), pa.string())
@@ -68,7 +67,7 @@ def count_rows(
 def rows_by_bundle(store: Store, contents: Contents) -> Counter[str]:
     """Count each bundle's rows. They outnumber its segments if those are cut into chunks, or used more than once."""
     counts = Counter[str]()
-    for rows in read_pieces(store, [piece for split in contents.splits.values() for piece in split.pieces], ["shard"]):
+    for rows in read_pieces(store, contents.pieces, ["shard"]):
         for shard, count in zip(*np.unique(to_numpy(rows["shard"]), return_counts=True), strict=True):
             counts[contents.shards[shard].bundle] += int(count)
     return counts
@@ -195,9 +194,9 @@ def score_charts(store: Store, contents: Contents) -> dict[str, list[Bar]]:
         is_numeric |= {column: is_numeric.get(column, True) and column in table.numeric for column in table.columns}
     if not is_numeric:
         return {}
-    charts, pieces = {}, [piece for split in contents.splits.values() for piece in split.pieces]
+    charts = {}
     with sql.database() as db:
-        sql.load(db, "scored", _ROWS, read_pieces(store, pieces, _ROWS.names))
+        sql.load(db, "scored", _ROWS, read_pieces(store, contents.pieces, _ROWS.names))
         for column in list(is_numeric)[:_MAX_CHARTS]:
             value = f"json_extract_string({SCORES}, ?)"
             query = f"""

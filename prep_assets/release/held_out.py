@@ -19,7 +19,7 @@ from prep_assets.release.rules import Rules
 from prep_assets.store import sql
 from prep_assets.store.exclusions import FILE_HASH
 from prep_assets.store.format import SplitMemory
-from prep_assets.store.tables import table_of, to_numpy
+from prep_assets.store.tables import table_of_rows, to_numpy
 
 _NUMBERED = RECORDS.set(RECORDS.get_field_index("placement"), pa.field("placement", pa.int32()))
 _ROUTES = pa.schema({"shard": pa.int32(), "split": pa.int16(), "placement": pa.int32()})
@@ -97,7 +97,7 @@ class HeldOut:
             for split, name in enumerate(self._rules.splits)
             if (placement := self._settings.placement(name, shard.bundle, shard.part))
         ]
-        sql.load(self._db, "routes", _ROUTES, _as_tables(routes, _ROUTES))
+        sql.load(self._db, "routes", _ROUTES, [table_of_rows(routes, _ROUTES)])
         sql.load(self._db, "stored", _NUMBERED, self._binding(self._memory.read()))
         sql.load(self._db, "recalled", _NUMBERED, self._binding(self._memory.recall()))
         places = {name: number for number, name in enumerate(self._rules.splits)}
@@ -105,7 +105,7 @@ class HeldOut:
             (number, places.get(each.split), each.split, each.is_held_out, each.is_drawn, each.holds_out_speakers)
             for each, number in self._numbers.items()
         ]
-        sql.load(self._db, "placements", _PLACEMENTS, _as_tables(placements, _PLACEMENTS))
+        sql.load(self._db, "placements", _PLACEMENTS, [table_of_rows(placements, _PLACEMENTS)])
         sql.load(self._db, "withheld", _WITHHELD, _withheld_keys(groups))
         self._db.execute(_RECALL_WITHHELD)
         self._db.execute(f"CREATE VIEW keys AS {_keys(self._rules, has_stretches)}")
@@ -164,7 +164,3 @@ def _withheld_keys(groups: Sequence[PartGroup]) -> Iterator[pa.Table]:
             shards = to_numpy(rows["shard"]) + group.first_shard
             for name in {"content", FILE_HASH}.intersection(rows.column_names):
                 yield pa.table([shards, rows[name]], schema=_WITHHELD).drop_null()
-
-
-def _as_tables(rows: Sequence[tuple[object, ...]], schema: pa.Schema) -> list[pa.Table]:
-    return [table_of(list(zip(*rows, strict=True)), schema)] if rows else []

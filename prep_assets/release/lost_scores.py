@@ -69,9 +69,9 @@ def _scored_rows(
     store: Store, before: Contents, after: Contents, shards: list[int], columns: list[str]
 ) -> Iterator[pa.Table]:
     """Yield the rows of some shards that have any of these scores, from the pieces of the index that have changed."""
-    unchanged = {piece.file for split in after.splits.values() for piece in split.pieces}
+    unchanged = {piece.file for piece in after.pieces}
     keys = [f"{dumps(column).decode()}:" for column in columns]
-    for piece in (piece for split in before.splits.values() for piece in split.pieces if piece.file not in unchanged):
+    for piece in (piece for piece in before.pieces if piece.file not in unchanged):
         try:
             for rows in read_pieces(store, [piece], ["shard", "uid", SCORES]):
                 if SCORES in rows.column_names:

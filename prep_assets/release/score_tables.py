@@ -24,7 +24,6 @@ from prep_assets.store import paths, sql, tables
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions
 from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import BATCH_ROWS, read_files
-from prep_assets.store.tables import table_of
 
 LAYER = MANIFEST + 1
 MAX_COLUMNS = 1000
@@ -111,7 +110,7 @@ class ScoreLines:
     def _batches(self, records: Iterator[Record]) -> Iterator[pa.Table]:
         lines = map(self._line, records)
         while batch := list(islice(lines, _LINES_AT_ONCE)):
-            table = table_of(list(zip(*batch, strict=True)), LINES)
+            table = tables.table_of_rows(batch, LINES)
             yield table.filter(~tables.among(table["id"], self._excluded)) if self._excluded else table
 
     def _line(self, record: Record) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ Here a `file` is what a line for a whole recording names: a uid, or the file tha
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +19,7 @@ from prep_assets.records.record import Record, Stretch
 from prep_assets.release.score_tables import LINES, SPELLED, spelled
 from prep_assets.store import sql, tables
 from prep_assets.store.index import BATCH_ROWS
-from prep_assets.store.tables import table_of
+from prep_assets.store.tables import table_of_rows
 
 _TARGET = pa.schema([("file", pa.string()), *map(LINES.field, ("start_s", "end_s", "channels"))])
 _TARGETS = pa.schema([("id", pa.string()), *_TARGET, ("scores", pa.string()), ("place", pa.string())])
@@ -104,11 +103,7 @@ def known_ids(uids: pa.Table) -> pa.Table:
         for name, target in targets_in(row["uid"], loads(row["facts"])):
             if target != Target(name):
                 found.append((*spelled(name), row["uid"], *(target.stretch or (None, None, None)), None, False))
-    return rows_table(found, KNOWN)
-
-
-def rows_table(rows: list[Any], schema: pa.Schema) -> pa.Table:
-    return table_of(list(zip(*rows, strict=True)), schema) if rows else schema.empty_table()
+    return table_of_rows(found, KNOWN)
 
 
 def prepare_known(db: sql.Database) -> None:
@@ -142,7 +137,7 @@ def _find_targets(db: sql.Database, table: str) -> None:
             if target:
                 record = target.locate(Record(name, {}, start, end, tuple(channels or ())))
                 found.append((id_, record.uid, record.start, record.end, record.channels, scores, place))
-        db.from_arrow(rows_table(found, _TARGETS)).insert_into("targets")
+        db.from_arrow(table_of_rows(found, _TARGETS)).insert_into("targets")
 
 
 def route_lines(db: sql.Database, table: str) -> None:

@@ -28,7 +28,7 @@ from prep_assets.records.names import split_stretch
 from prep_assets.records.record import Record, Stretch
 from prep_assets.release.groups import GroupScores, PartGroup, names_speakers
 from prep_assets.release.score_tables import LAYER, NAME_A_STRETCH, SCORES_SUFFIX, SCORES_VERSION, ScoreLines
-from prep_assets.release.score_targets import KNOWN, known_ids, known_uids, prepare_known, route_lines, rows_table
+from prep_assets.release.score_targets import KNOWN, known_ids, known_uids, prepare_known, route_lines
 from prep_assets.release.stretches import CHANNEL, channels_in
 from prep_assets.store import Store, paths, sql, tables
 from prep_assets.store.exclusions import STRETCH_MARK, TAKEN_DOWN, overlap, times_of_row
@@ -314,7 +314,7 @@ class _BundleJoin:
                 fields, where = loads(scores or "{}"), f"{table}, {place}"
                 lines.append(Record(file, fields, start, end, tuple(channels or ()), id=id_, layer=LAYER, where=where))
             scored += _scores_by_row(lines, rows[file], soundtrack.rate_hz if soundtrack else float("inf"))
-        return rows_table(scored, _SCORED)
+        return tables.table_of_rows(scored, _SCORED)
 
     def _timed_rows(self, number: int, files: dict[str, str]) -> dict[str, _RowTimes]:
         """Find when each row of some uids lies in its file. `files` gives each uid its file."""

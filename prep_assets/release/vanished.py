@@ -29,7 +29,7 @@ from prep_assets.store.exclusions import FILE_HASH, STRETCH, STRETCH_MARK, TAKEN
 from prep_assets.store.format import INVALID_REASONS, Contents, File, IndexPiece
 from prep_assets.store.hashing import hash64
 from prep_assets.store.index import read_pieces
-from prep_assets.store.tables import among, conform, open_parquet, table_of, to_numpy
+from prep_assets.store.tables import among, conform, open_parquet, table_of_rows, to_numpy
 
 T = TypeVar("T")
 Noun = Literal["uids", "spoiled", "texts"]
@@ -271,7 +271,7 @@ def _places_in(store: Store, contents: Contents, shards: Sequence[int]) -> Itera
         first = wanted.searchsorted(piece.first_shard)
         return int(first) < len(wanted) and piece.may_hold(wanted[first])
 
-    for piece in filter(may_hold_any, (piece for split in contents.splits.values() for piece in split.pieces)):
+    for piece in filter(may_hold_any, contents.pieces):
         try:
             for places in read_pieces(store, [piece], _PLACES.names):
                 yield places.filter(np.isin(to_numpy(places["shard"]), wanted))
@@ -293,7 +293,7 @@ def _texts_of(file: pq.ParquetFile) -> pa.Table:
     found: list[tuple[Any, ...]] = []
     for batch in rows.to_batches(1 << 14):
         found += (_text_of(**row) for row in batch.to_pylist())
-    return table_of(list(zip(*found, strict=True)) or [()] * len(_TEXTS), _TEXTS)
+    return table_of_rows(found, _TEXTS)
 
 
 def _text_of(uid: str, meta: str, **flags: bool | None) -> tuple[bool, float, float, int | None, bool]:

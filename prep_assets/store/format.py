@@ -306,8 +306,13 @@ class Contents(Document):
         ]
 
     @property
+    def pieces(self) -> list[IndexPiece]:
+        """The pieces of every split's index, in order."""
+        return [piece for split in self.splits.values() for piece in split.pieces]
+
+    @property
     def index_files(self) -> list[File]:
-        return [*(piece.file for split in self.splits.values() for piece in split.pieces), *self.drops, *self.leaks]
+        return [*(piece.file for piece in self.pieces), *self.drops, *self.leaks]
 
     @property
     def files(self) -> list[File]:

@@ -127,6 +127,11 @@ def table_of(columns: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
+def table_of_rows(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    """Make a table of tuples, each with a value for every column of `schema`."""
+    return table_of(list(zip(*rows, strict=True)) or [()] * len(schema), schema)
+
+
 def _column(values: Sequence[Any], dtype: pa.DataType) -> pa.Array:
     validity = None
     if None in values:

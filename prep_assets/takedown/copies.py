@@ -83,10 +83,9 @@ def _still_indexed(
 ) -> set[tuple[str, str, str]]:
     """Find the bundle, part and uid of each `named` uid that had some rows `dropped`, and has others in the index."""
     uids = {uid for (bundle, _), own in dropped.items() for uid in own if uid in named.get(bundle, ())}
-    pieces = [piece for split in contents.splits.values() for piece in split.pieces] if uids else []
     found = set()
     try:
-        for rows in read_pieces(store, pieces, ["shard", "uid"]):
+        for rows in read_pieces(store, contents.pieces if uids else [], ["shard", "uid"]):
             for row in rows.filter(among(rows["uid"], uids)).to_pylist():
                 shard = contents.shards[row["shard"]]
                 found.add((shard.bundle, shard.part, row["uid"]))

@@ -82,9 +82,8 @@ def _in_indexes(inventory: Inventory, bundles: Set[str], each_alone: list[Where]
     for _, contents in inventory.kept_releases():
         if not any(summary.scores for name, summary in contents.bundles.items() if name in bundles):
             continue
-        pieces = [piece for split in contents.splits.values() for piece in split.pieces]
         with suppress(MissingError, CorruptError):
-            for rows in read_pieces(inventory.store, pieces, ["shard", "row", SCORES]):
+            for rows in read_pieces(inventory.store, contents.pieces, ["shard", "row", SCORES]):
                 for row in rows.filter(_has_any(rows[SCORES], each_alone)).to_pylist():
                     yield contents.shards[row["shard"]].rows, row["row"], loads(row[SCORES])
 
