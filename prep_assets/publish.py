@@ -1,4 +1,4 @@
-"""Publishes a dataset from its built parts, unless its newest release answers them or a rollback holds."""
+"""Publishes a dataset from its built parts, unless its newest release is up to date or a rollback holds."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -112,7 +112,9 @@ def recognise_bundles(selection: Selection, lease_handle: LeaseHandle) -> None:
     identities.recognise(configured[name] for name in names)
     identities.save()
     due = _follow_takedowns(selection.plans, names)
-    for _, outcome in build_parts(selection.plans, due, selection.workers, lease_handle=lease_handle) if due else ():
+    if not due:
+        return
+    for _, outcome in build_parts(selection.plans, due, selection.workers, lease_handle=lease_handle):
         if isinstance(outcome, PrepError):
             raise outcome
 

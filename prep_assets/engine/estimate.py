@@ -28,9 +28,9 @@ _READ_BYTES = 512 << 20
 
 
 def hours_left(plan: Plan) -> tuple[float | None, dict[str, float]]:
-    """Estimate the length of the files that are due, and that their first step has yet to run on.
+    """Estimate the hours of sound that are left to encode, and those left for each `use` of an `annotate`.
 
-    That is None if no bundle has steps. With it comes the same for each `use` in an `annotate`.
+    Only the parts that are due count. The hours to encode are None if no bundle has steps.
     """
     due = [part for part in plan.parts if part.state in ("stale", "failed")]
     to_encode, to_annotate = None, defaultdict[str, float](float)
@@ -47,11 +47,13 @@ def hours_left(plan: Plan) -> tuple[float | None, dict[str, float]]:
 
 
 def _of_part(bundle: BundlePlan, steps: Sequence[Step], plan: PartPlan, among: int) -> NDArray[np.float64]:
+    """Estimate the seconds that each step has left in one part. The limits on reading are shared `among` so many."""
     assert isinstance(bundle.kind, HasSteps)
     store, budget = bundle.store, _READ_BYTES // among
     listed = results.listed_files(store, plan.ledger_paths, bundle.kind.options.path)
 
     def unlisted(source: SourceFile) -> list[bool]:
+        """Say for each step whether the part's ledger lacks its result for this file."""
         entry = listed.get(source.name)  # Any change id will do: a copy is far more common than a replacement.
         is_same = entry and entry.version == source.version
         done = {*entry.idle, *(owner(file.path) for file in entry.files)} if entry and is_same else set()

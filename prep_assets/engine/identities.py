@@ -17,16 +17,16 @@ from prep_assets.store.known_bundles import KnownBundle, load_known_bundles, sav
 from prep_assets.store.takedown_format import BundleId, Takedown
 
 
-def bundle_id(name: str, options: Mapping[str, Any]) -> BundleId:
+def _bundle_id(name: str, options: Mapping[str, Any]) -> BundleId:
     return BundleId(name, posixpath.normpath(options["path"]), options["kind"])
 
 
 def configured_bundles(project: Project) -> dict[str, BundleId]:
-    return {name: bundle_id(name, vars(kind.options)) for name, kind in project.bundles.items()}
+    return {name: _bundle_id(name, vars(kind.options)) for name, kind in project.bundles.items()}
 
 
 def released_bundles(release: Release) -> dict[str, BundleId]:
-    return {name: bundle_id(name, options) for name, options in release.settings["bundles"].items()}
+    return {name: _bundle_id(name, options) for name, options in release.settings["bundles"].items()}
 
 
 def named_by(takedown: Takedown) -> BundleId | None:

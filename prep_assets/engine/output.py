@@ -16,10 +16,7 @@ from prep_assets.backends import concurrently
 from prep_assets.backends.base import SMALL_BYTES
 from prep_assets.engine.manifest import load_records
 from prep_assets.engine.plan import PartPlan
-from prep_assets.errors import (
-    UnexpectedError,
-    printable,
-)
+from prep_assets.errors import UnexpectedError, printable
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.kinds.arranging import OWN_SPLIT
 from prep_assets.kinds.base import HasManifests, Kind, OutputBatch
@@ -28,14 +25,7 @@ from prep_assets.kinds.uidwise import UidwiseKind
 from prep_assets.records.join import with_defaults
 from prep_assets.records.schema import filter_columns
 from prep_assets.store import Store, paths, tables
-from prep_assets.store.format import (
-    Note,
-    PartRecord,
-    Shard,
-    Tally,
-    by_model,
-    summed_seconds,
-)
+from prep_assets.store.format import Note, PartRecord, Shard, Tally, by_model, summed_seconds
 from prep_assets.store.tables import table_of
 from prep_assets.store.takedown_format import Sighting
 from prep_assets.store.writers import ArrayWriter, ContentFile, StageWriter, TableWriter
@@ -72,7 +62,7 @@ class PartOutput:
     def _append_tables(self, batch: OutputBatch) -> None:
         fields = self._kind.options.fields
         if batch.rows is not None and fields and not isinstance(self._kind, HasManifests):
-            batch.rows = with_bundle_fields(batch.rows, fields)
+            batch.rows = _with_bundle_fields(batch.rows, fields)
         for name, writer in [*self._stages.tables.items(), ("rows", self._rows)]:
             table = getattr(batch, name)
             if table is not None:
@@ -171,7 +161,7 @@ def _listed(splits: set[str]) -> tuple[str, ...]:
     return tuple(sorted(splits)) if any(splits) else ()
 
 
-def with_bundle_fields(rows: pa.Table, fields: Mapping[str, Any]) -> pa.Table:
+def _with_bundle_fields(rows: pa.Table, fields: Mapping[str, Any]) -> pa.Table:
     """Fill in a bundle's `fields`, for a kind whose rows have no records to join them with."""
     metas = [dumps(with_defaults(loads(meta), fields)) for meta in rows["meta"].to_pylist()]
     columns = {"meta": metas}

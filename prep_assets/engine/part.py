@@ -34,11 +34,7 @@ from prep_assets.kinds.base import HasSteps, Job, Kind, Part, Record
 from prep_assets.kinds.building import steps_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import Exclusions
-from prep_assets.store.format import (
-    InputState,
-    PartFailure,
-    PartRecord,
-)
+from prep_assets.store.format import InputState, PartFailure, PartRecord
 from prep_assets.store.leases import expect_lease
 
 

@@ -229,11 +229,11 @@ def plan_bundle(
     `takedowns` spares reading those that the caller has read.
     """
     kind, check = project.bundle(name), InputCheck(project.store, name, math.inf if reindex else _BRIEF_HASHING_S)
-    listing = _Listing(check.survey(kind), score_sources(project, name, check), check)
+    listing = _SourceListing(check.survey(kind), score_sources(project, name, check), check)
     return _plan_listed(project, name, listing, takedowns, write, reindex, workers)
 
 
-class _Listing(NamedTuple):
+class _SourceListing(NamedTuple):
     survey: Survey
     scores: list[ScoreSource]
     check: InputCheck
@@ -242,7 +242,7 @@ class _Listing(NamedTuple):
 def _plan_listed(
     project: Project,
     name: str,
-    listing: _Listing,
+    listing: _SourceListing,
     takedowns: Takedowns | None,
     write: bool,
     reindex: bool,
@@ -255,7 +255,7 @@ def _plan_listed(
     else:
         takedowns = Takedowns(project)
     excluded = _current_exclusions(store, takedowns, identity, write=write)
-    with ThreadPool(2) as meanwhile:  # On S3, each of the three is a chain of requests.
+    with ThreadPool(2) as meanwhile:  # On S3, the listing, the identities and the manifest each take a while.
         listed = meanwhile.submit(_stored_by_part, store, name)
         identities = meanwhile.submit(lambda: takedowns.identities) if write and reindex else None
         if reindex:
@@ -270,8 +270,9 @@ def _plan_listed(
 
     records = manifest.parts if manifest else {}
     parts = {key: Part(key) for key in records} | {part.key: part for part in survey.parts}
-    for key in excluded.sightings.keys() - parts.keys() if write and reindex else ():
-        save_sightings(store, name, key, ())
+    if write and reindex:
+        for key in excluded.sightings.keys() - parts.keys():  # These parts have left the source.
+            save_sightings(store, name, key, ())
     exclusions = defaultdict(list)
     for takedown in (each for each in takedowns.by_content(identity) if name in each.held_by):
         subject = takedown.subject
@@ -281,8 +282,9 @@ def _plan_listed(
             bundle.takedowns.append(takedown.created)
     for key in records.keys() & excluded.redactions.keys():  # Only a build can tell whether those still hold.
         exclusions[key].append(fingerprint(excluded.redactions[key]))
-    for key in parts if takedowns.is_spared_as_another(identity) else ():
-        exclusions[key].append("spared")  # What was built before the bundle was recognised lacks what it may keep.
+    if takedowns.is_spared_as_another(identity):
+        for key in parts:  # What was built before the bundle was recognised lacks what it may keep.
+            exclusions[key].append("spared")
     shared = {"options": fingerprint(_cutting_options(kind)), "code": code_version(kind)}
     describing = kind.options.model_dump(include={"fields", "keep_fields"})
     stored = listed.result()

@@ -31,7 +31,7 @@ class SeenInputs(Cache):
     """For each record or failure of a part, the change ids under which its inputs are known to be as they were."""
 
 
-class _Outcome(Document):
+class _RecordedInputs(Document):
     """What a part's record and its failure have in common."""
 
     inputs: InputState | None = None
@@ -92,7 +92,7 @@ class InputCheck:
         known = self._seen.parts[name] = self._before.parts.get(name, [])
         if change_ids in known:
             return False
-        outcome = self._store.load_or_none(stored, _Outcome)
+        outcome = self._store.load_or_none(stored, _RecordedInputs)
         if outcome is None:  # It is damaged, which whoever needs it finds out.
             return False
         state = outcome.inputs

@@ -1,4 +1,4 @@
-"""The one planner: which parts a bundle or dataset has, which are built, and whether a release answers them."""
+"""The one planner: which parts a bundle or dataset has, which are built, and whether a release is up to date."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -153,7 +153,7 @@ class Selection:
         return fingerprint(bundles)
 
     def is_up_to_date(self, newest: Release | None) -> bool:
-        """Say whether the newest release is known to answer today's inputs."""
+        """Say whether the newest release is known to be what today's inputs would give."""
         if newest is None or not all(plan.is_described for plan in self.all_parts):
             return False
         own = newest.inputs if newest.rollback_to is None else ""  # Formats 1 and 2 gave a rollback what it set aside.

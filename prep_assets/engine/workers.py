@@ -31,28 +31,24 @@ def run_steps(tasks: Sequence[Task], workers: int | None, progress: OnProgress |
             continue
         from prep_assets.annotate.stage import PartFiles, annotate
 
+        own = list(group)
         parts = [
-            (
-                task,
-                PartFiles(
-                    steps,
-                    task.sources,
-                    task.plan.part.input_bytes,
-                    task.plan.ledger_paths,
-                    task.kind.options.path,
-                    task.force,
-                    task.excluded,
-                    task.plan.ran,
-                ),
+            PartFiles(
+                steps,
+                task.sources,
+                task.plan.part.input_bytes,
+                task.plan.ledger_paths,
+                task.kind.options.path,
+                task.force,
+                task.excluded,
+                task.plan.ran,
             )
-            for task in group
+            for task in own
         ]
-        first, is_remote = parts[0][0], any(task.is_remote for task, _ in parts)
-        count = (workers or default_workers()) if all(is_importable(task.kind) for task, _ in parts) else 1
-        annotate(
-            first.store, [files for _, files in parts], count, is_remote=is_remote, lease=first.lease, progress=progress
-        )
-        for task, files in parts:
+        count = (workers or default_workers()) if all(is_importable(task.kind) for task in own) else 1
+        is_remote = any(task.is_remote for task in own)
+        annotate(own[0].store, parts, count, is_remote=is_remote, lease=own[0].lease, progress=progress)
+        for task, files in zip(own, parts, strict=True):
             if files.error:
                 errors[task.plan.key] = failed(task, files.error)
     return errors

@@ -167,14 +167,17 @@ def _run_starts(column: pa.Array) -> NDArray[np.int64]:
 def round_width(span: float, bins: int = _BINS) -> float:
     """Choose a round width for the bins of a histogram over `span`, of which there are to be at most about `bins`."""
     least = span / bins
-    return float(min(step for digit in (1, 2, 5, 10) if (step := digit * 10 ** np.floor(np.log10(least))) >= least))
+    power = 10 ** np.floor(np.log10(least))
+    return float(min(digit * power for digit in (1, 2, 5, 10) if digit * power >= least))
 
 
 def _duration_bars(batches: list[tuple[NDArray[np.float64], NDArray[np.int64]]]) -> list[Bar]:
     """Make a histogram, from each batch's distinct durations in order and the number of rows that have each."""
-    if not (longest := max((seconds[-1] for seconds, _ in batches), default=0)):
+    longest = max((seconds[-1] for seconds, _ in batches), default=0)
+    if not longest:
         return []
-    if (shortest := min(seconds[0] for seconds, _ in batches)) == longest:
+    shortest = min(seconds[0] for seconds, _ in batches)
+    if shortest == longest:
         count = sum(int(rows.sum()) for _, rows in batches)
         return [Bar(f"{longest:g} s", count, float(count * longest) / 3600)]
     width = round_width(longest)

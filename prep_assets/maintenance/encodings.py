@@ -64,7 +64,9 @@ def _has_unknown_needs(planner: Planner, ledgers: Ledgers, plan: BundlePlan) -> 
     wants_all = not selections or None in selections
     for part in plan.parts.values():
         has_ledger = ledgers.get(part.ledger_paths[0]) is not None
-        if not has_ledger if part.state == "built" else has_ledger or wants_all or part.key in asked:
+        if part.state == "built" and not has_ledger:
+            return True
+        if part.state != "built" and (has_ledger or wants_all or part.key in asked):
             return True
     losses = (losses_since(each, newest_release(project.store, each.name)) for each in selections if each)
     try:
@@ -81,9 +83,8 @@ def check_encodings(
     Files that no ledger lists have no known size, so only `deep` checks them.
     """
     store, sizes = inventory.store, {path: inventory.sizes[path] for path in unlisted if deep}
-    for path, ledger in zip(
-        ledgers, inventory.each(lambda path: store.load_or_none(path, Ledger), ledgers), strict=True
-    ):
+    loaded = inventory.each(lambda path: store.load_or_none(path, Ledger), ledgers)
+    for path, ledger in zip(ledgers, loaded, strict=True):
         yield path, None if ledger else "damaged", "ledger"
         sizes |= {file.path: file.size for file in (ledger.files if ledger else ())}
 

@@ -70,19 +70,19 @@ def explain(
     store: Store, release: Release, name: str, bundle: str | None = None, *, allow_taken_down: bool = False
 ) -> Explanation:
     """Explain what `name` means by the rule of `records.names`. If it means nothing, nothing `is_found`."""
-    search = _Search(store, release, bundle)
-    found, stretch = search.find(printable(name))
+    explainer = _Explainer(store, release, bundle)
+    found, stretch = explainer.find(printable(name))
     if stretch and found.is_found:
-        search.narrow(found, stretch)
+        explainer.narrow(found, stretch)
     if not allow_taken_down:
-        search.drop_taken_down(found)
-    search.add_leaks_into(found)
-    search.add_scores(found)
-    search.add_sources(found)
+        explainer.drop_taken_down(found)
+    explainer.add_leaks_into(found)
+    explainer.add_scores(found)
+    explainer.add_sources(found)
     return found
 
 
-class _Search:
+class _Explainer:
     """Looks through one release, or through one bundle of it."""
 
     def __init__(self, store: Store, release: Release, bundle: str | None) -> None:
@@ -212,7 +212,8 @@ class _Search:
                 entry["stretch"] = name
             meta = piece.meta(place)
             entry |= {"segment": found[row]["segment"], "meta": meta}
-            yield entry if (text := reader.text(piece, place, meta)) is None else entry | {"text": text}
+            text = reader.text(piece, place, meta)
+            yield entry if text is None else entry | {"text": text}
 
     def _rows_in(self, file: File, uid: str) -> list[Entry]:
         return [row for _, row in _matches(read_files(self._store, [file]), uid)]

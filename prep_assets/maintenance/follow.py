@@ -24,7 +24,7 @@ from prep_assets.store.taken_down import covered_rows, rows_at
 from prep_assets.takedown.exports import ExportSearch, search_exports
 
 
-class _Found(NamedTuple):
+class _GoneRow(NamedTuple):
     shard: Shard
     uid: str
     times: list[Times]
@@ -70,8 +70,9 @@ class Follower:
 
     def _classify(self, listed: ListedRelease, release: Release) -> None:
         theirs = self._source.load_or_none(listed.path, Release)
-        if theirs.contents != release.contents if theirs else not self._source.release_numbers(release.dataset):
-            return  # It was pulled from another store.
+        is_ours = theirs.contents == release.contents if theirs else self._source.release_numbers(release.dataset)
+        if not is_ours:  # It was pulled from another store.
+            return
         tombstone = self._source.tombstone(release.dataset, release.number)
         if tombstone and tombstone.reason == "takedown":
             self.purged_releases.append(listed)
@@ -87,7 +88,7 @@ class Follower:
             add_purge(self._copy, purge)
         if not self._unsearched:
             return
-        takedowns, found = self._takedowns, defaultdict[BundleId, list[_Found]](list)
+        takedowns, found = self._takedowns, defaultdict[BundleId, list[_GoneRow]](list)
         for release, contents in self._unsearched:
             bundles = released_bundles(release)
             for each in self._search(contents, takedowns.excluded_from(release)):
@@ -101,16 +102,18 @@ class Follower:
             )
             self._copy.add_takedown(for_bundle(takedown, bundle))
 
-    def _search(self, contents: Contents, excluded: Mapping[str, Exclusions]) -> Iterator[_Found]:
+    def _search(self, contents: Contents, excluded: Mapping[str, Exclusions]) -> Iterator[_GoneRow]:
         """Search every shard. A damaged one can serve no row, and `verify` reports it."""
         for shard in (each for each in contents.shards if excluded[each.bundle]):
             with suppress(MissingError, CorruptError):
                 data, own = self._copy.get(shard.rows), excluded[shard.bundle]
-                yield from (_Found(shard, row.uid, own.times(row.uid, row.identity)) for row in covered_rows(data, own))
+                yield from (
+                    _GoneRow(shard, row.uid, own.times(row.uid, row.identity)) for row in covered_rows(data, own)
+                )
                 if own.where:
                     file = open_parquet(data)
                     numbers = [n for n, fields in enumerate(fields_of_rows(file)) if has_values(fields, own.where)]
-                    yield from (_Found(shard, row.uid, [row.times]) for row in rows_at(file, numbers))
+                    yield from (_GoneRow(shard, row.uid, [row.times]) for row in rows_at(file, numbers))
 
     def purged_exports(self) -> ExportSearch:
         """Search the exports that were made from the copy, of which the source knows nothing."""

@@ -21,6 +21,9 @@ from prep_assets.maintenance.withheld import TAKEN_DOWN_SINCE
 from prep_assets.store import Store
 from prep_assets.store.format import Release
 
+SOFTWARE_TAG = b"ISFT\x0c\0\0\0prep-assets\0"
+"""Lies in the first 100 bytes of each file, and tells it from a user's recording."""
+
 
 @dataclass
 class WrittenAudio:
@@ -67,10 +70,12 @@ def rows_to_play(found: Explanation, dataset: str, segment: int | None) -> list[
         raise MissingError(f"{found.name!r} has no row in {where}. It was dropped: {abbreviate(reasons, 3)}.")
     if not found.rows:
         raise MissingError(f"No part in {where} holds {found.name!r}. Check the spelling, or choose another --release.")
-    if len(bundles := sorted({row["bundle"] for row in found.rows})) > 1:
+    bundles = sorted({row["bundle"] for row in found.rows})
+    if len(bundles) > 1:
         raise ConfigError(f"{found.name!r} is in the bundles {abbreviate(bundles)}. Choose one with --bundle.")
     rows = {(row.get("uid"), row["part"], row["segment"]): row for row in found.rows}.values()
-    if not (chosen := [row for row in rows if segment in (None, row["segment"])]):
+    chosen = [row for row in rows if segment in (None, row["segment"])]
+    if not chosen:
         numbers = abbreviate(map(str, sorted({row["segment"] for row in rows})))
         raise ConfigError(f"{found.name!r} has no segment {segment} in {where}. Choose from: {numbers}.")
     return sorted(chosen, key=lambda row: (row["meta"].get("start_s") or 0, row["segment"]))
@@ -95,10 +100,6 @@ def write_audio(
             length += len(samples)
     target.write(wav_file(pieces, rate, channels))
     return WrittenAudio(str(target), release.number, rate, round(length / rate, 3), placed)
-
-
-SOFTWARE_TAG = b"ISFT\x0c\0\0\0prep-assets\0"
-"""Lies in the first 100 bytes of each file, and tells it from a user's recording."""
 
 
 def to_pcm16(samples: NDArray[Any]) -> bytes:

@@ -43,11 +43,13 @@ def list_rows(
     """Yield the rows of one split or of all, less those that were taken down. `where` is read as a dataset's is."""
     if split is not None and split not in contents.splits:
         raise ConfigError(f"{release.dataset!r} has no split {split!r}. {suggest(split, contents.splits)}")
-    reader, taken_down = kind_named(contents.kind).reader(contents.layout), taken_down_rows(store, release, contents)
+    reader = kind_named(contents.kind).reader(contents.layout)
+    taken_down = taken_down_rows(store, release, contents)
     conditions = [(ALIASES.get(name, name), Condition(any=tuple(values))) for name, values in where.items()]
     cache = ReaderCache(None, DEFAULT_SIZE) if store.root.remote else None
-    wanted, complaints, is_any_selected = words and searchable(words), list[str | ConfigError](), False
-    has_text = False
+    wanted = words and searchable(words)
+    complaints: list[str | ConfigError] = []
+    is_any_selected = has_text = False
     for name in contents.splits if split is None else [split]:
         stored = StoredSplit(store.for_release(release), contents, name, cache=cache, taken_down=taken_down)
         try:

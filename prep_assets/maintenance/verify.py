@@ -46,6 +46,8 @@ _DOCUMENTS: dict[str, type[Document]] = {
     "takedown_list": TakedownList,
 }
 _STORED_TWICE = ("takedown", "known_bundles")
+_ROUNDS = 3
+"""Repairing a document can bring to light damage in the files that it names."""
 
 
 @dataclass
@@ -79,9 +81,8 @@ class Audit:
             if not listed.removed and (dataset is None or listed.folder == paths.dataset(dataset).folder)
         ]
         used = (name for listed in self.releases if listed.release for name in listed.release.settings["bundles"])
-        self._scope = (
-            None if dataset is None else {paths.dataset(dataset).folder, *(paths.bundle(name).folder for name in used)}
-        )
+        bundles = {paths.bundle(name).folder for name in used}
+        self._scope = None if dataset is None else {paths.dataset(dataset).folder, *bundles}
         self._check_releases()
         self._check_documents()
         self._check_files(self._needs, "data")
@@ -171,12 +172,8 @@ class Audit:
         before, folder = len(self.problems), export.current()
         for file, problem in damage_in(folder, self._deep) if folder else ():
             self._note(str(file), problem, "exported")
-        own = [
-            each.release
-            for each in self.releases
-            if each.folder == paths.dataset(export.dataset).folder and each.newest
-        ]
-        newest = own[0] if own else None
+        own = paths.dataset(export.dataset).folder
+        newest = next((each.release for each in self.releases if each.folder == own and each.newest), None)
         if export.configured and newest and len(self.problems) == before:
             layout = read_layout(folder) if folder else None
             if not layout or layout["contents"] != newest.contents.hash:
@@ -185,14 +182,10 @@ class Audit:
             self.exports.append(export)
 
 
-def _twin_of(takedown: str) -> str:
+def _twin_of(path: str) -> str:
     """Return the path of the other copy of a document in `takedowns/`."""
-    first, second = paths.takedown_copies(paths.stem(takedown))
-    return second if takedown == first else first
-
-
-_ROUNDS = 3
-"""Repairing a document can bring to light damage in the files that it names."""
+    first, second = paths.takedown_copies(paths.stem(path))
+    return second if path == first else first
 
 
 @dataclass
@@ -216,7 +209,7 @@ def repair_store(
             if not fresh:
                 break
             seen |= fresh
-            _Round(project, audit, lease_handle, report).run(workers)
+            _RepairRound(project, audit, lease_handle, report).run(workers)
             audit = Audit(project, dataset, deep)
     report.checked, report.problems = audit.checked, audit.problems
     left = {problem.path for problem in audit.problems}
@@ -225,7 +218,7 @@ def repair_store(
     return report
 
 
-class _Round:
+class _RepairRound:
     def __init__(self, project: Project, audit: Audit, lease_handle: LeaseHandle, report: RepairReport) -> None:
         self._project, self._store, self._audit, self._lease_handle = project, project.store, audit, lease_handle
         self._report, self._planner = report, Planner(project)

@@ -96,23 +96,26 @@ class Withheld:
         return [each for name, each in self._takedowns.items() if name not in left_out and alias not in each.spared]
 
     def _excluded_from(self, bundle: str) -> Exclusions:
-        return Exclusions.from_takedowns(self._reaching(bundle), self._reaching(bundle))
+        takedowns = self._reaching(bundle)
+        return Exclusions.from_takedowns(takedowns, takedowns)
 
     def _touched_in(self, bundle: str) -> Exclusions:
-        """Name the uids of which anything has been taken down since the release. Earlier takedowns have done theirs."""
+        """Name the uids of which anything has been taken down since the release. It quotes nothing of earlier ones."""
         since = self._reaching(bundle, but=self._release.takedowns)
         named = Exclusions.from_takedowns(since, since)
         uids = {*named.recordings, *named.identified}
         for number, places in self.rows.items():
-            if (shard := self._contents.shards[number]).bundle == bundle:
+            shard = self._contents.shards[number]
+            if shard.bundle == bundle:
                 uids.update(self._store.table(shard.rows, ["uid"])["uid"].take(places).to_pylist())
         return Exclusions.of(uids, named.hashes)
 
     def _may_be_scored(self, bundle: str, *, is_unplaced: bool) -> bool:
         """Say whether a takedown may cover a dropped row by its score, which the release does not keep.
 
-        A takedown finds scores only in the index. So only a later curation can know, and not of the rows that a kind
-        has left unplaced or an entry has refused, which go before it looks.
+        A takedown finds a dropped row's scores only while the last indexing is cached, and no release records whether
+        it did. So the doubt lasts until a later build has curated the rows. It never ends for the rows that a kind has
+        left unplaced or an entry has refused, since those go before curation looks.
         """
         is_screened = not (is_unplaced or any(step.name == ENTRY_STEP for step in self._contents.steps))
         applied = self._release.takedowns if is_screened and self._release.action == "build" else ()

@@ -1,1 +1,1 @@
-"""Turns built parts into releases, and looks after those releases."""
+"""Turns built parts into releases. Start reading at `pass_gates` in `gates`, and `draft_index` in `index`."""

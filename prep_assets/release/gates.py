@@ -18,7 +18,7 @@ from prep_assets.release.index import Draft, draft_index
 from prep_assets.release.loss import losses_since, nothing_vanished
 from prep_assets.release.lost_scores import lost_scores
 from prep_assets.release.rules import LEAKAGE
-from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release
+from prep_assets.store.format import INVALID_REASONS, Check, Contents, Release, Tally
 from prep_assets.store.index import read_files
 from prep_assets.store.tables import among
 
@@ -68,16 +68,15 @@ def checked_draft(selection: Selection, kind: Kind[Any], *, afresh: bool = False
     """Draft the index of the parts that are built, with the results of the checks on its contents."""
     draft = draft_index(selection, kind, afresh=afresh)
     invalid = invalid_fraction(selection, draft.contents)
-    draft.checks[:0] = [invalid, empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
+    draft.checks[:0] = [invalid, _empty_splits(selection, draft.contents), counts_reconcile(draft.contents)]
     return draft
 
 
 def _dropped_copies(selection: Selection, draft: Draft) -> list[str]:
     """Say what the default `leakage` took out of training, since unrelated recordings may share a name."""
     what, remedy = "copies", "If different recordings share a uid, rename them"
-    if selection.config.split_by and any(
-        "speakers" in annotate_of(selection.plans[name].kind) for name in selection.parts
-    ):
+    labels_speakers = any("speakers" in annotate_of(selection.plans[name].kind) for name in selection.parts)
+    if selection.config.split_by and labels_speakers:
         what, remedy = "copies, or in the voices,", "If two people are taken for one, raise `voice_likeness`"
     count = sum(step.filtered for step in draft.contents.steps if step.name == LEAKAGE.name)
     for drops in read_files(draft.store, draft.contents.drops if count else ()):
@@ -151,7 +150,7 @@ def invalid_fraction(selection: Selection, indexed: Contents | None = None) -> C
     return Check("invalid_fraction", not problems, "\n".join(problems) or "; ".join(shares))
 
 
-def empty_splits(selection: Selection, contents: Contents) -> Check:
+def _empty_splits(selection: Selection, contents: Contents) -> Check:
     empty = [name for name, split in contents.splits.items() if not split.rows]
     if contents.splits and not empty:
         return _split_sizes(contents)
@@ -184,13 +183,14 @@ def recount(contents: Contents) -> list[Check]:
 
 
 def counts_reconcile(contents: Contents) -> Check:
-    uids, segments = ([getattr(bundle, what) for bundle in contents.bundles.values()] for what in ("uids", "segments"))
-    summary = (
-        f"{t.seen:,} in, {t.kept:,} kept, {sum(t.dropped.values()):,} dropped" for t in map(total, (uids, segments))
-    )
-    return Check(
-        "counts_reconcile", all(t.balanced for t in uids + segments), "uids: {}; segments: {}".format(*summary)
-    )
+    def described(tallies: list[Tally]) -> str:
+        summed = total(tallies)
+        return f"{summed.seen:,} in, {summed.kept:,} kept, {sum(summed.dropped.values()):,} dropped"
+
+    uids = [bundle.uids for bundle in contents.bundles.values()]
+    segments = [bundle.segments for bundle in contents.bundles.values()]
+    is_balanced = all(tally.balanced for tally in uids + segments)
+    return Check("counts_reconcile", is_balanced, f"uids: {described(uids)}; segments: {described(segments)}")
 
 
 def _index_examples(selection: Selection, contents: Contents, reasons: Iterable[str]) -> Iterator[str]:

@@ -43,6 +43,7 @@ GROUP_PARTS = 32
 """On average. A group ends at a part whose name hashes to 0, so that a new part changes no group but its own."""
 GROUP_ROWS = 1 << 17
 _ALIKE = {"dev": "val", "val": "dev"}
+_SHOWN_CHARACTERS = 60
 
 
 class Route(NamedTuple):
@@ -104,14 +105,14 @@ class PartGroup:
         if has_speakers(selection):
             splits = {name: _with_speakers(rows) for name, rows in splits.items()}
         seen = {each: ValuesSeen() for each in selection.config.entry_conditions}
-        choosers = defaultdict[tuple[str, str, str | None], Chooser](Chooser)
-        taken, task = [], own_task(selection, self.bundle)
+        choosers = defaultdict[tuple[str, str, str | None], _Chooser](_Chooser)
+        taken, task = [], _own_task(selection, self.bundle)
         for route in self.routes:
             rows = _of_shards(splits.get(route.own_split, next(iter(splits.values()))[:0]), route.shards)
             rows = choosers[route.target].choose(rows, [(*each, seen[each]) for each in route.conditions])
-            taken.append(with_task(rows, self.bundle, task, route.task))
+            taken.append(_with_task(rows, self.bundle, task, route.task))
         refused = [
-            with_task(rows, self.bundle, task, served).append_column("split", pa.repeat(split, len(rows)))
+            _with_task(rows, self.bundle, task, served).append_column("split", pa.repeat(split, len(rows)))
             for (split, _, served), chooser in choosers.items()
             for rows in chooser.refused()
         ]
@@ -132,7 +133,7 @@ def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]
     first_shard = 0
     for bundle, built in records.items():
         is_whole = spans_parts(selection.plans[bundle].kind)
-        for members in _runs_of(built, is_whole):
+        for members in _divide(built, is_whole):
             group = PartGroup(bundle, first_shard, [record.shard for record in members if record.shard])
             if is_whole:
                 group.arrangement = _arrange(selection, group)
@@ -146,7 +147,7 @@ def make_groups(selection: Selection, records: Mapping[str, Sequence[PartRecord]
 
 def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
     """Give each group its routes, from the dataset's entries in order. Returns the names of the splits."""
-    check_tasks(selection)
+    _check_tasks(selection)
     splits, rank = dict.fromkeys(selection.config.splits or ()), 0
     for choice in selection.choices:
         members = [group for group in groups if group.bundle == choice.bundle]
@@ -164,7 +165,7 @@ def add_routes(selection: Selection, groups: Sequence[PartGroup]) -> list[str]:
                 raise selection.project.origin.error(where, f"{cause} {suggest(choice.own_split, own_splits)}")
         for split, own in pairs:
             splits[split], rank = None, rank + 1
-            entry = Route(rank, split, own, [], task_of(selection, choice), choice.conditions)
+            entry = Route(rank, split, own, [], _task_of(selection, choice), choice.conditions)
             for group in members:
                 earlier = (route for route in group.routes if route.target == entry.target and not route.conditions)
                 taken = {shard for route in earlier for shard in route.shards}
@@ -200,7 +201,7 @@ def _sources(choice: Choice, kind: Kind[Any], own_splits: list[str]) -> list[str
     return alike[:1] or ([kind.training_split] if kind.training_split in own_splits else own_splits)
 
 
-def _runs_of(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[PartRecord]]:
+def _divide(records: Sequence[PartRecord], is_whole: bool) -> Iterator[list[PartRecord]]:
     members, rows = list[PartRecord](), 0
     for record in records:
         members.append(record)
@@ -283,24 +284,21 @@ def _of_shards(rows: pa.Table, shards: list[int]) -> pa.Table:
     return rows if chosen.all() else rows.filter(chosen)
 
 
-_SHOWN_CHARACTERS = 60
-
-
-def own_task(selection: Selection, bundle: str) -> str | None:
+def _own_task(selection: Selection, bundle: str) -> str | None:
     """Return the task that a bundle's shards hold, or None if its kind has no tasks."""
     return getattr(selection.plans[bundle].kind.options, "task", None)
 
 
-def task_of(selection: Selection, choice: Choice) -> str | None:
+def _task_of(selection: Selection, choice: Choice) -> str | None:
     """Return the task of an entry's rows. It is None, and the index has no such column, unless an entry names one."""
-    return (choice.task or own_task(selection, choice.bundle)) if selection.config.names_tasks else None
+    return (choice.task or _own_task(selection, choice.bundle)) if selection.config.names_tasks else None
 
 
-def check_tasks(selection: Selection) -> None:
+def _check_tasks(selection: Selection) -> None:
     """Refuse a task for a kind that has none, and entries that would give one `dataset` name to two tasks."""
     tasks: dict[tuple[str | None, str], str | None] = {}
     for choice in selection.choices if selection.config.names_tasks else ():
-        own, task = own_task(selection, choice.bundle), task_of(selection, choice)
+        own, task = _own_task(selection, choice.bundle), _task_of(selection, choice)
         place = ("datasets", selection.name, "splits", choice.split or "")
         if own is None:
             kind = selection.plans[choice.bundle].kind.options.kind
@@ -314,7 +312,7 @@ def check_tasks(selection: Selection) -> None:
                 raise selection.project.origin.error(place, cause)
 
 
-def with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) -> pa.Table:
+def _with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) -> pa.Table:
     """Add the column `task`. Rows that serve another than their `own` become the dataset `<bundle>_<task>`."""
     if task is None:
         return rows
@@ -323,7 +321,7 @@ def with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) ->
     return rows.append_column("task", pa.repeat(task, len(rows)))
 
 
-class Chooser:
+class _Chooser:
     """Applies the `where` of entries that serve one task in one split.
 
     A row goes to the first entry that it passes, and is a drop, once, only if it passes none.

@@ -91,12 +91,12 @@ class HeldOut:
 
     def load(self, groups: Sequence[PartGroup], has_stretches: bool) -> None:
         shards = [shard for group in groups for shard in group.shards]
-        routes = [
-            (number, split, self._number(placement))
-            for number, shard in enumerate(shards)
-            for split, name in enumerate(self._rules.splits)
-            if (placement := self._settings.placement(name, shard.bundle, shard.part))
-        ]
+        routes = []
+        for number, shard in enumerate(shards):
+            for split, name in enumerate(self._rules.splits):
+                placement = self._settings.placement(name, shard.bundle, shard.part)
+                if placement:
+                    routes.append((number, split, self._number(placement)))
         sql.load(self._db, "routes", _ROUTES, [table_of_rows(routes, _ROUTES)])
         sql.load(self._db, "stored", _NUMBERED, self._binding(self._memory.read()))
         sql.load(self._db, "recalled", _NUMBERED, self._binding(self._memory.recall()))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from prep_assets.release.rules import LINEAGE, Rules
+from prep_assets.release.rules import LEAKAGE, LINEAGE, Rules
 from prep_assets.release.stretches import StretchNames
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Check, Contents
@@ -186,9 +186,9 @@ def find_leaks(db: sql.Database, rules: Rules, *, splits_overlap: bool, has_stre
 
 def leaking_rows(store: Store, contents: Contents) -> Iterator[pa.Table]:
     """Yield a release's training rows that leak, whether they were kept or dropped."""
-    were_dropped = any(step.name == "leakage" and step.filtered for step in contents.steps)
+    were_dropped = any(step.name == LEAKAGE.name and step.filtered for step in contents.steps)
     for rows in read_files(store, [*contents.leaks, *(contents.drops if were_dropped else ())]):
-        yield rows.filter(among(rows["reason"], ["leakage"])).drop_columns("reason")
+        yield rows.filter(among(rows["reason"], [LEAKAGE.reason])).drop_columns("reason")
 
 
 def failed_check(rows: int, examples: Iterable[tuple[str, str]]) -> Check:

@@ -4,7 +4,7 @@ Only the parts that have changed are compared. The others are searched for copie
 """
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from pydantic import BaseModel
 
 from prep_assets.config.ranges import describe
 from prep_assets.engine.identities import Identities, configured_bundles, released_bundles
-from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError, MissingError, one_line
 from prep_assets.kinds.base import HasManifests
@@ -51,11 +50,11 @@ def nothing_vanished(dataset: str, losses: Sequence[Loss], *, allow_removed: boo
 
 def losses_since(selection: Selection, last: Release | None) -> list[Loss]:
     """Describe what the last release has and the sources lack, for each bundle."""
-    contents = contents_of(selection, last)
+    contents = readable_contents(selection, last)
     return _LastRelease(selection, last, contents).losses() if last and contents else []
 
 
-def contents_of(selection: Selection, last: Release | None) -> Contents | None:
+def readable_contents(selection: Selection, last: Release | None) -> Contents | None:
     try:
         return selection.project.store.contents(last) if last else None
     except (MissingError, CorruptError):  # There is nothing to compare with, and this build is the repair.
@@ -113,8 +112,7 @@ class _LastRelease:
         released = {(shard.bundle, shard.part, shard.rows) for shard in self._contents.shards}
         chosen = {plan.key for plan in selection.all_parts}
         changed, others = list[PartTables](), list[PartTables]()
-        parts: Iterator[PartPlan] = (plan for name in selection.parts for plan in selection.plans[name].parts.values())
-        for plan in parts:
+        for plan in (plan for name in selection.parts for plan in selection.plans[name].parts.values()):
             if plan.record and plan.record.shard:
                 rows = plan.record.shard.rows
                 is_changed = plan.key in chosen and (plan.bundle, plan.part.key, rows) not in released

@@ -10,7 +10,7 @@ from prep_assets.engine.selection import Selection
 from prep_assets.errors import CorruptError, MissingError
 from prep_assets.inputs.json import dumps
 from prep_assets.release.index import Draft
-from prep_assets.release.loss import Loss, contents_of, is_large
+from prep_assets.release.loss import Loss, is_large, readable_contents
 from prep_assets.store import Store, sql
 from prep_assets.store.format import Contents, Release, ScoreTable
 from prep_assets.store.index import SCORES, read_files, read_pieces
@@ -27,7 +27,7 @@ _UNSCORED = """
 
 def lost_scores(selection: Selection, last: Release | None, draft: Draft) -> Iterator[Loss]:
     """Describe each score table that no longer scores some uids of the last release."""
-    before = contents_of(selection, last) if selection.has_scores else None
+    before = readable_contents(selection, last) if selection.has_scores else None
     if not before:
         return
     for name, summary in before.bundles.items():

@@ -123,10 +123,10 @@ class _ItemRange(NamedTuple):
 
 
 class _RangeCorpus:
-    """Shows runs to the search as its parts, under names that sort in the dataset's order."""
+    """Shows ranges of items to the search as its parts, under names that sort in the dataset's order."""
 
-    def __init__(self, recordings: Recordings, runs: list[_ItemRange]) -> None:
-        self.runs = {f"{number:012d}": run for number, run in enumerate(runs)}
+    def __init__(self, recordings: Recordings, ranges: list[_ItemRange]) -> None:
+        self.ranges = {f"{number:012d}": item_range for number, item_range in enumerate(ranges)}
         self._recordings, self._keys = recordings, lru_cache(1)(self._load)
 
     def _load(self, shard: int) -> tuple[similar.Keys, NDArray[np.uint32]]:
@@ -134,16 +134,16 @@ class _RangeCorpus:
         return keys, np.ascontiguousarray(keys["recording"])
 
     def keys(self, name: str) -> similar.Keys:
-        run = self.runs[name]
-        keys, items = self._keys(run.shard)
-        keys = keys[slice(*items.searchsorted(np.array([run.first, run.stop], np.uint32)))]
-        if run.first:
+        item_range = self.ranges[name]
+        keys, items = self._keys(item_range.shard)
+        keys = keys[slice(*items.searchsorted(np.array([item_range.first, item_range.stop], np.uint32)))]
+        if item_range.first:
             keys = keys.copy()
-            keys["recording"] -= run.first
+            keys["recording"] -= item_range.first
         return keys
 
     def place(self, name: str, number: int) -> tuple[int, int]:
-        return self.runs[name].shard, self.runs[name].first + number
+        return self.ranges[name].shard, self.ranges[name].first + number
 
     def tokens(self, name: str, number: int) -> similar.Tokens:
         return self._recordings.tokens(*self.place(name, number))
@@ -153,13 +153,14 @@ def _search(
     recordings: Recordings, is_new: NDArray[np.bool_], doubtful: NDArray[np.int64]
 ) -> Iterator[tuple[int, int, int, float]]:
     """Yield each pair that has a copy in a new shard or among the `doubtful`."""
-    runs = []
+    ranges = []
     for shard, is_whole in enumerate(is_new.tolist()):
         items = set((doubtful[slice(*doubtful.searchsorted([shard << 32, shard + 1 << 32]))] & _ITEM).tolist())
         edges = sorted({0, _ITEM, *items, *(item + 1 for item in items)})
-        runs += [_ItemRange(shard, first, stop, is_whole or first in items) for first, stop in pairwise(edges)]
-    corpus = _RangeCorpus(recordings, runs)
-    new, old = ([name for name, run in corpus.runs.items() if run.is_new == wanted] for wanted in (True, False))
+        ranges += [_ItemRange(shard, first, stop, is_whole or first in items) for first, stop in pairwise(edges)]
+    corpus = _RangeCorpus(recordings, ranges)
+    new = [name for name, each in corpus.ranges.items() if each.is_new]
+    old = [name for name, each in corpus.ranges.items() if not each.is_new]
     with scratch_folder() as folder:
         for match in similar.find_matches(corpus, new, old, scratch=Path(folder)):
             one, other = corpus.place(*match.first), corpus.place(*match.second)

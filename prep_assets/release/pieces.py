@@ -12,7 +12,7 @@ from prep_assets.kinds.arranging import VOICE
 from prep_assets.kinds.base import dropping
 from prep_assets.release import accounts
 from prep_assets.release.groups import PartGroup, RoutedRows, failures
-from prep_assets.release.rules import Rules
+from prep_assets.release.rules import LEAKAGE, Rules
 from prep_assets.release.taken_down import taken_down_details
 from prep_assets.store import Store, tables
 from prep_assets.store.exclusions import FILE_HASH, TAKEN_DOWN
@@ -48,6 +48,8 @@ class GroupOutput(Struct):
 
 
 class CuratedGroup:
+    """A group's rows, each with its split and its fate: kept, kept though it leaks, or dropped by a step."""
+
     def __init__(
         self, plan: BundlePlan, group: PartGroup, routed: RoutedRows, runs: pa.Table, decisions: pa.Table, rules: Rules
     ) -> None:
@@ -92,7 +94,8 @@ class CuratedGroup:
     def _marked(self, fate: int) -> pa.Table:
         """Return the rows of one fate, with their split, reason and detail."""
         chosen: NDArray[np.bool_] = self._fates == fate
-        rows, reason = self._routed.rows.filter(chosen), "leakage" if fate == _LEAKS else self._rules.steps[fate].reason
+        rows = self._routed.rows.filter(chosen)
+        reason = (LEAKAGE if fate == _LEAKS else self._rules.steps[fate]).reason
         if reason == "filtered":
             name, condition = self._rules.config.conditions[fate - self._rules.first_condition]
             details = failures(self._routed.rows, chosen, name, condition)
@@ -100,9 +103,8 @@ class CuratedGroup:
             details = taken_down_details(rows, self._plan.excluded.where)
         else:
             details = self._details.take(self._decision_of[chosen])
-        return dropping(rows, reason, details).append_column(
-            "split", pa.array(self._rules.splits).take(self._splits[chosen])
-        )
+        splits = pa.array(self._rules.splits).take(self._splits[chosen])
+        return dropping(rows, reason, details).append_column("split", splits)
 
     def _put(self, store: Store, folder: str, name: str, marked: list[pa.Table]) -> list[File]:
         parts = pa.array([shard.part for shard in self._group.shards], pa.string())

@@ -56,19 +56,19 @@ class SplitSettings:
         return placement._replace(part=hash64(part)) if self._takes(split, bundle, part) else None
 
     def binds(self, earlier: Placement) -> bool:
-        """Say whether the settings that made a placement still stand. Its bundle or split may have been renamed."""
+        """Say whether the settings that made a placement still apply. Its bundle or split may have been renamed."""
         bundles = [earlier.bundle] if earlier.bundle in self._part_names else self._part_names
         if self._has_left_corpus(earlier):
             return any(self._rule(earlier.split, bundle) == earlier.rule for bundle in bundles)
         splits = [earlier.split] if earlier.split in self._rules.splits else self._rules.held_out
-        return any(self._stands(earlier, split, bundle) for split in splits for bundle in bundles)
+        return any(self._is_current(earlier, split, bundle) for split in splits for bundle in bundles)
 
     def _has_left_corpus(self, earlier: Placement) -> bool:
         """Say whether a placement was in one of a corpus's own splits that has no rows today."""
         is_own = self._kind.has_named_splits and not self._rules.config.splits and not earlier.is_drawn
         return is_own and earlier.split not in self._rules.splits
 
-    def _stands(self, earlier: Placement, split: str, bundle: str) -> bool:
+    def _is_current(self, earlier: Placement, split: str, bundle: str) -> bool:
         today = self._placements.get((split, bundle))
         if today is None or (today.rule, today.is_held_out) != (earlier.rule, earlier.is_held_out):
             return False
@@ -110,9 +110,8 @@ class SplitSettings:
         config, entries = self._rules.config, self._entries_of(split, bundle)
         conditions = [entry.model_dump(mode="json", include={"where"}, exclude_defaults=True) for entry in entries]
         settings = [own.settings for own in self._own_splits(split, bundle)]
-        drawn_by = (
-            [config.fractions, config.split_field, self._rules.seed] if split in (config.fractions or ()) else None
-        )
+        is_fraction = split in (config.fractions or ())
+        drawn_by = [config.fractions, config.split_field, self._rules.seed] if is_fraction else None
         return fingerprint([sorted(set(map(fingerprint, [*conditions, *settings]))), drawn_by])
 
     def _place(self, split: str, bundle: str) -> Placement:

@@ -95,8 +95,8 @@ class ScoreLines:
         with self._source.location.open(self._version) as file:
             _replace_lines(db, self._batches(schema.read(file)))
         _remove_repeats(db, self.name)
-        found = sorted(schema.numeric | schema.texts.keys()), sorted(schema.numeric), schema.texts, schema.warnings
-        return ScoreCopy(self.key, self._version, self._hash, [], *found)
+        columns, numeric = sorted(schema.numeric | schema.texts.keys()), sorted(schema.numeric)
+        return ScoreCopy(self.key, self._version, self._hash, [], columns, numeric, schema.texts, schema.warnings)
 
     def save(self, db: sql.Database, parsed: ScoreCopy) -> None:
         """Store the table `lines` as the copy."""
@@ -115,7 +115,8 @@ class ScoreLines:
 
     def _line(self, record: Record) -> tuple[Any, ...]:
         id_, place = record.uid, record.where.removeprefix(f"{self.name}, ")
-        if (where := self._excluded.where) and has_values(record.fields, where):
+        where = self._excluded.where
+        if where and has_values(record.fields, where):
             record.fields = redacted(record.fields, ALL_OF_IT, [ALL_OF_IT], where)
         if record.start is None and leaf_of(id_) == id_:
             return id_, None, None, None, None, None, None, dumps(record.fields), place

@@ -43,7 +43,7 @@ _RowTimes = dict[tuple[str, int | None], Stretch]
 """When each row of a file lies in it, by uid and segment. A uid that is a stretch itself has no segment."""
 _START_KEYS = frozenset(map(fold_key, ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time", "onset")))
 _TAKEN_DOWN = -1
-"""Stands for the group of the uids that were taken down, or of which a build has left anything out for a takedown."""
+"""The group number of the uids that were taken down, or of which a build has left anything out for a takedown."""
 
 _ON_SEVERAL_STRETCHES = """
     SELECT id, count(*) FROM routed JOIN stretches USING (number, uid)
@@ -283,16 +283,10 @@ class _BundleJoin:
             scored = pa.concat_tables([self._score_rows(table, number), wholes.cast(_SCORED)])
             files[key] = self._store.put(self._paths.index, SCORES_SUFFIX, tables.to_parquet(scored))
         db.execute("DROP TABLE IF EXISTS scored")
-        sql.load(
-            db,
-            "scored",
-            pa.schema({"uid": pa.string(), "id": pa.string()}),
-            read_files(self._store, files.values(), ["uid", "id"]),
-        )
-        needs_withheld = db.execute(
-            "FROM scored SEMI JOIN (FROM lines WHERE scores IS NULL) USING (id) LIMIT 1"
-        ).fetchall()
-        return None if needs_withheld else files
+        schema = pa.schema({"uid": pa.string(), "id": pa.string()})
+        sql.load(db, "scored", schema, read_files(self._store, files.values(), schema.names))
+        withheld = "FROM scored SEMI JOIN (FROM lines WHERE scores IS NULL) USING (id) LIMIT 1"
+        return None if db.execute(withheld).fetchall() else files
 
     def _score_rows(self, table: str, number: int) -> pa.Table:
         """Return the scores of the rows that a group's lines for stretches name."""

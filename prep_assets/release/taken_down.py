@@ -1,7 +1,7 @@
-"""The second lock on takedowns: finds what a dataset's built parts hold of them, so that it reaches no split.
+"""Finds the rows of a dataset's built parts that a takedown covers, so that they reach no split.
 
-Builds leave out nearly all of it. They cannot know a value that only a score table gives, and a kind that is no
-`UidwiseKind` leaves out only what was named.
+Builds leave out nearly all such rows. But they cannot know a value that only a score table gives, and a kind that
+is no `UidwiseKind` leaves out only what was named.
 """
 
 from collections import defaultdict

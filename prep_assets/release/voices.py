@@ -18,7 +18,7 @@ from prep_assets.store import sql
 from prep_assets.store.tables import to_numpy
 
 VOICES = pa.schema({VOICE: pa.string(), "is_named": pa.bool_()})
-"""The columns that runs have for this."""
+"""The columns that a run has if voices are compared: its packed vector, and whether a record named its speaker."""
 _AT_ONCE = 2048
 
 _HEARD = """
@@ -61,12 +61,11 @@ class Voices:
         coded = runs[VOICE].combine_chunks().dictionary_encode()
         numbers = [self._numbers.setdefault(each, len(self._numbers)) for each in coded.dictionary.to_pylist()]
         voices = pa.array(numbers, pa.int32()).take(coded.indices)
-        self._db.from_arrow(pa.table([runs["position"], voices, runs["is_named"]], ["a", "b", "c"])).insert_into(
-            "voices"
-        )
+        numbered = pa.table({"position": runs["position"], "voice": voices, "is_named": runs["is_named"]})
+        self._db.from_arrow(numbered).insert_into("voices")
 
     def find_leaks(self, rules: Rules) -> None:
-        """Add to the table `leaks`, once `find_leaks` has made it."""
+        """Add to the table `leaks`, once `leakage.find_leaks` has made it."""
         if not (self._numbers and rules.training and rules.held_out):
             return
         vectors = np.array([unpack_voice(each) for each in self._numbers]).reshape(-1, SIZE)

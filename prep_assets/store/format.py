@@ -23,7 +23,7 @@ SHARD_VERSION = 1
 
 STAGES = ("uids", "segments", "shard")
 ENCODED, MEASURED = "encoded", "measured"
-"""The stage before those, of kinds that encode files, and the one between that and the steps of `annotate`."""
+"""The stages that come before `STAGES` in a kind that encodes files. The steps of `annotate` follow `MEASURED`."""
 
 INVALID_REASONS = frozenset(
     {"unreadable", "cut_off", "not_finite", "missing_file", "bad_shape", "bad_type", "bad_value"}
@@ -385,7 +385,7 @@ class UpToDate(Document):
 
     release: int
     inputs: str = ""
-    """Further `Release.inputs` that it answers, so that a build with those publishes nothing."""
+    """Another `Release.inputs` that gives the same contents, so that a build from those publishes nothing."""
     exclusions: str = ""
     """A fingerprint of the takedowns that it was searched for, and holds nothing of."""
 

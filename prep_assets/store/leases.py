@@ -122,13 +122,15 @@ def lease(
 
 def _acquire(store: Store, purpose: str, exclusive: bool, wait_s: float) -> LeaseHandle:
     """Wait for a lease. An exclusive one stays in place while shared ones end, so that builds cannot starve it."""
-    lease_handle, deadline, has_warned = LeaseHandle(store, purpose, exclusive), time.monotonic() + wait_s, False
+    lease_handle = LeaseHandle(store, purpose, exclusive)
+    deadline, has_warned = time.monotonic() + wait_s, False
     try:
         while True:
             lease_handle.begin()
             lease_handle.probe_server()
             others = (other for _, other in live_leases(store, besides=lease_handle.path))
-            if not (rivals := [other for other in others if exclusive or other.exclusive]):
+            rivals = [other for other in others if exclusive or other.exclusive]
+            if not rivals:
                 if exclusive:
                     void_announced_releases(store)
                 return lease_handle

@@ -17,9 +17,9 @@ def latest_memory(store: Store, dataset: str, numbers: Sequence[int]) -> SplitMe
 
 
 def adds_to(wanted: Release, newest: Release) -> bool:
-    """Say whether a build remembers more than the newest release, which cannot then stand in for it.
+    """Say whether a build remembers more than the newest release, which then cannot be reused.
 
-    A release with no memory is remembered by its index, so it lacks nothing.
+    A release with no memory lacks nothing, since the next build recalls its splits from its index.
     """
     ours, theirs = wanted.split_memory, newest.split_memory
     return bool(ours and theirs and ours.version > theirs.version)

@@ -33,11 +33,9 @@ class StoredRow(NamedTuple):
     @property
     def name(self) -> str:
         """Name it as commands do: by its uid and, unless that has them or it has none, its times."""
-        return (
-            self.uid
-            if whole_of(self.uid) != self.uid or self.times == ALL_OF_IT
-            else stretch_uid(self.uid, *self.times)
-        )
+        if whole_of(self.uid) != self.uid or self.times == ALL_OF_IT:
+            return self.uid
+        return stretch_uid(self.uid, *self.times)
 
 
 def rows_at(file: pq.ParquetFile, numbers: Iterable[int]) -> list[StoredRow]:

@@ -27,10 +27,11 @@ _HELD_BYTES = 2 << 20
 
 
 class ContentFile:
-    """Up to `hold` bytes stay in memory, so that a file which turns out to be stored already is never written.
+    """A file that is being written, and that gets its name from its content once it is finished.
 
-    That one is read back, and replaced if it is damaged. A file that holds back no more than `SMALL_BYTES` is expected
-    to be new, and goes to S3 unasked.
+    Up to `hold` bytes stay in memory, so that a file which turns out to be stored already is never written. The stored
+    one is read back, and replaced if it is damaged. A file that holds back no more than `SMALL_BYTES` is expected to be
+    new, and goes to S3 unasked.
     """
 
     def __init__(self, store: Store, folder: str, suffix: str, stack: ExitStack, hold: int) -> None:
@@ -58,6 +59,7 @@ class ContentFile:
         return self._staged
 
     def if_small(self, header: bytes = b"") -> bytes | None:
+        """Return the whole file if it is small and still in memory."""
         return b"".join([header, *self._held[1:]]) if self._staged is None and self._size <= SMALL_BYTES else None
 
     def finish(self, header: bytes = b"") -> File:
@@ -147,7 +149,9 @@ class StageWriter:
 
 
 def put_together(store: Store, folder: str, tables: Mapping[str, bytes]) -> dict[str, File]:
-    with ZipFile(sink := io.BytesIO(), "w") as archive:
+    """Store some tables as the members of one ZIP."""
+    sink = io.BytesIO()
+    with ZipFile(sink, "w") as archive:
         for name, data in tables.items():
             archive.writestr(ZipInfo(f"{name}.parquet"), data)  # With a fixed date.
     file = store.put(folder, ".stages.zip", sink.getvalue())

@@ -80,19 +80,19 @@ def take_down(
             plan = TakedownPlan(project, inventory, takedowns, request, workers, write=True)
         except DiskFullError:  # The keys for near copies need not be kept.
             plan = TakedownPlan(project, inventory, takedowns, request, workers)
-        editor = _Editor(project, takedowns, plan, lease_handle, workers)
-        receipt, datasets = editor.receipt, _datasets_of(inventory, plan)
-        editor.note_up_to_date(datasets)
+        republisher = _Republisher(project, takedowns, plan, lease_handle, workers)
+        receipt, datasets = republisher.receipt, _datasets_of(inventory, plan)
+        republisher.note_up_to_date(datasets)
         clear = _screened_records(project, inventory, takedowns)
         _record(store, plan)
         takedowns.refresh()
         with suppress(DiskFullError):
             _note_screened(project, takedowns, clear, plan)
-        failures = editor.publish_all(datasets)
+        failures = republisher.publish_all(datasets)
         if purge and any(isinstance(error, DiskFullError) for error in failures.values()):
             with suppress(PrepError):  # The purge below says what stopped it.
                 _note_purged(receipt, ResidualCopies.search(project, plan).purge_older(lease_handle, takedowns))
-            failures = editor.publish_all(list(failures))
+            failures = republisher.publish_all(list(failures))
         receipt.errors += [_describe_failure(name, error) for name, error in failures.items()]
 
         if plan.is_outdated:  # A part that was built again has revealed a recording, which may have copies.
@@ -165,21 +165,22 @@ def _start_receipt(plan: TakedownPlan) -> Receipt:
 
 def _datasets_of(inventory: Inventory, plan: TakedownPlan) -> list[str]:
     """List the datasets that draw, or drew, on a bundle that met the uids."""
-    releases, bundles = filter(None, (listed.release for listed in inventory.releases)), plan.holders.parts.keys()
+    releases = [listed.release for listed in inventory.releases if listed.release]
+    bundles = plan.holders.parts.keys()
     return list(dict.fromkeys(each.dataset for each in releases if bundles & each.settings["bundles"]))
 
 
 def _screened_records(project: Project, inventory: Inventory, takedowns: Takedowns) -> dict[str, set[str]]:
     """List, for each bundle in the settings, the part records that are known to hold nothing of today's takedowns."""
-    records = defaultdict[str, list[str]](list)
+    built_under = defaultdict[str, dict[str, str]](dict)  # By bundle and path, the version of a record's exclusions.
     for path, record in inventory.records.items():
         if record:
-            records[record.bundle].append(path)
+            built_under[record.bundle][path] = record.exclusions
     clear = {}
     for name, excluded in takedowns.excluded_today().items():
-        unknown = unscreened(project.store, name, records[name], excluded)
-        versions = {path: record.exclusions for path in unknown if (record := inventory.records[path])}
-        clear[name] = set(records[name]) - {path for path, version in versions.items() if version != excluded.version}
+        versions = built_under[name]
+        unknown = unscreened(project.store, name, versions, excluded)
+        clear[name] = versions.keys() - {path for path in unknown if versions[path] != excluded.version}
     return clear
 
 
@@ -190,7 +191,7 @@ def _note_screened(project: Project, takedowns: Takedowns, clear: dict[str, set[
             note_cleared(project.store, name, clear[name] - plan.holders.records, excluded)
 
 
-class _Editor:
+class _Republisher:
     """Publishes each dataset's newest release again, less the uids."""
 
     def __init__(
@@ -200,8 +201,8 @@ class _Editor:
         self._takedowns, self._planner = takedowns, Planner(project, workers=workers, takedowns=takedowns)
         self._suspects = plan.holders.parts
         self._rebuilt: dict[tuple[File, ...], Shard] = {}
-        self._answered: dict[str, str] = {}
-        """The sources of each dataset whose newest release answered them before the takedown."""
+        self._current_sources: dict[str, str] = {}
+        """The sources of each dataset whose newest release was up to date before the takedown."""
         self.receipt = _start_receipt(plan)
 
     def note_up_to_date(self, datasets: list[str]) -> None:
@@ -210,7 +211,7 @@ class _Editor:
         for name in datasets:
             selection = planner.dataset_or_none(name)
             if selection and selection.is_up_to_date(newest_release(self._store, name)):
-                self._answered[name] = selection.sources()
+                self._current_sources[name] = selection.sources()
 
     def publish_all(self, datasets: list[str]) -> dict[str, PrepError]:
         """Publish and export each dataset, and return what stopped those that failed."""
@@ -239,7 +240,7 @@ class _Editor:
         if is_new:
             self.receipt.published[name] = release.number
             self.receipt.warnings += [f"{name}: {each}" for each in release.warnings if each not in newest.warnings]
-        if selection and selection.sources() == self._answered.get(name):
+        if selection and selection.sources() == self._current_sources.get(name):
             self._store.note(release, inputs=selection.inputs())
 
     def _parts_to_cut(self, newest: Release) -> dict[str, set[str]]:

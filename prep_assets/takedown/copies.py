@@ -22,7 +22,7 @@ from prep_assets.store.inventory import Inventory
 from prep_assets.store.sketches import Sketch
 from prep_assets.store.tables import among
 from prep_assets.store.takedown_format import BundleId, NearCopy
-from prep_assets.takedown.search import Holders, contents_of, versions_in
+from prep_assets.takedown.search import Holders, content_hashes, versions_in
 from prep_assets.takedown.sound_search import Originals, SoundSearch
 
 _COPY_REASONS = ["duplicate", "leakage"]
@@ -56,11 +56,11 @@ def _bundles_with_copies(
         content
         for place, version in parts.items()
         if version in holders.versions
-        for uid, content in contents_of(store, version, uids[version.bundle])
+        for uid, content in content_hashes(store, version, uids[version.bundle])
         if uid not in duplicates.get(place, ()) or (*place, uid) in indexed
     }
     places = list(duplicates) if originals else []
-    found = inventory.each(lambda place: contents_of(store, parts[place], duplicates[place]), places)
+    found = inventory.each(lambda place: content_hashes(store, parts[place], duplicates[place]), places)
     for (bundle, _), pairs in zip(places, found, strict=True):
         if any(content in originals for _, content in pairs):
             yield bundle

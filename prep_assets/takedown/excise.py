@@ -89,11 +89,14 @@ class _Losses:
         return table.filter(~is_gone & ~among(table["uid"], self._named))
 
     def of_drops(self, table: pa.Table) -> pa.Table:
-        theirs = among(table["uid"], self._named) | among(table["uid"], self._uids) if len(table) else np.zeros(0, bool)
+        if not len(table):
+            return table
+        theirs = among(table["uid"], self._named) | among(table["uid"], self._uids)
         return _blanked(table, theirs) if theirs.any() else table
 
 
 def _without_words(facts: str, gone: Sequence[Times]) -> str:
+    """Remove from a uid's facts what its sidecar and its labels say of the times that are `gone`."""
     left = redacted_facts(loads(facts), gone)
     return dumps(with_labels_of(left, lambda stretch: not any(overlap(stretch[:2], each) for each in gone))).decode()
 
@@ -162,7 +165,7 @@ class _Excision:
             self._gone[shard.bundle, shard.part] = losses.segments
             self._gone_uids.update(uid for uid, _ in losses.segments)
             main, rebuilt = kind_named(self.contents.kind).arrays_stored[0], self._rebuilt.get(tuple(shard.files))
-            self.contents.shards[number], self.cuts[number] = cut_shard(store, shard, main, losses.mask, rebuilt)
+            self.contents.shards[number], self.cuts[number] = _cut_shard(store, shard, main, losses.mask, rebuilt)
 
     def cut_index(self) -> None:
         contents, visited = self.contents, sum(split.rows for split in self.contents.splits.values())
@@ -227,16 +230,17 @@ class _Excision:
     def _cleared(self, files: list[File], name: str) -> Iterator[File]:
         """Yield these files of drops with the uids' details blanked, or of leaks without the uids."""
         for file in files:
-            if not any(self._naming(rows).any() for rows in read_files(self._store, [file], _PLACE)):
+            if not any(self._of_gone_rows(rows).any() for rows in read_files(self._store, [file], _PLACE)):
                 yield file
                 continue
             for rows in read_files(self._store, [file]):
-                theirs = self._naming(rows)
+                theirs = self._of_gone_rows(rows)
                 left = _blanked(rows, theirs) if name == "drops" else rows.filter(~theirs)
                 if len(left):
                     yield self._put(left, name)
 
-    def _naming(self, rows: pa.Table) -> NDArray[np.bool_]:
+    def _of_gone_rows(self, rows: pa.Table) -> NDArray[np.bool_]:
+        """Mark the drops or leaks that are of a row which was taken down."""
         theirs = np.zeros(len(rows), bool)
         for bundle in rows["bundle"].unique().to_pylist():
             theirs |= among(rows["bundle"], [bundle]) & among(rows["uid"], self._excluded[bundle])
@@ -285,7 +289,7 @@ def _count_out(tally: Tally, count: int) -> None:
     tally.dropped[TAKEN_DOWN] = tally.dropped.get(TAKEN_DOWN, 0) + count
 
 
-def cut_shard(
+def _cut_shard(
     store: Store, shard: Shard, main: str, drop_mask: NDArray[np.bool_], rebuilt: Shard | None = None
 ) -> tuple[Shard, Cut]:
     """Return the shard with only the data that its other rows span, and say where those rows now lie.
@@ -297,9 +301,9 @@ def cut_shard(
     rows = rows.cast(pa.schema(ROWS.field(each.name) if each.name == "tags" else each for each in rows.schema))
     cut = Cut(drop_mask, to_numpy(before["item"]), {"row": np.cumsum(drop_mask)})
     for name in shard.arrays:
-        ends = _ends(name, main)
+        ends = _span_columns(name, main)
         starts, stops = (to_numpy(rows[end]) for end in ends)
-        firsts, lasts = runs[name] = _runs(starts, stops)
+        firsts, lasts = runs[name] = _covered_spans(starts, stops)
         shifts = (lasts - np.cumsum(lasts - firsts))[firsts.searchsorted(starts, "right") - 1]
         rows = _replaced(_replaced(rows, ends[0], starts - shifts), ends[1], stops - shifts)
         cut.shifts.update(dict.fromkeys(ends, np.zeros(len(drop_mask), np.int64)))
@@ -329,7 +333,7 @@ def cut_shard(
         return replace(shard, rows=table.finish(), arrays=arrays), cut
 
 
-def _runs(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _covered_spans(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Find the starts and stops of the unbroken stretches that the spans cover."""
     order = np.argsort(starts, kind="stable")
     starts, reach = starts[order], np.maximum.accumulate(stops[order])
@@ -337,7 +341,7 @@ def _runs(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[
     return starts[opens], reach[np.roll(opens, -1)]
 
 
-def _ends(array: str, main: str) -> list[str]:
+def _span_columns(array: str, main: str) -> list[str]:
     """Name the columns that give a row's span in an array."""
     return [end if array == main else f"{array}_{end}" for end in ("start", "stop")]
 

@@ -42,8 +42,8 @@ def search_exports(
         if contents in clean:
             return False
         release = by_contents.get(contents)
-        verdict = holds_any(folder, taken.excluded_from(release), marks) if release else None
-        return True if verdict is None and contents in holding else verdict
+        is_holder = holds_any(folder, taken.excluded_from(release), marks) if release else None
+        return True if is_holder is None and contents in holding else is_holder
 
     def may_hold(dataset: str) -> bool:
         suspects = (each for each in releases if each.dataset == dataset and each.contents.hash not in clean)
@@ -53,12 +53,12 @@ def search_exports(
         folder = export.folder(version)
         contents = finished_contents(folder)
         # What a killed export left cannot be checked, and is no copy that anyone could use.
-        verdict = holds(folder, contents) if contents else may_hold(export.dataset)
-        if verdict:
+        is_holder = holds(folder, contents) if contents else may_hold(export.dataset)
+        if is_holder:
             found.holding.append((export, version))
         elif folder.hidden_files and may_hold(export.dataset):
             found.holding.append((export, replace(version, sizes=folder.hidden_files, is_leftover=True)))
-        if verdict is None:
+        if is_holder is None:
             found.unchecked.append(str(version.folder))
 
     for export in exports:

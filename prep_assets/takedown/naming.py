@@ -127,7 +127,7 @@ class Readings:
     def _meant(self, readings: list[str], kind: str, met: Set[str]) -> set[str]:
         if kind == _TTS:
             return {uid for each in readings for uid in self._tts_spellings[_without_extension(each)] if uid in met}
-        return set([uid for uid in readings if uid in met][:1])
+        return next(({uid} for uid in readings if uid in met), set())
 
     def _await(self, named: Named, name: str, kind: str, readings: list[str], *, is_met: bool) -> None:
         """Note the uids under which a name may yet land."""
@@ -136,7 +136,8 @@ class Readings:
         if not is_met:
             awaited.append((None if reading == name and kind != self._hashing else kind, reading))
         # To `tts`, the `song.mp3` of `song.mp3.wav` would be another file.
-        if bare != reading and (_without_extension(bare) == bare if kind == _TTS else not is_met):
+        may_land_bare = _without_extension(bare) == bare if kind == _TTS else not is_met
+        if bare != reading and may_land_bare:
             awaited.append((kind, bare))
         for reader, uid in awaited:
             named.awaited[reader].add(uid)
@@ -199,7 +200,8 @@ def _as_path(project: Project, name: str, found: Mapping[str, list[Target]], bun
     typed = _unquoted(name)
     if "/" not in typed and "\\" not in typed:
         return []
-    inside, whole = {}, typed if "://" in typed else os.path.abspath(tidy(typed))
+    whole = typed if "://" in typed else os.path.abspath(tidy(typed))
+    inside = {}
     for bundle, kind in project.bundles.items():
         folder = (str(kind.root) if kind.root.remote else os.path.abspath(str(kind.root))).rstrip("/") + "/"
         if kind.options.kind in _NAMED_BY_FILE and whole.startswith(folder):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 
 from prep_assets.annotate.labels import erased_answers, has_labels, labels_in
 from prep_assets.annotate.results import Ledger, load_answers, save_answers
@@ -37,6 +38,8 @@ _NEVER_IN_REACH = (
 
 
 class ResidualCopies:
+    """The releases, parts and exports that still hold what was `taken`."""
+
     def __init__(self, project: Project, inventory: Inventory, holders: Holders, taken: Takedowns) -> None:
         self.project, self.inventory, self.holders, self._taken = project, inventory, holders, taken
         suspects = {listed.path for listed in (*holders.releases, *holders.unreadable)}
@@ -134,24 +137,22 @@ def _sweep_encodings(
                 taken[source].update(times or [ALL_OF_IT])
                 named[source] += [(uid, excluded[owner(path)].where) for uid in entry.all_uids]
 
-    def holds_any(file: File) -> bool:
+    def still_holds(file: File) -> bool:
+        """Erase what went from a file of labels, and say whether the file must be deleted instead."""
         stored = load_answers(store, file.path)
         answers, times = stored.answers if stored else {}, list(taken[file.hash])
         if answers and ALL_OF_IT not in times and all(map(has_labels, answers.values())):
             times += [each for uid, where in named[file.hash] for each in _spoken_by(answers, uid, where)]
             with suppress(DiskFullError):
-                if (left := erased_answers(answers, times)) is not answers:
+                left = erased_answers(answers, times)
+                if left is not answers:
                     lease_handle.confirm()
                     save_answers(store, file.path, left)
                 return False
         return not (answers and all(each.taken_down >= taken[file.hash] for each in answers.values()))
 
-    suspects = list(
-        {file.path: file for each in ledgers.values() for file in each.files if file.hash in taken}.values()
-    )
-    gone = {
-        file.path for file, holds in zip(suspects, removal.inventory.each(holds_any, suspects), strict=True) if holds
-    }
+    suspects = {file.path: file for each in ledgers.values() for file in each.files if file.hash in taken}
+    gone = set(compress(suspects, removal.inventory.each(still_holds, suspects.values())))
     for path, ledger in ledgers.items():
         if any(file.path in gone for file in ledger.files):
             ledgers[path] = removal.rewrites[path] = ledger.without(gone)

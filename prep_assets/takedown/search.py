@@ -156,7 +156,7 @@ def rows_named(store: Store, holders: Holders) -> Iterator[StoredRow]:
         yield from rows
 
 
-def contents_of(store: Store, version: PartVersion, uids: Set[str]) -> set[tuple[str, int]]:
+def content_hashes(store: Store, version: PartVersion, uids: Set[str]) -> set[tuple[str, int]]:
     """Return those of `uids` that a part has rows for, each with the hash of its data."""
     try:
         rows = store.table(version.rows, ["uid", "content"]) if version.rows else None

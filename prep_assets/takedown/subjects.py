@@ -39,6 +39,8 @@ class Request:
 
 
 class Subjects:
+    """What a request means in the bundles in scope: the uids in `named`, the `stretches`, and the `marks` of both."""
+
     def __init__(
         self, project: Project, inventory: Inventory, earlier: Takedowns, scope: Scope, search: Search, request: Request
     ) -> None:
@@ -57,7 +59,7 @@ class Subjects:
         targets = [as_target(name, scope.asked) for name in request.names]
         self._settle(targets)
         unmet = [*self.named.unmet, *self._timed.unmet]
-        meanings = self._meant_before(unmet) | look_up(project, inventory, unmet, scope.kinds) if unmet else {}
+        meanings = (self._meant_before(unmet) | look_up(project, inventory, unmet, scope.kinds)) if unmet else {}
         self.meanings = {name: list(map(str, own)) for name, own in sorted(meanings.items())}
         if meanings:
             targets = [
@@ -85,7 +87,8 @@ class Subjects:
         scope = self._scope
         alike = {each.name: each.kind for each in scope.known if each.kind in scope.asked.values()}
         readings = Readings(self._inventory, (target.uid for target in targets), alike | scope.asked)
-        kinds, met = scope.kinds, self._holders(readings.uids).met if targets else {}
+        kinds = scope.kinds
+        met = self._holders(readings.uids).met if targets else {}
         self.named: Named = readings.settle(dict.fromkeys(each.uid for each in targets if not each.stretch), kinds, met)
         self._timed = readings.settle(dict.fromkeys(each.uid for each in targets if each.stretch), kinds, met)
 
@@ -103,7 +106,7 @@ class Subjects:
         self.not_found = {name: stored for name, stored in self.not_found.items() if name not in named.uids}
 
     def _mark_matches(self, where: Where) -> None:
-        is_repeated = any(each.where == where for each in self._earlier.documents)
+        repeated = [each for each in self._earlier.documents if each.where == where]
         bundles = {each.name for each in self._scope.bundles}
         matches = find_matches(self._inventory, bundles, where)
         unchecked = unchecked_datasets(self._inventory, bundles, where)
@@ -114,14 +117,14 @@ class Subjects:
             )
         for row, times in matches.rows:
             self.marks.update(marks_of(row.uid, row.identity, times))
-        self.marks.update(mark for each in self._earlier.documents if each.where == where for mark in each.marks)
-        for sighting in self._sightings() if is_repeated else ():  # Builds have left these out since.
+        self.marks.update(mark for each in repeated for mark in each.marks)
+        for sighting in self._sightings() if repeated else ():  # Builds have left these out since.
             times = [each for key, each in sighting.matched if key == fingerprint(where)]
             self.marks.update(marks_of(sighting.uid, sighting.identity, times))
         kinds = {each.name: self._project.bundles.get(each.name) for each in self._scope.bundles}
         of_audio = {name: kind for name, kind in kinds.items() if kind and kind.options.kind == "audio"}
         rowless = rowless_matches(self._inventory, of_audio, where)
-        rowless.update(uid for each in self._earlier.documents if each.where == where for uid in each.uids)
+        rowless.update(uid for each in repeated for uid in each.uids)
         self.named.uids |= rowless
         if not (self.marks or rowless):
             shown = describe_where(where)
@@ -199,10 +202,8 @@ class Subjects:
 
     def _files_heard(self, uids: Set[str]) -> dict[str, set[int]]:
         """Collect the hashes of these uids' files from the ledgers, which also list those that gave no row."""
-        found, folders = (
-            defaultdict[str, set[int]](set),
-            {paths.bundle(each.name).folder for each in self._scope.bundles},
-        )
+        found = defaultdict[str, set[int]](set)
+        folders = {paths.bundle(each.name).folder for each in self._scope.bundles}
         for path in self._inventory.paths["ledger"] if uids else ():
             ledger = self._inventory.store.load_or_none(path, Ledger) if paths.owner(path) in folders else None
             for entry in ledger.entries.values() if ledger else ():

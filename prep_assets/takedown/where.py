@@ -45,14 +45,14 @@ def describe_where(where: Where) -> str:
     return " and ".join(f"{name}={' or '.join(values)}" for name, values in where.items())
 
 
-class _Found(NamedTuple):
+class _PartMatches(NamedTuple):
     matching: list[_Match]
     others: list[StoredRow]
     """The remaining rows of the recordings whose voices are named."""
 
 
 @dataclass
-class Matches:
+class WhereMatches:
     rows: list[_Match] = field(default_factory=list)
     values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """Some of the values that rows have in each field."""
@@ -60,15 +60,15 @@ class Matches:
     """For each bundle that has rows, those of the fields that any of them has."""
 
 
-def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> Matches:
+def find_matches(inventory: Inventory, bundles: Set[str], where: Where) -> WhereMatches:
     """Search every version of the bundles' parts. A damaged one is for the search of its release to report."""
-    matches, scores = Matches(), matching_scores(inventory, bundles, where)
+    matches, scores = WhereMatches(), matching_scores(inventory, bundles, where)
 
-    def search(version: PartVersion) -> _Found:
+    def search(version: PartVersion) -> _PartMatches:
         try:
             return _search(inventory, version, where, scores, matches)
         except (MissingError, CorruptError):
-            return _Found([], [])
+            return _PartMatches([], [])
 
     with_rows = {version.rows: version for version in versions_of(inventory, bundles) if version.rows}
     found = dict(zip(with_rows.values(), inventory.each(search, with_rows.values()), strict=True))
@@ -81,7 +81,7 @@ def _newest_rows(inventory: Inventory) -> set[File | None]:
     return {version.rows for contents in newest if contents for version in versions_in(contents)}
 
 
-def _less_relabelled(found: Mapping[PartVersion, _Found], newest: Set[File | None]) -> Iterator[_Match]:
+def _less_relabelled(found: Mapping[PartVersion, _PartMatches], newest: Set[File | None]) -> Iterator[_Match]:
     """Leave out the older rows whose sound has another label in the newest release.
 
     A voice's label is a model's guess. Once that is corrected, taking the voice down must spare the other person.
@@ -143,7 +143,9 @@ def unkept_match(kind: Kind[Any], field: str, values: list[str]) -> str | None:
     return None
 
 
-def _search(inventory: Inventory, version: PartVersion, where: Where, scores: ScoresByRow, matches: Matches) -> _Found:
+def _search(
+    inventory: Inventory, version: PartVersion, where: Where, scores: ScoresByRow, matches: WhereMatches
+) -> _PartMatches:
     assert version.rows
     file, scored = open_parquet(inventory.store.get(version.rows)), scores.get(version.rows, {})
     numbers, others, row_counts, labelled = [], [], Counter[str](), labelled_recordings(where)
@@ -160,7 +162,7 @@ def _search(inventory: Inventory, version: PartVersion, where: Where, scores: Sc
             if len(matches.values[name]) < _VALUES_KEPT:
                 matches.values[name].update(values)
 
-    found, by_uid = _Found([], rows_at(file, others)), defaultdict[str, list[StoredRow]](list)
+    found, by_uid = _PartMatches([], rows_at(file, others)), defaultdict[str, list[StoredRow]](list)
     for row in rows_at(file, numbers):
         by_uid[row.uid].append(row)
     for uid, rows in by_uid.items():

@@ -61,7 +61,7 @@ class ManifestIndex(Cache):
     """For each manifest, how many of its records belong to no part."""
     warnings: list[str]
     listed_uids: File
-    """Those of each part, kept so that unchanged listings are not read again."""
+    """The uids of each part, kept so that unchanged listings are not read again."""
     settings: str
     """A fingerprint of the options and code. The next index builds on this one only if they are the same."""
     summaries: list[File]
@@ -73,7 +73,7 @@ class ManifestIndex(Cache):
     redactions: dict[str, str] = {}
     """For each part whose records have lost the words of some rows, a fingerprint of those rows."""
     change_ids: str = ""
-    """A fingerprint of those of the listings."""
+    """A fingerprint of the listings' change ids, which tell a replaced file from the one before."""
 
     @property
     def files(self) -> list[File]:

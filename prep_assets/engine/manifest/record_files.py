@@ -94,9 +94,8 @@ def _variant(record: Record) -> str:
         mark = _LISTED_STRETCH if record.layer == MANIFEST else ""
         return mark + digest(dumps((record.start, record.end, record.channels, record.fault, path)))[:16]
     # Beside stretches, a line with a duration is one too.
-    return ("d" if "duration" in record.fields and record.layer == MANIFEST else "") + (
-        path and digest(dumps(path))[:16]
-    )
+    mark = "d" if "duration" in record.fields and record.layer == MANIFEST else ""
+    return mark + (path and digest(dumps(path))[:16])
 
 
 def cutting_hash(lines: list[bytes]) -> str:
