@@ -13,6 +13,7 @@ from prep_assets.config.ranges import describe
 
 if TYPE_CHECKING:
     from prep_assets.cli.pipeline import BuildResult
+    from prep_assets.config.project import Project
     from prep_assets.engine.selection import Plan
 
 
@@ -140,81 +141,80 @@ def build(
 
     from prep_assets.cli import pipeline
     from prep_assets.cli.pipeline import ProgressBar
+    from prep_assets.cli.summary import print_failures
 
     project, datasets = load_project(config), [dataset] if dataset else None
     with closing(ProgressBar()) as progress:
         result = pipeline.build(
             project, datasets, workers=jobs, force=force, allow_removed=allow_removed, progress=progress
         )
+    failures = _failures(result.plan, "failed", "incomplete")
+    if as_json:
+        emit(_describe_build(result, failures))
+    else:
+        _print_build(project, result)
     for published in result.published.values():
         for warning in published.release.warnings if published.is_new else ():
             progress.warn(warning)
     if not project.config.datasets:
         warn(f"{project.origin.name} has no `datasets`, so there is nothing to publish.")
     warn(*result.warnings)
-    report_build(result, as_json)
-
-
-def report_build(result: "BuildResult", as_json: bool) -> None:
-    """Print what a build did, and exit with its status."""
-    from prep_assets.cli.summary import describe_contents, print_contents
-    from prep_assets.kinds.building import steps_of
-
-    failures = _failures(result.plan, "failed", "incomplete")
-    manifests = {name: bundle.manifest for name, bundle in result.plan.bundles.items() if bundle.manifest}
-    if as_json:
-        datasets = {
-            name: {
-                "release": each.release.number,
-                "published": each.is_new,
-                "held": each.hold.reason if each.hold else None,
-                "exported": name in result.exported,
-                **describe_contents(each.contents),
-                "warnings": each.release.warnings,
-            }
-            for name, each in result.published.items()
-        }
-        records = {
-            name: {"records": each.records, "unmatched": each.unmatched, "invalid": each.lines.invalid}
-            for name, each in manifests.items()
-        }
-        errors = [str(error) for error in result.errors]
-        counts = {**result.counts, "encoded": result.encoded, "annotated": dict(result.annotated)}
-        emit({**counts, "datasets": datasets, "manifests": records, "failures": failures, "errors": errors})
-    else:
-        for name, each in result.published.items():
-            status = f"published release {each.release.number}"
-            if not each.is_new:
-                status = f"release {each.release.number} {'stays' if each.hold else 'is up to date'}"
-                if each.release.action != "build":
-                    status += f" ({each.release.cause})"
-            if name in result.exported:
-                status += ", and exported it"
-            say(f"{name}: {status}")
-            if each.hold:
-                say(f"{name}: {each.hold.reason}")
-            say()
-            print_contents(each.contents)
-        for name, manifest in manifests.items():
-            for source, count in manifest.unmatched.items():
-                say(f"{name}: {count:,} records in {source} match no part.")
-            if manifest.lines.invalid:
-                say(f"{name}: {manifest.lines.invalid:,} of {manifest.lines.seen:,} manifest lines are invalid.")
-        if any(manifest.unmatched for manifest in manifests.values()):
-            say("A record names its uid or that uid's file, in the same letter case.")
-        if any(steps_of(bundle.kind) for bundle in result.plan.bundles.values()):
-            say(f"Files encoded: {result.encoded:,}.")
-        if result.annotated:
-            say(f"Files annotated: {', '.join(f'{count:,} by {use}' for use, count in result.annotated.items())}.")
-        say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**result.counts))
-    reported = "\n".join(map(str, result.errors))
-    for failure in failures:
-        if failure["error"] not in reported:
-            warn("{bundle} part {part}: {error}".format(**failure))
-    for error in result.errors:
-        complain(str(error))
+    print_failures(failures, result.errors)
     unjudged = bool(failures) and not result.plan.datasets
     raise typer.Exit(max((error.exit_code for error in result.errors), default=int(unjudged)))
+
+
+def _describe_build(result: "BuildResult", failures: list[dict[str, str]]) -> dict[str, Any]:
+    from prep_assets.cli.summary import describe_contents
+
+    datasets = {
+        name: {
+            "release": each.release.number,
+            "published": each.is_new,
+            "held": each.hold.reason if each.hold else None,
+            "exported": name in result.exported,
+            **describe_contents(each.contents),
+            "warnings": each.release.warnings,
+        }
+        for name, each in result.published.items()
+    }
+    manifests = {
+        name: {"records": each.records, "unmatched": each.unmatched, "invalid": each.lines.invalid}
+        for name, each in result.manifests.items()
+    }
+    errors = [str(error) for error in result.errors]
+    counts = {**result.counts, "encoded": result.encoded, "annotated": dict(result.annotated)}
+    return {**counts, "datasets": datasets, "manifests": manifests, "failures": failures, "errors": errors}
+
+
+def _print_build(project: "Project", result: "BuildResult") -> None:
+    """Print the result for each dataset, then the work that was done."""
+    from prep_assets.cli import summary
+
+    for name in result.datasets:
+        each = result.published.get(name)
+        if each is None:
+            summary.print_unpublished(name, project.store.release_numbers(name))
+            continue
+        export = project.dataset(name).export if name in result.exported else None
+        summary.print_release(each.release, each.contents, is_new=each.is_new, is_held=bool(each.hold), export=export)
+        if each.hold:
+            say(f"{name}: {each.hold.reason}")
+    for name, manifest in result.manifests.items():
+        for source, count in manifest.unmatched.items():
+            say(f"{name}: {count:,} records in {source} match no part.")
+        if manifest.lines.invalid:
+            say(f"{name}: {manifest.lines.invalid:,} of {manifest.lines.seen:,} manifest lines are invalid.")
+    if any(manifest.unmatched for manifest in result.manifests.values()):
+        say("A record names its uid or that uid's file, in the same letter case.")
+    if result.encoded:
+        say(f"Files encoded: {result.encoded:,}.")
+    if annotated := +result.annotated:
+        say(f"Files annotated: {', '.join(f'{count:,} by {use}' for use, count in annotated.items())}.")
+    summary.print_parts(result.counts)
+    summary.point_to_drops(each.contents for each in result.published.values() if each.is_new)
+    for each in result.published.values():
+        summary.warn_of_notes(each.contents)
 
 
 def _failures(planned: "Plan", *states: str) -> list[dict[str, str]]:

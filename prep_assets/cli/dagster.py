@@ -11,7 +11,7 @@ import typer
 
 from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
 from prep_assets.cli.build import BUILDING, AllowRemovedOption
-from prep_assets.cli.output import complain, emit, say, show_progress, warn
+from prep_assets.cli.output import emit, say, show_progress, warn, warn_with_list
 from prep_assets.errors import ConfigError, PrepError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def demo(
             session.build(BackfillConfig(bundle=bundle), workers=1)
         for dataset in project.config.datasets:
             session.publish(dataset)
-    _report(project, session.report, as_json)
+    _report(project, session.report, {}, as_json)
     if not as_json:
         say(f"See it in Dagster: prep-assets dev -c {shlex.quote(str(config))}")
 
@@ -70,6 +70,7 @@ def backfill(
     from prep_assets.defs.backfill import BackfillConfig
     from prep_assets.defs.session import open_session
 
+    earlier = {name: project.store.release_numbers(name) for name in project.config.datasets}
     wanted = BackfillConfig(bundle=bundle, parts=parts or "", failed=failed, missing=missing, force=force)
     with open_session(project, show_progress) as session:
         if session.has_deployment():
@@ -81,40 +82,42 @@ def backfill(
             for dataset in project.config.datasets:
                 if bundle in project.bundles_of(dataset):
                     session.publish(dataset, allow_removed=allow_removed, workers=jobs or default_workers())
-    _report(project, session.report, as_json)
+    _report(project, session.report, earlier, as_json)
 
 
-def _report(project: "Project", report: "Report", as_json: bool) -> None:
-    """Print what the runs did, and exit with 1 if any failed."""
-    from prep_assets.cli.summary import describe_contents, print_contents
+def _report(project: "Project", report: "Report", earlier: dict[str, list[int]], as_json: bool) -> None:
+    """Print what the runs did, and exit with 1 if any failed. `earlier` has each dataset's releases before them."""
+    from prep_assets.cli import summary
 
     store = project.store
-    contents = {name: store.contents(store.release(name, number)) for name, number in report.releases.items()}
+    releases = {name: store.release(name, number) for name, number in report.releases.items()}
+    contents = {name: store.contents(release) for name, release in releases.items()}
     failures = [{"bundle": bundle, "part": part, "error": cause} for (bundle, part), cause in report.causes.items()]
     errors = [str(error) for error in report.errors]
     if as_json:
         datasets = {
-            name: {"release": number, "exported": name in report.exported, **describe_contents(contents[name])}
+            name: {"release": number, "exported": name in report.exported, **summary.describe_contents(contents[name])}
             for name, number in report.releases.items()
         }
         runs = {"runs": report.runs, "deployment": report.deployment, "waiting": report.waiting, "held": report.held}
         emit({**report.counts, "datasets": datasets, **runs, "failures": failures, "errors": errors})
     else:
-        for name, number in report.releases.items():
-            exported = ", exported" if name in report.exported else ""
-            say("", f"{name}: release {number}{exported}", "")
-            print_contents(contents[name])
+        new = {name: contents[name] for name, each in releases.items() if each.number not in earlier.get(name, ())}
+        for name, release in releases.items():
+            export = project.dataset(name).export if name in report.exported and name in new else None
+            summary.print_release(release, contents[name], is_new=name in new, is_held=False, export=export)
         for name, reason in report.held.items():
             say(f"{name}: {reason}")
         for name in report.waiting:
             say(f"{name} is not published yet: `prep-assets plan {shlex.quote(name)}` shows the parts that it lacks.")
-        say("Parts: {built:,} built, {reused:,} reused, {failed:,} failed.".format(**report.counts))
+        summary.print_parts(report.counts)
+        summary.point_to_drops(new.values())
+        for name, release in releases.items():
+            summary.warn_of_notes(contents[name])
+            for warning in release.warnings if name in new else ():
+                warn_with_list(warning)
     warn(*report.warnings)
-    for failure in failures:
-        if not any(failure["error"] in error for error in errors):
-            warn("{bundle} part {part}: {error}".format(**failure))
-    for error in errors:
-        complain(error)
+    summary.print_failures(failures, report.errors)
     if failures or errors:
         raise typer.Exit(max((error.exit_code for error in report.errors), default=1))
 

@@ -28,17 +28,28 @@ def say_fields(fields: Iterable[str]) -> None:
     print("\t".join(map(plain, fields)))
 
 
+def say_columns(rows: Iterable[Sequence[str]], indent: int = 0, left: int = 1) -> None:
+    """Print rows in columns, with no headings. The first `left` columns are set left, and the others right."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell.ljust(widths[n]) if n < left else cell.rjust(widths[n]) for n, cell in enumerate(row))
+        print(" " * indent + "   ".join(padded).rstrip())
+
+
 def show_progress(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
 def warn(*texts: str) -> None:
+    sys.stdout.flush()
     for text in texts:
         print(plain(f"warning: {text}"), file=sys.stderr)
 
 
 def warn_with_list(text: str) -> None:
     """Print a bundle's warning, which may end in an indented list of files."""
+    sys.stdout.flush()
     heading, colon, entries = text.partition(":\n  ")
     lines = [f"warning: {heading}:", *entries.split("\n  ")] if colon else [f"warning: {text}"]
     print("\n  ".join(map(plain, lines)), file=sys.stderr)
@@ -85,6 +96,18 @@ def size(count: float) -> str:
     from rich.filesize import decimal
 
     return decimal(int(count))
+
+
+def counted(count: int, plural: str) -> str:
+    """Return such as `1 row` or `1,000 rows`."""
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    """Return such as `13.0 s`, `10.2 min` or `9.35 h`."""
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.2f} h"
 
 
 def in_hours(hours: float) -> str:

@@ -13,6 +13,7 @@ from prep_assets.cli.app import ready_workers
 from prep_assets.cli.output import warn_with_list
 from prep_assets.config.project import Project
 from prep_assets.engine.build import build_parts
+from prep_assets.engine.manifest import ManifestIndex
 from prep_assets.engine.plan import PartPlan
 from prep_assets.engine.selection import Plan, Planner
 from prep_assets.errors import ChangedError, PrepError
@@ -85,7 +86,9 @@ _ROUNDS = 3
 
 @dataclass
 class BuildResult:
-    plan: Plan
+    datasets: list[str]
+    """Those that were asked for."""
+    plan: Plan = field(default_factory=Plan)
     built: set[tuple[str, str]] = field(default_factory=set)
     encoded: int = 0
     """How many files were encoded."""
@@ -102,6 +105,10 @@ class BuildResult:
         self.encoded += files[steps_of(kind)[0].name] if files else 0
         for name, use in annotate_of(kind).items():
             self.annotated[use] += files[name]
+
+    @property
+    def manifests(self) -> dict[str, ManifestIndex]:
+        return {name: bundle.manifest for name, bundle in self.plan.bundles.items() if bundle.manifest}
 
     @property
     def counts(self) -> dict[str, int]:
@@ -152,7 +159,7 @@ def _build_due_parts(
     force: bool,
     progress: ProgressBar,
 ) -> BuildResult:
-    result, tried = BuildResult(Plan()), dict[str, str | None]()
+    result, tried = BuildResult(datasets), dict[str, str | None]()
     for _ in range(_ROUNDS):
         plan = result.plan = Planner(project, workers=workers).plan(datasets)
         for bundle in plan.bundles.values():

@@ -1,10 +1,13 @@
 """What a release holds and what it left out, for people and as JSON."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prep_assets.cli.output import in_hours, say, table, warn
+from prep_assets.cli.output import complain, counted, duration, say, say_columns, warn
+from prep_assets.config.ranges import describe
+from prep_assets.errors import PrepError
 from prep_assets.kinds import kind_named
-from prep_assets.store.format import Contents
+from prep_assets.store.format import Amount, BundleSummary, Contents, Release
 
 
 def describe_contents(contents: Contents) -> dict[str, Any]:
@@ -24,38 +27,110 @@ def describe_contents(contents: Contents) -> dict[str, Any]:
     }
 
 
-def print_contents(contents: Contents) -> None:
+def amount_of(contents: Contents) -> list[str]:
+    """Say how much a release holds, such as `["316 rows", "9.35 h"]`."""
+    splits = contents.splits.values()
+    return _amount(contents, Amount(sum(split.rows for split in splits), sum(split.seconds for split in splits)))
+
+
+def _amount(contents: Contents, amount: Amount) -> list[str]:
     unit = kind_named(contents.kind).unit
-    amounts = [
-        (split, name, amount.rows, amount.seconds / 3600)
-        for split, stored in contents.splits.items()
-        for name, amount in stored.datasets.items()
+    if unit == "hours":
+        return [counted(amount.rows, "rows"), duration(amount.seconds)]
+    return [counted(amount.rows, unit)]
+
+
+def print_release(release: Release, contents: Contents, *, is_new: bool, is_held: bool, export: str | None) -> None:
+    """Print a line that gives the result. Only a new release has more: its splits, and what it dropped.
+
+    `export` is where it has just been exported, if anywhere.
+    """
+    amount = ", ".join(amount_of(contents))
+    if is_new:
+        result = f"published release {release.number} ({amount})"
+    else:
+        cause = "" if release.action == "build" else f"; {release.cause}"
+        result = f"release {release.number} {'stays' if is_held else 'is up to date'} ({amount}{cause})"
+    say(f"{release.dataset}: {result}" + (f", exported to {export}" if export else ""))
+    if is_new:
+        _print_splits(contents)
+        for name, bundle in contents.bundles.items():
+            _print_drops(name, bundle, kind_named(contents.kind).unit)
+        _print_curation(contents)
+        say()
+
+
+def _print_splits(contents: Contents) -> None:
+    """Print each split, and below it the rows of each `dataset` if it has several."""
+    lines = []
+    for name, split in contents.splits.items():
+        lines.append([name, *_amount(contents, Amount(split.rows, split.seconds))])
+        if len(split.datasets) > 1:
+            lines += [[f"  {dataset}", *_amount(contents, amount)] for dataset, amount in split.datasets.items()]
+    say_columns(lines, indent=2)
+
+
+def _print_drops(name: str, bundle: BundleSummary, unit: str) -> None:
+    if bundle.failed:
+        say(f"  Left out of {name}: part {describe(bundle.failed)}, which failed")
+    tallies = {"uids": bundle.uids, "segments": bundle.segments} if unit == "hours" else {unit: bundle.uids}
+    tallies = {noun: tally for noun, tally in tallies.items() if tally.dropped}
+    if not tallies:
+        return
+    shares = (f"{sum(tally.dropped.values()):,} of {counted(tally.seen, noun)}" for noun, tally in tallies.items())
+    say(f"  Dropped from {name}: {', '.join(shares)}")
+    seconds, lines = bundle.segments.dropped_s or {}, []
+    for reason in sorted({reason for tally in tallies.values() for reason in tally.dropped}):
+        counts = [counted(t.dropped[reason], noun) if reason in t.dropped else "" for noun, t in tallies.items()]
+        lines.append([reason, *counts, duration(seconds[reason]) if reason in seconds else ""])
+    say_columns(lines, indent=4)
+
+
+def _print_curation(contents: Contents) -> None:
+    """Say which of the dataset's rules dropped rows. The steps that arrange rows would only repeat a reason."""
+    lines = [
+        [step.name, f"{step.filtered:,} of {counted(step.visited, 'rows')}"]
+        for step in contents.steps
+        if step.filtered and not step.name.startswith("arrange: ")
     ]
-    if len(amounts) > 1:
-        amounts.append(("total", "", sum(row[2] for row in amounts), sum(row[3] for row in amounts)))
-    headings = ("split", "dataset", "rows", "hours") if unit == "hours" else ("split", "dataset", unit)
-    table(headings, [row[: len(headings)] for row in amounts])
+    if lines:
+        say("  The dataset's rules that dropped rows:")
+        say_columns(lines, indent=4)
 
-    tallies: list[tuple[str, str, int | None, int | None]] = []
-    for name, bundle in contents.bundles.items():
-        uids, segments = bundle.uids, bundle.segments
-        tallies += [(name, "in", uids.seen, segments.seen), ("", "kept", uids.kept, segments.kept)]
-        for reason in sorted(uids.dropped | segments.dropped):
-            tallies.append(("", f"dropped: {reason}", uids.dropped.get(reason), segments.dropped.get(reason)))
-    table(("bundle", "", "uids", "segments"), tallies)
-    for name, bundle in contents.bundles.items():
-        if left_out := bundle.segments.dropped_s:
-            amounts_left_out = ", ".join(f"{in_hours(each / 3600)} as {reason}" for reason, each in left_out.items())
-            say(f"{name}: hours dropped by `annotate`: {amounts_left_out}.")
-    if scores := contents.score_counts():
-        table(list(scores[0]), [list(line.values()) for line in scores])
-    if any(step.filtered for step in contents.steps):
-        steps = [(step.name, step.visited, step.kept, step.filtered) for step in contents.steps]
-        table(("step", "rows visited", "kept", "filtered"), steps)
 
+def print_unpublished(dataset: str, numbers: Sequence[int]) -> None:
+    """Print the result of a dataset that an error has stopped. `numbers` are those of its releases."""
+    stays = f" Release {numbers[-1]} is still the newest." if numbers else ""
+    say(f"{dataset}: not published, for the error below.{stays}")
+
+
+def print_parts(counts: Mapping[str, int]) -> None:
+    """Say how many parts were built, reused and failed, unless all were reused."""
+    if counts["built"] or counts["failed"]:
+        say(f"Parts: {', '.join(f'{count:,} {fate}' for fate, count in counts.items() if count)}.")
+
+
+def point_to_drops(published: Iterable[Contents]) -> None:
+    """Name the commands that list drops, if these releases have any."""
+    if any(each.uids.dropped or each.segments.dropped for contents in published for each in contents.bundles.values()):
+        say("To list drops: `prep-assets drops BUNDLE`, or `drops --dataset DATASET`.")
+
+
+def warn_of_notes(contents: Contents) -> None:
+    """Warn of the bundles' notes, and of the checks that failed without stopping the release."""
     for name, bundle in contents.bundles.items():
         for code, note in bundle.notes.items():
             warn(f"{name}: {code} ({note.count:,}), such as {note.example}")
     for check in contents.checks:
         if not check.passed:
             warn(f"{check.name}: {check.detail}")
+
+
+def print_failures(failures: Iterable[Mapping[str, str]], errors: Sequence[PrepError]) -> None:
+    """Warn of each failed part that no error names, then print the errors."""
+    reported = "\n".join(map(str, errors))
+    for failure in failures:
+        if failure["error"] not in reported:
+            warn("{bundle} part {part}: {error}".format(**failure))
+    for error in errors:
+        complain(str(error))

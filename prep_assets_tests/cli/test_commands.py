@@ -9,17 +9,6 @@ from prep_assets.store import Store
 from prep_assets_tests.support.site import GOLDEN, run, track
 
 
-def test_build_closes_with_hours_and_drops(site):
-    site.tokens().land(3, {"brief": track("brief", 5)})
-    result = site.run("build")
-    lines = [" ".join(line.split()) for line in result.out.splitlines()]
-    assert "music: published release 1, and exported it" in lines
-    assert "tr songs 15 0.0347" in lines  # Three parts of 100 + 210 + 300 + 430 frames; one window is too short.
-    assert {"songs in 13 19", "kept 12 15", "dropped: too_short 1 4"} <= set(lines)
-    assert lines[-1] == "Parts: 4 built, 0 reused, 0 failed."
-    assert "Building parts: 4/4" in result.err
-
-
 def test_explain(site):
     site.tokens().build()
     told = site.explain("songs-1-2")

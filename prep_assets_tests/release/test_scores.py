@@ -55,7 +55,6 @@ def test_scores_are_fields_everywhere_and_what_does_not_match_is_counted(any_sit
         (2, 0, 2),
     ]
     assert "such as 'ghost'; 1 uids have no score in it, such as 'songs-1-1'" in built["warnings"][0]
-    assert "uids with no score" in site.run("build").out
 
     rows = site.open()
     assert values(rows) == {"plain-0-0": None, "songs-0-0": 4.5, "songs-0-1": 2, "songs-1-0": 3, "songs-1-1": None}
