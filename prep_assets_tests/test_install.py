@@ -31,7 +31,7 @@ def test_the_demo_works_from_a_wheel_and_from_a_git_url(tmp_path):
     for number, origin in enumerate((*source.glob("dist/*.whl"), f"git+{source.as_uri()}")):
         call(programs / "pip", "install", "--constraint", CHECKOUT / "constraints.txt", origin, cwd=tmp_path)
         demo = call(programs / "prep-assets", "demo", f"demo{number}", cwd=tmp_path)
-        assert "songs_lyrics" in demo.stdout and "Add the 'audio' extra" in demo.stderr
+        assert "316 rows" in demo.stdout and "Add the 'audio' extra" in demo.stderr
         assert list(programs.parent.glob("lib/*/site-packages/prep_assets/browse/static/app.js"))
         call(programs / "pip", "uninstall", "--yes", "prep-assets", cwd=tmp_path)
     assert number == 1

@@ -15,7 +15,7 @@ from prep_assets.cli.output import complain
 from prep_assets.errors import PrepError
 
 # In the order of the help page.
-for _module in ("build", "dagster", "browse", "read", "releases", "maintenance", "merge_mono"):
+for _module in ("build", "dagster", "demo", "browse", "read", "releases", "maintenance", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 

@@ -1,10 +1,9 @@
-"""`demo`, `backfill` and `dev`: the commands that go through Dagster."""
+"""`backfill` and `dev`: running a project through Dagster."""
 
 import os
 import shlex
 import sys
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,28 +20,6 @@ if TYPE_CHECKING:
     from prep_assets.defs.runner import Report
 
 _BROWSE_PORT_OFFSET = 100
-
-
-@app.command()
-def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path("demo"),
-    as_json: JsonOption = False,
-) -> None:
-    """Write sample bundles, materialize them through Dagster, and print hours per dataset."""
-    from prep_assets.defs.backfill import BackfillConfig
-    from prep_assets.defs.session import open_session
-    from prep_assets.scaffold.demo import write_demo
-
-    config = write_demo(folder.expanduser(), warn)
-    project = load_project(config)
-    with open_session(project, show_progress) as session:
-        for bundle in project.bundles:
-            session.build(BackfillConfig(bundle=bundle), workers=1)
-        for dataset in project.config.datasets:
-            session.publish(dataset)
-    _report(project, session.report, {}, as_json)
-    if not as_json:
-        say(f"See it in Dagster: prep-assets dev -c {shlex.quote(str(config))}")
 
 
 @app.command()
@@ -82,10 +59,10 @@ def backfill(
             for dataset in project.config.datasets:
                 if bundle in project.bundles_of(dataset):
                     session.publish(dataset, allow_removed=allow_removed, workers=jobs or default_workers())
-    _report(project, session.report, earlier, as_json)
+    report_runs(project, session.report, earlier, as_json)
 
 
-def _report(project: "Project", report: "Report", earlier: dict[str, list[int]], as_json: bool) -> None:
+def report_runs(project: "Project", report: "Report", earlier: dict[str, list[int]], as_json: bool) -> None:
     """Print what the runs did, and exit with 1 if any failed. `earlier` has each dataset's releases before them."""
     from prep_assets.cli import summary
 

@@ -28,13 +28,12 @@ def say_fields(fields: Iterable[str]) -> None:
     print("\t".join(map(plain, fields)))
 
 
-def say_columns(rows: Iterable[Sequence[str]], indent: int = 0, left: int = 1) -> None:
-    """Print rows in columns, with no headings. The first `left` columns are set left, and the others right."""
+def in_columns(rows: Iterable[Sequence[str]], indent: int = 0, left: int = 1) -> list[str]:
+    """Return a line for each row. The first `left` columns are set to the left, and the others to the right."""
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell.ljust(widths[n]) if n < left else cell.rjust(widths[n]) for n, cell in enumerate(row))
-        print(" " * indent + "   ".join(padded).rstrip())
+    padded = ([cell.ljust(widths[n]) if n < left else cell.rjust(widths[n]) for n, cell in enumerate(r)] for r in cells)
+    return [" " * indent + "   ".join(row).rstrip() for row in padded]
 
 
 def show_progress(text: str) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prep_assets.cli.output import complain, counted, duration, say, say_columns, warn
+from prep_assets.cli.output import complain, counted, duration, in_columns, say, warn
 from prep_assets.config.ranges import describe
 from prep_assets.errors import PrepError
 from prep_assets.kinds import kind_named
-from prep_assets.store.format import Amount, BundleSummary, Contents, Release
+from prep_assets.store.format import Amount, BundleSummary, Contents, Release, Tally
 
 
 def describe_contents(contents: Contents) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def print_release(release: Release, contents: Contents, *, is_new: bool, is_held
     if is_new:
         _print_splits(contents)
         for name, bundle in contents.bundles.items():
-            _print_drops(name, bundle, kind_named(contents.kind).unit)
+            _print_drops(name, bundle, drop_tallies(contents, bundle))
         _print_curation(contents)
         say()
 
@@ -67,14 +67,19 @@ def _print_splits(contents: Contents) -> None:
         lines.append([name, *_amount(contents, Amount(split.rows, split.seconds))])
         if len(split.datasets) > 1:
             lines += [[f"  {dataset}", *_amount(contents, amount)] for dataset, amount in split.datasets.items()]
-    say_columns(lines, indent=2)
+    say(*in_columns(lines, indent=2))
 
 
-def _print_drops(name: str, bundle: BundleSummary, unit: str) -> None:
+def drop_tallies(contents: Contents, bundle: BundleSummary) -> dict[str, Tally]:
+    """Return those of a bundle's tallies that have drops, by what they count. A line of text is counted once."""
+    unit = kind_named(contents.kind).unit
+    tallies = {"uids": bundle.uids, "segments": bundle.segments} if unit == "hours" else {unit: bundle.uids}
+    return {noun: tally for noun, tally in tallies.items() if tally.dropped}
+
+
+def _print_drops(name: str, bundle: BundleSummary, tallies: Mapping[str, Tally]) -> None:
     if bundle.failed:
         say(f"  Left out of {name}: part {describe(bundle.failed)}, which failed")
-    tallies = {"uids": bundle.uids, "segments": bundle.segments} if unit == "hours" else {unit: bundle.uids}
-    tallies = {noun: tally for noun, tally in tallies.items() if tally.dropped}
     if not tallies:
         return
     shares = (f"{sum(tally.dropped.values()):,} of {counted(tally.seen, noun)}" for noun, tally in tallies.items())
@@ -83,7 +88,7 @@ def _print_drops(name: str, bundle: BundleSummary, unit: str) -> None:
     for reason in sorted({reason for tally in tallies.values() for reason in tally.dropped}):
         counts = [counted(t.dropped[reason], noun) if reason in t.dropped else "" for noun, t in tallies.items()]
         lines.append([reason, *counts, duration(seconds[reason]) if reason in seconds else ""])
-    say_columns(lines, indent=4)
+    say(*in_columns(lines, indent=4))
 
 
 def _print_curation(contents: Contents) -> None:
@@ -95,7 +100,7 @@ def _print_curation(contents: Contents) -> None:
     ]
     if lines:
         say("  The dataset's rules that dropped rows:")
-        say_columns(lines, indent=4)
+        say(*in_columns(lines, indent=4))
 
 
 def print_unpublished(dataset: str, numbers: Sequence[int]) -> None:

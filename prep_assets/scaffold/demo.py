@@ -9,9 +9,19 @@ from prep_assets.backends import LocalLocation
 from prep_assets.backends.local import map_os_errors, scratch_folder
 from prep_assets.errors import ConfigError, abbreviate
 from prep_assets.scaffold.project_files import write_config, write_dagster_files
-from prep_assets.scaffold.samples import audio, speakers, stems, text, tokens, tts
+from prep_assets.scaffold.samples import audio, interviews, speakers, stems, text, tokens, tts
 
-_SAMPLES = {"tokens": tokens, "audio": audio, "tts": tts, "stems": stems, "speakers": speakers, "text": text}
+SHOWS = {
+    "interviews": "Cut into utterances; voices held out; a score filter; a copy found; Parquet",
+    "talks": "Whole recordings with their text, encoded by a codec",
+    "music": "Tokens that were made already, cut into windows; faulty tracks dropped",
+    "speech": "Tokens of speech that were made already, with text and speaker vectors",
+    "separation": "Songs and their stems, cut into chunks for source separation",
+    "verification": "Folders of speakers, with a trial list whose speakers never train",
+    "mono": "Files of sentences, merged without duplicates and capped",
+}
+"""What each dataset is there to show."""
+_SAMPLES = (interviews, audio, tokens, tts, stems, speakers, text)
 _MARK = ".prep-assets-demo"
 _WRITTEN_LATER = ("store", "out")
 
@@ -26,7 +36,7 @@ def write_demo(folder: Path, warn: Callable[[str], None]) -> Path:
     with map_os_errors(LocalLocation(str(folder))):
         folder.mkdir(parents=True, exist_ok=True)
         with scratch_folder(f"{_MARK}-", folder) as aside:
-            _write_samples(Path(aside), warn)
+            missing_extra = _write_samples(Path(aside))
             names = sorted(os.listdir(aside), key=lambda name: name == config.name)
             if taken := [name for name in (*names, *_WRITTEN_LATER) if os.path.lexists(folder / name)]:
                 raise ConfigError(
@@ -36,17 +46,22 @@ def write_demo(folder: Path, warn: Callable[[str], None]) -> Path:
             for name in names:
                 Path(aside, name).rename(folder / name)
     write_dagster_files(config)
+    if missing_extra:
+        warn(f"The samples with sound are left out, since {missing_extra} Then run `demo` on a new folder.")
     return config
 
 
-def _write_samples(folder: Path, warn: Callable[[str], None]) -> None:
+def _write_samples(folder: Path) -> ConfigError | None:
+    """Write the samples and their settings. If a missing extra leaves some out, return the error that says so."""
     sections: dict[str, dict[str, Any]] = {"bundles": {}, "datasets": {}}
-    for name, module in _SAMPLES.items():
+    missing_extra = None
+    for module in _SAMPLES:
         try:
             sample = module.write_sample(folder)
         except ConfigError as error:
-            warn(f"The {name} sample is left out. {error}")
+            missing_extra = error
             continue
         for section, entries in sample.items():
             sections[section] |= entries
     write_config(folder / "prep.yaml", **sections)
+    return missing_extra
