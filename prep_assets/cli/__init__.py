@@ -14,8 +14,8 @@ from prep_assets.cli.app import app
 from prep_assets.cli.output import complain
 from prep_assets.errors import PrepError
 
-# In the order of the help page.
-for _module in ("build", "dagster", "demo", "browse", "read", "releases", "maintenance", "merge_mono"):
+# Within a topic, `--help` lists the commands in this order.
+for _module in ("build", "dagster", "start", "browse", "read", "releases", "maintenance", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 

@@ -1,45 +1,92 @@
 """The command group, and the options that its commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from prep_assets.cli.help import Command, Commands, Topic
 from prep_assets.cli.output import warn
 from prep_assets.errors import ConfigError
 
 if TYPE_CHECKING:
     from prep_assets.config.project import Project
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
+DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
+EveryDatasetArgument = Annotated[
+    str | None, typer.Argument(metavar="[DATASET]", help="A dataset's name. By default, every dataset.")
+]
 ConfigOption = Annotated[
     Path | None,
-    typer.Option("--config", "-c", metavar="FILE", help="The settings. By default $PREP_ASSETS_CONFIG or ./prep.yaml."),
+    typer.Option(
+        "--config",
+        "-c",
+        metavar="FILE",
+        help="The project's prep.yaml, or its folder. By default $PREP_ASSETS_CONFIG, or else ./prep.yaml.",
+    ),
 ]
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", metavar="PATH", help="Read this store, a folder or s3://..., with no prep.yaml."),
+    typer.Option(
+        "--store",
+        metavar="PATH",
+        help="Read this store, a folder or s3://bucket/prefix, with no prep.yaml. S3 is reached by the AWS_* "
+        "variables and profiles.",
+    ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-BundleOption = Annotated[str | None, typer.Option(help="Only this bundle's uid.")]
-ReleaseOption = Annotated[int | None, typer.Option(min=1, help="A release number. By default the newest.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+ReleaseOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="The release's number. By default the newest.")
+]
 WorkersOption = Annotated[
     int | None,
-    typer.Option("--jobs", "-j", min=1, help="Worker processes. By default one a core; on S3, two."),
+    typer.Option("--jobs", "-j", min=1, metavar="N", help="How many workers to run. By default one for each core."),
 ]
 CodecOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Where the release's codec is now, if it has moved.")
+    str | None,
+    typer.Option(
+        metavar="MODEL",
+        help="The codec to decode with, if its folder has moved, or if it is a module:Class that prep.yaml does "
+        "not name. It must be the model that the release was made with.",
+    ),
 ]
-YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead, and delete.")]
+AllowRemovedOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-removed",
+        help="Publish although much of the last release has vanished from the sources. Without this, such a "
+        "loss stops the release, in case a folder is only half copied.",
+    ),
+]
 
+BUILD_MODULES = ("prep_assets.engine.workers", "prep_assets.kinds.gather")
+"""The modules that a worker needs to build a part of any kind."""
+
+_Function = TypeVar("_Function", bound=Callable[..., None])
 _global_config: list[Path | None] = [None]
 
 
 @app.callback()
 def _before_any_command(config: ConfigOption = None) -> None:
-    """Turn raw dataset bundles into versioned, memory-mapped training sets."""
+    """Turn raw dataset bundles into versioned, memory-mapped training sets.
+
+    A bundle is one source of raw data, and is built a part at a time. A uid is one recording, clip or line in a bundle.
+    A dataset chooses rows from bundles, and each of its versions is a numbered release, kept in the store.
+
+    `prep-assets COMMAND --help` has a command's options and examples. The exit status is 1 if data or work failed, and
+    2 if the call or the settings are wrong.
+    """
     _global_config[0] = config
+
+
+def command(topic: Topic, *examples: str) -> Callable[[_Function], _Function]:
+    """Make a function a command, which `--help` lists under `topic`. Each example is a whole command line."""
+    return app.command(cls=Command, rich_help_panel=topic, epilog="\n\n".join(examples))
 
 
 def ready_workers(jobs: int | None, *modules: str) -> None:

@@ -12,28 +12,43 @@ import typer
 from prep_assets.cli.app import (
     CodecOption,
     ConfigOption,
+    DatasetArgument,
     ReleaseOption,
     StoreOption,
-    app,
     codec_argument,
+    command,
     load_for_reading,
 )
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import say, say_fields, show_progress, warn
 
 DEFAULT_PORT = 3100
 
 
-@app.command()
+@command(Topic.INSPECT, "prep-assets browse", "prep-assets browse --store s3://bucket/store --port 8080")
 def browse(
     port: Annotated[
         int | None,
-        typer.Option("--port", "-p", min=1, max=65535, help=f"By default {DEFAULT_PORT}, or the next that is free."),
+        typer.Option(
+            "--port",
+            "-p",
+            min=1,
+            max=65535,
+            metavar="PORT",
+            help=f"The port. By default {DEFAULT_PORT}, or the next that is free.",
+        ),
     ] = None,
     codec: CodecOption = None,
     store: StoreOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Serve a page on 127.0.0.1 to search, hear and compare every release of the store."""
+    """Serve a web page to search, hear and compare releases.
+
+    The page has every dataset and release of the store: rows, histograms of their fields, drops, and what changed. It
+    only reads, and downloads no codec: to get one, run `listen` once.
+
+    It is served on 127.0.0.1 with no login, until Ctrl-C. From another machine, use `ssh -L 3100:127.0.0.1:3100`.
+    """
     from prep_assets.browse.server import listen_at, serve
 
     project = load_for_reading(config, store)
@@ -45,24 +60,37 @@ def browse(
             time.sleep(0.5)  # Another thread may receive the signal, which would not end a longer wait.
 
 
-@app.command()
+@command(
+    Topic.INSPECT,
+    "prep-assets rows talks --grep rain",
+    "prep-assets rows music --split tr --where language=en --limit 3 --json",
+)
 def rows(
-    dataset: str,
-    split: Annotated[str | None, typer.Option(help="Only this split. By default all.")] = None,
+    dataset: DatasetArgument,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Only this split. By default all.")] = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=VALUE", help="Only rows with this value. Give a field twice for either value."),
+        typer.Option(
+            metavar="FIELD=VALUE",
+            help="Only the rows with this value in their metadata or scores. Give a field twice for either value, "
+            "and several fields for rows that have them all.",
+        ),
     ] = None,
     grep: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only rows whose text has this, in any letter case.")
+        str | None, typer.Option(metavar="TEXT", help="Only the rows whose text has this, in any letter case.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many rows.")] = None,
     release: ReleaseOption = None,
     store: StoreOption = None,
     config: ConfigOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each row's metadata as a line of JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each row's metadata and text as a line of JSON.")
+    ] = False,
 ) -> None:
-    """List the rows of a release, each with its text."""
+    """List the rows of a release, each with its text.
+
+    Each line has a row's split, name, segment, seconds, speaker and text, with tabs between them.
+    """
     from prep_assets.config.fields import SPEAKER, values_in
     from prep_assets.maintenance.rows import list_rows
     from prep_assets.release.stretches import StretchNames

@@ -1,14 +1,23 @@
-"""`init`, `plan` and `build`."""
+"""`plan` and `build`."""
 
 from collections import defaultdict
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
-from prep_assets.cli.output import complain, emit, in_hours, say, say_list, size, table, warn, warn_with_list
+from prep_assets.cli.app import (
+    BUILD_MODULES,
+    AllowRemovedOption,
+    ConfigOption,
+    EveryDatasetArgument,
+    JsonOption,
+    command,
+    load_project,
+    ready_workers,
+)
+from prep_assets.cli.help import Topic
+from prep_assets.cli.output import complain, emit, in_hours, say, size, table, warn, warn_with_list
 from prep_assets.config.ranges import describe
 
 if TYPE_CHECKING:
@@ -17,46 +26,13 @@ if TYPE_CHECKING:
     from prep_assets.engine.selection import Plan
 
 
-@app.command()
-def init(
-    path: Annotated[str, typer.Argument(help="Where the data is: a folder, or s3://bucket/prefix.")] = ".",
-    annotate: Annotated[
-        bool, typer.Option("--annotate", help="Have recordings cut into utterances, labelled, transcribed and scored.")
-    ] = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Write prep.yaml, workspace.yaml and dagster.yaml, inferring what can be from the data at PATH."""
-    from prep_assets.scaffold.init import scaffold
+@command(Topic.BUILD, "prep-assets plan", "prep-assets plan music --json")
+def plan(dataset: EveryDatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show what `build` would do, and change nothing.
 
-    made = scaffold(config or Path("prep.yaml"), path, annotate=annotate)
-    warn(*made.warnings)
-    if as_json:
-        emit(made)
-        return
-    for name, kind in made.bundles.items():
-        say(f"Found the {kind} bundle {name!r}.")
-    say(f"Wrote {', '.join(made.written)}. Look it over, then run `prep-assets build` or `prep-assets dev`.")
-    for suggestion in made.suggestions:
-        say(suggestion)
-    for heading, entries in (("Guessed, so check these:", made.guesses), ("Seen and not used:", made.unused)):
-        if entries:
-            say()
-            say_list(heading, entries)
-
-
-BUILDING = ("prep_assets.engine.workers", "prep_assets.kinds.gather")
-"""The modules that a worker needs for a part of any kind."""
-
-AllowRemovedOption = Annotated[
-    bool, typer.Option("--allow-removed", help="Publish although uids or texts of the last release have vanished.")
-]
-DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every dataset.")]
-
-
-@app.command()
-def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Show what would be built, why, about how many bytes, and the hours left for each model. Writes nothing."""
+    It lists the parts to build, with the reason and about how many bytes each will take, the hours of sound left for
+    each model, and the datasets to index.
+    """
     from prep_assets.engine.estimate import hours_left
     from prep_assets.engine.selection import Planner, newest_release
     from prep_assets.store.holds import hold_on
@@ -127,17 +103,40 @@ def plan(dataset: DatasetArgument = None, config: ConfigOption = None, as_json: 
     raise typer.Exit(bool(planned.errors))
 
 
-@app.command()
+@command(Topic.BUILD, "prep-assets build", "prep-assets build music -j 8", "prep-assets build --allow-removed")
 def build(
-    dataset: DatasetArgument = None,
-    jobs: WorkersOption = None,
-    force: Annotated[bool, typer.Option("--force", help="Build every part, whatever its build key.")] = False,
+    dataset: EveryDatasetArgument = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            "--jobs",
+            "-j",
+            min=1,
+            metavar="N",
+            help="How many worker processes to run. By default one for each core, or two for each core when "
+            "building with S3.",
+        ),
+    ] = None,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Build every part again, even if nothing that it depends on has changed. What a codec or another "
+            "model has already made of a file is still reused.",
+        ),
+    ] = False,
     allow_removed: AllowRemovedOption = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Build the stale parts, then publish and export, without a Dagster instance."""
-    ready_workers(jobs, *BUILDING)
+    """Build what has changed, then publish and export each dataset.
+
+    Only the parts whose files or settings have changed are built, and a dataset gets a new release only if its contents
+    differ. If a build is stopped, the next one carries on. It needs no Dagster.
+
+    If a check stops a release, the last one stays as it was, and the exit status is 1.
+    """
+    ready_workers(jobs, *BUILD_MODULES)
 
     from prep_assets.cli import pipeline
     from prep_assets.cli.pipeline import ProgressBar

@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep_assets.cli.app import ConfigOption, JsonOption, WorkersOption, app, load_project, ready_workers
-from prep_assets.cli.build import BUILDING, AllowRemovedOption
+from prep_assets.cli.app import (
+    BUILD_MODULES,
+    AllowRemovedOption,
+    ConfigOption,
+    JsonOption,
+    WorkersOption,
+    command,
+    load_project,
+    ready_workers,
+)
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import emit, say, show_progress, warn, warn_with_list
 from prep_assets.errors import ConfigError, PrepError
 
@@ -22,24 +31,46 @@ if TYPE_CHECKING:
 _BROWSE_PORT_OFFSET = 100
 
 
-@app.command()
+@command(
+    Topic.BUILD,
+    "prep-assets backfill songs 100-250",
+    "prep-assets backfill songs --failed",
+    "prep-assets backfill songs 1-3 --force",
+)
 def backfill(
-    bundle: str,
+    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="The bundle's name.")],
     parts: Annotated[
-        str | None, typer.Argument(metavar="[RANGE]", help="Such as 100-250, 0,5-9 or first..last. By default all.")
+        str | None,
+        typer.Argument(
+            metavar="[RANGE]",
+            help="Its parts, such as 7, 100-250, 10- or 0,5-9; or by name, id002,id010..id019. By default all. A "
+            "part that a closed range or a list names, and the bundle lacks, counts as failed.",
+        ),
     ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only the parts that failed.")] = False,
-    missing: Annotated[bool, typer.Option("--missing", help="Only those not built, or not shown so.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Build the parts whatever their build keys.")] = False,
+    missing: Annotated[
+        bool,
+        typer.Option("--missing", help="Only the parts that are not built, or that Dagster does not show as built."),
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Build the chosen parts again, even if they are up to date.")
+    ] = False,
     allow_removed: AllowRemovedOption = False,
     jobs: WorkersOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Materialize a range of parts through the running deployment, or else here, with the index and export."""
+    """Build a range of one bundle's parts through Dagster.
+
+    If a deployment such as `prep-assets dev` is running, the runs are handed to it, and this waits for them. The
+    deployment then publishes, so --allow-removed is refused.
+
+    Otherwise the runs execute in this command, which then publishes and exports the datasets that use the bundle. Parts
+    that are up to date are only reported.
+    """
     if parts is not None and not parts.strip():
         raise ConfigError("The range is empty. Write 7, 3-7 or 10-, or leave it out to mean every part.")
-    ready_workers(jobs, *BUILDING)
+    ready_workers(jobs, *BUILD_MODULES)
     project = load_project(config)
     project.bundle(bundle)
 
@@ -99,18 +130,30 @@ def report_runs(project: "Project", report: "Report", earlier: dict[str, list[in
         raise typer.Exit(max((error.exit_code for error in report.errors), default=1))
 
 
-@app.command()
+@command(Topic.BUILD, "prep-assets dev", "prep-assets dev --port 4000 -c demo")
 def dev(
-    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 3000,
+    port: Annotated[
+        int, typer.Option("--port", "-p", min=1, max=65535, metavar="PORT", help="The port of Dagster's UI.")
+    ] = 3000,
     browse_port: Annotated[
         int | None,
         typer.Option(
-            min=1, max=65535, help=f"For the page of `browse`. By default {_BROWSE_PORT_OFFSET} above --port."
+            min=1,
+            max=65535,
+            metavar="PORT",
+            help=f"The port for `browse`. By default {_BROWSE_PORT_OFFSET} above --port, or the next free one.",
         ),
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Start Dagster's UI and daemon on 127.0.0.1, with the sensors running, and the page of `browse` beside them."""
+    """Start Dagster's UI, and build new data as it lands.
+
+    This runs Dagster's web server and daemon on 127.0.0.1, with the sensors on, and serves the page of `browse` beside
+    them. Ctrl-C stops them all with their runs, and the next start carries on.
+
+    Dagster's history is kept in .dagster beside prep.yaml, or in $DAGSTER_HOME if that is set. Deleting it rebuilds
+    nothing.
+    """
     from prep_assets.browse.server import HOST, listen_at, serve
     from prep_assets.cli.supervisor import Supervisor, guarded
     from prep_assets.config.project import CONFIG_VARIABLE, Project

@@ -6,16 +6,15 @@ import msgspec
 import typer
 
 from prep_assets.cli.app import (
-    BundleOption,
     ConfigOption,
     JsonOption,
     StoreOption,
     WorkersOption,
-    YesOption,
-    app,
+    command,
     load_for_reading,
     load_project,
 )
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import complain, emit, say, say_list, size, table, warn
 from prep_assets.config.ranges import describe
 from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate, one_line
@@ -23,22 +22,42 @@ from prep_assets.errors import ConfigError, MissingError, PrepError, abbreviate,
 if TYPE_CHECKING:
     from prep_assets.takedown.apply import Receipt
 
-WaitOption = Annotated[int, typer.Option(min=0, metavar="SECONDS", help="How long to wait for builds in flight.")]
+WaitOption = Annotated[
+    int,
+    typer.Option(
+        min=0, metavar="SECONDS", help="How long to wait for running builds to end, before changing the store."
+    ),
+]
 _MAX_PROBLEMS = 50
 
 
-@app.command()
+@command(Topic.MAINTAIN, "prep-assets verify", "prep-assets verify music --deep --repair")
 def verify(
-    dataset: Annotated[str | None, typer.Argument(help="By default, the whole store.")] = None,
-    deep: Annotated[bool, typer.Option("--deep", help="Read every file, and check its hash.")] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="Rebuild what is damaged, and nothing else.")] = False,
+    dataset: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATASET]", help="Check only this dataset's files. By default, the whole store."),
+    ] = None,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Read every file, and check its hash. By default only sizes are checked.")
+    ] = False,
+    repair: Annotated[
+        bool,
+        typer.Option(
+            "--repair",
+            help="Build what is damaged again from the sources, and nothing else. It needs prep.yaml, and so not "
+            "--store. A file that today's sources and settings no longer give must come from a backup.",
+        ),
+    ] = False,
     wait: WaitOption = 600,
     jobs: WorkersOption = None,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the size of every file in the store and its exports."""
+    """Check the files of the store and its exports, or repair them.
+
+    It lists each file that is missing or damaged, with the releases that need it, and exits with 1 if any is left so.
+    """
     from prep_assets.maintenance.verify import Audit, RepairReport, repair_store
     from prep_assets.store import paths
 
@@ -81,27 +100,82 @@ def verify(
         raise PrepError(f"The store or an export is damaged. {remedy}.")
 
 
-@app.command()
+@command(
+    Topic.MAINTAIN,
+    "prep-assets takedown train003.wav",
+    "prep-assets takedown --where speaker=anna",
+    "prep-assets takedown 'ep1#t=4,7' --purge --yes",
+)
 def takedown(
-    uids: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", show_default=False)] = None,
-    file: Annotated[str | None, typer.Option(metavar="F", help="A file of names, one to a line.")] = None,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Every row with this value, now and as it lands.")
+    uids: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...",
+            help="What goes: a uid, its file or a manifest's id, which takes the recording and its exact copies "
+            "under any name; or a stretch such as 'ep1#t=3.2,5.2', which takes every row that overlaps those "
+            "seconds.",
+        ),
     ] = None,
-    future: Annotated[bool, typer.Option("--future", help="Succeed though it matches nothing yet.")] = False,
-    family: Annotated[bool, typer.Option("--family", help="Also their originals, covers and other relatives.")] = False,
-    similar: Annotated[bool, typer.Option("--similar", help="Also their near copies, in any bundle.")] = False,
-    bundle: BundleOption = None,
-    purge: Annotated[
-        bool, typer.Option("--purge", help="Also delete the releases and copies that hold them. Needs --yes.")
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="FILE", help="A file of such names, one to a line.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=VALUE",
+            help="In place of names: every row with this value in its metadata or scores, now and as it lands. Give "
+            "a field twice for either value, and several fields for rows that have them all.",
+        ),
+    ] = None,
+    future: Annotated[
+        bool,
+        typer.Option(
+            "--future",
+            help="Exit with 0 although a name or a value matches nothing yet. It is recorded and kept out either way.",
+        ),
     ] = False,
-    yes: YesOption = False,
+    family: Annotated[
+        bool,
+        typer.Option(
+            "--family", help="Also take their originals, covers and other relatives, by the datasets' `family` fields."
+        ),
+    ] = False,
+    similar: Annotated[
+        bool,
+        typer.Option(
+            "--similar", help="Also take their near copies, such as re-encoded or trimmed ones, in any bundle."
+        ),
+    ] = False,
+    bundle: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Take them from this bundle, and let the project's other bundles keep their copies. By default a "
+            "takedown holds in every bundle.",
+        ),
+    ] = None,
+    purge: Annotated[
+        bool,
+        typer.Option(
+            "--purge",
+            help="Also delete the older releases, pinned or not, and the exports and caches that hold them. Without "
+            "--yes, this only lists what would go, and changes nothing.",
+        ),
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Go ahead with --purge.")] = False,
     wait: WaitOption = 600,
     jobs: WorkersOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take recordings, or stretches such as 'ep1#t=3.2,5.2', out of every dataset, now and in every later build."""
+    """Remove recordings or rows from every dataset, for good.
+
+    Each dataset that had them gets a new release without them, and its export is refreshed. They stay out of every
+    later build and rollback. A takedown cannot be undone, and one that was cut off is simply run again.
+
+    Older releases keep the bytes until a purge, and readers leave those rows out. A receipt in the store names what is
+    out of reach, such as the sources.
+    """
     from prep_assets.takedown.apply import preview, take_down
     from prep_assets.takedown.naming import read_names
     from prep_assets.takedown.subjects import Request
@@ -176,15 +250,21 @@ def _print_receipt(receipt: "Receipt", path: str | None) -> None:
         say(f"Receipt: {path}")
 
 
-@app.command()
+@command(Topic.MAINTAIN, "prep-assets gc", "prep-assets gc --keep 1 --yes")
 def gc(
-    keep: Annotated[int, typer.Option(min=1, metavar="N", help="How many releases of each dataset stay.")] = 3,
-    yes: YesOption = False,
+    keep: Annotated[int, typer.Option(min=1, metavar="N", help="How many of each dataset's newest releases stay.")] = 3,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Go ahead, and delete. Without this, it only lists what would go.")
+    ] = False,
     wait: WaitOption = 10,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove old releases that are not pinned, and the files that nothing needs. A dry run without --yes."""
+    """Remove old releases, and the files that nothing needs.
+
+    It keeps each dataset's newest releases, its pinned ones, and all that the next build would reuse. It cannot know
+    what trainers are reading, so `pin` those releases first.
+    """
     from prep_assets.maintenance.gc import collect
 
     done = collect(load_project(config), keep, confirmed=yes, wait_s=wait)

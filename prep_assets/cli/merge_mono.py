@@ -5,35 +5,72 @@ from typing import Annotated
 import typer
 
 from prep_assets.backends import Locator
-from prep_assets.cli.app import JsonOption, WorkersOption, app, ready_workers
+from prep_assets.cli.app import JsonOption, WorkersOption, command, ready_workers
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import emit, say, table, warn
 from prep_assets.errors import ConfigError
 
 
-@app.command("merge-mono")
+@command(
+    Topic.BUILD,
+    "prep-assets merge-mono --datasets_glob 'mono/*.zst' --output mono.en.zst",
+    "prep-assets merge-mono --datasets_glob 'mono/*.zst' --output mono.en.zst --max_sentences 1000",
+)
 def merge_mono(
     datasets_glob: Annotated[
         str,
         typer.Option(
-            "--datasets_glob", metavar="GLOB", help="The files to merge: plain, .gz, .zst, .xz or .bz2. Quote it."
+            "--datasets_glob",
+            metavar="GLOB",
+            help="The files to merge, on disk or s3://: a glob in quotes, a file or a folder. They may be plain, "
+            ".gz, .zst, .xz or .bz2.",
         ),
     ],
-    output: Annotated[str, typer.Option(metavar="FILE", help="The corpus. A preview and statistics go beside it.")],
+    output: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="The corpus to write, which replaces any earlier one. A preview and statistics go beside it.",
+        ),
+    ],
     parallel_corpus: Annotated[
-        str | None, typer.Option("--parallel_corpus", metavar="FILE", help="Leave out the lines that this file has.")
+        str | None,
+        typer.Option(
+            "--parallel_corpus",
+            metavar="FILE",
+            help="Leave out the lines of this file, which is this language's side of a parallel corpus.",
+        ),
     ] = None,
     max_sentences: Annotated[
-        int, typer.Option("--max_sentences", help="The most lines to write. Zero or less means no cap.")
+        int,
+        typer.Option(
+            "--max_sentences",
+            metavar="N",
+            help="The most lines to write, as a uniform sample. Zero or less means no cap.",
+        ),
     ] = 0,
-    sample_size: Annotated[int, typer.Option("--sample_size", min=0, help="Lines in the preview.")] = 10_000,
-    seed: Annotated[int, typer.Option(help="Decides the sample and its order, as `seed` in prep.yaml does.")] = 0,
+    sample_size: Annotated[
+        int, typer.Option("--sample_size", min=0, metavar="N", help="How many lines the preview has.")
+    ] = 10_000,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Decides the sample and its order, as `seed` in prep.yaml does.")
+    ] = 0,
     skip_invalid: Annotated[
-        bool, typer.Option("--skip_invalid", help="Leave out lines that are not UTF-8, however many they are.")
+        bool,
+        typer.Option(
+            "--skip_invalid",
+            help="Leave out lines that are not UTF-8, however many they are. By default a file fails if over 5% of "
+            "its lines are.",
+        ),
     ] = False,
     jobs: WorkersOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Merge text files without duplicates, cap and shuffle them. Needs no prep.yaml."""
+    """Merge text files into one shuffled corpus with no duplicates.
+
+    It needs no prep.yaml and no store, and writes the same bytes as a `text` bundle would. Its flags are those of the
+    monolingual merge step in Mozilla's translation pipeline.
+    """
     ready_workers(jobs, "prep_assets.kinds.text.merge")
 
     from prep_assets.kinds.text.merge import merge

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from prep_assets.cli.app import (
-    BundleOption,
     CodecOption,
     ConfigOption,
+    DatasetArgument,
     JsonOption,
     ReleaseOption,
     StoreOption,
     WorkersOption,
-    app,
     codec_argument,
+    command,
     load_for_reading,
     load_project,
 )
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import emit, say, say_fields, size, table, warn
 from prep_assets.config.ranges import describe
 from prep_assets.errors import ConfigError, PrepError, suggest
@@ -32,10 +33,22 @@ if TYPE_CHECKING:
     from prep_assets.store.format import PartRecord
 
 NameArgument = Annotated[
-    str, typer.Argument(help="A uid, its file, a manifest's id, or a stretch such as ep1#t=3.2,5.2.")
+    str,
+    typer.Argument(
+        metavar="NAME",
+        help="A uid, the path of its file, the id that a manifest gave it, or a stretch of it in seconds, such "
+        "as 'ep1#t=3.2,5.2'.",
+    ),
+]
+BundleOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The bundle to look in, if several have this uid.")
 ]
 AllowTakenDownOption = Annotated[
-    bool, typer.Option("--allow-taken-down", help="Take the release as stored, with any rows that were taken down.")
+    bool,
+    typer.Option(
+        "--allow-taken-down",
+        help="Take the release as it is stored, even if it holds rows that have been taken down since.",
+    ),
 ]
 _PART_COLUMNS = ("part", "uid", "segment", "reason", "detail")
 _INDEX_COLUMNS = ("bundle", "part", "split", "uid", "segment", "reason", "detail")
@@ -47,15 +60,37 @@ class ExportFormat(StrEnum):
     WEBDATASET = "webdataset"
 
 
-@app.command()
+@command(
+    Topic.COPY,
+    "prep-assets export music out/classic",
+    "prep-assets export music out/parquet --format parquet",
+    "prep-assets export music s3://bucket/tars --format webdataset --release 3",
+)
 def export(
-    dataset: str,
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder, an earlier export, or s3://...")],
+    dataset: DatasetArgument,
+    folder: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR",
+            help="A folder or s3://bucket/prefix that is new, empty, or an earlier export of this dataset and format.",
+        ),
+    ],
     format: Annotated[
-        ExportFormat, typer.Option(case_sensitive=False, help="`classic` is the kind's own files.")
+        ExportFormat,
+        typer.Option(
+            case_sensitive=False,
+            help="`classic` is the kind's own files, as existing trainers read them. `parquet` is for Hugging Face "
+            "datasets, DuckDB and Arrow, and `webdataset` is tar files for streaming. Stems have only "
+            "`classic`.",
+        ),
     ] = ExportFormat.CLASSIC,
     plain: Annotated[
-        bool, typer.Option("--plain", help="Make an ordinary folder, and not a symlink, as the other formats do.")
+        bool,
+        typer.Option(
+            "--plain",
+            help="Make an ordinary folder, as the other formats always do. By default a classic export on disk is a "
+            "symlink, which switches from one release to the next as a whole.",
+        ),
     ] = False,
     release: ReleaseOption = None,
     allow_taken_down: AllowTakenDownOption = False,
@@ -64,7 +99,13 @@ def export(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a release as the classic files, as Parquet or as WebDataset."""
+    """Write a release as classic files, Parquet or WebDataset.
+
+    Run it again to update DIR: only the files that changed are written. To have an export follow every build, give the
+    dataset an `export` in prep.yaml.
+
+    A release that holds rows which were taken down is refused.
+    """
     from prep_assets.export.writer import export_release
 
     project = load_for_reading(config, store)
@@ -86,9 +127,9 @@ def export(
         say(f"{target} {'now' if changed else 'already'} holds release {chosen.number} of {dataset}.")
 
 
-@app.command()
+@command(Topic.INSPECT, "prep-assets explain speech train007.wav", "prep-assets explain interviews 'ep1#t=4,7'")
 def explain(
-    dataset: str,
+    dataset: DatasetArgument,
     uid: NameArgument,
     bundle: BundleOption = None,
     release: ReleaseOption = None,
@@ -96,7 +137,13 @@ def explain(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the rows, the text and the source of a uid or a stretch, or why it was dropped."""
+    """Show what became of one uid: its rows, or why it was dropped.
+
+    It gives the source files, the scores, each row with its split and text, each drop with its reason, and any leak
+    between splits.
+
+    In a dataset of text, NAME may also be the line itself, or FILE:NUMBER.
+    """
     from prep_assets.maintenance.explain import explain as explain_uid
 
     project = load_for_reading(config, store)
@@ -144,12 +191,30 @@ def _drop_cells(drop: dict[str, Any], columns: Iterable[str]) -> tuple[Any, ...]
     return tuple(shown.get(name, drop[name]) for name in columns)
 
 
-@app.command()
+@command(
+    Topic.INSPECT,
+    "prep-assets listen talks welcome --out welcome.wav",
+    "prep-assets listen interviews 'ep1#t=4,7' --out row.wav",
+)
 def listen(
-    dataset: str,
+    dataset: DatasetArgument,
     uid: NameArgument,
-    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE.wav", help="The file to write.")],
-    segment: Annotated[int | None, typer.Option(min=0, help="Only this segment. By default all, in order.")] = None,
+    out: Annotated[
+        str,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="FILE.wav",
+            help="The file to write. It may not replace a file that `listen` did not write, nor lie among a "
+            "bundle's recordings.",
+        ),
+    ],
+    segment: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="Only this segment of the uid, counted from 0. By default all, one after another."
+        ),
+    ] = None,
     bundle: BundleOption = None,
     release: ReleaseOption = None,
     codec: CodecOption = None,
@@ -158,7 +223,11 @@ def listen(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Decode the rows of a uid or a stretch into a WAV file."""
+    """Decode the rows of one uid into a WAV file.
+
+    You hear what the release holds, decoded on the CPU. That works for `audio`, for `speakers`, and for `tokens` that
+    name their codec. A codec on the hub is downloaded if need be. Rows that were taken down are left out.
+    """
     from prep_assets.maintenance.explain import explain
     from prep_assets.maintenance.listen import (
         expect_outside_recordings,
@@ -190,18 +259,48 @@ def listen(
         table(columns, [[row.get(key) for key in columns] for row in written.rows])
 
 
-@app.command()
+@command(
+    Topic.INSPECT,
+    "prep-assets drops songs",
+    "prep-assets drops speech 0 --reason length_mismatch",
+    "prep-assets drops --dataset interviews",
+)
 def drops(
-    bundle: Annotated[str | None, typer.Argument(metavar="BUNDLE")] = None,
-    part: Annotated[str | None, typer.Argument(metavar="PART", help="A part or a range. By default all.")] = None,
-    dataset: Annotated[str | None, typer.Option(help="List what this dataset's index stage dropped instead.")] = None,
-    release: ReleaseOption = None,
-    reason: Annotated[str | None, typer.Option(help="Only the drops of this reason, such as too_short.")] = None,
+    bundle: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[BUNDLE]", help="List what building this bundle dropped, with today's sources and settings."
+        ),
+    ] = None,
+    part: Annotated[
+        str | None,
+        typer.Argument(metavar="[RANGE]", help="Only these parts of the bundle, such as 7 or 3-7. By default all."),
+    ] = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="In place of BUNDLE: list what this dataset's release left out when it was indexed, as by filters, "
+            "`dedupe`, leakage and caps.",
+        ),
+    ] = None,
+    release: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="With --dataset, the release's number. By default the newest."),
+    ] = None,
+    reason: Annotated[
+        str | None,
+        typer.Option("--reason", metavar="REASON", help="Only the drops with this reason, such as too_short."),
+    ] = None,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List every dropped uid and segment, with the reason."""
+    """List the uids and segments that were left out, and why.
+
+    Each line is a drop, with tabs between its fields. A segment of `all` means the whole uid. Give either BUNDLE or
+    --dataset; only the latter works with --store.
+    """
     from prep_assets.maintenance.lookup import index_drops, part_drops, with_stretch
     from prep_assets.maintenance.withheld import Withheld
     from prep_assets.release.stretches import StretchNames
@@ -282,19 +381,44 @@ def _print_lines(found: Iterable[dict[str, Any]], columns: tuple[str, ...]) -> N
         say("No drops.")
 
 
-@app.command()
+@command(
+    Topic.COPY,
+    "prep-assets pull music /scratch/music --store s3://bucket/store",
+    "prep-assets pull music /scratch/music --release 3 --prune",
+)
 def pull(
-    dataset: str,
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder, or one of an earlier pull.")],
+    dataset: DatasetArgument,
+    folder: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR", help="A folder that is new, empty, or that of an earlier pull. It may hold several datasets."
+        ),
+    ],
     release: ReleaseOption = None,
-    deep: Annotated[bool, typer.Option("--deep", help="Also check the hashes of the files that DIR has.")] = False,
-    prune: Annotated[bool, typer.Option("--prune", help="Remove the dataset's other releases from DIR.")] = False,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Also hash the files that DIR has already, and replace any that is damaged.")
+    ] = False,
+    prune: Annotated[
+        bool,
+        typer.Option(
+            "--prune",
+            help="Remove the dataset's other releases from DIR. By default they stay, for jobs that still read them.",
+        ),
+    ] = False,
     allow_taken_down: AllowTakenDownOption = False,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy one release into a small store, checking every file. Run it again to resume, or to update."""
+    """Copy one release into a small store, as on a training node.
+
+    `open_dataset(DIR, DATASET)` then opens it with no network, under the same release number. Each file's hash is
+    checked. Run it again to resume, or to copy what a newer release adds. Pulls into one folder take turns, so every
+    rank may run one.
+
+    A release that holds rows which were taken down is refused. If you allow it, the copy's readers still leave those
+    rows out.
+    """
     from prep_assets.maintenance.pull import pull as pull_release
 
     project = load_for_reading(config, store)

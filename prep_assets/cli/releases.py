@@ -11,13 +11,15 @@ import typer
 
 from prep_assets.cli.app import (
     ConfigOption,
+    EveryDatasetArgument,
     JsonOption,
     ReleaseOption,
     StoreOption,
-    app,
+    command,
     load_for_reading,
     load_project,
 )
+from prep_assets.cli.help import Topic
 from prep_assets.cli.output import emit, say, say_list, table, warn
 from prep_assets.errors import ConfigError, MissingError, abbreviate
 
@@ -27,16 +29,27 @@ if TYPE_CHECKING:
 
 _MAX_UIDS, _MAX_STRETCHES = 8, 100
 _BATCH_ENTRIES = 1000
-_ONLY_ONE = "DATASET may be left out if the project has only one."
-DatasetArgument = Annotated[str | None, typer.Argument(help="By default, every dataset.")]
-ReleaseArguments = Annotated[list[str], typer.Argument(metavar="[DATASET] N", help=_ONLY_ONE)]
+ReleaseArguments = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="[DATASET] N",
+        help="A dataset and a release's number. The dataset may be left out if the project has only one.",
+    ),
+]
 
 
-@app.command()
+@command(Topic.HISTORY, "prep-assets releases", "prep-assets releases music --store s3://bucket/store")
 def releases(
-    dataset: DatasetArgument = None, store: StoreOption = None, config: ConfigOption = None, as_json: JsonOption = False
+    dataset: EveryDatasetArgument = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """List releases, oldest first."""
+    """List the releases, oldest first.
+
+    Each has its time, its rows and hours, what published it (a build, a takedown or a rollback), and whether it is
+    pinned or removed. Releases with equal `contents` hold the same data.
+    """
     from prep_assets.maintenance.history import list_releases
 
     project = load_for_reading(config, store)
@@ -61,14 +74,24 @@ def releases(
         table(("dataset", "release", "published (UTC)", "by", "rows", "hours", "contents", ""), rows)
 
 
-@app.command()
+@command(Topic.HISTORY, "prep-assets diff music 1 2", "prep-assets diff music 1 2 --json")
 def diff(
-    arguments: Annotated[list[str], typer.Argument(metavar="[DATASET] A B", help=_ONLY_ONE)],
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[DATASET] A B",
+            help="A dataset and two releases' numbers. The dataset may be left out if the project has only one.",
+        ),
+    ],
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the uids, stretches, hours and settings that differ between two releases."""
+    """Show what changed between two releases.
+
+    It gives the uids, stretches and hours that were added, removed and changed, and the settings that differ. Long
+    lists are cut short, and --json has them whole.
+    """
     from prep_assets.maintenance.diff import compare
 
     project = load_for_reading(config, store)
@@ -131,18 +154,35 @@ def _print_stretches(stretches: "dict[str, Listing]") -> None:
         say()
 
 
-@app.command()
+@command(Topic.INSPECT, "prep-assets report music --out card.html", "prep-assets report")
 def report(
-    dataset: DatasetArgument = None,
+    dataset: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[DATASET]",
+            help="A dataset's name. By default every dataset that has a release. With --release or --out, it may be "
+            "left out only if the project has one dataset.",
+        ),
+    ] = None,
     release: ReleaseOption = None,
     out: Annotated[
-        str | None, typer.Option("--out", "-o", metavar="FILE", help="Write the card here, not in the store.")
+        str | None,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="The file to write. By default the card goes in the store, and its path is printed.",
+        ),
     ] = None,
     store: StoreOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a release's data card, as one HTML file."""
+    """Write a release's data card, as one HTML file.
+
+    The card is for sending to others. It has hours by split, speaker, language and tag, what was dropped, sample rows,
+    sources and settings. If the codec is on this machine, it plays the start of each sample.
+    """
     from prep_assets.maintenance.listen import playback_of
     from prep_assets.maintenance.report import publish_report, write_report
     from prep_assets.store.leases import lease
@@ -169,14 +209,29 @@ def report(
         say(*("{dataset}, release {release}: {path}".format(**each) for each in written))
 
 
-@app.command()
+@command(Topic.HISTORY, "prep-assets rollback music 1", "prep-assets rollback music --end")
 def rollback(
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[DATASET] N", help=_ONLY_ONE)] = None,
-    end: Annotated[bool, typer.Option("--end", help="End the rollback, so that builds publish. Takes no N.")] = False,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DATASET] N",
+            help="A dataset and the number of the release to go back to. The dataset may be left out if the project "
+            "has only one.",
+        ),
+    ] = None,
+    end: Annotated[
+        bool, typer.Option("--end", help="End the rollback, so that the next build publishes again. Give no N with it.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Publish release N's content again, less any takedowns. Builds then publish nothing until `--end`."""
+    """Go back to an earlier release, until you end the rollback.
+
+    This publishes release N's content under the next number, less anything taken down since, and refreshes the export.
+    A damaged release is refused.
+
+    Until --end, parts are still built and takedowns apply, but no build or sensor publishes the dataset.
+    """
     from prep_assets.maintenance import history
 
     project = load_project(config)
@@ -213,9 +268,13 @@ def _end_rollback(project: "Project", arguments: list[str], as_json: bool) -> No
         say(f"{dataset}: no rollback holds, so there is nothing to end.")
 
 
-@app.command()
+@command(Topic.HISTORY, "prep-assets pin music 1")
 def pin(arguments: ReleaseArguments, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Keep a release from `gc`."""
+    """Keep a release from being removed by `gc`.
+
+    Pin the releases that trainers are reading, since `gc` cannot know of them. `takedown --purge` removes even a pinned
+    release.
+    """
     from prep_assets.maintenance import history
 
     project = load_project(config, discover=False)
@@ -227,9 +286,9 @@ def pin(arguments: ReleaseArguments, config: ConfigOption = None, as_json: JsonO
         say(f"Release {number} of {dataset} is pinned: only `takedown --purge` can remove it.")
 
 
-@app.command()
+@command(Topic.HISTORY, "prep-assets unpin music 1")
 def unpin(arguments: ReleaseArguments, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Let `gc` remove a pinned release."""
+    """Let `gc` remove a release that was pinned."""
     from prep_assets.maintenance import history
 
     project = load_project(config, discover=False)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from prep_assets import open_dataset
-from prep_assets.cli.demo import _as_invoked
+from prep_assets.cli.start import _as_invoked
 from prep_assets.config.project import Project
 from prep_assets.kinds import NAMES, kind_named
 from prep_assets.scaffold import project_files

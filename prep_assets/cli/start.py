@@ -1,4 +1,4 @@
-"""`demo`: building the sample project, and showing a newcomer around it."""
+"""`demo` and `init`: starting a project, from samples or from the user's own data."""
 
 import shlex
 import shutil
@@ -9,20 +9,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep_assets.cli.app import JsonOption, app, load_project
+from prep_assets.cli.app import JsonOption, command, load_project
 from prep_assets.cli.dagster import report_runs
-from prep_assets.cli.output import counted, in_columns, say, show_progress, warn
+from prep_assets.cli.help import Topic
+from prep_assets.cli.output import counted, emit, in_columns, say, say_list, show_progress, warn
 
 if TYPE_CHECKING:
     from prep_assets.store.format import Contents
 
 
-@app.command()
+@command(Topic.START, "prep-assets demo", "prep-assets demo /tmp/tour")
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path("demo"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder to write the project into.")] = Path(
+        "demo"
+    ),
     as_json: JsonOption = False,
 ) -> None:
-    """Write sample bundles, materialize them through Dagster, and print hours per dataset."""
+    """Write a sample project of made-up data, and build it.
+
+    The project has a bundle of every kind, and is built through Dagster. Nothing is downloaded. The samples with sound
+    need the `audio` extra.
+
+    No file of yours is replaced. If DIR holds an earlier demo, that one is built, with any edits that you have made.
+    """
     from prep_assets.defs.backfill import BackfillConfig
     from prep_assets.defs.session import open_session
     from prep_assets.scaffold.demo import write_demo
@@ -85,3 +94,56 @@ def _as_invoked() -> str:
     if script.name != "prep-assets" or (on_path and script.samefile(on_path)):
         return "prep-assets"
     return shlex.quote(sys.argv[0])
+
+
+@command(
+    Topic.START,
+    "prep-assets init /data/corpus",
+    "prep-assets init /data/podcasts --annotate",
+    "prep-assets init s3://bucket/bundles -c project/prep.yaml",
+)
+def init(
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="[PATH]",
+            help="The folder or s3://bucket/prefix that holds all of the data, with its transcripts and lists.",
+        ),
+    ] = ".",
+    annotate: Annotated[
+        bool,
+        typer.Option(
+            "--annotate",
+            help="Add the steps that cut recordings into utterances, and give those a speaker, a transcript and a "
+            "score. Building them needs the `speech` extra.",
+        ),
+    ] = False,
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", metavar="FILE", help="The settings file to write. By default ./prep.yaml."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Look through a folder of data, and write prep.yaml for it.
+
+    It lists each guess that it made, and the files that it saw and did not use. A guess is also a comment in prep.yaml,
+    and a comment that starts with "To do" needs your answer.
+
+    It also writes workspace.yaml and dagster.yaml, for Dagster, unless they exist. It never replaces a prep.yaml.
+    """
+    from prep_assets.scaffold.init import scaffold
+
+    made = scaffold(config or Path("prep.yaml"), path, annotate=annotate)
+    warn(*made.warnings)
+    if as_json:
+        emit(made)
+        return
+    for name, kind in made.bundles.items():
+        say(f"Found the {kind} bundle {name!r}.")
+    say(f"Wrote {', '.join(made.written)}. Look it over, then run `prep-assets build` or `prep-assets dev`.")
+    for suggestion in made.suggestions:
+        say(suggestion)
+    for heading, entries in (("Guessed, so check these:", made.guesses), ("Seen and not used:", made.unused)):
+        if entries:
+            say()
+            say_list(heading, entries)
