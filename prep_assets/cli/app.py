@@ -103,11 +103,16 @@ def codec_argument(codec: str | None) -> str | None:
     return str(Path(codec).absolute()) if codec and Path(codec).is_dir() else codec
 
 
+def config_argument(config: Path | None) -> Path | None:
+    """Return what `-c` names, whether it stood after the command or before it."""
+    return config or _global_config[0]
+
+
 def load_project(config: Path | None, *, discover: bool = True) -> "Project":
-    """Load the project that `-c` names, whether it stood before the command or after it."""
+    """Load the project that `-c` names. With `discover`, list its sources for the bundles that its rules find."""
     from prep_assets.config.project import Project
 
-    project = Project.load(config or _global_config[0])
+    project = Project.load(config_argument(config))
     if not discover:
         return project
     found, refusals = project.discover()
@@ -121,6 +126,6 @@ def load_for_reading(config: Path | None, store: str | None) -> "Project":
 
     if store is None:
         return load_project(config, discover=False)
-    if config or _global_config[0]:
+    if config_argument(config):
         raise ConfigError("--store takes the place of the settings. Give it or -c, and not both.")
     return Project.of_store(store)

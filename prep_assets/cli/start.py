@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep_assets.cli.app import JsonOption, command, load_project
+from prep_assets.cli.app import JsonOption, command, config_argument, load_project
 from prep_assets.cli.dagster import report_runs
 from prep_assets.cli.help import Topic
 from prep_assets.cli.output import counted, emit, in_columns, say, say_list, show_progress, warn
@@ -133,7 +133,7 @@ def init(
     """
     from prep_assets.scaffold.init import scaffold
 
-    made = scaffold(config or Path("prep.yaml"), path, annotate=annotate)
+    made = scaffold(config_argument(config) or Path("prep.yaml"), path, annotate=annotate)
     warn(*made.warnings)
     if as_json:
         emit(made)

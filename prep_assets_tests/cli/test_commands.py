@@ -58,6 +58,12 @@ def test_init_in_an_empty_folder_writes_settings_that_load(tmp_path, monkeypatch
     assert run("plan", "--json").json["build"] == 0
 
 
+def test_init_writes_the_settings_that_are_named_before_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("-c", "project/mine.yaml", "init")
+    assert (tmp_path / "project/mine.yaml").exists() and not (tmp_path / "prep.yaml").exists()
+
+
 def test_numpy_and_pyarrow_alone_can_read_a_shard(site):
     site.tokens().build()
     store = Store(site.store)
