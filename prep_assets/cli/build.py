@@ -1,7 +1,6 @@
 """`plan` and `build`."""
 
 from collections import defaultdict
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -139,14 +138,10 @@ def build(
     ready_workers(jobs, *BUILD_MODULES)
 
     from prep_assets.cli import pipeline
-    from prep_assets.cli.pipeline import ProgressBar
     from prep_assets.cli.summary import print_failures
 
     project, datasets = load_project(config), [dataset] if dataset else None
-    with closing(ProgressBar()) as progress:
-        result = pipeline.build(
-            project, datasets, workers=jobs, force=force, allow_removed=allow_removed, progress=progress
-        )
+    result = pipeline.build(project, datasets, workers=jobs, force=force, allow_removed=allow_removed)
     failures = _failures(result.plan, "failed", "incomplete")
     if as_json:
         emit(_describe_build(result, failures))
@@ -154,10 +149,10 @@ def build(
         _print_build(project, result)
     for published in result.published.values():
         for warning in published.release.warnings if published.is_new else ():
-            progress.warn(warning)
+            result.warn_once(warning)
     if not project.config.datasets:
         warn(f"{project.origin.name} has no `datasets`, so there is nothing to publish.")
-    warn(*result.warnings)
+    warn(*result.export_warnings)
     print_failures(failures, result.errors)
     unjudged = bool(failures) and not result.plan.datasets
     raise typer.Exit(max((error.exit_code for error in result.errors), default=int(unjudged)))

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -28,18 +29,14 @@ if TYPE_CHECKING:
 _LOG_EVERY_S = 10
 
 
-class ProgressBar:
+class _ProgressBar:
+    """Bars on a terminal. Elsewhere, a line on stderr now and then."""
+
     def __init__(self) -> None:
         self._bar: Progress | None = None
         self._encoding: TaskID | None = None
         self._done = self._total = 0
         self._shown = time.monotonic()
-        self.warned: set[str] = set()
-
-    def warn(self, message: str) -> None:
-        if message not in self.warned:
-            self.warned.add(message)
-            warn_with_list(message)
 
     def start(self, parts: int) -> None:
         self._done, self._total = 0, parts
@@ -97,8 +94,14 @@ class BuildResult:
     published: dict[str, Published] = field(default_factory=dict)
     exported: list[str] = field(default_factory=list)
     errors: list[PrepError] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    """Of the exports that were written."""
+    export_warnings: list[str] = field(default_factory=list)
+    warned: set[str] = field(default_factory=set)
+    """The warnings that have been printed. A release repeats those of its bundles."""
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            warn_with_list(message)
 
     def count_work(self, part: PartPlan) -> None:
         kind, files = self.plan.bundles[part.bundle].kind, part.ran.files
@@ -124,12 +127,11 @@ def build(
     workers: int | None = 1,
     force: bool = False,
     allow_removed: bool = False,
-    progress: ProgressBar,
 ) -> BuildResult:
     """Bring datasets, by default all, up to date. What fails is in the result, and holds up nothing else."""
     names = list(project.config.datasets if datasets is None else datasets)
     ready_workers(workers, type(project.store.root).__module__)
-    with lease(project.store, "build") as lease_handle:
+    with lease(project.store, "build") as lease_handle, closing(_ProgressBar()) as progress:
         result = _build_due_parts(project, names, lease_handle, workers, force, progress)
         for name, failure in result.plan.errors.items():
             result.errors.append(PrepError(*f"Bundle {name!r}: {failure}".split("\n")))
@@ -143,7 +145,7 @@ def build(
                     target,
                     format=selection.config.export_format,
                     workers=workers,
-                    warn=result.warnings.append,
+                    warn=result.export_warnings.append,
                 ):
                     result.exported.append(name)
             except PrepError as error:
@@ -157,21 +159,23 @@ def _build_due_parts(
     lease_handle: LeaseHandle,
     workers: int | None,
     force: bool,
-    progress: ProgressBar,
+    progress: _ProgressBar,
 ) -> BuildResult:
-    result, tried = BuildResult(datasets), dict[str, str | None]()
+    result = BuildResult(datasets)
+    tried: dict[str, str | None] = {}  # By build key, each with its error.
     for _ in range(_ROUNDS):
         plan = result.plan = Planner(project, workers=workers).plan(datasets)
         for bundle in plan.bundles.values():
             result.annotated.update(dict.fromkeys(annotate_of(bundle.kind).values(), 0))
             for warning in bundle.warnings:
-                progress.warn(warning)
+                result.warn_once(warning)
         for part in plan.parts:
             if error := tried.get(part.key):
                 part.state, part.record, part.error = "failed", None, error
         due = [part for part in plan.parts if part.state in ("stale", "failed") or (force and part.state == "built")]
+        due = [part for part in due if part.key not in tried or (part.state == "stale" and part.redo)]
         plan_again = any(isinstance(error, ChangedError) for error in plan.errors.values())
-        if due := [part for part in due if part.key not in tried or (part.state == "stale" and part.redo)]:
+        if due:
             progress.start(len(due))
             for part, outcome in build_parts(
                 plan.bundles, due, workers, lease_handle=lease_handle, force=force, on_encoding=progress.show_encoding
