@@ -1,6 +1,7 @@
 """`plan` and `build`."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,7 +17,7 @@ from prep_assets.cli.app import (
     ready_workers,
 )
 from prep_assets.cli.help import Topic
-from prep_assets.cli.output import complain, emit, in_hours, say, size, table, warn, warn_with_list
+from prep_assets.cli.output import complain, decimal, emit, say, size, table, warn, warn_with_list
 from prep_assets.config.ranges import describe
 
 if TYPE_CHECKING:
@@ -33,11 +34,34 @@ def plan(dataset: EveryDatasetArgument = None, config: ConfigOption = None, as_j
     each model, and the datasets to index.
     """
     from prep_assets.engine.estimate import hours_left
-    from prep_assets.engine.selection import Planner, newest_release
-    from prep_assets.store.holds import hold_on
+    from prep_assets.engine.selection import Planner
 
     project = load_project(config)
     planned = Planner(project, write=False).plan([dataset] if dataset else list(project.config.datasets))
+    to_encode, to_annotate = hours_left(planned)
+    report = _describe_plan(project, planned, to_encode or 0.0, to_annotate)
+    for bundle in planned.bundles.values():
+        for warning in bundle.warnings:
+            warn_with_list(warning)
+    for name, selection in planned.datasets.items():
+        warn(*selection.warnings, *(f"{name}: {cause}" for cause in project.unmatched(name)))
+    for failure in report["incomplete"]:
+        warn("{bundle} part {part}: {error}".format(**failure))
+    if as_json:
+        emit(report)
+    else:
+        _print_plan(report, has_codec=to_encode is not None)
+    for name, error in planned.errors.items():
+        complain(f"Bundle {name!r}: {error}")
+    raise typer.Exit(bool(planned.errors))
+
+
+def _describe_plan(
+    project: "Project", planned: "Plan", to_encode: float, to_annotate: Mapping[str, float]
+) -> dict[str, Any]:
+    from prep_assets.engine.selection import newest_release
+    from prep_assets.store.holds import hold_on
+
     due: list[dict[str, Any]] = [
         {
             "bundle": part.bundle,
@@ -48,10 +72,6 @@ def plan(dataset: EveryDatasetArgument = None, config: ConfigOption = None, as_j
         for part in planned.parts
         if part.state in ("stale", "failed")
     ]
-    waiting = _failures(planned, "incomplete")
-    counts = {"build": len(due), "reuse": sum(part.state == "built" for part in planned.parts)}
-    total = sum(part["bytes"] for part in due)
-    hours, to_annotate = hours_left(planned)
     holds = (hold_on(project.store, name) for name in planned.datasets)
     held = {hold.dataset: hold.reason for hold in holds if hold}
     stale = [
@@ -59,47 +79,46 @@ def plan(dataset: EveryDatasetArgument = None, config: ConfigOption = None, as_j
         for name, each in planned.datasets.items()
         if name not in held and not each.is_up_to_date(newest_release(project.store, name))
     ]
-    scores = [
-        {"bundle": bundle, "table": each.written, "change": change}
+    tables = [
+        {"bundle": bundle, "table": each.written, "change": each.change()}
         for bundle in dict.fromkeys(bundle for name in stale for bundle in planned.datasets[name].parts)
         for each in planned.bundles[bundle].scores
-        if (change := each.change())
     ]
-    for warning in (warning for bundle in planned.bundles.values() for warning in bundle.warnings):
-        warn_with_list(warning)
-    for name, selection in planned.datasets.items():
-        warn(*selection.warnings, *(f"{name}: {cause}" for cause in project.unmatched(name)))
-    for failure in waiting:
-        warn("{bundle} part {part}: {error}".format(**failure))
-    if as_json:
-        amounts = {"bytes": total, "hours_to_encode": hours or 0.0, "hours_to_annotate": to_annotate}
-        emit(
-            {**counts, **amounts, "parts": due, "incomplete": waiting, "index": stale, "held": held}
-            | ({"scores": scores} if scores else {})
-        )
-    else:
-        groups = defaultdict(list)
-        for part in due:
-            groups[part["bundle"], part["reason"]].append(part)
-        rows = [
-            (bundle, describe(part["part"] for part in parts), reason, size(sum(part["bytes"] for part in parts)))
-            for (bundle, reason), parts in groups.items()
-        ]
-        if rows:
-            table(("bundle", "parts", "why", "about"), rows)
-        say(f"Parts: {counts['build']:,} to build (about {size(total)}), {counts['reuse']:,} to reuse.")
-        if hours is not None:
-            say(f"Hours to encode: about {in_hours(hours)}.")
-        for use, left in to_annotate.items():
-            say(f"Hours for {use}: about {in_hours(left)}.")
-        for each in scores:
-            say("{bundle}: the score table {table} {change}.".format(**each))
-        say(f"Datasets to index: {', '.join(stale) or 'none'}.")
-        for name, reason in held.items():
-            say(f"{name}: {reason}")
-    for name, error in planned.errors.items():
-        complain(f"Bundle {name!r}: {error}")
-    raise typer.Exit(bool(planned.errors))
+    changed = [each for each in tables if each["change"]]
+    return {
+        "build": len(due),
+        "reuse": sum(part.state == "built" for part in planned.parts),
+        "bytes": sum(part["bytes"] for part in due),
+        "hours_to_encode": to_encode,
+        "hours_to_annotate": to_annotate,
+        "parts": due,
+        "incomplete": _failures(planned, "incomplete"),
+        "index": stale,
+        "held": held,
+        **({"scores": changed} if changed else {}),
+    }
+
+
+def _print_plan(report: dict[str, Any], has_codec: bool) -> None:
+    groups = defaultdict(list)
+    for part in report["parts"]:
+        groups[part["bundle"], part["reason"]].append(part)
+    rows = [
+        (bundle, describe(part["part"] for part in parts), reason, size(sum(part["bytes"] for part in parts)))
+        for (bundle, reason), parts in groups.items()
+    ]
+    if rows:
+        table(("bundle", "parts", "why", "about"), rows)
+    say(f"Parts: {report['build']:,} to build (about {size(report['bytes'])}), {report['reuse']:,} to reuse.")
+    if has_codec:
+        say(f"Hours to encode: about {decimal(report['hours_to_encode'])}.")
+    for use, left in report["hours_to_annotate"].items():
+        say(f"Hours for {use}: about {decimal(left)}.")
+    for each in report.get("scores", ()):
+        say("{bundle}: the score table {table} {change}.".format(**each))
+    say(f"Datasets to index: {', '.join(report['index']) or 'none'}.")
+    for name, reason in report["held"].items():
+        say(f"{name}: {reason}")
 
 
 @command(Topic.BUILD, "prep-assets build", "prep-assets build music -j 8", "prep-assets build --allow-removed")
@@ -154,7 +173,7 @@ def build(
         warn(f"{project.origin.name} has no `datasets`, so there is nothing to publish.")
     warn(*result.export_warnings)
     print_failures(failures, result.errors)
-    unjudged = bool(failures) and not result.plan.datasets
+    unjudged = bool(failures) and not result.plan.datasets  # No dataset's gate got to count the failed parts.
     raise typer.Exit(max((error.exit_code for error in result.errors), default=int(unjudged)))
 
 
@@ -203,8 +222,9 @@ def _print_build(project: "Project", result: "BuildResult") -> None:
         say("A record names its uid or that uid's file, in the same letter case.")
     if result.encoded:
         say(f"Files encoded: {result.encoded:,}.")
-    if annotated := +result.annotated:
-        say(f"Files annotated: {', '.join(f'{count:,} by {use}' for use, count in annotated.items())}.")
+    annotated = [f"{count:,} by {use}" for use, count in result.annotated.items() if count]
+    if annotated:
+        say(f"Files annotated: {', '.join(annotated)}.")
     summary.print_parts(result.counts)
     summary.point_to_drops(each.contents for each in result.published.values() if each.is_new)
     for each in result.published.values():

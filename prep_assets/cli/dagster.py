@@ -162,10 +162,9 @@ def dev(
     from prep_assets.defs.session import HOME_VARIABLE, Home, open_session
 
     project = load_project(config)
-    with open_session(
-        project, show_progress
-    ):  # This creates the databases, which Dagster's processes would race to do.
-        home = Home(project.path)
+    with open_session(project, show_progress):
+        pass  # That has created the databases, which Dagster's processes would race to do.
+    home = Home(project.path)
     options = ("--workspace", str(home.workspace), "--host", HOST, "--port", str(port), "--log-level", "warning")
     command = [sys.executable, "-P", "-W", "ignore", "-m", "dagster", "dev", *options]
 

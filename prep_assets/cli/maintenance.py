@@ -65,7 +65,7 @@ def verify(
         raise ConfigError("--repair builds from the sources, so it needs the settings. Leave out --store.")
     project = load_project(config) if repair else load_for_reading(config, store)
     if dataset and not project.store.release_numbers(dataset):
-        project.release(dataset)
+        project.release(dataset)  # This raises, saying whether the name is unknown or nothing is published.
     if repair:
         verdict = repair_store(project, dataset, deep=deep, workers=jobs, wait_s=wait)
     else:
@@ -78,7 +78,8 @@ def verify(
         emit({"ok": not verdict.problems, "deep": deep, **msgspec.to_builtins(verdict)})
     else:
         for heading, problems in (("repaired", verdict.repaired), ("problem", verdict.problems)):
-            if rows := [(each.problem, each.path, abbreviate(each.releases, 3)) for each in problems[:_MAX_PROBLEMS]]:
+            rows = [(each.problem, each.path, abbreviate(each.releases, 3)) for each in problems[:_MAX_PROBLEMS]]
+            if rows:
                 table((heading, "file", "needed by"), rows)
         if verdict.rebuilt:
             say(f"Rebuilt {abbreviate(verdict.rebuilt)}.")

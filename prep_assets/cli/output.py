@@ -85,16 +85,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:,.2f}" if abs(value) >= 0.1 or not value else f"{value:.4f}"
+        return decimal(value)
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else plain(str(value))
 
 
 def size(count: float) -> str:
-    from rich.filesize import decimal
+    from rich import filesize
 
-    return decimal(int(count))
+    return filesize.decimal(int(count))
 
 
 def counted(count: int, plural: str) -> str:
@@ -109,5 +109,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.2f} h"
 
 
-def in_hours(hours: float) -> str:
-    return f"{hours:,.{2 if hours >= 0.1 or not hours else 4}f}"
+def decimal(number: float) -> str:
+    """Return a number with two decimal places, or four if it is small."""
+    return f"{number:,.2f}" if abs(number) >= 0.1 or not number else f"{number:.4f}"

@@ -22,7 +22,7 @@ from prep_assets.cli.app import (
 )
 from prep_assets.cli.help import Topic
 from prep_assets.cli.output import emit, say, say_fields, size, table, warn
-from prep_assets.config.ranges import describe
+from prep_assets.config.ranges import PartRange, describe
 from prep_assets.errors import ConfigError, PrepError, suggest
 
 if TYPE_CHECKING:
@@ -327,7 +327,6 @@ def drops(
 
 def _records(project: "Project", bundle: str, parts: str | None) -> "list[PartRecord]":
     """Load the current records of a range of parts, and warn of the parts that have none."""
-    from prep_assets.config.ranges import PartRange, describe
     from prep_assets.engine.selection import Planner
     from prep_assets.maintenance.lookup import current_record
 

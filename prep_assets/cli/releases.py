@@ -53,7 +53,8 @@ def releases(
     from prep_assets.maintenance.history import list_releases
 
     project = load_for_reading(config, store)
-    if not (entries := list_releases(project.store, dataset)) and dataset:
+    entries = list_releases(project.store, dataset)
+    if dataset and not entries:  # Each of these raises if the name is unknown.
         if not project.has_settings:
             project.release(dataset)
         project.dataset(dataset)
@@ -127,7 +128,8 @@ def _print_difference(result: "Difference", dataset: str, a: int, b: int) -> Non
         table(("dataset", "added", "hours", "removed", "hours", "changed", "hours gained"), rows)
         for status, uids in result.uids.items():
             first = list(islice(uids, _MAX_UIDS))
-            if names := [each["uid"] + (f" ({', '.join(each['what'])})" if "what" in each else "") for each in first]:
+            names = [each["uid"] + (f" ({', '.join(each['what'])})" if "what" in each else "") for each in first]
+            if names:
                 more = f" and {uids.count - len(names):,} more" if uids.count > len(names) else ""
                 say(f"{status.capitalize()}: {', '.join(names)}{more}")
         say()
@@ -258,7 +260,7 @@ def _end_rollback(project: "Project", arguments: list[str], as_json: bool) -> No
         raise ConfigError(f"With --end, name only the dataset, not {' '.join(arguments)!r}.")
     dataset = arguments[0] if arguments else _only_dataset(project)
     if not project.store.release_numbers(dataset):
-        project.dataset(dataset)
+        project.dataset(dataset)  # This raises if the name is unknown.
     hold = end_rollback(project.store, dataset)
     if as_json:
         emit({"dataset": dataset, "ended": hold is not None, "to": hold.to if hold else None})
@@ -293,8 +295,9 @@ def unpin(arguments: ReleaseArguments, config: ConfigOption = None, as_json: Jso
 
     project = load_project(config, discover=False)
     dataset, (number,) = _parse_releases(project, arguments, 1)
-    if not (was_pinned := history.unpin(project.store, dataset, number)):
-        project.release(dataset, number)
+    was_pinned = history.unpin(project.store, dataset, number)
+    if not was_pinned:
+        project.release(dataset, number)  # This raises if there is no such release.
     if as_json:
         emit({"dataset": dataset, "release": number, "pinned": False})
     else:
@@ -311,6 +314,7 @@ def _parse_releases(project: "Project", arguments: list[str], count: int) -> tup
 
 
 def _only_dataset(project: "Project") -> str:
-    if len(names := project.dataset_names()) != 1:
+    names = project.dataset_names()
+    if len(names) != 1:
         raise ConfigError(f"Name the dataset first. {project.origin.name} has {abbreviate(names) or 'none'}.")
     return names[0]

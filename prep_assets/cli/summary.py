@@ -16,12 +16,13 @@ def describe_contents(contents: Contents) -> dict[str, Any]:
         for name, amount in split.datasets.items():
             hours[name] = hours.get(name, 0) + amount.seconds / 3600
     bundles = contents.bundles.items()
+    scores = {name: bundle.scores for name, bundle in bundles if bundle.scores}
     return {
         "rows": sum(split.rows for split in contents.splits.values()),
         "hours": hours,
         "splits": {name: {"rows": each.rows, "hours": each.seconds / 3600} for name, each in contents.splits.items()},
         "bundles": {name: {"uids": b.uids, "segments": b.segments, "notes": b.notes} for name, b in bundles},
-        **({"scores": scores} if (scores := {name: b.scores for name, b in bundles if b.scores}) else {}),
+        **({"scores": scores} if scores else {}),
         "steps": contents.steps,
         "checks": contents.checks,
     }
