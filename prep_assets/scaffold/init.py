@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Scaffold:
 
 
 def scaffold(config: Path, data: str, *, annotate: bool = False) -> Scaffold:
+    """Write `config` for the bundles that the folder `data` holds, and return what to tell the user."""
     if config.exists():
         raise ConfigError(f"{config} exists already. Edit it, or move it away to start again.")
     folder, made = Locator()(data), Scaffold()
@@ -66,10 +67,11 @@ def scaffold(config: Path, data: str, *, annotate: bool = False) -> Scaffold:
         raise ConfigError(f"`--annotate` is for recordings, and none were found in {folder}. Leave it out.")
     for bundle in recordings.values() if annotate else ():
         audio.add_annotate(bundle)
-    if untold := [name for name, bundle in bundles.items() if bundle.lacks_text and not annotate]:
+    without_text = [name for name, bundle in bundles.items() if bundle.lacks_text]
+    if without_text and not annotate:
         made.suggestions.append(
-            f"The recordings of {abbreviate(untold)} have no text. If they are speech, delete {config.name} and run "
-            "`init --annotate`: models then cut them into utterances, and give those speakers, words and scores."
+            f"The recordings of {abbreviate(without_text)} have no text. If they are speech, delete {config.name} and "
+            "run `init --annotate`: models then cut them into utterances, and give those speakers, words and scores."
         )
     guesses = {name: _guesses(bundle) for name, bundle in bundles.items()}
     used = {name for bundle in found for name in bundle.used}
@@ -142,7 +144,8 @@ def describe_unused(tree: Tree, used: Collection[str], reasons: Mapping[str, str
             if name not in used and name not in explained and not is_paperwork(name):
                 groups.setdefault((top, f"{extension(name)} files".lstrip()), []).append((name, []))
         for child in tree.folders_in(folder):
-            if child not in busy and (files := [name for name in tree.below(child) if not is_paperwork(name)]):
+            files = [] if child in busy else [name for name in tree.below(child) if not is_paperwork(name)]
+            if files:
                 groups.setdefault((top, "folders"), []).append((child, files))
     for (top, noun), members in groups.items():
         lines += _group_lines(tree, top, noun, members)
@@ -206,5 +209,5 @@ def _shared_name(tree: Tree, group: dict[str, Bundle]) -> str:
 def _free_name(taken: Container[str], *wishes: str) -> str:
     """Return the first of the wishes that is not taken, made fit for `prep.yaml`, or else the first with a number."""
     names = [one_line(wish).replace("\\", "_")[:100].strip(". ") or "data" for wish in wishes]
-    free = next((name for name in names if name not in taken), None)
-    return free or next(name for number in count(2) if (name := f"{names[0]}_{number}") not in taken)
+    numbered = (f"{names[0]}_{number}" for number in count(2))
+    return next(name for name in chain(names, numbered) if name not in taken)

@@ -55,9 +55,10 @@ def _mapping(values: dict[str, Any], path: KeyPath, comments: dict[KeyPath, list
             text = f"{'To do' if guess.needs_action else 'Guess'}: {one_line(guess.text)}"
             lines = textwrap.wrap(text, _WIDTH - len(indent) - 2, break_long_words=False, break_on_hyphens=False)
             yield from (f"{indent}# {line}\n" for line in lines)
+        heading = dump_yaml({key: None}).splitlines()  # YAML writes a very long key on a line of its own.
         if key in absent:
             yield f"{indent}# {key}:\n"
-        elif isinstance(values[key], dict) and values[key] and len(heading := dump_yaml({key: None}).splitlines()) == 1:
+        elif isinstance(values[key], dict) and values[key] and len(heading) == 1:
             yield f"{indent}{heading[0].removesuffix(' null')}\n"
             yield from _mapping(values[key], (*path, key), comments)
         else:

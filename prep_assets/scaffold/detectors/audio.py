@@ -19,8 +19,8 @@ from prep_assets.records.folders import SPEAKER_ID, folders_above
 from prep_assets.records.splits import is_wrapper, split_named, splits_among
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
 from prep_assets.scaffold.detectors.names import bundle_name, unwrapped
-from prep_assets.scaffold.detectors.speakers import find_trial_lists
 from prep_assets.scaffold.detectors.tree import Tree
+from prep_assets.scaffold.detectors.trial_lists import find_trial_lists
 
 _CODEC = "kyutai/mimi"
 _CODEC_GUESS = Guess(

@@ -26,7 +26,8 @@ def is_binary(name: str) -> bool:
 def table_stem(name: str) -> str | None:
     """Return a file's name without its folder and endings, if those are a manifest's."""
     file = name.rpartition("/")[2]
-    return file[: ending.start()] if (ending := _TABLE.search(file)) else None
+    ending = _TABLE.search(file)
+    return file[: ending.start()] if ending else None
 
 
 def corpus_of(folder: Location) -> str:

@@ -3,98 +3,18 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from prep_assets.audio.names import is_audio
-from prep_assets.errors import CorruptError, StorageError, abbreviate
-from prep_assets.inputs.text import line_batches, utf8_blocks
-from prep_assets.kinds.speakers.trials import Trials, is_laid_out, read_trials, resolve_trials, speaker_of
+from prep_assets.errors import abbreviate
+from prep_assets.kinds.speakers.trials import is_laid_out, speaker_of
 from prep_assets.records.folders import SPEAKER_ID
-from prep_assets.records.names import stem_of
 from prep_assets.records.splits import held_out_split, is_wrapper, split_named
 from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
-from prep_assets.scaffold.detectors.names import bundle_name, corpus_of, is_binary, unwrapped
+from prep_assets.scaffold.detectors.names import bundle_name, corpus_of, unwrapped
 from prep_assets.scaffold.detectors.tree import Tree
-
-_NAME = re.compile(r"veri|trial", re.IGNORECASE)
-_MOST_FILES, _MOST_BYTES = 200, 256 << 20
-_LINES_TRIED, _DAMAGED_LINES_READ = 10, 100_000
-
-
-class Coverage(NamedTuple):
-    """What a trial list holds out of one corpus."""
-
-    name: str
-    speakers: set[str]
-    error: str | None = None
-    """Why `build` would refuse it. `speakers` are then those that it seems to mention."""
-
-
-@dataclass
-class TrialList:
-    name: str
-    label: str
-    utterances: list[str]
-    trials: Trials | None = None
-    error: str | None = None
-    """Why it cannot be parsed. `utterances` are then its words."""
-
-    def coverage(self, files: list[str]) -> Coverage:
-        """Match it against a corpus's files, which are given below their roots."""
-        error = self.error
-        if self.trials:
-            try:
-                return Coverage(self.name, set(resolve_trials(self.trials, files, self.label).speakers))
-            except CorruptError as unresolved:
-                error = str(unresolved)
-        names = {stem_of(each) for each in self.utterances}
-        steps = {step for each in self.utterances for step in (*re.split(r"[/\\]", each)[:-1], *each.split("-")[:-1])}
-        named = (file for file in files if speaker_of(file) in steps or stem_of(posixpath.basename(file)) in names)
-        return Coverage(self.name, set(map(speaker_of, named)), error)
-
-
-def find_trial_lists(tree: Tree) -> Iterator[TrialList]:
-    """Yield the lists in a tree. A root such as `wav` may have them beside it."""
-    sizes = {name: entry.size for name, entry in tree.entries.items()}
-    for folder in ("..", "../meta") if is_wrapper(tree.root.name) else ():
-        with suppress(StorageError):
-            sizes |= {f"{folder}/{entry.name}": entry.size for entry in tree.at(folder).files()}
-    names = [name for name, size in sizes.items() if size <= _MOST_BYTES and not is_audio(name) and not is_binary(name)]
-    names.sort(key=lambda name: (not _NAME.search(posixpath.basename(name)), name.count("/")))
-    for name in names[:_MOST_FILES]:
-        if _NAME.search(posixpath.basename(name)) or _starts_with_trials(tree, name):
-            label = tree.spell(name)
-            try:
-                trials = read_trials(tree.at(name).read(), label)
-                yield TrialList(name, label, trials.paths, trials)
-            except CorruptError as error:
-                yield TrialList(name, label, _words(tree, name), error=str(error))
-
-
-def _starts_with_trials(tree: Tree, name: str) -> bool:
-    """Return whether most of the first lines are trials. A table of one file a line, with its label, has none."""
-    count, lines = 0, _head(tree, name, _LINES_TRIED)
-    for line in lines:
-        with suppress(CorruptError):
-            count += len({"/" in each for each in read_trials(line.encode(), name).paths}) == 1
-    return bool(count) and 2 * count >= len(lines)
-
-
-def _words(tree: Tree, name: str) -> list[str]:
-    words = {word for line in _head(tree, name, _DAMAGED_LINES_READ) for word in re.split(r'[\s,;|"]+', line)}
-    return [word for word in words if len(word) > 2]  # Shorter ones are labels, which may equal a file's number.
-
-
-def _head(tree: Tree, name: str, count: int) -> list[str]:
-    """Return the first lines that are not blank, or none if the file is no text."""
-    with suppress(CorruptError), tree.at(name).open() as file:
-        lines = (line for _, batch in line_batches(utf8_blocks(file, name), name) for line in batch)
-        return list(islice(filter(None, (line.decode(errors="replace").strip() for line in lines)), count))
-    return []
-
+from prep_assets.scaffold.detectors.trial_lists import Coverage, TrialList, find_trial_lists
 
 _VOXCELEB_ID = re.compile(r"id\d{5}")
 _YOUTUBE_ID = re.compile(r"(?=.*[A-Z])[\w-]{11}")
@@ -136,12 +56,13 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
 def _roots(audio: Tree, folder: str, tried: set[str]) -> Iterator[_Root | Skipped]:
     """Search from the top down, so that neither a split nor a video is taken for a speaker."""
     children = audio.folders_in(folder)
-    groups = [child for child in children if split_named(name := posixpath.basename(child)) or is_wrapper(name)]
+    groups = list(filter(_is_split_or_wrapper, children))
     others = [child for child in children if child not in groups]
     speakers = [child for child in others if _could_be_speaker(audio, child)]
+    splits = groups or [below for child in speakers for below in audio.folders_in(child) if _is_held_out(below)]
     if not _are_speakers(audio, folder, speakers, tried) or 2 * len(speakers) <= len(others):
         groups = children
-    elif splits := groups or [below for child in speakers for below in audio.folders_in(child) if _is_held_out(below)]:
+    elif splits:
         reason = f"a bundle of these speakers would also train on {audio.spell(splits[0])}. Move that away"
         yield from (Skipped(child, reason) for child in speakers)
     else:
@@ -150,6 +71,11 @@ def _roots(audio: Tree, folder: str, tried: set[str]) -> Iterator[_Root | Skippe
         yield _Root(folder, set(map(posixpath.basename, speakers)), files, audio.held_out_by(folder))
     for child in groups:
         yield from _roots(audio, child, tried)
+
+
+def _is_split_or_wrapper(folder: str) -> bool:
+    name = posixpath.basename(folder)
+    return bool(split_named(name) or is_wrapper(name))
 
 
 def _could_be_speaker(audio: Tree, folder: str) -> bool:
@@ -166,7 +92,7 @@ def _is_lettered_id(name: str) -> bool:
 
 
 def _are_speakers(audio: Tree, folder: str, children: list[str], tried: set[str]) -> bool:
-    """Return whether there is a sign of speakers: much else lies in folders of recordings."""
+    """Return whether these folders are speakers, by a trial list, their names or their parent's. Albums look alike."""
     names, parent = list(map(posixpath.basename, children)), audio.at(folder).name
     if tried.intersection(names):
         return True

@@ -49,7 +49,8 @@ def detect(tree: Tree) -> Iterator[Bundle | Skipped]:
             configs.append(_Config(name, settings))
     lone = configs[0] if len(configs) == 1 else _Config()
 
-    named = [(config, found) for config in configs if (found := _named_by(tree, config, faults))]
+    named = [(config, _named_by(tree, config, faults)) for config in configs]
+    named = [(config, manifests) for config, manifests in named if manifests]
     tables = [name for name in small if extension(name) != ".json"]
     listed = named or [(lone, found) for found in _loose_manifests(tree, tables, lone.settings, faults)]
     used = set[str]()
@@ -85,7 +86,8 @@ def _read_manifest(tree: Tree, name: str, settings: StemsSettings, faults: list[
     has_mix = len(columns) > len(instruments)
     if not instruments or not (has_mix or _are_stems(instruments)):
         return None
-    return _Manifest(name, [tidy(path) for line in table.lines for c in columns if (path := line.cells[c])], has_mix)
+    cells = (line.cells[column] for line in table.lines for column in columns)
+    return _Manifest(name, [tidy(path) for path in cells if path], has_mix)
 
 
 def _mentions(data: bytes, key: str) -> bool:
@@ -136,7 +138,8 @@ def _by_manifest(tree: Tree, config: _Config, manifests: dict[str, _Manifest]) -
     listed = {key: [_in_tree(tree, root, path) for path in each.paths] for key, each in manifests.items()}
     bundle.used = [*bundle.used, *(name for names in listed.values() for name in names)]
     parents = {posixpath.dirname(_song_of(name)) for name in listed.get("train_csv", ()) if name in tree.entries}
-    if parents and (held_out := sorted(filter(tree.held_out_by, parents))):
+    held_out = sorted(filter(tree.held_out_by, parents))
+    if held_out:
         if len(held_out) < len(parents) or "validation_csv" in manifests:
             name = manifests["train_csv"].name
             return Skipped(name, f"it would train on songs in {tree.spell(held_out[0])}, which is named as held out")
@@ -155,8 +158,10 @@ def _root(tree: Tree, paths: list[str]) -> str | None:
     """Return the folder from which a manifest's paths lead to files."""
     endings = tuple(f"/{path.casefold()}" for path in paths[:100])
     for name in filter(is_audio, tree.entries):
-        if (path := f"/{name.casefold()}").endswith(endings):
-            return "/".join(name.split("/")[: -next(filter(path.endswith, endings)).count("/")])
+        path = f"/{name.casefold()}"
+        if path.endswith(endings):
+            ending = next(filter(path.endswith, endings))
+            return "/".join(name.split("/")[: -ending.count("/")])
     return "" if any(path.startswith(("/", "s3://", "../")) for path in paths) else None
 
 
@@ -189,7 +194,7 @@ def _by_folder(tree: Tree, config: _Config, listed: set[str]) -> Iterator[Bundle
 
 
 def _is_below_held_out(song: str) -> bool:
-    """Look at the folders above a song. Its own name must say more, since a title may hold any word."""
+    """Return whether a song is named as held out: by a word of a folder above it, or by all of its title."""
     *above, title = song.split("/")
     return is_held_out(title) or any(map(held_out_split, above))
 

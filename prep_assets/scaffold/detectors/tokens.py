@@ -1,4 +1,4 @@
-"""Finds token bundles and their manifests, and infers their layout from each stream's first archives."""
+"""Finds token bundles, and infers their layout from each stream's first archives."""
 
 import posixpath
 import re
@@ -9,135 +9,18 @@ from itertools import islice
 from statistics import median, mode
 from typing import Any
 
-from prep_assets.errors import CorruptError, MissingError, StorageError, abbreviate
+from prep_assets.errors import CorruptError, abbreviate
 from prep_assets.inputs.json import objects
 from prep_assets.inputs.npz import Archive, BadArrayError
 from prep_assets.kinds.token_arrays import Shape, drop_batch_axes, frame_axis
-from prep_assets.kinds.tokens.kind import tokens_schema
 from prep_assets.kinds.tokens.options import Layout
 from prep_assets.kinds.tokens.source import numbered_files, uid_of
-from prep_assets.records.manifest import ManifestFile
-from prep_assets.records.names import leaf_of
-from prep_assets.records.read import RecordReader
-from prep_assets.records.splits import held_out_split, split_named
+from prep_assets.records.splits import split_named
 from prep_assets.scaffold.detectors import codes
-from prep_assets.scaffold.detectors.codes import duration_of
-from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped, leak, marked_records
-from prep_assets.scaffold.detectors.names import bundle_name, is_marked_held_out, table_stem
+from prep_assets.scaffold.detectors.findings import Bundle, Guess, Skipped
+from prep_assets.scaffold.detectors.names import bundle_name
+from prep_assets.scaffold.detectors.token_manifests import ManifestFinder
 from prep_assets.scaffold.detectors.tree import Tree
-
-_LEVELS_UP = 4
-_MOST_FILES, _RECORDS_READ = 50, 20_000
-
-Durations = dict[str, float | None]
-"""By uid, for the first records of a manifest."""
-
-
-@dataclass
-class Manifests:
-    options: dict[str, Any] = field(default_factory=dict)
-    used: list[str] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)
-    guesses: list[Guess] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-
-
-class ManifestFinder:
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._read: dict[str, Durations | CorruptError] = {}
-        self._marked: set[str] = set()
-        """The manifests that mark some of their records as held out."""
-        self._listed: dict[str, list[str]] = {}
-        tables = (name for name in tree.entries if table_stem(name) and "/metas/" not in f"/{name.lower()}")
-        self._tables = sorted(tables, key=lambda name: (name.count("/"), name))[:_MOST_FILES]
-
-    def find(self, folder: str, uids: set[str], is_held_out: bool) -> Manifests:
-        """Choose the files for the bundle at `folder`, of which `uids` are a sample."""
-        found, name = Manifests(), self._tree.at(folder).name
-        nearby = list(self._tables_near(folder))
-        named = [each for each in nearby if table_stem(each) == name]
-        overlays = [each for each in nearby if table_stem(each) == f"{name}_quality"][:1]
-        matching = [each for each in self._tables if each not in overlays and uids & self._durations(each).keys()]
-        held_out = [] if is_held_out else [each for each in matching if held_out_split(posixpath.basename(each))]
-        usable = [each for each in matching if each not in held_out and self._is_about(each, uids)]
-        usable.sort(key=lambda each: (not _is_for_training(each), -len(uids & self._durations(each).keys())))
-        if held_out and usable and _is_for_training(usable[0]):
-            named = []  # A list of the training tracks keeps the others out, and a list of all tracks would not.
-        manifest = next(iter([each for each in named if each in matching] or named or usable), None)
-        if manifest:
-            found.used, found.options["manifest"] = [manifest, *overlays], self._tree.spell(manifest)
-            found.seconds = {uid: seconds for uid, seconds in self._durations(manifest).items() if seconds}
-            if doubt := self._doubt(manifest, manifest in named, uids):
-                found.guesses.append(Guess("manifest", doubt))
-            if manifest in self._marked and not is_held_out:
-                found.guesses.append(marked_records("manifest", self._tree.spell(manifest)))
-            if overlays:
-                found.options["overlays"] = [self._tree.spell(each) for each in overlays]
-                found.guesses.append(Guess("overlays", f"{self._tree.spell(overlays[0])} is chosen by its name."))
-        trained = uids & self._durations(manifest).keys() if manifest else uids
-        if leaking := [self._tree.spell(each) for each in held_out if trained & self._durations(each).keys()]:
-            cause = f"Tracks that {abbreviate(leaking)} holds out would be trained on"
-            found.guesses.append(leak("manifest", cause, "Give a `manifest` without them"))
-        reason = f"it names tracks of {self._tree.spell(folder)}, and is not that bundle's `manifest`"
-        found.skipped = [Skipped(each, reason) for each in matching if each != manifest]
-        return found
-
-    def _is_about(self, manifest: str, uids: set[str]) -> bool:
-        """Return whether a table shares more with a bundle than a few numbers that both use as ids."""
-        own = self._durations(manifest).keys()
-        return _is_for_training(manifest) or 2 * len(uids & own) >= min(len(uids), len(own))
-
-    def _doubt(self, manifest: str, is_named: bool, uids: set[str]) -> str | None:
-        path, durations = self._tree.spell(manifest), self._durations(manifest)
-        if isinstance(error := self._read[manifest], CorruptError):
-            return f"{path} is chosen by its name, and `build` stops until it can be read. {error}"
-        if not is_named:
-            return f"{path} is chosen since it names the bundle's tracks. Those that it lacks are dropped."
-        return None if uids & durations.keys() else f"{path} is chosen by its name: its first ids were not seen here."
-
-    def _tables_near(self, folder: str) -> Iterator[str]:
-        """Yield the tables in and above a bundle, and in `manifests` folders there, nearest first."""
-        for _ in range(_LEVELS_UP):
-            yield from self._tables_in(posixpath.join(folder, "manifests"))
-            yield from self._tables_in(folder)
-            folder = posixpath.join(folder, "..") if folder.split("/")[0] in ("", "..") else posixpath.dirname(folder)
-
-    def _tables_in(self, folder: str) -> list[str]:
-        if folder not in self._listed:
-            names = self._tree.files_in(folder)
-            if folder.split("/")[0] == "..":
-                try:
-                    names = [f"{folder}/{entry.name}" for entry in self._tree.at(folder).files()]
-                except StorageError:  # The user asked for the folder below, and may have no right to this one.
-                    names = []
-            self._listed[folder] = list(filter(table_stem, names))
-        return self._listed[folder]
-
-    def _durations(self, name: str) -> Durations:
-        if name not in self._read:
-            place = self._tree.at(name)
-            if (entry := place.stat()) is None:
-                raise MissingError(f"{place} has vanished. Run `prep-assets init` again.")
-            records = ManifestFile(RecordReader(self._tree.spell(name), tokens_schema()), place, entry).records(
-                lambda _: None
-            )
-            try:
-                first = list(islice(records, _RECORDS_READ))
-                self._read[name] = {
-                    leaf_of(each.uid) if each.path else each.uid: duration_of(each.fields) for each in first
-                }
-                if any(is_marked_held_out(each.fields) for each in first):
-                    self._marked.add(name)
-            except CorruptError as error:
-                self._read[name] = error
-        read = self._read[name]
-        return {} if isinstance(read, CorruptError) else read
-
-
-def _is_for_training(manifest: str) -> bool:
-    return split_named(posixpath.basename(manifest)) == "train"
-
 
 _ARCHIVE = re.compile(r"(.*/)?part_[0-9]+\.npz", re.IGNORECASE)
 _ARRAYS_READ = 50
@@ -203,7 +86,8 @@ def _sample(tree: Tree, folder: str) -> _Sample:
             archive = Archive(file, name)
             for uid in islice(archive.members, _ARRAYS_READ):
                 with suppress(BadArrayError):
-                    if codes.is_tokens(array := archive[uid]) and len(drop_batch_axes(array.shape)) in (1, 2):
+                    array = archive[uid]
+                    if codes.is_tokens(array) and len(drop_batch_axes(array.shape)) in (1, 2):
                         arrays[uid] = array
         if arrays:
             sample.number, sample.uids = number, set(archive.members)
@@ -273,7 +157,7 @@ def _layout(samples: list[_Sample], seconds: dict[str, float], guesses: list[Gue
 
 def _time_axis(samples: list[_Sample], guesses: list[Guess]) -> int:
     shapes = [[shape for shape in sample.shapes.values() if len(shape) == 2] for sample in samples]
-    told = {axis for each in shapes if (axis := frame_axis(each)) is not None}
+    told = {axis for axis in map(frame_axis, shapes) if axis is not None}
     if len(told) == 1 or not any(shapes):
         return max(told, default=0)
     rows, columns = max((mode(each) for each in shapes if each), key=min)

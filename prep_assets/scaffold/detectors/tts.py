@@ -43,7 +43,8 @@ def _corpus(tree: Tree, root: str) -> Iterator[Bundle | Skipped]:
         except CorruptError as error:
             yield Skipped(name, str(error), is_fault=True)
             continue
-        if clips := {array: each.fields for each in first for array in arrays.matches(whole_of(each.uid))[:1]}:
+        clips = {array: each.fields for each in first for array in arrays.matches(whole_of(each.uid))[:1]}
+        if clips:
             manifests[posixpath.basename(name)] = clips
         else:
             yield Skipped(name, f"its first entries have no tokens in {SEMANTIC_FOLDER}")
@@ -104,13 +105,15 @@ def _measure(tree: Tree, bundle: Bundle, folders: list[str], clips: Clips) -> No
     names = list(islice(clips, _ARRAYS_READ))
     samples = [_arrays(tree, posixpath.join(bundle.folder, folder), names) for folder in folders]
     for setting, sample in zip(("n_semantic_codes", "n_codes"), samples, strict=False):
-        if (highest := codes.highest_token(sample.values())) >= TtsOptions.model_fields[setting].default:
+        highest = codes.highest_token(sample.values())
+        if highest >= TtsOptions.model_fields[setting].default:
             bundle.options[setting] = size = codes.vocabulary(highest)
             bundle.guesses.append(Guess(setting, f"{size} is taken, since the highest token read is {highest}."))
 
     # The duration of an entry with a stretch or a second turn is not that of its file.
     whole = {name: fields for name, fields in clips.items() if not {"offset", "text_2"} & set(map(str.lower, fields))}
-    seconds = {name: length for name, fields in whole.items() if (length := codes.duration_of(fields))}
+    durations = {name: codes.duration_of(fields) for name, fields in whole.items()}
+    seconds = {name: length for name, length in durations.items() if length}
     rate = codes.frame_rate({name: array.size for name, array in samples[0].items()}, seconds)
     usual = TtsOptions.model_fields["frame_rate"].default
     if rate is None:
