@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ from prep_assets.store.taken_down import taken_down_rows
 if TYPE_CHECKING:
     import pandas as pd
 
+DatasetT = TypeVar("DatasetT", bound="Dataset")
 Places = Mapping[int, NDArray[np.int64]]
 """By shard, some of its rows."""
 
@@ -157,7 +158,7 @@ class Dataset(Generation):
         A slice gives a view. Its bounds count the rows as published, so it keeps its rows less any taken down.
         """
         if isinstance(index, slice):
-            return self.with_view(self.view.sliced(index))
+            return with_view(self, self.view.sliced(index))
         return self.reader.item(self._stored, self._row(index), getattr(index, "epoch", 0))
 
     def meta(self, index: SupportsIndex) -> dict[str, Any]:
@@ -221,7 +222,7 @@ class Dataset(Generation):
             raise ConfigError("`pack` takes one or more blocks, each a list of rows, such as [[3, 1], [4]].")
         given = list(map(list, given))
         picks = [[(self._row(index), getattr(index, "epoch", 0)) for index in block] for block in given]
-        batch = self.packing_reader().pack(self._stored, picks, operator.index(block_size))
+        batch = packing_reader(self).pack(self._stored, picks, operator.index(block_size))
         return batch | self._provenance(index for block in given for index in block)
 
     def filter(self, **conditions: Any) -> Self:
@@ -240,35 +241,12 @@ class Dataset(Generation):
         view, doubts = self.view.where(conditions_of(conditions, self._stored.index.schema))
         for doubt in doubts:
             warnings.warn(f"{self.name!r}, split {self.split!r}: {doubt}", stacklevel=2)
-        return self.with_view(view)
+        return with_view(self, view)
 
     @property
     def without_context(self) -> int:
         """How many of these rows should get a `context` and have no relative in the split to draw it from."""
-        return int(np.count_nonzero(self.lacks_context()))
-
-    def lacks_context(self) -> NDArray[np.bool_]:
-        """Mark the rows that `without_context` counts."""
-        contexts = self.reader.contexts if isinstance(self.reader, TokensReader) else None
-        return self.view.select(contexts.lacking()) if contexts else np.zeros(len(self), bool)
-
-    def with_view(self, view: View) -> Self:
-        """For samplers: return a dataset like this one that has other rows of its split."""
-        other = copy.copy(self)
-        other.view = view
-        return other
-
-    def reopened(self, release: int) -> "Dataset":
-        """For trainers: open the same split, with the same options, filters and slices, of a release as it is now."""
-        cache = ReaderCache(*self._cache_settings)
-        other = _opened(self._store, self._store.release(self.name, release), self.split, cache, self.read_options)
-        return other.with_view(other.view.after(self.view.steps))
-
-    def packing_reader(self) -> TokensReader:
-        """Return the reader, if it is of a kind whose rows can be packed."""
-        if not isinstance(self.reader, TokensReader):
-            raise ConfigError(f"Only rows of tokens can be packed, and {self.name!r} is {self.kind}. Use `batch`.")
-        return self.reader
+        return int(np.count_nonzero(lacks_context(self)))
 
     def to_arrow(self, *, meta: bool = True) -> pa.Table:
         """Return a table with a line for each row.
@@ -332,6 +310,33 @@ class Dataset(Generation):
         rows = list(map(self._row, numbers))
         uids, datasets = ([self._stored.cell(name, row) for row in rows] for name in ("uid", "dataset"))
         return {"rows": np.array(numbers, np.int64), "uids": uids, "datasets": datasets}
+
+
+def with_view(dataset: DatasetT, view: View) -> DatasetT:
+    """Return a dataset like `dataset` that has other rows of its split."""
+    other = copy.copy(dataset)
+    other.view = view
+    return other
+
+
+def reopened(dataset: Dataset, release: int) -> Dataset:
+    """Open the same split of a release, with the same options, filters and slices, and today's takedowns."""
+    store, cache = dataset._store, ReaderCache(*dataset._cache_settings)
+    other = _opened(store, store.release(dataset.name, release), dataset.split, cache, dataset.read_options)
+    return with_view(other, other.view.after(dataset.view.steps))
+
+
+def lacks_context(dataset: Dataset) -> NDArray[np.bool_]:
+    """Mark the rows that `without_context` counts."""
+    contexts = dataset.reader.contexts if isinstance(dataset.reader, TokensReader) else None
+    return dataset.view.select(contexts.lacking()) if contexts else np.zeros(len(dataset), bool)
+
+
+def packing_reader(dataset: Dataset) -> TokensReader:
+    """Return the dataset's reader, if it is of a kind whose rows can be packed."""
+    if not isinstance(dataset.reader, TokensReader):
+        raise ConfigError(f"Only rows of tokens can be packed, and {dataset.name!r} is {dataset.kind}. Use `batch`.")
+    return dataset.reader
 
 
 def _reopen(

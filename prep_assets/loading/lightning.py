@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from prep_assets.errors import ConfigError, needs_extra
-from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset
+from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset, with_view
 from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import SIZES, BatchSampler, DividingSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
@@ -226,7 +226,7 @@ class WholeSplit:
             if not len(dataset):
                 return
             # No state refers to these batches, so they are planned from the rows that are left.
-            dataset = dataset.with_view(View(dataset.view.stored, dataset.view.selected, dataset.view.steps))
+            dataset = with_view(dataset, View(dataset.view.stored, dataset.view.selected, dataset.view.steps))
         in_order: dict[str, Any] = {"rank": rank, "world_size": ranks, "shuffle": False, "drop_last": False}
         sampler = (
             BlockSampler(dataset, block_size, batch_size * ranks, **in_order)

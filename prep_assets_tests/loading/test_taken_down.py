@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from prep_assets import PrepError
 from prep_assets.loading import BatchSampler, BlockSampler, Index
+from prep_assets.loading.dataset import with_view
 from prep_assets_tests.loading.test_saved_states import CASES, next_steps, sampler_of
 from prep_assets_tests.support.maintenance import furnish
 from prep_assets_tests.support.site import Site, track
@@ -128,7 +129,7 @@ def test_a_worker_that_starts_after_a_takedown_serves_what_its_parent_does(tmp_p
 
 
 def without(dataset, rows):
-    return dataset.with_view(dataset.view.without(np.array(sorted(rows), np.int64)))
+    return with_view(dataset, dataset.view.without(np.array(sorted(rows), np.int64)))
 
 
 def flat(indices):

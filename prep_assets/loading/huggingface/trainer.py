@@ -12,7 +12,7 @@ from accelerate.data_loader import DataLoaderShard
 from accelerate.utils import gather_object
 
 from prep_assets.errors import ConfigError, suggest
-from prep_assets.loading.dataset import Dataset
+from prep_assets.loading.dataset import Dataset, reopened
 from prep_assets.loading.huggingface.checkpoints import START_ANEW, Position, audio_offset_of, chosen_checkpoint
 from prep_assets.loading.huggingface.evaluation import ExactEvaluation
 from prep_assets.loading.huggingface.leaks import leaks
@@ -142,7 +142,7 @@ class Trainer(ExactEvaluation):
         def settled(dataset: Dataset) -> Dataset:
             is_companion = (dataset.name, dataset.release) == (given.name, given.release)
             number = gather_object([release if is_companion else dataset.release])[0]
-            first = dataset if number == dataset.release else dataset.reopened(number)
+            first = dataset if number == dataset.release else reopened(dataset, number)
             return open_alike(first, lambda each: len(set(gather_object([len(each)]))) == 1)
 
         held_out = {name: settled(dataset) for name, dataset in self._eval_datasets().items() if dataset is not None}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Origin, validate
-from prep_assets.loading.dataset import Dataset
+from prep_assets.loading.dataset import Dataset, lacks_context, with_view
 from prep_assets.loading.sampling import gaps, sharding
 from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import DrawnGroup, EpochPlan, SourceCursor, Sources
@@ -43,13 +43,9 @@ class EpochReport:
     steps: int
     rows: int
     left_out: int
-    """Rows that did not fill a last step, or are too long for a block."""
     padding: float
-    """The share of the batches that is padding, as `Dataset.batch` pads them."""
     repeats: dict[str, float]
-    """For each source, how many times its average row is drawn."""
     without_context: int = field(default=0, kw_only=True)
-    """Rows that should get a `context` and have no relative to draw it from."""
 
 
 class EpochCounts:
@@ -58,7 +54,7 @@ class EpochCounts:
     def __init__(self, dataset: Dataset, mix_by: str) -> None:
         self._view = dataset.view
         self._names, self._codes = dataset.view.codes(mix_by)
-        self._lacks_context = dataset.lacks_context()
+        self._lacks_context = lacks_context(dataset)
         self._by_source = np.zeros(len(self._names), np.int64)
         self.count = self.without_context = 0
 
@@ -106,7 +102,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
     @property
     def _published(self) -> Dataset:
         """The dataset that plans are made of. No row is ever served from it."""
-        return self.dataset.with_view(self.dataset.view.published)
+        return with_view(self.dataset, self.dataset.view.published)
 
     def _expect_a_row_for_each_rank(self, sources: Sources) -> None:
         if self.dataset.taken_down:

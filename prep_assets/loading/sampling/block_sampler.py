@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from prep_assets.errors import ConfigError
-from prep_assets.loading.dataset import Dataset
+from prep_assets.loading.dataset import Dataset, packing_reader
 from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
 from prep_assets.loading.sampling.block_plan import BlockPlan
 from prep_assets.loading.sampling.gaps import Share
@@ -100,7 +100,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
 
     @cached_property
     def _lengths(self) -> RowLengths:
-        lengths = RowLengths(self.dataset.view.published, self.dataset.packing_reader(), self._settings.block_size)
+        lengths = RowLengths(self.dataset.view.published, packing_reader(self.dataset), self._settings.block_size)
         lengths.warn_of_cut_songs(self.dataset.view)
         return lengths
 

@@ -7,7 +7,7 @@ from itertools import islice
 from traceback import walk_stack
 
 from prep_assets.errors import ConfigError, PrepError
-from prep_assets.loading.dataset import Dataset
+from prep_assets.loading.dataset import Dataset, reopened
 
 _OPENINGS = 3
 _SHARDERS = {
@@ -23,7 +23,7 @@ def open_alike(dataset: Dataset, all_agree: Callable[[Dataset], bool]) -> Datase
     for _ in range(_OPENINGS):
         if all_agree(dataset):
             return dataset
-        dataset = dataset.reopened(dataset.release)
+        dataset = reopened(dataset, dataset.release)
     raise PrepError(
         f"The ranks disagree on which rows of {dataset.name!r} were taken down. If the store is a copy on each node, "
         "run `prep-assets pull` on them all."
