@@ -14,9 +14,24 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 
 class PrepError(Exception):
-    """Data or work failed. Commands print the message without a traceback, and exit with `exit_code`.
+    """The base class of the errors that prep-assets raises on purpose.
 
-    Each argument is one line of the message, whatever the names in it hold.
+    The message names the file or record, the cause and the remedy. Commands print it without a traceback.
+
+    Args:
+        *args: The lines of the message. Control characters in a line are printed as escapes, so a file name cannot
+            start a new one.
+
+    Attributes:
+        exit_code: What a command exits with: 2 if the call or the configuration is wrong, and otherwise 1.
+
+    Example:
+        from prep_assets import PrepError, open_dataset
+
+        try:
+            open_dataset("store", "music", split="training")
+        except PrepError as error:
+            print(error)  # says that there is no such split, and which there are
     """
 
     exit_code = 1

@@ -19,13 +19,25 @@ Prompt = Callable[[dict[str, Any]], Any]
 def pad(
     arrays: Sequence[NDArray[Any]], value: ArrayLike = 0, *, length: int | None = None, dtype: DTypeLike | None = None
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Stack arrays, each padded on the right. Return them with a mask that is true at data.
+    """Pad arrays on the right to one length, and stack them. It serves arrays of any kind.
 
     Args:
-        arrays: They may differ in their first dimension alone.
+        arrays: One or more arrays, which may differ only in their first dimension.
         value: What fills the padding: a number, or one for each codebook.
-        length: The length to pad or cut to. By default the longest array's.
-        dtype: By default the first array's.
+        length: The length to pad to. A longer array is cut. By default, the longest array's length.
+        dtype: The type of the result. By default, the first array's.
+
+    Returns:
+        The new array, of (arrays, length, ...), and a mask of (arrays, length) that is true at data.
+
+    Example:
+        import numpy as np
+
+        from prep_assets.loading import pad
+
+        padded, mask = pad([np.array([1, 2, 3]), np.array([4])], value=9)
+        assert padded.tolist() == [[1, 2, 3], [4, 9, 9]]
+        assert mask.tolist() == [[True, True, True], [True, False, False]]
     """
     if not len(arrays):
         raise ConfigError("A batch needs at least one row.")
@@ -50,13 +62,25 @@ def _masks(width: int) -> NDArray[np.bool_]:
 def delay(
     tokens: NDArray[Any], delays: Sequence[int], value: ArrayLike, mask: NDArray[np.bool_] | None = None
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Move each codebook later by its delay. Return the result, which is longer by the largest delay, and a loss mask.
+    """Move each codebook later in time by its own delay. `undelay` reverses this.
 
     Args:
-        tokens: Of (..., frames, codebooks).
-        delays: Frames for each codebook.
+        tokens: An array of (..., frames, codebooks).
+        delays: How many frames to move each codebook by: one number, 0 or more, for each.
         value: What fills the gaps: a number, or one for each codebook.
-        mask: Of (..., frames), and true at data. The loss mask is true where those tokens now lie. By default all are.
+        mask: An array of (..., frames) that is true at data. By default, every frame is data.
+
+    Returns:
+        The delayed tokens, which are longer by the largest delay, and a loss mask of the same shape that is true where
+        the data now lies.
+
+    Example:
+        import numpy as np
+
+        from prep_assets.loading import delay
+
+        delayed, loss_mask = delay(np.array([[1, 5], [2, 6]]), delays=[0, 1], value=0)
+        assert delayed.tolist() == [[1, 0], [2, 5], [0, 6]]
     """
     check_delays(delays, tokens.shape[-1])
     frames = tokens.shape[-2]
@@ -70,11 +94,20 @@ def delay(
 
 
 def undelay(delayed: NDArray[Any], delays: Sequence[int]) -> NDArray[Any]:
-    """Reverse `delay` exactly.
+    """Line delayed codebooks up again. It is the exact reverse of `delay`.
 
     Args:
-        delayed: Of (..., frames + the largest delay, codebooks).
-        delays: The same that `delay` was given.
+        delayed: An array of (..., frames + the largest delay, codebooks).
+        delays: The delays that were applied, one for each codebook.
+
+    Returns:
+        A new array of (..., frames, codebooks).
+
+    Example:
+        from prep_assets.loading import open_dataset, undelay
+
+        batch = open_dataset("store", "music", delays=True).batch([0, 1])
+        assert (undelay(batch["delayed"], [0, *range(50, 110, 5)]) == batch["tokens"]).all()
     """
     check_delays(delays, delayed.shape[-1])
     frames = delayed.shape[-2] - max(delays)

@@ -53,24 +53,68 @@ def open_dataset(
     allow_taken_down: bool = False,
     **options: Any,
 ) -> "Dataset":
-    """Open one split of a dataset for reading.
+    """Open one split of a dataset's release for reading. The store is never written.
+
+    If rows have been taken down since the release was published, the dataset leaves them out and warns with their
+    count. Takedowns are looked for only here, so restart a running job to apply one.
 
     Args:
         store: The store's folder, or its `s3://` URL.
-        name: The dataset.
-        split: By default the training split.
-        release: A release's number. By default the newest.
-        cache_dir: Where shards from S3, and a large split's unpacked index and metadata, are kept.
-        cache_size: The most bytes that `cache_dir` may hold.
-        s3: The keys that `s3` takes for a store in `prep.yaml`, such as `{"anonymous": True}`.
-        provenance: Whether each batch also gets `rows`, `uids` and `datasets`.
-        allow_taken_down: Give the release as it is stored. By default, rows that have been taken down since it was
-            published are left out, with a warning.
-        **options: The kind's read options. `TokensReader` lists those of `tokens` and `audio`.
+        name: The dataset's name in `prep.yaml`.
+        split: The split to read. By default, the training split, or the only split if there is just one.
+        release: A release's number. By default, the newest. Give it to repeat a run, and pin that release so that `gc`
+            keeps it. With a number, a reader on S3 needs only s3:GetObject.
+        cache_dir: The folder for shards fetched from S3, and for a large split's unpacked index and metadata. All
+            processes of a machine share it. Put it on a local disk, and never give two machines the same one. By
+            default it is `~/.cache/prep-assets`, or `prep-assets` in `$XDG_CACHE_HOME`. If that is on a network file
+            system, it is `prep-assets-<user id>` in the first local one of `$TMPDIR`, `/var/tmp` and `/tmp`.
+        cache_size: The most bytes that `cache_dir` may hold, by default 20 GB. The files used longest ago go first.
+            One unpacked file may take a quarter of it.
+        s3: The store's profile or server, with the keys that `s3` has in `prep.yaml`, such as `{"anonymous": True}`.
+        provenance: Whether each batch also gets `rows`, `uids` and `datasets`, with an entry for each row in order.
+        allow_taken_down: Whether to give the release as stored, with the rows that were taken down since.
+        **options: The read options of the dataset's kind. Those of `tokens` and `audio` follow; `stems` and `speakers`
+            have their own.
+
+    Keyword Args:
+        pad_to: `"row"` pads each batch to the bundle's `row_frames`, and `"longest"` to its longest row. The default is
+            `"row"` for `tokens`, and `"longest"` for `audio` and under a sampler's budget. A dataset of both kinds has
+            the default of its first bundle.
+        delays: How many frames to delay each codebook by. By default there are no delays. True is the codec's delays
+            for `audio`, and otherwise 0 for the first stream, then 50, 55, 60 and so on. A batch gains `delayed` and
+            `loss_mask`.
+        tokenizer: A function from a row's text to its ids, such as a Hugging Face tokenizer. A batch gains `text` and
+            `text_mask`. Define it at the top level of a module, so that it pickles for loader workers.
+        prompt: In place of `tokenizer`, a function from all of a row's metadata to ids. For packing, it must give a row
+            the same number of ids every time, on every rank.
+        text_length: The length to which `batch` pads prompts, by default 2560. None pads to the longest. A song's
+            longer prompt is cut. A longer transcript is refused, as is any longer prompt under `end_frame`.
+        text_pad: The id that pads prompts, by default 60001.
+        end_frame: Whether a frame of pad tokens follows each row, so that a model learns to stop. By default False. The
+            frame is in `loss_mask`, which a batch then has without delays too, and not in `mask` or `lengths`. The
+            model's heads need a class for the pad token.
+        context: Gives each row a stretch of a related row of its split, as `context`, `context_lengths` and
+            `context_mask`. `"parent"` draws from the uid that the row's `parent_id` names, in its own bundle or else in
+            any. `"artist"` draws from another track with the same `artist`, or the same first one of a list.
+            `"speaker"` draws from another utterance with the same `speaker`, which never overlaps the row in time. To
+            use context for one task only, pass a dict: `{"cover": "parent"}`. A row with no related row gets no frames.
+            A context is never delayed.
+        context_frames: The most frames that a context takes. By default, `row_frames`.
+        seed: Decides, with the epoch, which context is drawn. By default 0.
+        audio_offset: Gives each row as one stream of ids for a causal language model: its prompt, its context if any, a
+            start id, its frames, and an end id. Give the size of the text vocabulary, `len(tokenizer)`. The ids of each
+            codebook follow the text's, and a prompt with an id from `audio_offset` up is refused. All streams must have
+            one rate. It excludes `delays`, and `pad_to` and `text_length` do not apply.
+
+    Raises:
+        PrepError: If the store, dataset, release or split does not exist, or an option is unknown or wrong.
 
     Example:
+        from prep_assets import open_dataset
+
         ds = open_dataset("store", "music", split="val", delays=True)
         batch = ds.batch([3, 1, 4])
+        print(len(ds), batch["tokens"].shape, batch["delayed"].shape)
     """
     opened, chosen = open_release(store, name, release, s3)
     options |= {"provenance": provenance, "allow_taken_down": allow_taken_down}
@@ -92,19 +136,33 @@ def _opened(
 
 
 class Dataset(Generation):
-    """The rows of one split of one release, or a filtered view of them. Made by `open_dataset`.
+    """The rows of one split of one release, or a view of some of them. Get one from `open_dataset`.
 
-    It pickles as a reference to that release, and may be shared with threads and with forked processes.
+    `len(ds)` counts the rows, `ds[i]` reads one, and `ds[a:b]` is a view. A view holds only row numbers, and can be
+    sampled, pickled and narrowed again.
+
+    A dataset holds its index in arrays, decodes metadata on demand, and keeps no file descriptors. It pickles as a
+    reference to its release, and is safe under threads, fork and spawn.
 
     Rows that had been taken down when it was opened are not in it, and the others are numbered from 0. Those numbers
-    hold for as long as it lives, and in its pickles.
+    never change: a pickle that is loaded after a later takedown keeps them, and refuses to read the rows that went.
 
     Attributes:
-        name, release, split: What was opened. `splits` names all the splits of the release.
-        kind, layout: The kind of the rows, and what it tells readers, such as the rate and the pad tokens.
-        contents_hash: Tells this release's rows from those of any other.
-        read_options: As given to `open_dataset`.
-        view, reader: For samplers: which rows the dataset has, and how the kind reads them. Their members may change.
+        name: The dataset's name.
+        release: The number of the release.
+        split: The name of the split.
+        splits: The names of all the release's splits.
+        kind: The kind of the rows, such as `"tokens"`.
+        layout: What the kind tells readers. For tokens it has `rate_hz`, `row_frames` and `pad_tokens`, among others.
+        contents_hash: A hash that tells this release's rows from any other's.
+        read_options: The read options that `open_dataset` was given.
+
+    Example:
+        from prep_assets import open_dataset
+
+        ds = open_dataset("store", "music")
+        tokens, meta = ds[0]["tokens"], ds.meta(0)
+        print(len(ds), tokens.shape, meta["id"], ds[:10])
     """
 
     def __init__(
@@ -129,6 +187,7 @@ class Dataset(Generation):
         self.contents_hash, self.read_options = release.contents.hash, options
         self._store, self._release, self._cache_settings = store, release, (cache.folder, cache.size)
         self.reader = _open_reader(kind.reader, contents.layout, kind.read_defaults | options)
+        """Internal, for samplers: how the kind reads the rows."""
         if taken_down is None:
             taken_down = {} if options["allow_taken_down"] else taken_down_rows(store, release, contents)
         self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache, taken_down=taken_down)
@@ -138,14 +197,16 @@ class Dataset(Generation):
         """The rows that were taken down after this was pickled. Leaving them out would renumber the others."""
         self.reader.prepare(self._stored)
         self.view = View(self._stored).without(self._left_out)
+        """Internal, for samplers: which rows of the split this dataset has."""
         self._playbacks: dict[str | None, Playback] = {}
 
     def __len__(self) -> int:
+        """Count the rows, without those that were taken down."""
         return self.view.count
 
     @property
     def taken_down(self) -> int:
-        """How many more rows this would have with `allow_taken_down`."""
+        """How many rows are left out because they were taken down. It is 0 with `allow_taken_down`."""
         return self.view.published.count - len(self)
 
     @overload
@@ -153,48 +214,91 @@ class Dataset(Generation):
     @overload
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: SupportsIndex | slice) -> dict[str, Any] | Self:
-        """Return one example, unpadded, whose arrays may be read-only views of the shard.
+        """Return one row, unpadded, or the view of a slice.
 
-        A slice gives a view. Its bounds count the rows as published, so it keeps its rows less any taken down.
+        Args:
+            index: A row number, which may be negative or an `Index`; or a slice. A slice's bounds count the rows as
+                published, so a takedown only removes rows from it, and moves none from one slice into another.
+
+        Returns:
+            For a row, a dict whose keys depend on the kind, and whose arrays may be read-only views of the shard.
+            Rows of `tokens` and `audio` have `tokens`, of (frames, codebooks), and `text` and `context` if those
+            were asked for. With `audio_offset` they also have `input_ids`, `labels` and `attention_mask`. If the
+            streams' rates differ, each stream is an array of its own, under its name, in place of `tokens`.
         """
         if isinstance(index, slice):
             return with_view(self, self.view.sliced(index))
         return self.reader.item(self._stored, self._row(index), getattr(index, "epoch", 0))
 
     def meta(self, index: SupportsIndex) -> dict[str, Any]:
-        """Return what is known of one row, such as its `id`, its times and its text."""
+        """Return a row's metadata, such as its `id`, its times, its text and its scores.
+
+        Args:
+            index: The row's number.
+        """
         return self._stored.meta(self._row(index))
 
     def audio(self, index: SupportsIndex, *, codec: str | os.PathLike[str] | None = None) -> Sound:
-        """Return a row's samples and their rate. Tokens are decoded by the release's codec, at its revision.
+        """Return the sound of a row. Tokens are decoded on the CPU, by the release's codec at its recorded revision.
 
-        The samples have the shape (frames,), or (frames, 2) if the codec has `channels: 2`.
+        It serves rows of `audio`, of `speakers`, and of `tokens` that name their codec. A codec on the hub is
+        downloaded if need be.
 
         Args:
-            index: The row.
-            codec: Where the codec is now, if not on the hub or at its recorded path from the working folder.
+            index: The row's number.
+            codec: The codec's folder, if it is no longer at its recorded path from the working folder; or
+                `module:Class` for a codec of your own that you have not imported. It must be the same model.
+
+        Returns:
+            The samples and their rate. The samples are float32, of (frames,), or of (frames, 2) for stereo.
+
+        Example:
+            from prep_assets import open_dataset
+
+            samples, rate = open_dataset("store", "talks").audio(0)
         """
         return self.reader.audio(self._stored, self._row(index), self._playback(codec))
 
     def decode(self, tokens: Any, *, codec: str | os.PathLike[str] | None = None) -> Sound:
-        """Return the samples and the rate of any tokens of the release's codec, such as those that a model generated.
+        """Return the sound of any tokens of the release's codec, such as generated ones. It runs on the CPU.
 
         Args:
             tokens: An array or a tensor of (frames, codebooks), without delays, padding or an end frame.
             codec: As for `audio`.
 
+        Returns:
+            The samples and their rate, as `audio` does.
+
         Example:
-            samples, rate = ds.decode(ds.unflatten(ids))
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "talks")
+            samples, rate = ds.decode(ds[0]["tokens"][:20])
         """
         if not isinstance(self.reader, TokensReader):
             raise ConfigError(f"Only `tokens` and `audio` have a codec, and {self.name!r} is {self.kind}.")
         return Decoder(self.layout, self._playback(codec)).tokens(tokens)
 
     def batch(self, indices: Iterable[SupportsIndex]) -> dict[str, Any]:
-        """Return examples in the order given, padded and stacked into new arrays.
+        """Read some rows in the order given, and pad and stack them into new arrays.
 
         Args:
-            indices: Row numbers, such as those that a `BatchSampler` yields.
+            indices: One or more row numbers, such as a list that a `BatchSampler` yields.
+
+        Returns:
+            A dict whose keys depend on the kind. For `tokens` and `audio` it has `tokens`, of (rows, frames,
+            codebooks), `lengths`, a `mask` that is true at data, and the keys that the read options add. With
+            `audio_offset` it instead has `input_ids`, `labels` and `attention_mask`, each of (rows, the longest row).
+            `labels` repeats the ids of a row's own frames and its end, and is -100 elsewhere.
+
+        Raises:
+            PrepError: If a prompt that may not be cut is longer than `text_length`.
+
+        Example:
+            from prep_assets import open_dataset
+
+            batch = open_dataset("store", "music").batch([3, 1, 4])
+            assert (batch["mask"].sum(axis=1) == batch["lengths"]).all()
         """
         given = list(indices)
         if not given:
@@ -208,14 +312,42 @@ class Dataset(Generation):
         return batch | self._provenance(given)
 
     def pack(self, blocks: Iterable[Iterable[SupportsIndex]], block_size: int) -> dict[str, Any]:
-        """Return a batch in which each block's rows lie end to end, padded to `block_size`. See `BlockSampler`.
+        """Read a batch of blocks, in each of which several rows lie end to end. A `BlockSampler` chooses the rows.
 
-        A row that is too long for a block loses the end of its context, and is refused if that is not enough. Only a
-        song is cut further. With `audio_offset`, the blocks are joined into one sequence of ids.
+        It serves `tokens` and `audio` whose streams have one rate. A row takes, in order: its prompt, its context if
+        any, a frame of infer tokens, and its frames with their delays. `text_length` and `pad_to` do not apply.
+
+        A song that is too long for a block loses the end of its prompt, then the end of its context, and only then
+        its last frames. Speech, and any row under `end_frame` or `audio_offset`, loses only the end of its context.
 
         Args:
-            blocks: Lists of row numbers, such as `[[3, 1], [4]]`.
-            block_size: The positions in each block.
+            blocks: One or more lists of row numbers, such as `[[3, 1], [4]]`.
+            block_size: The positions in each block. With `audio_offset`, each id takes one.
+
+        Returns:
+            A dict of arrays. `tokens`, of (blocks, `block_size`, codebooks), has the frames, and pad tokens elsewhere.
+            `loss_mask`, of the same shape, is true only at each row's own tokens and its end frame.
+
+            Four arrays are of (blocks, `block_size`). `text` has the prompts, and `text_pad` elsewhere. `text_mask` is
+            true at the prompts. `segment_ids` is 1, 2 and so on for a block's rows. `position_ids` counts from 0 in
+            each row. Both of those are 0 at padding.
+
+            For variable-length attention, `cu_seqlens` has the int32 bounds of the sequences in the flattened batch,
+            and `max_seqlen` is the longest. A block's padding is a sequence of its own.
+
+            With `audio_offset`, the blocks are instead joined into one sequence, for `model(**batch)`: `input_ids`,
+            `labels` and `position_ids`, each of (1, blocks * `block_size`), and `use_cache=False`. If no block has a
+            row, `num_items_in_batch=1` makes the loss 0. Do not add an `attention_mask` or turn the cache on, since
+            either lets the rows see each other.
+
+        Raises:
+            PrepError: If a row that may not be cut does not fit a block. A `BlockSampler` leaves such rows out.
+
+        Example:
+            from prep_assets import open_dataset
+
+            batch = open_dataset("store", "talks").pack([[0, 1], [2]], block_size=1024)
+            assert batch["segment_ids"].max(axis=1).tolist() == [2, 1]
         """
         given = list(blocks)
         if not given or not all(isinstance(block, Iterable) for block in given):
@@ -226,15 +358,25 @@ class Dataset(Generation):
         return batch | self._provenance(index for block in given for index in block)
 
     def filter(self, **conditions: Any) -> Self:
-        """Return a view of the rows that meet every condition, numbered from 0. It shares this one's index and shards.
+        """Return a view of the rows that meet every condition, numbered from 0. No row is copied.
+
+        A field that is not in the index takes a pass over the metadata, whose result is cached for a large split.
 
         Args:
-            **conditions: Any fields of a dataset's `where`, and `bundle` and `part`. Each takes a value, a list of
-                values or a dict, written as in `where`. A number also takes the tuple (lowest, highest). A value that
-                no row has gets a warning.
+            **conditions: Any field that a dataset's `where` takes, and `bundle` and `part`. Give each a value, a list
+                of values, a condition as a dict such as `{"none": ["live"]}` or, for a number, the tuple (lowest,
+                highest), in which None is an open end. Pass a dotted name as `**{"audio_quality.score": (0.5, None)}`.
+                A value that no row has gets a warning with the nearest one.
+
+        Raises:
+            PrepError: If no row has one of the fields.
 
         Example:
-            ds.filter(speaker="anna", language=["en", "de"], duration=(2, None))
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "music")
+            english = ds.filter(language="en", duration=(30, None), tags=["rock", "pop"])
+            print(len(english), "of", len(ds))
         """
         from prep_assets.loading.fields import conditions_of
 
@@ -245,21 +387,38 @@ class Dataset(Generation):
 
     @property
     def without_context(self) -> int:
-        """How many of these rows should get a `context` and have no relative in the split to draw it from."""
+        """How many of these rows should get a `context`, and have no related row in the split to draw it from."""
         return int(np.count_nonzero(lacks_context(self)))
 
     def to_arrow(self, *, meta: bool = True) -> pa.Table:
-        """Return a table with a line for each row.
+        """Return an Arrow table with a line for each row: the index's columns, and the metadata.
 
         Args:
-            meta: Whether each key of the metadata gets a column. Without, no shard is opened, which is far quicker.
+            meta: Whether each key of the metadata gets a column. A key whose values have no common type becomes text.
+                False gives the index's columns alone, which opens no shard and is far quicker.
+
+        Example:
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "music")
+            assert ds[:10].to_arrow()["id"][0].as_py() == ds.meta(0)["id"]
         """
         from prep_assets.loading.metadata_table import to_arrow
 
         return to_arrow(self.view, self.meta if meta else None)
 
     def to_pandas(self, *, meta: bool = True) -> "pd.DataFrame":
-        """Return what `to_arrow` does, with the metadata's values as Python's own."""
+        """Return the table of `to_arrow` as a pandas `DataFrame`, in which metadata keeps its Python values.
+
+        Args:
+            meta: Whether each key of the metadata gets a column. False is far quicker.
+
+        Example:
+            from prep_assets import open_dataset
+
+            frame = open_dataset("store", "music").to_pandas(meta=False)
+            print(frame.groupby("dataset")["duration_s"].sum())
+        """
         from prep_assets.loading.metadata_table import to_pandas
 
         return to_pandas(self.view, self.meta if meta else None)

@@ -21,33 +21,40 @@ class Generation:
 
     @property
     def vocab_size(self) -> int:
-        """How many ids a model needs: the text's, every codebook's, and `start_id`, `end_id` and `pad_id`."""
+        """How many ids a model needs: the text's, every codebook's, and three more. Needs `audio_offset`.
+
+        With `audio_offset=384` and two codebooks of 1,000, text is 0 to 383, and the codebooks are 384 to 1383 and
+        1384 to 2383. `start_id`, `end_id` and `pad_id` are 2384, 2385 and 2386, so `vocab_size` is 2387.
+        """
         return self._vocabulary().size
 
     @property
     def start_id(self) -> int:
-        """Comes between a row's prompt and its audio."""
+        """The id that comes just before a row's own audio. Needs `audio_offset`."""
         return self._vocabulary().start_id
 
     @property
     def end_id(self) -> int:
-        """Follows a row's audio. Give it to `generate` as `eos_token_id`."""
+        """The id that follows a row's audio. Give it to `generate` as `eos_token_id`. Needs `audio_offset`."""
         return self._vocabulary().end_id
 
     @property
     def pad_id(self) -> int:
-        """Fills a batch where it has no row."""
+        """The id that pads a batch or a block. Needs `audio_offset`."""
         return self._vocabulary().pad_id
 
     def start_ids(self, meta: Mapping[str, Any], context: Any = None) -> list[int]:
-        """Return the ids that a row has before its audio, for a model to go on from.
+        """Return the ids for a model to go on from: a prompt, a context if any, and `start_id`. Needs `audio_offset`.
 
         Args:
-            meta: What the dataset's `prompt` or `tokenizer` needs of a row's metadata.
-            context: Tokens of (frames, codebooks), such as an utterance in the voice to speak in.
+            meta: What the dataset's `prompt` or `tokenizer` needs of a row's metadata, such as `{"text": "Hello."}`.
+            context: Tokens of (frames, codebooks), such as an utterance in the voice to speak in. By default none.
 
         Example:
-            ids = model.generate(torch.tensor([ds.start_ids({"text": "Hello."})]), eos_token_id=ds.end_id)[0]
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "talks", tokenizer=lambda text: list(text.encode()), audio_offset=256)
+            assert ds.start_ids({"text": "Hi"}) == [72, 105, ds.start_id]
         """
         vocabulary = self._vocabulary()
         lacks_text = isinstance(meta, Mapping) and meta and not meta.keys() & {"text", "id"}
@@ -57,27 +64,42 @@ class Generation:
         return vocabulary.start_ids(self.reader.prompt_for(dict(meta)), context)
 
     def next_ids(self, ids: Any) -> list[int]:
-        """Return the ids that may follow a sequence. A model that picks among them generates whole, valid frames.
+        """Return the ids that may follow a sequence. Needs `audio_offset`.
+
+        A model that picks only among them generates whole, valid frames. With `transformers`, give `generate`
+        `prefix_allowed_tokens_fn=lambda _, ids: ds.next_ids(ids)`.
 
         Args:
-            ids: What `start_ids` gave, and what has been generated since.
+            ids: What `start_ids` gave, followed by what has been generated since.
 
         Example:
-            model.generate(start, eos_token_id=ds.end_id, prefix_allowed_tokens_fn=lambda _, ids: ds.next_ids(ids))
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "talks", audio_offset=256)
+            assert min(ds.next_ids([ds.start_id])) == 256  # the first token of codebook 0
         """
         return self._vocabulary().next_ids(ids)
 
     def unflatten(self, ids: Any, *, skip_invalid: bool = False) -> NDArray[np.int64]:
-        """Return the last audio in a sequence as tokens of (frames, codebooks). An unfinished last frame is left off.
+        """Turn the last audio in a sequence of ids back into tokens, for `decode`. Needs `audio_offset`.
 
         Args:
-            ids: A list, an array or a tensor. The audio runs from its last start id, or else from its first id, to the
-                next end id, or else to its last id.
-            skip_invalid: Keep the frames that have an id of each codebook in order, and pass over all other ids. By
-                default, an id that is out of place is an error that says where.
+            ids: A list, an array or a tensor. The audio starts after the last `start_id`, or at the first id if there
+                is none. It runs to the next `end_id`, or to the last id if there is none.
+            skip_invalid: Whether to keep only the frames that have an id of each codebook in order, and pass over all
+                other ids. A young model generates such ids: text, or a token of the wrong codebook.
+
+        Returns:
+            Tokens of (frames, codebooks). An unfinished last frame is left off.
+
+        Raises:
+            PrepError: If an id is out of place, unless `skip_invalid` is set. The message says which id, and where.
 
         Example:
-            samples, rate = ds.decode(ds.unflatten(ids))
+            from prep_assets import open_dataset
+
+            ds = open_dataset("store", "talks", audio_offset=256)
+            assert (ds.unflatten(ds[0]["input_ids"]) == ds[0]["tokens"]).all()
         """
         return self._vocabulary().unflatten(ids, skip_invalid)
 

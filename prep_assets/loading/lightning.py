@@ -25,29 +25,49 @@ _DEFAULTS = {"val_splits": ("val*", "dev*"), "val_batch_size": 32, "num_workers"
 
 
 class DataModule(LightningDataModule):
-    """One training loader that resumes exactly, and a loader for each validation split, in `val_data_keys` order.
+    """Gives Lightning a training loader that resumes exactly, and a loader for each validation split.
 
-    What is not given comes from the bundle's options, where its kind has any for loading.
+    It serves every kind, and has every rank open the same release. Ranks are those of data parallelism, so
+    tensor-parallel processes get the same batch. Lightning's checkpoints hold the release and the position. A requeued
+    job goes on with its own release although a newer one has appeared, so pin that release while the job lasts.
 
     Args:
         store: The store's folder, or its `s3://` URL.
-        name: The dataset.
-        release: By default the checkpoint's release in a resumed run, and otherwise the newest.
-        train_split: By default the training split.
-        val_splits: By default those whose names start with `val` or `dev`.
-        val_batch_size: Rows, or with `block_size` blocks, in each rank's validation batch.
-        num_workers: Worker processes for each loader.
-        where: Conditions for the training split's `filter`.
-        read_options: For `open_dataset`.
-        loader_options: For torch's `DataLoader`.
-        divide_validation: Give each validation row to one rank, in place of all.
-        reweight: Resume a checkpoint under other weights.
-        allow_taken_down: As for `open_dataset`.
-        **sampling: For `BatchSampler`, less the rank and the world size, which are the trainer's. With `block_size`
-            they are for `BlockSampler`, and validation is packed too.
+        name: The dataset's name in `prep.yaml`.
+        release: A release's number. By default, the checkpoint's in a resumed run, and otherwise the newest. FSDP,
+            DeepSpeed and tensor parallelism make the optimizers before they restore, so there
+            `estimated_stepping_batches` counts the newest release unless you give this.
+        train_split: The split to train on. By default, the training split.
+        val_splits: The splits to validate on. By default, those whose names start with `val` or `dev`; for `tts`, all
+            but the training split. Each has a loader that is whole, and in order, on every rank.
+        val_batch_size: The rows in each rank's validation batch. By default the bundle's, or else 32. With `block_size`
+            it counts blocks, and is by default a rank's share of `global_batch_size`.
+        num_workers: The worker processes of each loader. By default the bundle's, or else 0.
+        where: Conditions on the training split, as the keywords of `Dataset.filter`.
+        read_options: Keywords for `open_dataset`, such as `delays`, `cache_dir` or `s3`.
+        loader_options: Keywords for torch's `DataLoader`. `pin_memory` is on by default where there is a GPU.
+        divide_validation: Whether each validation row goes to one rank, in place of all. All ranks get as many batches,
+            of nearly equal size; a `val_batch_size` of 1 may give some of 2. For an exact mean, use a TorchMetrics
+            metric or log sums, since `self.log` rounds the ranks' mean number of rows down.
+        reweight: Whether to resume a checkpoint that has other weights, with each source going on from where it stood.
+        allow_taken_down: Whether to give the release as stored, with the rows that were taken down since.
+        **sampling: The keywords of `BatchSampler`, less `rank` and `world_size`, which are the trainer's. A bundle of
+            `tts` or `stems` supplies a default batch size. With `block_size` they are the keywords of `BlockSampler`,
+            and validation is packed too.
+
+    Attributes:
+        release: The number of the release. Unless it was given, it is None before `setup`.
+        train_data: After `setup`, the training split's `Dataset`, filtered by `where`.
+        val_data: After `setup`, each validation split's `Dataset`.
+        val_data_keys: After `setup`, the names of the validation splits, in the order of their loaders.
 
     Example:
-        trainer.fit(model, DataModule("store", "speech", max_seconds=40), ckpt_path="last")
+        from prep_assets.loading.lightning import DataModule
+
+        data = DataModule("store", "speech", max_seconds=40, num_workers=0)
+        data.setup("fit")  # trainer.fit(model, data, ckpt_path="last") does this and the rest
+        batch = next(iter(data.train_dataloader()))
+        assert data.val_data_keys == ["dev"]
     """
 
     def __init__(
@@ -84,7 +104,13 @@ class DataModule(LightningDataModule):
         self.val_data_keys: list[str] = []
 
     def setup(self, stage: str = "fit") -> None:
-        """Open every split, all of one release."""
+        """Open the training and validation splits, all of one release. Lightning calls this.
+
+        If a takedown lands while the ranks are starting, they open the splits again until they agree.
+
+        Args:
+            stage: Lightning's stage. `"validate"` is refused if there is no validation split.
+        """
         if self.release is None:  # A release may be published while the ranks start. They all take rank 0's.
             newest = self._open(self._train_split).release
             self.release = self.trainer.strategy.broadcast(newest) if self.trainer else newest
@@ -98,6 +124,10 @@ class DataModule(LightningDataModule):
             raise ConfigError(f"{self._name!r} has no validation split. {remedy}.")
 
     def train_dataloader(self) -> Loader:
+        """Return this rank's training `Loader`, at the checkpoint's position in a resumed run.
+
+        Where a takedown has joined two steps into one, Lightning gets None for the other, and passes over it.
+        """
         sampler, state = self._training_sampler(*self._ranks()), self._restored
         earlier = self._samplers.get(self.trainer)
         if state is None and earlier is not None and earlier.is_reweighted:
@@ -108,6 +138,7 @@ class DataModule(LightningDataModule):
         return _TrainingLoader(sampler, self.trainer, self._reweight, **self._loader_arguments())
 
     def val_dataloader(self) -> list["WholeSplit"]:
+        """Return a loader for each of `val_data_keys`. Each gives the same batches every time, and needs no state."""
         rank, ranks = self._ranks() if self._divide_validation else (0, 1)
         size, options = self._setting("val_batch_size"), self._loader_arguments()
         block_size = self._sampling.get("block_size")
@@ -118,11 +149,16 @@ class DataModule(LightningDataModule):
     def state_dict(self) -> dict[str, Any]:
         # Lightning saves the loader's state too, but does not restore it if the checkpoint ended an epoch, or if the
         # model asked for `estimated_stepping_batches`.
+        """Return the release and the training position, which Lightning saves in each checkpoint."""
         sampler = self._samplers.get(self.trainer)
         return {"dataset": self._name, "release": self.release, "sampler": sampler.state_dict() if sampler else None}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go back to the checkpoint's release and position. A run that only evaluates keeps its own."""
+        """Go back to a checkpoint's release and position. A run that only evaluates keeps its own.
+
+        Args:
+            state_dict: What `state_dict` returned. The state of another dataset is ignored.
+        """
         if state_dict.get("dataset") != self._name or (self.trainer and self.trainer.state.fn != "fit"):
             return
         if self.trainer and self._samplers.pop(self.trainer, None) is not None:

@@ -17,10 +17,23 @@ __all__ = ["Loader", "TorchDataset"]
 
 
 class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """Gives a row number's example, or a list's padded batch. Tokens become int64, which torch indexes by.
+    """A dataset of any kind as a torch dataset. To sample and resume as well, use `Loader`.
+
+    A row number gives that row, and a list of row numbers gives their padded batch. Arrays become tensors, and tokens
+    become int64.
 
     Args:
-        dataset: What `open_dataset` gave, or a view of it.
+        dataset: What `open_dataset` returned, or a view of it.
+
+    Attributes:
+        dataset: As given.
+
+    Example:
+        from prep_assets import open_dataset
+        from prep_assets.loading.torch import TorchDataset
+
+        rows = TorchDataset(open_dataset("store", "music"))
+        one, batch = rows[0], rows[[3, 1, 4]]
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -54,13 +67,30 @@ def _tensor(value: Any) -> Any:
 
 
 class Loader:
-    """A sampler's batches, as tensors. Its state counts the batches that were taken, and not those made ahead.
+    """Reads a sampler's batches as tensors, in worker processes if asked, and resumes exactly.
 
-    It is no `DataLoader` itself, or Lightning and Accelerate would divide the batches among the ranks a second time.
+    One loop over it is the rest of an epoch, and `len(loader)` counts the steps in a whole one. Tokens become int64.
+
+    Use it in place of a `DataLoader` around the sampler, whose batches Lightning and Accelerate would divide among the
+    ranks a second time. Accelerate's `prepare` leaves a `Loader` as it is, so move each batch to the device yourself,
+    and give the loader to `register_for_checkpointing`. `skip_first_batches` refuses it.
 
     Args:
-        sampler: A `BatchSampler` or a `BlockSampler`.
-        **options: For torch's `DataLoader`: `num_workers`, `pin_memory` and so on.
+        sampler: A `BatchSampler`, or a `BlockSampler`, whose blocks the workers pack.
+        **options: For torch's `DataLoader`: `num_workers`, `pin_memory` and so on. `in_order=False` is refused. Workers
+            that start by forkserver or spawn get the dataset by pickle, so its `tokenizer` or `prompt` must be defined
+            at the top level of a module.
+
+    Attributes:
+        sampler: As given.
+
+    Example:
+        from prep_assets.loading import BatchSampler, open_dataset
+        from prep_assets.loading.torch import Loader
+
+        loader = Loader(BatchSampler(open_dataset("store", "music"), global_batch_size=8), num_workers=0)
+        batch = next(iter(loader))
+        assert loader.state_dict()["step"] == 1
     """
 
     def __init__(self, sampler: Sampler[Any, Any, Any], **options: Any) -> None:
@@ -84,11 +114,16 @@ class Loader:
         return self._loader
 
     def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, unless a state from within that epoch has just been loaded.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         self.sampler.set_epoch(epoch)
 
     @property
     def dataset(self) -> NoReturn:
-        """Accelerate's `skip_first_batches` asks for this, to make a loader that would start again from epoch 0."""
+        """Internal: refuses Accelerate's `skip_first_batches`, whose loader would start again from epoch 0."""
         raise _NotADataLoaderError(
             "A `Loader` is no `DataLoader`, so neither `skip_first_batches` nor the `Trainer` of `transformers` can "
             "resume it within an epoch. Use `prep_assets.loading.huggingface.Trainer`, or save the loader's "
@@ -96,15 +131,23 @@ class Loader:
         )
 
     def __getitem__(self, index: Any) -> NoReturn:
+        """Internal: refuses a trainer that was given this loader as its dataset."""
         raise ConfigError(
             "A `Loader` yields whole batches, and is no `train_dataset`. Give what `open_dataset` returned to "
             "`prep_assets.loading.huggingface.Trainer`."
         )
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the sampler's state. It counts the batches that were taken, and not those that were made ahead."""
         return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
+        """Resume at the next step of a saved state, as the sampler's `load_state_dict` does.
+
+        Args:
+            state: What `state_dict` returned, on any rank.
+            reweight: Whether the sampler's weights may differ from the state's.
+        """
         self.sampler.load_state_dict(state, reweight=reweight)
 
 

@@ -14,11 +14,23 @@ ViewStep = tuple[str, Condition] | slice
 
 
 class Index(int):
-    """A row number that carries its epoch to a loader's workers. A plain integer means epoch 0.
+    """A row number that also carries an epoch. It is an `int`, so it goes wherever a row number does.
+
+    Samplers yield these, so that a loader's workers know the epoch. Random crops and contexts therefore differ between
+    epochs, and are the same after a resume. A plain integer means epoch 0.
 
     Args:
         row: The row's number in its dataset.
         epoch: Decides what is random in the row, such as its crop or its context.
+
+    Attributes:
+        epoch: As given.
+
+    Example:
+        from prep_assets.loading import Index, open_dataset
+
+        ds = open_dataset("store", "music")
+        as_in_epoch_3 = ds[Index(0, epoch=3)]
     """
 
     epoch: int

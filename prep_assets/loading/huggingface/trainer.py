@@ -26,19 +26,39 @@ _SAMPLING = ("weights", "mix_by", "weight_by", "temperature", "shard_window")
 
 
 class Trainer(ExactEvaluation):
-    """Sees every row once an epoch, and resumes exactly: on its checkpoint's release, with any number of processes.
+    """Hugging Face's `Trainer` for datasets that were opened with `audio_offset`. It packs rows, and resumes exactly.
 
-    A step has `per_device_train_batch_size` blocks for each process and each of `gradient_accumulation_steps`. A
-    resumed run keeps the checkpoint's blocks in a step, and accumulates as often as that takes.
+    It sees every row once an epoch, unless `dataloader_drop_last` is set. The order follows `data_seed`, or else
+    `seed`, and is the release's under `train_sampling_strategy="sequential"`. `eval_loss` is the mean over all labels
+    of `eval_dataset`. Each checkpoint and saved model has its release and position in `sampler_state.json`.
+
+    It is tested on one GPU and on two CPU processes, and not with FSDP, DeepSpeed, tensor parallelism or the kernels of
+    flash attention.
 
     Args:
-        *args, **options: As for `transformers.Trainer`. The datasets come from `open_dataset`, with `audio_offset`.
-        block_size: Pack rows into blocks of this many ids. Without it, batch sizes count rows, which are padded.
-        sampling: For the training sampler: `weights`, `mix_by`, `weight_by`, `temperature` and `shard_window`.
+        *args: As for `transformers.Trainer`: the model, then its `TrainingArguments`. The model needs at least the
+            dataset's `vocab_size` ids.
+        block_size: Pack rows into blocks of this many ids, so that batch sizes count blocks. A row that does not fit is
+            left out, never cut. By default, batch sizes count rows, which are padded. A model that would let packed
+            rows see each other, such as BLOOM or Mamba, is refused. That check is not made under FSDP or DeepSpeed,
+            nor of a plain `nn.Module`, and only warns if it cannot take a gradient.
+        sampling: Keywords for the training sampler: `weights`, `mix_by`, `weight_by`, `temperature` and
+            `shard_window`, as in `{"temperature": 2, "mix_by": "language"}`.
+        **options: As for `transformers.Trainer`, except that `data_collator` is refused. `train_dataset` and
+            `eval_dataset` are what `open_dataset` returned, or views of it.
 
     Example:
-        trainer = Trainer(model, args, train_dataset=ds, eval_dataset=held_out, block_size=2048)
-        trainer.train(resume_from_checkpoint=True)
+        from transformers import ByT5Tokenizer, LlamaConfig, LlamaForCausalLM, TrainingArguments
+
+        from prep_assets import open_dataset
+        from prep_assets.loading.huggingface import Trainer
+
+        tokenizer = ByT5Tokenizer()
+        ds = open_dataset("store", "talks", tokenizer=tokenizer, audio_offset=len(tokenizer))
+        sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+        model = LlamaForCausalLM(LlamaConfig(vocab_size=ds.vocab_size, **sizes))
+        args = TrainingArguments("run", per_device_train_batch_size=1, max_steps=2)
+        Trainer(model, args, train_dataset=ds, block_size=1024).train(resume_from_checkpoint=True)
     """
 
     def __init__(
@@ -60,7 +80,26 @@ class Trainer(ExactEvaluation):
                 self._check(dataset, "each dataset")
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **options: Any) -> Any:
-        """Train. `resume_from_checkpoint=True` takes the last whole checkpoint, or starts anew if there is none."""
+        """Train. A resumed run sees the same rows in the same steps as one that was never stopped.
+
+        If a newer release has appeared, a resumed run reopens the checkpoint's with the same filters, for evaluation
+        too, so pin that release while the job lasts. If the number of processes or the batch size has changed, it
+        keeps the checkpoint's total batch size, and accumulates gradients as often as that takes. If rows were taken
+        down, it leaves them out and moves no other.
+
+        To go on with other data or settings, set `ignore_data_skip=True` in the `TrainingArguments`. The run then takes
+        up the model and the optimizer, and enters the new order at its step.
+
+        Args:
+            resume_from_checkpoint: A checkpoint's folder, or True for the last whole checkpoint in `output_dir`. True
+                starts anew if there is none, as the default always does.
+            *args: As for `transformers.Trainer.train`.
+            **options: As for `transformers.Trainer.train`.
+
+        Raises:
+            PrepError: If the split, filter, seed, weights, `audio_offset`, `block_size` or packed rows' lengths differ
+                from the checkpoint's, or if the checkpoint is from after a callback ended an epoch early.
+        """
         checkpoint = chosen_checkpoint(resume_from_checkpoint, self.args.output_dir)
         accumulation, is_other_data = self.args.gradient_accumulation_steps, self.args.ignore_data_skip
         self._resumed = Position.load(checkpoint) if checkpoint and not is_other_data else None

@@ -38,7 +38,23 @@ class SamplerError(ConfigError, ValueError):
 
 @dataclass(frozen=True)
 class EpochReport:
-    """One epoch, over all ranks."""
+    """What one epoch of a sampler holds, over all ranks. A sampler's `report` returns it.
+
+    Attributes:
+        steps: How many steps each rank takes.
+        rows: How many rows are served. A row that is drawn twice counts twice.
+        left_out: How many rows are not served, because they do not fill a last step or are too long for a block.
+        padding: The share of the batches that is padding, from 0 to 1.
+        repeats: For each source, how many times the epoch draws its average row.
+        without_context: How many served rows should get a `context`, and have no related row to draw it from.
+
+    Example:
+        from prep_assets.loading import BatchSampler, open_dataset
+
+        ds = open_dataset("store", "music")
+        report = BatchSampler(ds, global_batch_size=64).report()
+        assert report.rows + report.left_out == len(ds)
+    """
 
     steps: int
     rows: int
@@ -134,7 +150,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     @abstractmethod
     def batch_reader(self) -> Callable[[StepT], dict[str, Any]]:
-        """Return a picklable function that makes a step's batch, for a loader's workers."""
+        """Internal: return a picklable function that makes a step's batch, for a loader's workers."""
 
     @property
     def _may_have_gaps(self) -> bool:
@@ -145,28 +161,36 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         return self.dataset.view.renumbered(planned)
 
     def __len__(self) -> int:
-        """Count the steps in a whole epoch. Steps that a takedown leaves too short are yielded together, as one."""
+        """Count the steps in a whole epoch. A takedown does not change the number.
+
+        If a takedown leaves a step fewer rows than there are ranks, its rows join the next step or, at the epoch's end,
+        the one before. Every rank then gets one batch fewer, which is larger than usual and may exceed a budget.
+        """
         # Lightning's wrapper asks for this first. Its teardown would bury an error that came from iterating.
         sharding.expect_own_division(type(self).__name__, depth=3)
         return self._plan.steps
 
     @property
     def step(self) -> int:
-        """The next step, counted from the start of epoch 0."""
+        """The number of the next step, counted from the start of epoch 0."""
         return self._step
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next step."""
+        """The epoch of the next step, counted from 0."""
         return self._step // len(self)
 
     @property
     def is_reweighted(self) -> bool:
-        """Whether the weights have changed since the run began."""
+        """Whether the weights have changed since the run began, by `load_state_dict` with `reweight`."""
         return bool(self._cursors)
 
     def indices(self, step: int) -> StepT:
-        """Return what this rank would be given first after `seek(step)`, without moving the sampler."""
+        """Return what this rank would be given first after `seek(step)`, without moving the sampler.
+
+        Args:
+            step: The step's number, counted from the start of epoch 0.
+        """
         rest = range(non_negative(step), (step // len(self) + 1) * len(self))
         return self._indices(next((share for _, share in self._shares(rest)), []))
 
@@ -193,17 +217,18 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             yield len(run), shares[self._rank]
 
     def __iter__(self) -> Iterator[StepT]:
+        """Yield this rank's share of each step that is left in the epoch. The next loop is the next epoch."""
         return self.through(iter)
 
     def through(self, load: Callable[[Iterator[StepT]], Iterable[T]]) -> Iterator[T]:
-        """Iterate by way of `load`, which turns each list into a batch, in order, and may work ahead.
+        """Internal: iterate by way of `load`, which turns each list into a batch, in order, and may work ahead.
 
         The sampler's step counts the batches that have come out, and not those that `load` has asked for.
         """
         return (batch for batch in self.each_step(load) if batch is not None)
 
     def each_step(self, load: Callable[[Iterator[StepT]], Iterable[T]]) -> Iterator[T | None]:
-        """Iterate as `through` does, with None before a batch for each further step that the batch stands for."""
+        """Internal: iterate as `through` does, but once a step. Steps that were joined give None, then their batch."""
         sharding.expect_own_division(type(self).__name__)
         if self._assumes_one_process:
             sharding.expect_one_process(type(self).__name__)
@@ -226,9 +251,10 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             self._step += len(steps)
 
     def pieces(self, steps: range, count: int, own: range) -> Iterator[StepT]:
-        """For a trainer that divides whole steps itself: cut each step into `count` pieces, and yield the `own` ones.
+        """Internal: cut each of `steps` into `count` pieces, and yield the `own` ones.
 
-        The sampler stays where it is. No steps are joined, so a piece may be empty.
+        This is for a trainer that divides whole steps itself. The sampler stays where it is. No steps are joined, so a
+        piece may be empty.
         """
 
         def each_piece() -> Iterator[StepT]:
@@ -249,30 +275,63 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             ahead.extend(islice(batches, 1))
 
     def seek(self, step: int) -> None:
-        """Make `step` the next, without going through those before it."""
+        """Make `step` the next step, without reading the rows before it.
+
+        Args:
+            step: The step's number, counted from the start of epoch 0. After a change of weights, the steps before the
+                change cannot be reached.
+        """
         self._step, self._restored = non_negative(step), False
         self._stop = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, unless a state from within that epoch has just been loaded."""
+        """Go to the start of an epoch, unless a state from within that epoch has just been loaded.
+
+        Trainers call this before each epoch. A loop of your own need not.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         start = non_negative(epoch) * len(self)
         if not (self._restored and start <= self._step <= start + len(self)):
             self.seek(start)
         self._stop = start + len(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the position and settings as plain values, equal on every rank."""
+        """Return the release, the settings and the position, as plain values that are equal on every rank."""
         state = {**self._identity(), "epoch": self.epoch, "step": self._step % len(self)}
         if self._cursors:
             state["reweighted"] = _dump_reweighting(*divmod(self._step - self._origin, len(self)), self._cursors)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
-        """Resume at the state's next step. A state of other data, or of other settings, is refused.
+        """Resume at the next step of a saved state. That costs the same at any step.
+
+        The world size may have changed, except under a budget. Rows may have been taken down since: each step then has
+        the rows that it would have had, less those that went.
 
         Args:
-            state: What `state_dict` gave, on any rank.
-            reweight: Accept other weights. Each source then goes on from where the state left it.
+            state: What `state_dict` returned, on any rank.
+            reweight: Whether `weights`, `weight_by` and `temperature` may differ from the state's. The new shares hold
+                from the next step, and each source goes on from where it stood, even one that had a weight of 0 for a
+                while. Both runs must be mixtures by the same field, so start with `temperature=1` if the weights may
+                change later. They may change any number of times, and later states resume without `reweight`. The
+                length of an epoch may change with them.
+
+        Raises:
+            PrepError: If the state is of another release, split, view or settings, or of packed rows that now have
+                other lengths. The message names the difference. The error is also a `ValueError`.
+
+        Example:
+            from prep_assets.loading import BatchSampler, open_dataset
+
+            ds = open_dataset("store", "music")
+            sampler = BatchSampler(ds, global_batch_size=64, rank=0, world_size=8)
+            next(iter(sampler))
+
+            resumed = BatchSampler(ds, global_batch_size=64, rank=0, world_size=2)
+            resumed.load_state_dict(sampler.state_dict())
+            assert resumed.step == 1
         """
         with _as_sampler_error():
             weighting = _check_state(state, self._identity(), type(self).__name__, reweight=reweight)

@@ -74,32 +74,57 @@ class BatchSettings(SourceSettings):
 
 
 class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
-    """Yields the rest of an epoch as this rank's lists of row numbers. The next iteration is the next epoch.
+    """Chooses this rank's rows at each step, and yields them as lists of row numbers for `Dataset.batch`.
 
-    The order is a pure function of the release, the view, the settings and the step. All ranks take the same number of
-    steps, in every epoch. Give one of `global_batch_size`, `max_seconds` and `max_frames`.
+    One loop over it is the rest of an epoch, and the next loop is the next epoch. The order is a pure function of the
+    release, the view, the settings and the step. Every rank takes the same number of steps, in every epoch. Without
+    weights, each row comes once an epoch or is counted as left out.
+
+    Give exactly one of `global_batch_size`, `max_seconds` and `max_frames`.
 
     Args:
-        dataset: What `open_dataset` gave, or a view of it.
-        global_batch_size: Rows in a step, over all ranks. They are the same rows at any `world_size`.
-        max_seconds: A budget for each rank's batch, on its longest row times its number of rows. `Dataset.batch` pads
-            such a batch to its longest row.
+        dataset: What `open_dataset` returned, or a view of it.
+        global_batch_size: The rows in a step over all ranks, at least `world_size`. They are the same rows at any
+            world size.
+        max_seconds: A budget for each rank's batch, on the seconds of its longest row times its number of rows. Rows
+            are bucketed by jittered length, and a row over the budget goes alone. `Dataset.batch` pads these batches
+            to their longest row, so `pad_to="row"` is refused if any row is shorter than `row_frames`. Delays, text
+            and context come on top of the budget.
         max_frames: The same budget, in frames.
-        seed: Decides the order.
-        rank: This process's number, counted over all nodes.
-        world_size: The number of ranks, by default 1. In a distributed job, a sampler that shuffles must be given it.
-        shuffle: Whether each epoch has an order of its own.
-        shard_window: How many shards are shuffled together, for reading from S3. By default all.
-        weights: Each source's share. Name every source; 0 leaves one out.
-        mix_by: The field whose values are the sources.
-        weight_by: Whether the shares are of rows or of hours.
-        temperature: In place of `weights`: shares in proportion to size ** (1 / temperature).
-        mix_batches: Under a budget, whether a batch may hold rows of several sources.
-        drop_last: Whether rows that do not fill a last step are left out.
+        seed: Decides the order. Give every rank the same.
+        rank: This process's number, from 0, counted over all nodes.
+        world_size: The number of ranks. By default 1, but in a job of several processes a sampler that shuffles must
+            be given it. `world_size=1` there gives each process all rows.
+        shuffle: Whether each epoch has a random order of its own. False keeps the release's order, or under a budget
+            goes by length.
+        shard_window: How many shards to shuffle at a time. By default all. Set it if the split is on S3 and larger
+            than the cache, or if random reads from disk are too slow.
+        weights: Each source's share of the epoch, such as `{"songs": 1, "covers": 3}`. Name every source; 0 leaves one
+            out. An epoch has about as many rows as the sources hold together. A source is used up before any of its
+            rows repeats, also across epochs. Shares are met in whole rows, or whole batches under a budget.
+        mix_by: The field whose values are the sources: `dataset`, `bundle`, `language`, or any other that has one
+            value a row. Rows without it are the source `None`.
+        weight_by: Whether the shares are of `"rows"` or of `"hours"`.
+        temperature: In place of `weights`, gives shares in proportion to size ** (1 / temperature). 1 keeps the
+            sources' sizes, and more evens them out.
+        mix_batches: Whether a batch under a budget may hold rows of several sources. If so, every 128 batches pool
+            their rows and are cut anew by length, and within a pool a source's next pass may overlap its last. The
+            shares and the number of steps stay the same.
+        drop_last: Whether rows that do not fill a last step are left out. With False, a short last step is kept or, if
+            it has no row for some rank, joins the step before, which may then exceed its size or budget.
+
+    Attributes:
+        dataset: As given.
+
+    Raises:
+        PrepError: If an argument is wrong, or the rows are too few for one step. The error is also a `ValueError`.
 
     Example:
-        for rows in BatchSampler(ds, global_batch_size=64, rank=0, world_size=8):
-            batch = ds.batch(rows)
+        from prep_assets.loading import BatchSampler, open_dataset
+
+        ds = open_dataset("store", "music")
+        for rows in BatchSampler(ds, global_batch_size=64, seed=0, rank=0, world_size=8):
+            batch = ds.batch(rows)  # this rank's 8 rows
     """
 
     def __init__(
@@ -176,7 +201,18 @@ class BatchSampler(Sampler[list[Index], BatchSettings, BatchPlan]):
         return self.dataset.batch
 
     def report(self, epoch: int = 0) -> EpochReport:
-        """Describe an epoch, from the index alone."""
+        """Describe an epoch over all ranks, without reading any row's arrays.
+
+        Args:
+            epoch: The epoch's number. After a change of weights, epochs count from the change.
+
+        Example:
+            from prep_assets.loading import BatchSampler, open_dataset
+
+            ds = open_dataset("store", "music").filter(dataset=["songs", "covers"])
+            report = BatchSampler(ds, max_seconds=1200, weights={"songs": 1, "covers": 1}).report()
+            print(report.padding, report.repeats)
+        """
         lengths, drawn = self._settings.lengths(self._published), EpochCounts(self.dataset, self._settings.mix_by)
         left_out, data, padded = 0, 0.0, 0.0
         fixed = self.dataset.reader.padded_frames if self._settings.global_batch_size else None

@@ -48,22 +48,56 @@ class BlockReport(EpochReport):
 
 
 class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
-    """Yields the rest of an epoch as this rank's blocks for `Dataset.pack`, each a list of row numbers.
+    """Chooses which rows share each of this rank's blocks, and yields each step's blocks for `Dataset.pack`.
 
-    The order is a pure function of the release, the view, the rows' lengths, the settings and the step. Every epoch has
-    the same number of steps. Resuming from a state costs the same at any step, while `seek` first packs the epoch up to
-    its step.
+    A block is a list of row numbers. One loop over the sampler is the rest of an epoch, and the next loop is the next
+    epoch. The order is a pure function of the release, the view, the rows' lengths, the settings and the step. It takes
+    rows in `BatchSampler`'s order, about 1,024 at a time, packs them by best fit, and shuffles the blocks.
+
+    Every epoch has the same number of steps. If its rows fill too few blocks, the last blocks are divided to make up
+    the number. If they fill too many, `drop_last` decides.
+
+    A row that does not fit a block and may not be cut is left out, with a warning that gives the `block_size` that
+    would hold it. After a takedown the blocks stay as they were, with padding in place of the rows that went.
+
+    Resuming from a state costs the same at any step, while `seek` must first pack the epoch up to its step. Every rank
+    makes the prompts of all ranks' rows once, and keeps 5 bytes for each row.
 
     Args:
-        dataset: Rows of tokens, from `open_dataset`. Its prompts, contexts and delays decide each row's length.
+        dataset: Rows of `tokens` or `audio` whose streams have one rate, from `open_dataset`. Its prompts, contexts and
+            delays decide each row's length.
         block_size: The positions in a block. With `audio_offset`, each id takes one.
-        global_batch_size: Blocks in a step, over all ranks. They are the same blocks at any `world_size`.
-        seed, rank, world_size, shuffle, shard_window, weights, mix_by, weight_by, temperature: As for `BatchSampler`.
-        drop_last: False serves every row that fits a block, in every epoch. It makes every prompt first.
+        global_batch_size: The blocks in a step over all ranks, at least `world_size`. They are the same blocks at any
+            world size.
+        seed: Decides the order. Give every rank the same.
+        rank: This process's number, from 0, counted over all nodes.
+        world_size: The number of ranks. By default 1, but in a job of several processes a sampler that shuffles must
+            be given it.
+        shuffle: Whether each epoch has a random order of its own.
+        shard_window: How many shards to shuffle at a time. By default all.
+        weights: Each source's share, as for `BatchSampler`. Two passes over a source never share a block, so a heavy
+            weight on a few dozen rows costs padding.
+        mix_by: The field whose values are the sources, as for `BatchSampler`.
+        weight_by: Whether the shares are of `"rows"` or of `"hours"`.
+        temperature: In place of `weights`, gives shares in proportion to size ** (1 / temperature).
+        drop_last: Whether an epoch leaves out the blocks that its steps have no room for. With `shuffle`, those hold
+            different rows each epoch. False leaves out no row that fits a block, and first makes every prompt to pack
+            all of epoch 0. If a later epoch packs less well, its last steps each have one block more than
+            `global_batch_size`, which hardly ever happens under `end_frame` or `audio_offset`. If there are too few
+            rows for all the blocks, some are empty.
+
+    Attributes:
+        dataset: As given.
+
+    Raises:
+        PrepError: If an argument is wrong, or the rows are too few for one step. The error is also a `ValueError`.
 
     Example:
-        for blocks in BlockSampler(ds, block_size=8704, global_batch_size=8):
-            batch = ds.pack(blocks, block_size=8704)
+        from prep_assets.loading import BlockSampler, open_dataset
+
+        ds = open_dataset("store", "music", delays=True, end_frame=True)
+        sampler = BlockSampler(ds, block_size=8704, global_batch_size=8, rank=0, world_size=2)
+        batch = ds.pack(next(iter(sampler)), block_size=8704)  # this rank's 4 blocks
     """
 
     def __init__(
@@ -147,13 +181,32 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
         return partial(self.dataset.pack, block_size=self._settings.block_size)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the release, the settings and the position, as plain values that are equal on every rank.
+
+        The state also says where the rows that are being packed start, so a resume makes only their prompts.
+        """
         return {**super().state_dict(), "packing": self._plan.bookmark(*divmod(self._step - self._origin, len(self)))}
 
     def _restore(self, plan: BlockPlan, state: Mapping[str, Any]) -> None:
         plan.restore(state["packing"])
 
     def report(self, epoch: int = 0) -> BlockReport:
-        """Describe an epoch. It reads no tokens, but makes every prompt."""
+        """Describe an epoch over all ranks. It reads no tokens, but makes every prompt.
+
+        Args:
+            epoch: The epoch's number. After a change of weights, epochs count from the change.
+
+        Returns:
+            An `EpochReport` with two more counts. `truncated` is the rows that lose anything to fit a block.
+            `too_long` is those of `left_out` that do not fit a block and may not be cut. `padding` is the share of
+            the blocks' positions that belong to no row.
+
+        Example:
+            from prep_assets.loading import BlockSampler, open_dataset
+
+            report = BlockSampler(open_dataset("store", "music"), block_size=8704, global_batch_size=8).report()
+            print(report.padding, report.truncated, report.too_long)
+        """
         block_size, drawn = self._settings.block_size, EpochCounts(self.dataset, self._settings.mix_by)
         planned = used = truncated = too_long = 0
         for rows, lengths in self._plan.served(non_negative(epoch)):
