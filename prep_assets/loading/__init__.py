@@ -5,9 +5,9 @@ The adapters are the modules `torch` and `lightning`, with the extra `torch`, an
 
 from prep_assets.kinds.collate import delay, pad, undelay
 from prep_assets.loading.dataset import Dataset, open_dataset
-from prep_assets.loading.sampling.base import EpochReport
 from prep_assets.loading.sampling.batch_sampler import BatchSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
+from prep_assets.loading.sampling.report import EpochReport
 from prep_assets.loading.view import Index
 
 __all__ = ["BatchSampler", "BlockSampler", "Dataset", "EpochReport", "Index", "delay", "open_dataset", "pad", "undelay"]

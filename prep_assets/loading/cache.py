@@ -12,8 +12,6 @@ The file `lock` holds a count of the bytes reserved, so that the folder is liste
 import fcntl
 import os
 import re
-import socket
-import tempfile
 import threading
 import time
 import warnings
@@ -28,6 +26,7 @@ import pyarrow as pa
 import xxhash
 
 from prep_assets.errors import ConfigError, CorruptError, PrepError
+from prep_assets.loading.cache_folder import default_folder
 from prep_assets.store.hashing import fingerprint
 
 Chunks = Callable[[], Iterable[bytes]]
@@ -40,12 +39,6 @@ _POLL_S = 0.01
 _COUNT_BYTES = 8
 _DIGEST_BYTES = 16
 _FILE_NAME = re.compile(r"[0-9a-f]{32}\.(cached|part)")
-_NETWORK_TYPES = (
-    *("nfs", "cifs", "smb", "afs", "9p", "virtiofs", "lustre", "gpfs", "beegfs", "ceph"),
-    *("glusterfs", "panfs", "wekafs", "gfs2", "ocfs2", "fuse."),
-)
-_LOCAL_FUSE = "fuse.fuse-overlayfs"
-_SYSTEM_FOLDERS = ("/var/tmp", "/tmp")
 
 
 class CacheEntry(NamedTuple):
@@ -73,7 +66,7 @@ class ReaderCache:
         if not (isinstance(size, int | float) and 1 <= size < 2**63):
             raise ConfigError(f"`cache_size` is a number of bytes, such as 50e9, not {size!r}.")
         self.size = int(size)
-        self.folder = (Path(folder).expanduser() if folder else _default_folder()).absolute()
+        self.folder = (Path(folder).expanduser() if folder else default_folder()).absolute()
         self.held: set[str] = set()
         """The names of entries that count as in use whenever this process makes room."""
         self._wanted: deque[CacheEntry] = deque()
@@ -312,41 +305,3 @@ def _is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
-
-
-def _default_folder() -> Path:
-    """Return the user's cache folder if it is on a local disk, and otherwise a private temporary one that is.
-
-    On a network file system another machine's eviction takes a file from under its mapping, which kills the reader, and
-    `flock` may not reach other machines, or not tell threads apart.
-    """
-    with suppress(RuntimeError):  # A container's user may have no home.
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "prep-assets").expanduser()
-        if not _is_on_network(usual):
-            return usual
-    name = f"prep-assets-{os.getuid()}"
-    for parent in filter(None, (os.environ.get("TMPDIR"), *_SYSTEM_FOLDERS)):
-        if not _is_on_network(Path(parent)) and _claim(Path(parent, name)):
-            return Path(parent, name)
-    return Path(tempfile.gettempdir(), f"{name}-{socket.gethostname()}")
-
-
-def _is_on_network(path: Path) -> bool:
-    import psutil
-
-    real = Path(os.path.realpath(path))
-    try:
-        types = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    except OSError:  # A sandbox may hide the mounts.
-        return False
-    found = next((types[folder] for folder in (real, *real.parents) if folder in types), "")
-    return found.startswith(_NETWORK_TYPES) and found != _LOCAL_FUSE
-
-
-def _claim(folder: Path) -> bool:
-    """Make a folder that only this user may enter, and say whether it is this user's."""
-    try:
-        folder.mkdir(0o700, exist_ok=True)
-        return folder.lstat().st_uid == os.getuid()
-    except OSError:
-        return False

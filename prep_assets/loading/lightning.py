@@ -11,7 +11,7 @@ from prep_assets.loading.dataset import Dataset, check_sendable, open_dataset, w
 from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import SIZES, BatchSampler, DividingSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
-from prep_assets.loading.sampling.sharding import open_alike
+from prep_assets.loading.sampling.distributed import open_alike
 from prep_assets.loading.torch import Loader
 from prep_assets.loading.view import View
 

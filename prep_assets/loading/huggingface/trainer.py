@@ -20,7 +20,7 @@ from prep_assets.loading.huggingface.micro_batches import MicroReader, MicroSamp
 from prep_assets.loading.sampling.base import Sampler
 from prep_assets.loading.sampling.batch_sampler import BatchSampler
 from prep_assets.loading.sampling.block_sampler import BlockSampler
-from prep_assets.loading.sampling.sharding import open_alike
+from prep_assets.loading.sampling.distributed import open_alike
 
 _SAMPLING = ("weights", "mix_by", "weight_by", "temperature", "shard_window")
 

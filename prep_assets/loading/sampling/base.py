@@ -1,25 +1,24 @@
-"""What every sampler has: its position in a plan's steps, its saved state and its report."""
+"""What every sampler has: its position in a plan's steps, and how it moves through them and resumes."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.inputs.settings import Origin, validate
-from prep_assets.loading.dataset import Dataset, lacks_context, with_view
-from prep_assets.loading.sampling import gaps, sharding
+from prep_assets.loading.dataset import Dataset, with_view
+from prep_assets.loading.sampling import distributed, gaps
 from prep_assets.loading.sampling.gaps import Share
-from prep_assets.loading.sampling.mixture import DrawnGroup, EpochPlan, SourceCursor, Sources
+from prep_assets.loading.sampling.mixture import EpochPlan, SourceCursor, Sources
 from prep_assets.loading.sampling.orders import Numbers
 from prep_assets.loading.sampling.sources import SourceSettings
+from prep_assets.loading.sampling.state import check_state, dump_reweighting, load_position
 
 T = TypeVar("T")
 StepT = TypeVar("StepT", bound=list[Any])
@@ -29,63 +28,10 @@ PlanT = TypeVar("PlanT", bound=EpochPlan)
 _ORDER_VERSION = 1
 """Raise this when the same settings would give another order. Older states are then refused."""
 _PREFETCH_STEPS = 32
-_UNSAVED_DEFAULTS = {"weights": None, "mix_by": "dataset", "weight_by": "rows", "temperature": None}
 
 
 class SamplerError(ConfigError, ValueError):
     """A bad argument or state. It is a `ValueError` too, as trainers expect of a bad rank."""
-
-
-@dataclass(frozen=True)
-class EpochReport:
-    """What one epoch of a sampler holds, over all ranks. A sampler's `report` returns it.
-
-    Attributes:
-        steps: How many steps each rank takes.
-        rows: How many rows are served. A row that is drawn twice counts twice.
-        left_out: How many rows are not served, because they do not fill a last step or are too long for a block.
-        padding: The share of the batches that is padding, from 0 to 1.
-        repeats: For each source, how many times the epoch draws its average row.
-        without_context: How many served rows should get a `context`, and have no related row to draw it from.
-
-    Example:
-        from prep_assets.loading import BatchSampler, open_dataset
-
-        ds = open_dataset("store", "music")
-        report = BatchSampler(ds, global_batch_size=64).report()
-        assert report.rows + report.left_out == len(ds)
-    """
-
-    steps: int
-    rows: int
-    left_out: int
-    padding: float
-    repeats: dict[str, float]
-    without_context: int = field(default=0, kw_only=True)
-
-
-class EpochCounts:
-    """Counts the rows of an epoch for its report, but for those that were taken down."""
-
-    def __init__(self, dataset: Dataset, mix_by: str) -> None:
-        self._view = dataset.view
-        self._names, self._codes = dataset.view.codes(mix_by)
-        self._lacks_context = lacks_context(dataset)
-        self._by_source = np.zeros(len(self._names), np.int64)
-        self.count = self.without_context = 0
-
-    def add(self, planned: Numbers) -> NDArray[np.bool_]:
-        """Count some rows of the plan, and mark those of them that are served."""
-        rows = self._view.renumbered(planned)
-        served, rows = rows >= 0, rows[rows >= 0]
-        self._by_source += np.bincount(self._codes[rows], minlength=len(self._names))
-        self.count += len(rows)
-        self.without_context += int(self._lacks_context[rows].sum())
-        return served
-
-    def repeats(self) -> dict[str, float]:
-        sources = zip(self._names, self._by_source.tolist(), np.bincount(self._codes).tolist(), strict=False)
-        return {name: drawn / size for name, drawn, size in sources if size}
 
 
 class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
@@ -167,7 +113,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         the one before. Every rank then gets one batch fewer, which is larger than usual and may exceed a budget.
         """
         # Lightning's wrapper asks for this first. Its teardown would bury an error that came from iterating.
-        sharding.expect_own_division(type(self).__name__, depth=3)
+        distributed.expect_own_division(type(self).__name__, depth=3)
         return self._plan.steps
 
     @property
@@ -229,9 +175,9 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
 
     def each_step(self, load: Callable[[Iterator[StepT]], Iterable[T]]) -> Iterator[T | None]:
         """Internal: iterate as `through` does, but once a step. Steps that were joined give None, then their batch."""
-        sharding.expect_own_division(type(self).__name__)
+        distributed.expect_own_division(type(self).__name__)
         if self._assumes_one_process:
-            sharding.expect_one_process(type(self).__name__)
+            distributed.expect_one_process(type(self).__name__)
         steps = range(self._step, self._stop or (self.epoch + 1) * len(self))
         self._stop, self._restored = None, False
         counts = deque[int]()
@@ -301,7 +247,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         """Return the release, the settings and the position, as plain values that are equal on every rank."""
         state = {**self._identity(), "epoch": self.epoch, "step": self._step % len(self)}
         if self._cursors:
-            state["reweighted"] = _dump_reweighting(*divmod(self._step - self._origin, len(self)), self._cursors)
+            state["reweighted"] = dump_reweighting(*divmod(self._step - self._origin, len(self)), self._cursors)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
@@ -334,8 +280,8 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
             assert resumed.step == 1
         """
         with _as_sampler_error():
-            weighting = _check_state(state, self._identity(), type(self).__name__, reweight=reweight)
-            epoch, step, cursors = _load_position(state)
+            weighting = check_state(state, self._identity(), type(self).__name__, reweight=reweight)
+            epoch, step, cursors = load_position(state)
             if weighting:
                 earlier = self._make_plan(self._settings.model_copy(update=weighting).sources(self._published, cursors))
                 self._restore(earlier, state)
@@ -375,54 +321,3 @@ def non_negative(number: int) -> int:
     if operator.index(number) < 0:
         raise SamplerError(f"Steps and epochs count from 0, so there is no {number}.")
     return operator.index(number)
-
-
-def _check_state(state: Mapping[str, Any], ours: Mapping[str, Any], sampler: str, *, reweight: bool) -> dict[str, Any]:
-    """Refuse a state that does not fit `ours`. Return its weighting settings if they differ, and otherwise none."""
-    if missing := [key for key in (*ours, "epoch", "step") if key not in state]:
-        raise ConfigError(f"This is not the state of a {sampler}: it has no {missing[0]!r}.")
-    if state["contents"] != ours["contents"]:
-        theirs, this = (
-            f"release {each['release']} of {each['dataset']!r} ({each['contents'][:8]})" for each in (state, ours)
-        )
-        remedy = f"Open that one, with `release={state['release']}`, or start a new run"
-        raise ConfigError(f"The state is of {theirs}, and this is {this}. {remedy}.")
-    saved, present = (
-        {"split": each["split"], "view": each["view"]} | _UNSAVED_DEFAULTS | each["settings"] for each in (state, ours)
-    )
-    changed = [key for key in present | saved if saved.get(key) != present.get(key)]
-    remedy = "Use the same to resume, or start a new run"
-    if fixed := [key for key in changed if key not in SourceSettings.WEIGHTING]:
-        changed = fixed
-    elif not changed:
-        return {}
-    elif not all(each["weights"] or each["temperature"] for each in (saved, present)):
-        remedy += ". `reweight` needs `weights` or `temperature` in both runs: without them no source has a position"
-    elif reweight:
-        return {key: saved[key] for key in SourceSettings.WEIGHTING}
-    else:
-        remedy = "Use the same to resume, or give `reweight=True` to go on under the new weights"
-    key = changed[0]
-    difference = "another filter" if key == "view" else f"{key}={saved.get(key)!r}, not {present.get(key)!r}"
-    raise ConfigError(f"The state was saved with {difference}. {remedy}.")
-
-
-def _dump_reweighting(epoch: int, step: int, cursors: Mapping[str, SourceCursor]) -> dict[str, Any]:
-    """Return how far a run has gone since its weights changed, and where each source stood then."""
-    sources = {
-        name: {"position": position, "waiting": [[group.pass_number, *map(int, group.rows)] for group in waiting]}
-        for name, (position, waiting) in cursors.items()
-    }
-    return {"epoch": epoch, "step": step, "sources": sources}
-
-
-def _load_position(state: Mapping[str, Any]) -> tuple[int, int, dict[str, SourceCursor]]:
-    """Return the epoch and step since the weights last changed, if ever, and where each source stood then."""
-    since = state.get("reweighted", state)
-    cursors = {
-        name: SourceCursor(
-            source["position"], tuple(DrawnGroup(name, number, rows) for number, *rows in source["waiting"])
-        )
-        for name, source in since.get("sources", {}).items()
-    }
-    return since["epoch"], since["step"], cursors

@@ -12,11 +12,12 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset
-from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
+from prep_assets.loading.sampling.base import Sampler, non_negative
 from prep_assets.loading.sampling.batch_plans import BatchPlan, BucketedPlan, EvenPlan, FixedPlan, StepRange
 from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import Sources
 from prep_assets.loading.sampling.orders import smallest_cuts
+from prep_assets.loading.sampling.report import EpochCounts, EpochReport
 from prep_assets.loading.sampling.sources import SourceSettings, seconds_of
 from prep_assets.loading.view import BudgetedIndex, Index
 

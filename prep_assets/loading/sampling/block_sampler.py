@@ -1,7 +1,6 @@
 """Gives a rank its packed blocks at each step."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal, Self
@@ -11,11 +10,12 @@ from pydantic import PositiveInt, model_validator
 
 from prep_assets.errors import ConfigError
 from prep_assets.loading.dataset import Dataset, packing_reader
-from prep_assets.loading.sampling.base import EpochCounts, EpochReport, Sampler, non_negative
+from prep_assets.loading.sampling.base import Sampler, non_negative
 from prep_assets.loading.sampling.block_plan import BlockPlan
 from prep_assets.loading.sampling.gaps import Share
 from prep_assets.loading.sampling.mixture import RowMixture, Sources
 from prep_assets.loading.sampling.orders import Numbers
+from prep_assets.loading.sampling.report import BlockReport, EpochCounts
 from prep_assets.loading.sampling.row_lengths import RowLengths
 from prep_assets.loading.sampling.sources import SourceSettings
 from prep_assets.loading.view import Index
@@ -35,16 +35,6 @@ class BlockSettings(SourceSettings):
                 f"a global batch of {self.global_batch_size} leaves some of {self.world_size} ranks no block"
             )
         return self
-
-
-@dataclass(frozen=True)
-class BlockReport(EpochReport):
-    """`padding` is the share of the blocks' positions that belong to no row."""
-
-    truncated: int
-    """Rows that were cut to fit a block: songs, and the contexts of other rows."""
-    too_long: int = field(default=0, kw_only=True)
-    """Those of `left_out` that do not fit a block, and are never cut."""
 
 
 class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):

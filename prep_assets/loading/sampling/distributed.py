@@ -10,7 +10,7 @@ from prep_assets.errors import ConfigError, PrepError
 from prep_assets.loading.dataset import Dataset, reopened
 
 _OPENINGS = 3
-_SHARDERS = {
+_DIVIDING_WRAPPERS = {
     "BatchSamplerShard": "Accelerate",
     "DataLoaderDispatcher": "Accelerate",
     "_DatasetSamplerWrapper": "Lightning",
@@ -35,7 +35,7 @@ def expect_own_division(sampler: str, depth: int | None = None) -> None:
     if _processes() == 1:
         return
     for frame, _ in islice(walk_stack(inspect.currentframe()), depth):
-        if library := _SHARDERS.get(frame.f_code.co_qualname.partition(".")[0]):
+        if library := _DIVIDING_WRAPPERS.get(frame.f_code.co_qualname.partition(".")[0]):
             raise ConfigError(
                 f"{library} would divide this {sampler}'s batches among the processes, which the sampler does itself, "
                 "so rows would be skipped or repeated. Give it `rank` and `world_size`, and use "
