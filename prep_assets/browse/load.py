@@ -15,6 +15,7 @@ from prep_assets.browse.fields import Field
 from prep_assets.config.fields import IS_STRETCH, may_suggest
 from prep_assets.inputs.json import loads
 from prep_assets.loading.cache import ReaderCache
+from prep_assets.loading.index import places_by_shard
 from prep_assets.loading.stored import StoredSplit
 from prep_assets.maintenance.lookup import index_drops
 from prep_assets.maintenance.rows import searchable
@@ -107,11 +108,11 @@ def _converted(catalog: Catalog, stored: StoredSplit, index: pa.Table, first_id:
 
 
 def _in_shards(stored: StoredSplit, index: pa.Table) -> Iterator[pa.Table]:
-    """Read what only the shards have of some rows, which are in the order of those."""
-    numbers, starts = np.unique(to_numpy(index["shard"]), return_index=True)
-    files = [stored.shards[number].rows for number in numbers.tolist()]
-    stored.files.prefetch(files)
-    for file, places in zip(files, np.split(to_numpy(index["row"]), starts[1:]), strict=True):
+    """Read the columns that only shards have, for rows of the index that are sorted by shard and row."""
+    by_shard, row_numbers = places_by_shard(index), to_numpy(index["row"])
+    stored.files.prefetch(stored.shards[number].rows for number in by_shard)
+    for number, own in by_shard.items():
+        file, places = stored.shards[number].rows, row_numbers[own]
         table = open_parquet(pa.py_buffer(stored.files.read(file)))
         firsts = np.cumsum([0, *(table.metadata.row_group(group).num_rows for group in range(table.num_row_groups))])
         groups = firsts.searchsorted(places, "right") - 1

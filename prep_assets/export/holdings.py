@@ -26,6 +26,7 @@ from prep_assets.export.scan import threads_for
 from prep_assets.export.sharded import SinkFile
 from prep_assets.inputs.json import loads
 from prep_assets.loading.cache import map_file
+from prep_assets.loading.index import places_by_shard
 from prep_assets.store import Store
 from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, Exclusions, overlap, times_of_row, whole_of
 from prep_assets.store.format import Contents, Release, Shard
@@ -112,10 +113,9 @@ def _rows_in_use(store: Store, contents: Contents) -> dict[int, NDArray[np.bool_
     used = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(0, bool))
     pieces = [piece for split in contents.splits.values() for piece in split.pieces if piece.rows]
     for batch in read_pieces(store, pieces, ["shard", "row"]):
-        shards, rows = to_numpy(batch["shard"]), to_numpy(batch["row"])
-        order = np.argsort(shards, kind="stable")
-        numbers, starts = np.unique(shards[order], return_index=True)
-        for number, own in zip(numbers.tolist(), np.split(rows[order], starts[1:]), strict=True):
+        rows = to_numpy(batch["row"])
+        for number, places in places_by_shard(batch).items():
+            own = rows[places]
             if own.max() >= len(used[number]):
                 used[number] = np.pad(used[number], (0, own.max() + 1 - len(used[number])))
             used[number][own] = True

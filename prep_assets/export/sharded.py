@@ -24,7 +24,6 @@ from typing_extensions import Buffer
 
 from prep_assets.backends import Sink
 from prep_assets.backends.base import map_ahead
-from prep_assets.config.fields import QUALITY, column_for, first_texts, is_scored, with_scores
 from prep_assets.errors import printable
 from prep_assets.export.folder import CARD
 from prep_assets.export.scan import read_metas, threads_for
@@ -32,11 +31,13 @@ from prep_assets.inputs.json import loads
 from prep_assets.inputs.yaml import dump_yaml
 from prep_assets.kinds import kind_named
 from prep_assets.loading.files import OpenFiles
+from prep_assets.loading.index import places_by_shard
+from prep_assets.loading.metadata_table import with_scored_quality
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Shard
 from prep_assets.store.hashing import NPY_HEADER_BYTES, digest, fingerprint
 from prep_assets.store.index import SCORES
-from prep_assets.store.tables import ROWS, to_numpy, to_parquet
+from prep_assets.store.tables import ROWS, to_parquet
 
 if TYPE_CHECKING:
     from prep_assets.export.writer import FolderWriter
@@ -181,12 +182,10 @@ def _groups_of(store: Store, contents: Contents, split: str) -> Iterator[_ShardG
     for piece in contents.splits[split].pieces:
         if piece.rows:
             index = store.table(piece.file)
-            shards = to_numpy(index["shard"])
-            index = index.drop_columns("shard")
-            order = np.argsort(shards, kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1):
-                shard = contents.shards[piece.first_shard + shards[rows[0]]]
-                yield _ShardGroup(split, shard, _with_own_scores(index.take(rows)))
+            rest = index.drop_columns("shard")
+            for number, places in places_by_shard(index).items():
+                shard = contents.shards[piece.first_shard + number]
+                yield _ShardGroup(split, shard, _with_own_scores(rest.take(places)))
 
 
 def _with_own_scores(rows: pa.Table) -> pa.Table:
@@ -195,11 +194,7 @@ def _with_own_scores(rows: pa.Table) -> pa.Table:
         return rows
     if rows[SCORES].null_count == len(rows):
         return rows.drop_columns(SCORES)
-    scored = with_scores(rows, [QUALITY])
-    if not is_scored(scored, QUALITY):
-        return rows
-    quality = first_texts(column_for(scored, QUALITY)).cast(pa.float64())
-    return rows.set_column(rows.column_names.index(QUALITY), QUALITY, quality)
+    return with_scored_quality(rows)
 
 
 def _batches_of(store: Store, contents: Contents, group: _ShardGroup) -> Iterator[tuple[pa.Table, list[Arrays]]]:

@@ -30,6 +30,7 @@ from prep_assets.errors import ConfigError, abbreviate, suggest
 from prep_assets.inputs.json import dumps, loads
 from prep_assets.inputs.settings import Origin, validate
 from prep_assets.loading.files import OpenFiles
+from prep_assets.loading.index import DecodedColumns, places_by_shard
 from prep_assets.store import tables
 from prep_assets.store.format import Shard
 from prep_assets.store.hashing import digest
@@ -76,27 +77,25 @@ class _ShardFields:
 
     def __init__(self, files: OpenFiles, shards: list[Shard]) -> None:
         self._files, self._shards = files, shards
-        self._kept: dict[tuple[int, tuple[str, ...]], pa.Table] = {}
-        self._kept_bytes = 0
+        self._kept = DecodedColumns(_KEPT_BYTES)
 
     def added_to(self, rows: pa.Table, fields: Sequence[str]) -> pa.Table:
         """Add to some rows of the index what their shards hold of the fields that they lack."""
         if not any(is_in_meta(rows, field) or rows[field].null_count for field in fields):
             return rows
-        shards = tables.to_numpy(rows["shard"])
-        order = np.argsort(shards, kind="stable")
-        numbers, starts = np.unique(shards[order], return_index=True)
-        runs = [rows.take(places) for places in np.split(order, starts[1:])]
+        by_shard = places_by_shard(rows)
+        numbers, runs = list(by_shard), [rows.take(places) for places in by_shard.values()]
         lacking = [
             tuple(field for field in fields if is_in_meta(run, field) and not is_scored(run, field)) for run in runs
         ]
         needed = [place for place, wanted in enumerate(lacking) if wanted]
         for done, place in enumerate(needed):
             self._files.prefetch(self._shards[numbers[each]].rows for each in needed[done : done + _AHEAD])
-            found = self._of_shard(int(numbers[place]), lacking[place]).take(runs[place]["row"])
+            found = self._of_shard(numbers[place], lacking[place]).take(runs[place]["row"])
             for name in found.column_names:
                 if name not in runs[place].column_names:
                     runs[place] = runs[place].append_column(name, found[name])
+        order = np.concatenate(list(by_shard.values()))
         return pa.concat_tables(runs, promote_options="default").take(np.argsort(order))
 
     def _of_shard(self, number: int, fields: tuple[str, ...]) -> pa.Table:
@@ -106,11 +105,7 @@ class _ShardFields:
             found = file.read(columns, use_threads=False)
             if CONTENT in fields:
                 found = found.append_column(CONTENT, file.read(["content"], use_threads=False)["content"])
-            found = with_fields(found, file, fields)
-            if self._kept_bytes > _KEPT_BYTES:
-                self._kept, self._kept_bytes = {}, 0
-            self._kept[number, fields] = found
-            self._kept_bytes += found.nbytes
+            found = self._kept.add((number, fields), with_fields(found, file, fields))
         return found
 
 

@@ -42,21 +42,21 @@ class ParquetTable:
 
 
 class DecodedColumns:
-    """Holds `limit` bytes of columns and one column more, and starts afresh when it is full."""
+    """Keeps decoded columns or tables: `limit` bytes of them and one more. It starts afresh when it is full."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._bytes = limit, 0
-        self._columns: dict[Hashable, pa.ChunkedArray] = {}
+        self._kept: dict[Hashable, pa.ChunkedArray | pa.Table] = {}
 
-    def get(self, key: Hashable) -> pa.ChunkedArray | None:
-        return self._columns.get(key)
+    def get(self, key: Hashable) -> pa.ChunkedArray | pa.Table | None:
+        return self._kept.get(key)
 
-    def add(self, key: Hashable, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    def add(self, key: Hashable, decoded: pa.ChunkedArray | pa.Table) -> pa.ChunkedArray | pa.Table:
         if self._bytes > self._limit:
-            self._columns, self._bytes = {}, 0
-        self._columns[key] = column
-        self._bytes += column.get_total_buffer_size()
-        return column
+            self._kept, self._bytes = {}, 0
+        self._kept[key] = decoded
+        self._bytes += decoded.get_total_buffer_size()
+        return decoded
 
 
 class SplitIndex(ABC):
@@ -225,6 +225,14 @@ class LazyIndex(SplitIndex):
 
     def _note_shards(self, shards: pa.ChunkedArray) -> None:
         self.next_shard.update(pairwise(np.unique(_as_numpy(shards)).tolist()))
+
+
+def places_by_shard(rows: pa.Table) -> dict[int, NDArray[np.intp]]:
+    """Group one or more rows of an index by their shard, in ascending order. Give each group's places in `rows`."""
+    shards = tables.to_numpy(rows["shard"])
+    order = np.argsort(shards, kind="stable")
+    numbers, starts = np.unique(shards[order], return_index=True)
+    return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=True))
 
 
 def _as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep_assets.config.fields import QUALITY, column_for, is_scored, with_scores
+from prep_assets.config.fields import QUALITY, column_for, first_texts, is_scored, with_scores
 from prep_assets.errors import printable
 from prep_assets.inputs.json import dumps
 from prep_assets.loading.view import View
@@ -58,7 +58,7 @@ def _index_columns(view: View, with_speaker: bool) -> pa.Table:
     ascending = None if selected is None else np.sort(selected)
     kept, first = [], 0
     for batch in index.batches([*names, *({SCORES} & set(index.names))]):
-        rows = _with_scored_quality(batch).select(names)
+        rows = with_scored_quality(batch).select(names)
         if ascending is None:
             kept.append(rows)
         else:
@@ -75,12 +75,13 @@ def _index_columns(view: View, with_speaker: bool) -> pa.Table:
     return table
 
 
-def _with_scored_quality(rows: pa.Table) -> pa.Table:
+def with_scored_quality(rows: pa.Table) -> pa.Table:
+    """Put a score table's `quality` in the column of that name, if these rows of the index have one."""
     scored = with_scores(rows, [QUALITY])
     if not is_scored(scored, QUALITY):
         return rows
-    numbers = [float(texts[0]) if texts else None for texts in column_for(scored, QUALITY).to_pylist()]
-    return rows.set_column(rows.column_names.index(QUALITY), QUALITY, pa.array(numbers, pa.float64()))
+    quality = first_texts(column_for(scored, QUALITY)).cast(pa.float64())
+    return rows.set_column(rows.column_names.index(QUALITY), QUALITY, quality)
 
 
 def _metadata_columns(
