@@ -35,7 +35,9 @@ Stamps = dict[str, str]
 """Each file's size and mtime, or its ETag, as it was written. A file that no longer matches is never reused."""
 
 
-class Mark(Document):
+class ExportMark(Document):
+    """A hidden file that says which release a folder is for, and which of its files are ours."""
+
     dataset: str
     release: int
     export_format: str
@@ -57,8 +59,8 @@ class MarkedFolder(ABC):
         return read_layout(self.location)
 
     @cached_property
-    def mark(self) -> Mark | None:
-        return Store(self.mark_file.parent).load_or_none(self.mark_file.name, Mark)
+    def mark(self) -> ExportMark | None:
+        return Store(self.mark_file.parent).load_or_none(self.mark_file.name, ExportMark)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -128,14 +130,14 @@ class MarkedFolder(ABC):
         except MissingError:
             return False
 
-    def _save_mark(self, mark: Mark) -> None:
+    def _save_mark(self, mark: ExportMark) -> None:
         Store(self.mark_file.parent).save(self.mark_file.name, mark)
 
     def forget_stamps(self) -> None:
         if self.mark:
             self._save_mark(replace(self.mark, stamps=dict.fromkeys(self.stamps, "")))
 
-    def finish(self, mark: Mark, header: dict[str, Any], files: Files) -> None:
+    def finish(self, mark: ExportMark, header: dict[str, Any], files: Files) -> None:
         """Write `layout.json`, and then the stamps."""
         layout = {**header, "files": files}
         text = json.dumps({**layout, "checksum": fingerprint(layout)}, indent=2)
@@ -170,15 +172,15 @@ class MarkedFolder(ABC):
     def is_up_to_date(self, release: Release, format: str, *, is_current: bool) -> bool: ...
 
     @abstractmethod
-    def begin(self, mark: Mark) -> None:
-        """Mark the folder as ours, before any file is written for `mark`'s release."""
+    def begin(self, mark: ExportMark) -> None:
+        """ExportMark the folder as ours, before any file is written for `mark`'s release."""
 
     @abstractmethod
     def place_for(self, name: str) -> Location:
         """Say where a new file is written."""
 
     @abstractmethod
-    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+    def put_in_place(self, mark: ExportMark, files: Files, new: Stamps) -> Stamps:
         """Give the `new` ones of `files` their names, and return the stamps that they then have."""
 
 
@@ -211,14 +213,14 @@ class VersionFolder(MarkedFolder):
         # An edit of the current folder reaches the one before through their links, so a switch back looks closer.
         return self.holds(release, format) and (is_current or all(map(self._is_intact, self.files)))
 
-    def begin(self, mark: Mark) -> None:
+    def begin(self, mark: ExportMark) -> None:
         self._save_mark(mark)
         self._old_mark_file.delete()
 
     def place_for(self, name: str) -> Location:
         return self.location / name
 
-    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+    def put_in_place(self, mark: ExportMark, files: Files, new: Stamps) -> Stamps:
         return new
 
     def remove(self) -> None:
@@ -239,13 +241,13 @@ class PlainFolder(MarkedFolder):
         super().__init__(location, location / PLAIN_MARK, location / _RECORDINGS)
 
     @cached_property
-    def mark(self) -> Mark | None:
+    def mark(self) -> ExportMark | None:
         """The mark or, if that is lost, as much of it as the layout tells."""
         saved = super().mark
         if saved or not self.layout or "export_format" not in self.layout:
             return saved
         layout = self.layout
-        return Mark(layout["dataset"], layout["release"], layout["export_format"], dict.fromkeys(self.files, ""))
+        return ExportMark(layout["dataset"], layout["release"], layout["export_format"], dict.fromkeys(self.files, ""))
 
     @property
     def contents(self) -> str | None:
@@ -264,13 +266,13 @@ class PlainFolder(MarkedFolder):
             return False
         return all(map(self._is_untouched, self.files))
 
-    def begin(self, mark: Mark) -> None:
+    def begin(self, mark: ExportMark) -> None:
         self._save_mark(self.mark or mark)
 
     def place_for(self, name: str) -> Location:
         return self.location / f"{TEMPORARY_PREFIX}{fingerprint(name)}"
 
-    def put_in_place(self, mark: Mark, files: Files, new: Stamps) -> Stamps:
+    def put_in_place(self, mark: ExportMark, files: Files, new: Stamps) -> Stamps:
         """Put the new files in place, so that no reader takes what a killed export leaves for a whole release.
 
         The old files go first, so that two releases never mix. Meanwhile the folder has no `layout.json`, a reader that
@@ -298,7 +300,7 @@ class PlainFolder(MarkedFolder):
         self._delete(barriers)
         return {entry.name: entry.version for entry in folder.files() if entry.name in new}
 
-    def finish(self, mark: Mark, header: dict[str, Any], files: Files) -> None:
+    def finish(self, mark: ExportMark, header: dict[str, Any], files: Files) -> None:
         if not self.location.remote:
             change_ids = {entry.name: entry.change_id for entry in self.location.files() if entry.name in files}
             mark = replace(mark, change_ids=change_ids)

@@ -139,7 +139,7 @@ def _listed_contents(file: pq.ParquetFile) -> str:
 def holds_any(folder: MarkedFolder, excluded: Mapping[str, Exclusions], marks: Iterable[Mark]) -> bool | None:
     """Say whether a finished export has a row that is `excluded` from its bundle. None if that cannot be told.
 
-    An export that has no list of its recordings is searched for the names that the `marks` had.
+    An export that has no list of its recordings is searched for the uids that the takedowns' `marks` name.
     """
     if not any(excluded.values()):
         return False

@@ -10,7 +10,7 @@ from prep_assets.backends import Location
 from prep_assets.backends.local import map_os_errors
 from prep_assets.config.project import Project
 from prep_assets.errors import PrepError, StorageError, TransientError
-from prep_assets.export.folder import LAYOUT, Mark, MarkedFolder, PlainFolder, hash_of, read_layout
+from prep_assets.export.folder import LAYOUT, ExportMark, MarkedFolder, PlainFolder, hash_of, read_layout
 from prep_assets.export.targets import target_at
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Document
@@ -119,7 +119,7 @@ def known_exports(project: Project, notes: Iterable[str]) -> tuple[list[Export],
     return list(found.values()), sorted(set(elsewhere) - found.keys())
 
 
-def read_mark(target: Location) -> Mark | None:
+def read_mark(target: Location) -> ExportMark | None:
     """Say what an export holds, if it is an ordinary folder."""
     return PlainFolder(target).mark
 

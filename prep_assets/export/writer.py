@@ -13,7 +13,7 @@ from prep_assets.backends import Location, Sink
 from prep_assets.backends.cores import default_workers
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
-from prep_assets.export.folder import LAYOUT, Files, Mark, MarkedFolder, Stamps
+from prep_assets.export.folder import LAYOUT, ExportMark, Files, MarkedFolder, Stamps
 from prep_assets.export.registry import note_export
 from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.export.targets import target_at
@@ -52,13 +52,14 @@ def export_release(
     A release that holds rows which have been taken down is refused, unless `allow_taken_down` is set.
     """
 
-    def screen(release: Release) -> None:
-        if not allow_taken_down:
-            _expect_none_taken_down(store, release)
+    def refuse_taken_down(release: Release) -> None:
+        held = None if allow_taken_down else describe_taken_down(store, release, store.contents(release))
+        if held:
+            raise PrepError(f"{held} Export a release from after the takedown, or add --allow-taken-down to `export`.")
 
     if format != "classic":
         _expect_records(store.contents(store.release(dataset, number)), format)
-    screen(store.release(dataset, number))
+    refuse_taken_down(store.release(dataset, number))
     place = target_at(target, in_place=plain or format != "classic")
     changed, done = False, None
     with map_os_errors(target):
@@ -71,7 +72,7 @@ def export_release(
                 is_current = place.current() == folder.location
                 must_write = repair or not folder.is_up_to_date(release, format, is_current=is_current)
                 if must_write:
-                    screen(release)  # Again, now that the export is noted: a later takedown will find it.
+                    refuse_taken_down(release)  # Again, now that the export is noted: a later takedown will find it.
                     writer = FolderWriter(store, release, folder, workers or default_workers())
                     # A folder that follows the newest release in place never outlives its release.
                     lists_recordings = number is not None or folder.location != target
@@ -82,7 +83,7 @@ def export_release(
                             place.folder_at(folder.location).remove()  # The purge met no lock here, and has passed.
                     if store.release(dataset, number) != release:
                         continue
-                    screen(release)
+                    refuse_taken_down(release)
                 if must_write or not is_current:
                     place.switch_to(folder.location)
                     changed = True
@@ -93,11 +94,6 @@ def export_release(
 def _is_purged(store: Store, release: Release) -> bool:
     tombstone = store.tombstone(release.dataset, release.number)
     return tombstone is not None and tombstone.reason == "takedown"
-
-
-def _expect_none_taken_down(store: Store, release: Release) -> None:
-    if held := describe_taken_down(store, release, store.contents(release)):
-        raise PrepError(f"{held} Export a release from after the takedown, or add --allow-taken-down to `export`.")
 
 
 def _expect_records(contents: Contents, format: str) -> None:
@@ -124,7 +120,7 @@ class FolderWriter:
             for earlier in self._earlier:
                 earlier.forget_stamps()
             self._earlier = []
-        folder, mark = self._folder, Mark(self.release.dataset, self.release.number, format, {})
+        folder, mark = self._folder, ExportMark(self.release.dataset, self.release.number, format, {})
         folder.begin(mark)
         try:
             folder.delete_hidden()

@@ -50,6 +50,7 @@ def pad(
 
 
 def length_mask(lengths: ArrayLike, width: int) -> NDArray[np.bool_]:
+    """Return a row of `width` for each length, which is true up to that length."""
     return _masks(width)[np.minimum(lengths, width)]
 
 

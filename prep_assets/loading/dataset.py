@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DatasetT = TypeVar("DatasetT", bound="Dataset")
-Places = Mapping[int, NDArray[np.int64]]
-"""By shard, some of its rows."""
+RowsByShard = Mapping[int, NDArray[np.int64]]
+"""For each shard's number, the numbers of some of its rows."""
 
 _OWN_OPTIONS = ("provenance", "allow_taken_down")
 
@@ -118,10 +118,10 @@ def open_dataset(
     """
     opened, chosen = open_release(store, name, release, s3)
     options |= {"provenance": provenance, "allow_taken_down": allow_taken_down}
-    return _opened(opened, chosen, split, ReaderCache(cache_dir, cache_size), options)
+    return _open_and_warn(opened, chosen, split, ReaderCache(cache_dir, cache_size), options)
 
 
-def _opened(
+def _open_and_warn(
     store: Store, release: Release, split: str | None, cache: ReaderCache, options: dict[str, Any]
 ) -> "Dataset":
     dataset = Dataset(store, release, split, cache, options)
@@ -172,7 +172,7 @@ class Dataset(Generation):
         split: str | None,
         cache: ReaderCache,
         options: dict[str, Any],
-        taken_down: Places | None = None,
+        taken_down: RowsByShard | None = None,
         left_out: NDArray[np.int64] | None = None,
     ) -> None:
         contents = store.contents(release)
@@ -192,7 +192,9 @@ class Dataset(Generation):
             taken_down = {} if options["allow_taken_down"] else taken_down_rows(store, release, contents)
         self._stored = StoredSplit(store.for_release(release), contents, split, cache=cache, taken_down=taken_down)
         self._taken_down = taken_down
+        """All the release's rows that had been taken down when this was opened, or unpickled."""
         self._left_out = self._stored.taken_down if left_out is None else left_out
+        """The split's rows that had been taken down when this was first opened. They have no number here."""
         self._refused = frozenset(np.setdiff1d(self._stored.taken_down, self._left_out).tolist())
         """The rows that were taken down after this was pickled. Leaving them out would renumber the others."""
         self.reader.prepare(self._stored)
@@ -380,9 +382,9 @@ class Dataset(Generation):
         """
         from prep_assets.loading.fields import conditions_of
 
-        view, doubts = self.view.where(conditions_of(conditions, self._stored.index.schema))
-        for doubt in doubts:
-            warnings.warn(f"{self.name!r}, split {self.split!r}: {doubt}", stacklevel=2)
+        view, messages = self.view.where(conditions_of(conditions, self._stored.index.schema))
+        for message in messages:
+            warnings.warn(f"{self.name!r}, split {self.split!r}: {message}", stacklevel=2)
         return with_view(self, view)
 
     @property
@@ -481,7 +483,7 @@ def with_view(dataset: DatasetT, view: View) -> DatasetT:
 def reopened(dataset: Dataset, release: int) -> Dataset:
     """Open the same split of a release, with the same options, filters and slices, and today's takedowns."""
     store, cache = dataset._store, ReaderCache(*dataset._cache_settings)
-    other = _opened(store, store.release(dataset.name, release), dataset.split, cache, dataset.read_options)
+    other = _open_and_warn(store, store.release(dataset.name, release), dataset.split, cache, dataset.read_options)
     return with_view(other, other.view.after(dataset.view.steps))
 
 
@@ -506,9 +508,10 @@ def _reopen(
     cache: tuple[str, int],
     options: dict[str, Any],
     steps: Sequence[ViewStep],
-    taken_down: Places | None,
+    taken_down: RowsByShard | None,
     left_out: NDArray[np.int64],
 ) -> Dataset:
+    """Make a dataset from its pickle."""
     dataset = Dataset(store, release, split, ReaderCache(*cache), options, taken_down, left_out)
     dataset.view = dataset.view.after(steps)
     return dataset

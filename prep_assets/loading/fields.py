@@ -44,16 +44,18 @@ Conditions = list[tuple[str, Condition]]
 
 _SHARD_FIELDS = ("bundle", "part")
 _PLACES = ("shard", "row", "start", "stop")
-"""Hidden from `where`, but a view has always taken them as the index's."""
+"""In a view's filter these names mean the index's columns, although `where` looks for them in the metadata."""
 _AHEAD = 8
 _KEPT_BYTES = 64 << 20
 _MEASURES = ("duration_s", "quality")
 _NAMES = (*_SHARD_FIELDS, SPEAKER, *(field.name for field in ROWS if field.type == pa.string()))
 """Fields that hold text, though it may be typed as numbers."""
 _SHOWN, _COMPARED, _SAMPLED_METAS = 3, 20_000, 16
+"""For a warning: the absent values that it names, and the values and rows among which it seeks the nearest."""
 _NO_VALUE = "None"
 _SEPARATOR = "\0"
 _SEVERAL = -1
+"""The code of a row that has several values of the field to mix by."""
 
 
 def scan_fields(stored: "StoredSplit", names: Sequence[str]) -> Iterator[pa.Table]:
@@ -149,7 +151,10 @@ def _may_be_number(field: str, schema: pa.Schema) -> bool:
 
 
 def passing(stored: "StoredSplit", conditions: Conditions) -> tuple[NDArray[np.int64], list[str | None]]:
-    """Return the split's rows that meet every condition, and for each condition a warning of what it names in vain."""
+    """Return the split's rows that meet every condition, and for each condition a warning, or None.
+
+    A condition gets a warning if it names a field or a value that no row has.
+    """
     is_costly = any(field not in (*stored.column_names, *_SHARD_FIELDS) for field, _ in conditions)
     key = f"passing {MATCHING_VERSION} {conditions!r}"
     if len(stored.taken_down):  # The warnings quote other rows.
@@ -169,16 +174,16 @@ def _scan(stored: "StoredSplit", conditions: Conditions) -> Iterator[bytes]:
         yield passed.astype(np.int64).tobytes()
         first, count = first + len(rows), count + len(passed)
         present.update(field for field in rows.column_names if rows[field].null_count < len(rows))
-    doubts: list[str | None] = []
+    messages: list[str | None] = []
     for field, condition, seen in tests:
         seen.check(field)
         if field not in present:
-            doubts.append(_absent_field(stored, field, condition))
+            messages.append(_absent_field(stored, field, condition))
         elif unmatched := condition.unmatched(field, seen):
-            doubts.append(_absent_values(stored, field, unmatched))
+            messages.append(_absent_values(stored, field, unmatched))
         else:
-            doubts.append(None)
-    yield dumps(doubts) + count.to_bytes(8, "little")
+            messages.append(None)
+    yield dumps(messages) + count.to_bytes(8, "little")
 
 
 def _absent_field(stored: "StoredSplit", field: str, condition: Condition) -> str:

@@ -137,14 +137,14 @@ class DataModule(LightningDataModule):
         self._samplers, self._restored = {self.trainer: sampler}, None
         return _TrainingLoader(sampler, self.trainer, self._reweight, **self._loader_arguments())
 
-    def val_dataloader(self) -> list["WholeSplit"]:
+    def val_dataloader(self) -> list["_ValidationLoader"]:
         """Return a loader for each of `val_data_keys`. Each gives the same batches every time, and needs no state."""
         rank, ranks = self._ranks() if self._divide_validation else (0, 1)
         size, options = self._setting("val_batch_size"), self._loader_arguments()
         block_size = self._sampling.get("block_size")
         if block_size and self._given["val_batch_size"] is None:
             size = max(1, self._sampling.get("global_batch_size", 1) // self._ranks()[1])
-        return [WholeSplit(dataset, size, options, rank, ranks, block_size) for dataset in self.val_data]
+        return [_ValidationLoader(dataset, size, options, rank, ranks, block_size) for dataset in self.val_data]
 
     def state_dict(self) -> dict[str, Any]:
         # Lightning saves the loader's state too, but does not restore it if the checkpoint ended an epoch, or if the
@@ -245,7 +245,7 @@ class _TrainingLoader(Loader):
         super().load_state_dict(state, reweight=reweight or self._reweight)
 
 
-class WholeSplit:
+class _ValidationLoader:
     """A validation loader: each row of a split once over `ranks`, in order, and the same batches every time."""
 
     def __init__(

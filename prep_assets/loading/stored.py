@@ -58,10 +58,10 @@ class StoredSplit:
         self._opened: dict[int, tuple[str, int]] = {}
         """Otherwise: for each that has been opened, and so checked, that array's path and the bytes in a frame."""
         self._next_shard = self.index.next_shard if sequential else {}
-        self.taken_down = self.rows_at(taken_down)
+        self.taken_down = self._rows_at(taken_down)
 
-    def rows_at(self, places: Mapping[int, NDArray[np.int64]]) -> NDArray[np.int64]:
-        """Return the ascending numbers of the split's rows that are, by shard, these rows of that shard."""
+    def _rows_at(self, places: Mapping[int, NDArray[np.int64]]) -> NDArray[np.int64]:
+        """Turn row numbers within shards into row numbers in the split, in ascending order."""
         if not places:
             return np.empty(0, np.int64)
         shards = self.numbers("shard")

@@ -76,24 +76,24 @@ class View:
         return _ThinnedView(self, taken_down, places) if len(places) else self
 
     def where(self, conditions: Sequence[tuple[str, Condition]]) -> tuple["View", list[str]]:
-        """Return a narrower view, and warnings of what the conditions name that no row has."""
+        """Return a narrower view, and a warning for each condition that names a field or a value that no row has."""
         if not conditions:
             return self, []
 
         from prep_assets.loading.fields import passing
 
         steps = [*self.steps, *conditions]
-        selected, doubts = passing(self.stored, [step for step in steps if not isinstance(step, slice)])
+        selected, messages = passing(self.stored, [step for step in steps if not isinstance(step, slice)])
         if self.selected is not None and any(isinstance(step, slice) for step in self.steps):
             selected = self.selected[np.isin(self.selected, selected)]
-        return View(self.stored, selected, steps), [doubt for doubt in doubts[-len(conditions) :] if doubt]
+        return View(self.stored, selected, steps), [message for message in messages[-len(conditions) :] if message]
 
     def sliced(self, rows: slice) -> "View":
         places = np.arange(*rows.indices(self.count), dtype=np.int64)
         return View(self.stored, self.in_split(places), [*self.steps, rows])
 
     def after(self, steps: Iterable[ViewStep]) -> "View":
-        """Take the steps of another view. Conditions that follow each other cost one pass together."""
+        """Apply the conditions and slices of another view. Conditions in a row share one pass over the split."""
         view, conditions = self, list[tuple[str, Condition]]()
         for step in steps:
             if isinstance(step, slice):
@@ -172,8 +172,8 @@ class _ThinnedView(View):
         return np.where(self._places.take(before, mode="clip") == rows, -1, rows - before)
 
     def where(self, conditions: Sequence[tuple[str, Condition]]) -> tuple[View, list[str]]:
-        view, doubts = self._published.where(conditions)
-        return view.without(self._taken_down), doubts
+        view, messages = self._published.where(conditions)
+        return view.without(self._taken_down), messages
 
     def sliced(self, rows: slice) -> View:
         return self._published.sliced(rows).without(self._taken_down)

@@ -1,7 +1,7 @@
-"""Divides each step of a sampler among processes and gradient accumulation, as a `DataLoader`'s two halves.
+"""The sampler and the dataset of the Trainer's `DataLoader`, which divide each step into micro-batches.
 
-The sampler is one of a single rank, so what a step holds depends on neither. A micro-batch may be left without rows,
-and is then padding alone.
+The underlying sampler has a single rank, so a step holds the same rows under any number of processes and any gradient
+accumulation. A micro-batch may be left without rows, and is then padding alone.
 """
 
 import copy

@@ -67,7 +67,7 @@ class Trainer(ExactEvaluation):
         self.block_size, self._sampling = block_size, sampling or {}
         self._resumed: Position | None = None
         self._training: MicroSampler | None = None
-        self._is_probed = False
+        self._is_checked_for_leaks = False
         super().__init__(*args, **options)
         if options.get("data_collator") or any(args[2:3]):
             raise ConfigError("The dataset makes whole batches, so no `data_collator` would be called. Leave it out.")
@@ -112,11 +112,11 @@ class Trainer(ExactEvaluation):
 
     def get_train_dataloader(self) -> Any:
         args, (rank, ranks) = self.args, self._ranks()
-        self._settle_release(self._check(self.train_dataset, "`train_dataset`"))
+        self._agree_on_release(self._check(self.train_dataset, "`train_dataset`"))
         size = self._train_batch_size * ranks * args.gradient_accumulation_steps
         if self._resumed and (saved := self._resumed.sampler["settings"]["global_batch_size"]) != size:
             args.gradient_accumulation_steps = math.ceil(saved / (self._train_batch_size * ranks))
-            self._tell(
+            self._warn_on_rank_zero(
                 f"The run goes on with the checkpoint's total batch size of {saved}, not {size}, by "
                 f"`gradient_accumulation_steps={args.gradient_accumulation_steps}`."
             )
@@ -170,22 +170,24 @@ class Trainer(ExactEvaluation):
             )
         return dataset
 
-    def _settle_release(self, given: Dataset) -> None:
+    def _agree_on_release(self, given: Dataset) -> None:
         """Give all processes the same rows: those of the checkpoint's release, or else of the first process's."""
         state = self._resumed.sampler if self._resumed else {}
         is_resumed = state.get("dataset") == given.name
         release = gather_object([state["release"] if is_resumed else given.release])[0]
         if is_resumed and release != given.release:
-            self._tell(f"The run goes on with release {release} of {given.name!r}, which its checkpoint is of.")
+            self._warn_on_rank_zero(
+                f"The run goes on with release {release} of {given.name!r}, which its checkpoint is of."
+            )
 
-        def settled(dataset: Dataset) -> Dataset:
+        def agreed(dataset: Dataset) -> Dataset:
             is_companion = (dataset.name, dataset.release) == (given.name, given.release)
             number = gather_object([release if is_companion else dataset.release])[0]
             first = dataset if number == dataset.release else reopened(dataset, number)
             return open_alike(first, lambda each: len(set(gather_object([len(each)]))) == 1)
 
-        held_out = {name: settled(dataset) for name, dataset in self._eval_datasets().items() if dataset is not None}
-        self.train_dataset, self.eval_dataset = settled(given), held_out.get(None, held_out or None)
+        held_out = {name: agreed(dataset) for name, dataset in self._eval_datasets().items() if dataset is not None}
+        self.train_dataset, self.eval_dataset = agreed(given), held_out.get(None, held_out or None)
 
     def _eval_datasets(self) -> dict[str | None, Any]:
         given: Any = self.eval_dataset
@@ -197,7 +199,7 @@ class Trainer(ExactEvaluation):
         return BlockSampler(dataset, self.block_size, size, world_size=1, **order)
 
     def _loader(self, dataset: Any, sampler: MicroSampler, is_persistent: bool) -> Any:
-        """Return what `accelerator.prepare` would, had it not to divide the batches a second time."""
+        """Make Accelerate's loader directly, since `accelerator.prepare` would divide the batches a second time."""
         args, attention = self.args, getattr(self._config(), "_attn_implementation", None) or ""
         return DataLoaderShard(
             MicroReader(dataset, self.block_size, joins_blocks="flash" in attention),
@@ -220,10 +222,10 @@ class Trainer(ExactEvaluation):
         return config if isinstance(config, transformers.PreTrainedConfig) else None
 
     def _expect_rows_apart(self) -> None:
-        """Refuse a stock model in which packed rows see each other. One in shards cannot be run apart from its loop."""
+        """Refuse a model in which packed rows see each other. A sharded model cannot be run here to find out."""
         is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled or self.is_distributed_loading_by_transformers
         model: Any = self.model
-        if self._is_probed or is_sharded or self.block_size is None or not hasattr(model, "base_model"):
+        if self._is_checked_for_leaks or is_sharded or self.block_size is None or not hasattr(model, "base_model"):
             return
         try:
             with self.accelerator.autocast():
@@ -236,8 +238,8 @@ class Trainer(ExactEvaluation):
                 f"In this {type(model).__name__}, a packed row would see the rows before it. Leave out `block_size`, "
                 "so that each row is a sequence of its own."
             )
-        self._is_probed = True
+        self._is_checked_for_leaks = True
 
-    def _tell(self, message: str) -> None:
+    def _warn_on_rank_zero(self, message: str) -> None:
         if self.is_world_process_zero():
             warnings.warn(f"{message} {START_ANEW}", stacklevel=2)

@@ -141,7 +141,7 @@ class Sampler(ABC, Generic[StepT, SettingsT, PlanT]):
         return self._indices(next((share for _, share in self._shares(rest)), []))
 
     def _shares(self, steps: range) -> Iterator[tuple[int, Share]]:
-        """Yield this rank's shares, each after the number of steps that it stands for."""
+        """Yield pairs of a count of steps and this rank's share of them. The count is 1 unless steps were joined."""
         if steps and steps[0] < self._origin:
             raise SamplerError(
                 f"The weights changed at step {self._origin}. For step {steps[0]}, load an earlier state."

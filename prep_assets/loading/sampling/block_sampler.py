@@ -133,7 +133,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
         return True
 
     def _renumbered(self, planned: Numbers) -> Numbers:
-        self._lengths.tell_of_left_out(self._settings.world_size)
+        self._lengths.warn_of_left_out(self._settings.world_size)
         return np.where(self._lengths.are_too_long(planned), -1, super()._renumbered(planned))
 
     def _make_plan(self, sources: Sources) -> BlockPlan:
@@ -206,7 +206,7 @@ class BlockSampler(Sampler[Blocks, BlockSettings, BlockPlan]):
             lengths = lengths[fits][drawn.add(rows[fits])]
             used += int(self._lengths.taken(lengths).sum())
             truncated += int((lengths > block_size).sum())
-        self._lengths.tell_of_left_out(self._settings.world_size)
+        self._lengths.warn_of_left_out(self._settings.world_size)
         return BlockReport(
             steps=len(self),
             rows=drawn.count,

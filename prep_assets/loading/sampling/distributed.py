@@ -53,7 +53,8 @@ def expect_one_process(sampler: str) -> None:
 
 
 def _processes() -> int:
-    """Count those of torch's job, without importing torch."""
+    """Count the processes of torch's job, without importing torch."""
     distributed = sys.modules.get("torch.distributed")
-    is_a_job = distributed and distributed.is_available() and distributed.is_initialized()
-    return int(distributed.get_world_size()) if distributed and is_a_job else 1
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_world_size())
+    return 1

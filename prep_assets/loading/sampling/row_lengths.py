@@ -29,7 +29,7 @@ class RowLengths:
         self._is_too_long = np.zeros(view.count, bool)
         self._needed = 0
         """The block size that would hold every row that has been found too long."""
-        self._is_told = False
+        self._has_warned = False
 
     def without_prompts(self, rows: Numbers, passes: Numbers) -> Numbers:
         frames = self._frames(rows) + self._reader.context_lengths(self._view.in_split(rows), passes)
@@ -39,7 +39,7 @@ class RowLengths:
         """Return the lengths before any cut."""
         is_left_out = self.are_too_long(rows)
         lengths: Numbers = self.without_prompts(rows, passes) + self._prompts[rows]
-        if self.marks_end:  # Without, such a row keeps its block, since saved states count the blocks before theirs.
+        if self.marks_end:  # Otherwise a row that is too long keeps its room, as saved states expect.
             lengths[is_left_out] = 0
         return lengths
 
@@ -66,9 +66,9 @@ class RowLengths:
                 stacklevel=7,
             )
 
-    def tell_of_left_out(self, ranks: int) -> None:
+    def warn_of_left_out(self, ranks: int) -> None:
         """Warn, once, of the rows that have been found too long, and refuse to go on if hardly any other is left."""
-        if self._is_told or not self._needed:
+        if self._has_warned or not self._needed:
             return
         measured, count = int(np.count_nonzero(self._prompts >= 0)), int(self._is_too_long.sum())
         among = f"{measured:,} rows" if measured == self._view.count else f"the first {measured:,} rows to be measured"
@@ -79,7 +79,7 @@ class RowLengths:
         if measured - count < ranks:
             raise ConfigError(f"Too few rows are left to sample: {message}")
         warnings.warn(message, stacklevel=2)
-        self._is_told = True
+        self._has_warned = True
 
     def _frames(self, rows: Numbers) -> Numbers:
         numbers, stored = self._view.in_split(rows), self._stored
