@@ -117,19 +117,16 @@ def _overview(catalog: Catalog, selection: Selection) -> Json:
         {"name": name, "is_list": field.is_list, **asdict(catalog.summaries[name])}
         for name, field in catalog.fields.items()
     ]
+    shown = catalog.summaries["uid"].rows if catalog.summaries else 0
     return {
         "unit": catalog.kind.unit,
         "fields": fields,
         "usual": rows.usual_fields(catalog),
         "most_fields": MAX_FIELDS if catalog.fields.is_full else None,
         "why_silent": catalog.reader.why_silent,
-        "taken_down": sum(each.rows for each in catalog.contents.splits.values()) - _row_count(catalog),
-        "rows": _row_count(catalog),
+        "taken_down": sum(each.rows for each in catalog.contents.splits.values()) - shown,
+        "rows": shown,
     }
-
-
-def _row_count(catalog: Catalog) -> int:
-    return catalog.summaries["uid"].rows if catalog.summaries else 0
 
 
 QUESTIONS: dict[str, Callable[[_Request, Parameters], Json | bytes]] = {

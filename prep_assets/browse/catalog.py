@@ -87,7 +87,7 @@ class Catalog:
 
     @property
     def amounts(self) -> str:
-        """Select how much some rows are."""
+        """The SQL that selects the count of some rows and their seconds."""
         return f"count(*) AS rows, coalesce(sum({self.number('duration')}), 0) AS seconds"
 
     def query(self, text: str, values: Sequence[Any] = ()) -> list[dict[str, Any]]:

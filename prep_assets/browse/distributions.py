@@ -53,8 +53,8 @@ def groups(catalog: Catalog, selection: Selection, name: str, limit: int) -> Jso
 def threshold(catalog: Catalog, selection: Selection, name: str, bound: Literal["min", "max"], value: float) -> Json:
     """Say what one more bound would keep of the chosen rows, and which rows lie nearest to it on each side.
 
-    The line of `where` has the release's own conditions too, and the bounds of the selection, so that it can take the
-    place of the dataset's.
+    The answer has a line for `prep.yaml` that can replace the dataset's `where`. So that line also has the release's
+    own conditions, and the bounds of the selection.
     """
     field = _numeric(catalog, name)[0]
     where = {key: _as_written(each) for key, each in catalog.release.settings["dataset"].get("where", {}).items()}

@@ -33,7 +33,7 @@ def funnel(catalog: Catalog) -> Json:
 
 
 def page(catalog: Catalog, bundle: str, stage: str, reason: str, words: str, number: int) -> Json:
-    """Return a page of the drops of a bundle, a stage and a reason that have some words. Any of those may be empty."""
+    """Return a page of the drops that match `bundle`, `stage`, `reason` and `words`. An empty one matches all."""
     chosen = {"bundle": bundle, "stage": stage, "reason": reason}
     tests = [Sql(f"{name} = ?", (value,)) for name, value in chosen.items() if value]
     if words:
@@ -56,7 +56,7 @@ def drops_in_order(catalog: Catalog, test: Sql, limit: int, offset: int = 0) -> 
         if isinstance(row, OneRow):
             return row.as_item(key, drop["split"]) | why | {"is_stored": True}
         if row and drop["reason"] != TAKEN_DOWN:
-            why["detail"] = str(row)  # Its own may quote the row.
+            why["detail"] = str(row)  # The drop's own detail may quote the withheld row.
         times = split_stretch(drop["stretch"] or drop["uid"]).stretch
         bare = item(key, drop | ({"start_s": times.start, "end_s": times.end} if times else {}), False)
         bare |= {"name": drop["stretch"] or drop["uid"], "duration": bare["end"] and bare["end"] - bare["start"]}

@@ -105,7 +105,7 @@ class Field:
         return f"coalesce({', '.join(each)})" if len(each) > 1 else each[0]
 
     def meeting(self, condition: Condition) -> Sql:
-        """Say what `Condition.passes` does. The result is never null."""
+        """Return the SQL test that passes the same rows as `Condition.passes`. It is never null."""
         tests = [self._has_value()] if condition.has_no_test else []
         if condition.min is not None or condition.max is not None:
             tests.append(self._within(condition.min, condition.max))
@@ -156,14 +156,16 @@ class Field:
 
 
 class Fields(dict[str, Field]):
-    """Those that have been met so far, by their public names."""
+    """The fields that have been met so far, by their public names."""
 
     is_full = False
     """Whether any were left out, for being over `MAX_FIELDS`."""
 
     def add_fallbacks(self) -> None:
         """Once all rows are in: a row that lacks `speaker_id` or the like has its `speaker` there, as in `where`."""
-        for name in self.keys() & SPEAKER_KEYS[1:] if SPEAKER in self else ():
+        if SPEAKER not in self:
+            return
+        for name in self.keys() & SPEAKER_KEYS[1:]:
             self[name].columns |= {
                 (_FALLBACK + source, form): column for (source, form), column in self[SPEAKER].columns.items()
             }
@@ -189,7 +191,8 @@ class Fields(dict[str, Field]):
 
         columns = {}
         for name, source, array in arrays:
-            form, array = _normalized(own := self.setdefault(name, Field(name)), array)
+            own = self.setdefault(name, Field(name))
+            form, array = _normalized(own, array)
             column = own.columns.setdefault((source, form), f"field{list(self).index(name)}_{len(own.columns)}")
             columns[column] = array
         return columns

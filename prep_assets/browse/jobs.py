@@ -56,7 +56,7 @@ class _Job(threading.Thread, Generic[T]):
 
 
 class Jobs(Generic[K, T]):
-    """Keeps the results of the few that were asked for last."""
+    """Runs a job for each key, and keeps the results of the few jobs that were asked for last."""
 
     def __init__(self) -> None:
         self._lock, self._kept, self._running = threading.Lock(), dict[K, _Job[T]](), weakref.WeakSet[_Job[T]]()
@@ -65,8 +65,10 @@ class Jobs(Generic[K, T]):
     def result(self, key: K, work: Callable[[Progress], T]) -> T:
         """Return what `work` gave or gives for this key. Raises `UnfinishedError` if that takes long."""
         with self._lock:
-            if not (job := self._kept.pop(key, None)):
-                self._running.add(job := _Job(work, self._turn))
+            job = self._kept.pop(key, None)
+            if job is None:
+                job = _Job(work, self._turn)
+                self._running.add(job)
                 job.start()
             self._kept[key], job.asked_at = job, time.monotonic()  # The newest is last.
         job.join(_PATIENCE_S)

@@ -41,7 +41,8 @@ def load(catalog: Catalog, cache: ReaderCache | None, progress: Callable[[int], 
         for split in catalog.contents.splits:
             stored = StoredSplit(catalog.store, catalog.contents, split, cache=cache)
             for index in _batches(stored, split):
-                if (is_gone := catalog.withheld.among(index)).any():
+                is_gone = catalog.withheld.among(index)
+                if is_gone.any():
                     taken_down.append(_as_drops(index.filter(is_gone)))
                 if not is_gone.all():
                     table.append(_converted(catalog, stored, index.filter(~is_gone), catalog.first_ids[split]))
@@ -146,7 +147,9 @@ def _part_drops(catalog: Catalog) -> Iterator[pa.Table]:
             owners[tables["drops"]].append((bundle, part))  # Parts that dropped nothing share one file.
     read = map_ahead(store.table, owners, REQUESTS_AT_ONCE) if store.root.remote else map(store.table, owners)
     for drops, own in zip(read, owners.values(), strict=True):
-        for bundle, part in own if len(drops) else ():
+        if not len(drops):
+            continue
+        for bundle, part in own:
             added = {"bundle": pa.repeat(bundle, len(drops)), "part": pa.repeat(part, len(drops))}
             added["stage"] = pc.if_else(drops["segment"].is_null(), UIDS, CUTTING)
             yield pa.table({name: drops[name] for name in drops.column_names} | added)
@@ -161,5 +164,6 @@ def _summary(catalog: Catalog, field: Field) -> Summary:
         "SELECT count(*) AS count, min(value) AS low, max(value) AS high "
         f"FROM (SELECT {field.number} AS value FROM {catalog.rows}) WHERE isfinite(value)"
     )
-    # A table may give its numbers as text, with "n/a" among them, and a band may be called 311.
-    return Summary(**found, **numbers) if 2 * numbers.pop("count") > found["rows"] else Summary(**found)
+    # The majority decides, since a table may give its numbers as text, with "n/a" among them, and a band may be "311".
+    is_numeric = 2 * numbers["count"] > found["rows"]
+    return Summary(**found, low=numbers["low"], high=numbers["high"]) if is_numeric else Summary(**found)

@@ -37,7 +37,7 @@ def timeline(catalog: Catalog, bundle: str, uid: str) -> Json:
 
 
 def _tests(catalog: Catalog, bundle: str, uid: str) -> tuple[Sql, Sql]:
-    """Choose a recording among the rows, and among the drops."""
+    """Return the SQL tests that find one recording: among the rows, and among the drops."""
     test, values = "{0} = ? AND ({1} = ? OR starts_with({1}, ?))", (bundle, uid, uid + STRETCH_MARK)
     of_rows = test.format(catalog.value("bundle"), catalog.value("uid"))
     return Sql(of_rows, values), Sql(test.format("bundle", "uid"), values)
@@ -84,7 +84,8 @@ def _copies(catalog: Catalog, bundle: str, uid: str, progress: Progress) -> Iter
     found = similar.find_copies(_Corpus(recordings, progress), map(str, range(len(shards))), [recordings.tokens(*own)])
     for _, (part, item), offset, score in found:
         other = int(part), item
-        if other != own and (shown := _first_shown(catalog, shards[int(part)].bundle, recordings.uid(*other))):
+        shown = None if other == own else _first_shown(catalog, shards[int(part)].bundle, recordings.uid(*other))
+        if shown:
             frames = offset + recordings.start(*own) - recordings.start(*other)
             yield shown | {"offset": round(frames / soundtrack.rate_hz, 2), "score": round(score, 2)}
 

@@ -90,7 +90,7 @@ def details(catalog: Catalog, key: str) -> Json:
 
 
 def as_shown(value: Any) -> str:
-    """Spell a value here, since a browser would round a long number."""
+    """Turn a value into text on the server, since a browser would round a long number."""
     return value if isinstance(value, str) else dumps(value).decode()
 
 
@@ -106,15 +106,19 @@ def sound(catalog: Catalog, key: str, playback: Playback, seconds: float) -> Sou
 def _find(catalog: Catalog, key: str) -> OneRow | Json:
     """Return the row that a key names, or the drop if it names one that was never stored."""
     named = _KEY.fullmatch(key)
-    if named and named[1] == "r":
-        query = f"SELECT {catalog.value('split')} AS split FROM {catalog.rows} WHERE id = {named[2]}"
-        for row in catalog.query(query):  # The catalog has no row that was taken down.
-            return _kept_row(catalog, row["split"], int(named[2]) - catalog.first_ids[row["split"]])
-    for drop in catalog.query(f"FROM {catalog.drops} WHERE id = {named[2]}") if named and named[1] == "d" else ():
-        found = dropped_rows(catalog, [drop]).get(drop["id"], drop)
-        if isinstance(found, WithheldError):
-            raise found
-        return found
+    letter, number = (named[1], int(named[2])) if named else (None, 0)
+    if letter == "r":  # The catalog has no row that was taken down.
+        rows = catalog.query(f"SELECT {catalog.value('split')} AS split FROM {catalog.rows} WHERE id = {number}")
+        if rows:
+            split = rows[0]["split"]
+            return _kept_row(catalog, split, number - catalog.first_ids[split])
+    elif letter == "d":
+        drops = catalog.query(f"FROM {catalog.drops} WHERE id = {number}")
+        if drops:
+            found = dropped_rows(catalog, drops).get(number, drops[0])
+            if isinstance(found, WithheldError):
+                raise found
+            return found
     raise MissingError(f"Release {catalog.release.number} has no such row. It may have been taken down.")
 
 
@@ -141,7 +145,8 @@ def dropped_rows(catalog: Catalog, drops: Iterable[Json]) -> dict[int, OneRow | 
                 stored[cells["uid"], cells["segment"]] = cells  # Of copies, it is the later that is dropped.
         for drop in by_shard[number]:
             try:
-                if not (cells := stored.get((drop["uid"], drop["segment"]))):
+                cells = stored.get((drop["uid"], drop["segment"]))
+                if not cells:
                     raise WithheldError  # Only a takedown cuts a row out of its shard.
                 meta = loads(cells["meta"] or "{}")
                 catalog.withheld.check_dropped_row(drop, cells, meta)

@@ -43,17 +43,18 @@ def cached_tokens(catalog: Catalog, drop: Json, seconds: float) -> NDArray[Any]:
 
 
 def _tokens_file(catalog: Catalog, drop: Json) -> File | None:
-    """Go from the part as the release has it to the record that built it, that one's ledger, and the codec's result."""
+    """Find the cached tokens of a drop's recording, in the ledger of the build that made the release's part."""
     store, place = catalog.store, paths.bundle(drop["bundle"])
     tables = catalog.contents.bundles[drop["bundle"]].parts[drop["part"]]
     codec = fingerprint(catalog.contents.layout["codec"] | {"version": Encode.version})
     for entry in (store.root / place.parts).files(starting=place.record_prefix(drop["part"])):
         path = f"{place.parts}/{entry.name}"
         record = store.load_or_none(path, PartRecord) if paths.role_of(path) == "part" else None
-        if record and record.tables["uids"] == tables["uids"]:
-            ledger = store.load_or_none(place.ledger(record.part, record.key), Ledger)
-            for listed in ledger.entries.values() if ledger else ():
-                for file in listed.files if drop["uid"] in listed.all_uids else ():
-                    if file.path == paths.encoding(codec, file.hash):
-                        return file
+        if not record or record.tables["uids"] != tables["uids"]:
+            continue
+        ledger = store.load_or_none(place.ledger(record.part, record.key), Ledger)
+        entries = ledger.entries.values() if ledger else ()
+        for file in (file for listed in entries if drop["uid"] in listed.all_uids for file in listed.files):
+            if file.path == paths.encoding(codec, file.hash):
+                return file
     return None
