@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError, suggest
 from prep_assets.inputs.settings import Origin, validate
-from prep_assets.kinds.base import Reader, RowAccess, Rows
-from prep_assets.kinds.reading import Sound
+from prep_assets.kinds.base import Reader, RowAccess, Rows, Sound
 from prep_assets.store.hashing import seeded
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ import numpy as np
 
 from prep_assets.errors import abbreviate
 from prep_assets.inputs.csv import write_table
-from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, RowAccess, Rows, Survey
-from prep_assets.kinds.reading import Picture
+from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Picture, RowAccess, Rows, Survey
 from prep_assets.kinds.stems import packed
 from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import StemsOptions, StemsSettings

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.kinds.base import Reader, RowAccess
-from prep_assets.kinds.reading import Picture
+from prep_assets.kinds.base import Picture, Reader, RowAccess
 from prep_assets.kinds.stems.spectrograms import restore, shift, stretch
 from prep_assets.store.hashing import seeded
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from prep_assets.codecs.lookup import Playback
 from prep_assets.errors import ConfigError
 from prep_assets.kinds import collate
-from prep_assets.kinds.base import Reader, RowAccess, Rows
-from prep_assets.kinds.reading import Sound
+from prep_assets.kinds.base import Reader, RowAccess, Rows, Sound
 from prep_assets.kinds.tokens.blocks import BlockWriter, FrameWriter, RowParts
 from prep_assets.kinds.tokens.context import Contexts, Relation
 from prep_assets.kinds.tokens.decoding import NO_CODEC, Decoder
