@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from prep_assets.annotate.sound import listen
-from prep_assets.audio import decode, ffmpeg
+from prep_assets.audio import ffmpeg, libsndfile
 from prep_assets.audio.decode import UnreadableError
 from prep_assets.audio.names import preference
 from prep_assets_tests.audio.test_containers import opened
@@ -186,7 +186,7 @@ CLICKS = noise("clicks", 10 * RATE) * (np.arange(10 * RATE)[:, None] % 4800 < 10
 
 
 def test_vorbis_without_gaps_is_not_decoded_to_be_measured(monkeypatch):
-    monkeypatch.setattr(decode.Libsndfile, "_decode_blocks", None)
+    monkeypatch.setattr(libsndfile.Libsndfile, "_decode_blocks", None)
     with opened(sound(CLICKS, RATE, "OGG")) as audio:
         assert audio.frames == len(CLICKS)
 

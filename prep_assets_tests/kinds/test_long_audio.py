@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from prep_assets.audio import decode, ffmpeg
+from prep_assets.audio import ffmpeg, libsndfile
 from prep_assets.audio.decode import open_audio
-from prep_assets.kinds.speakers.kind import mix_down, peak_of
+from prep_assets.kinds.speakers.mono import mix_down, peak_of
 from prep_assets_tests.kinds.test_speakers import RATE, corpus
 from prep_assets_tests.support.audio import noise, sound
 from prep_assets_tests.support.memory import peak_bytes
 
 
 def test_a_long_file_takes_little_more_than_its_size(site, monkeypatch):
-    monkeypatch.setattr(decode, "_BLOCK_FRAMES", 1 << 16)
+    monkeypatch.setattr(libsndfile, "_BLOCK_FRAMES", 1 << 16)
     corpus(site, {"a/v/1.wav": 48_000}).build()  # So that imports are not counted.
     samples = 15_000_000
     corpus(site, {"b/v/1.wav": samples})
@@ -27,7 +27,7 @@ def test_blocks_are_the_whole_file_to_the_bit(site, monkeypatch, format, channel
     site.put("sound", sound(noise("x", 50_001, channels), RATE, format))
     with open_audio(site.root / "sound") as audio:
         whole = audio.read(rate=rate)
-    for decoder in (ffmpeg, decode):
+    for decoder in (ffmpeg, libsndfile):
         monkeypatch.setattr(decoder, "_BLOCK_FRAMES", 7000)
     with open_audio(site.root / "sound") as audio:
         blocks = list(audio.blocks(rate))

@@ -14,8 +14,8 @@ from prep_assets.backends import Location
 from prep_assets.errors import CorruptError, PrepError
 from prep_assets.kinds.audio.kind import Audio
 from prep_assets.kinds.audio.manifest import UNLISTED
-from prep_assets.kinds.audio.source import tar_members
 from prep_assets.kinds.audio.survey import AudioSurvey, is_archive
+from prep_assets.kinds.audio.tar import tar_members
 from prep_assets.kinds.base import Job
 from prep_assets.records.accounting import UnreadError
 from prep_assets.records.columns import split_of_value

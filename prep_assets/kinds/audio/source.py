@@ -1,15 +1,13 @@
 """The recordings of a part, and the sidecars that lie beside them, in a folder, a tar or a Parquet file."""
 
 import io
-import re
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, BinaryIO, Self, cast
+from typing import BinaryIO, cast
 
 from prep_assets.annotate.step import SourceFile
 from prep_assets.audio.names import extension, is_audio, is_hidden, preference, tidy, uid_of, without_extension
@@ -18,7 +16,7 @@ from prep_assets.backends.base import SMALL_REQUESTS_AT_ONCE
 from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import CorruptError, printable
 from prep_assets.inputs.json import dumps
-from prep_assets.inputs.text import decompressed
+from prep_assets.kinds.audio.tar import MemberData, tar_members
 from prep_assets.kinds.base import Part
 from prep_assets.records.accounting import Ignored, to_leave_out
 from prep_assets.records.files import archive_folder, is_opaque, is_parquet, is_tar
@@ -130,7 +128,7 @@ def _members(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> 
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
     """A member's bytes, copied out of the stream when they are first asked for."""
 
-    def __init__(self, data: "MemberData | io.BytesIO | None") -> None:
+    def __init__(self, data: MemberData | io.BytesIO | None) -> None:
         super().__init__(_SPOOL_BYTES)
         self._unread = data
 
@@ -139,63 +137,3 @@ class _Spool(tempfile.SpooledTemporaryFile[bytes]):
         self._unread = None
         self.seek(0)
         return nullcontext(cast(BinaryIO, self))
-
-
-_ZEROS, _NO_BYTES = tarfile.EOFHeaderError, tarfile.EmptyHeaderError  # type: ignore[attr-defined]
-
-
-class _Blocks(io.RawIOBase):
-    """A file that is read from an iterator of bytes."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._block = blocks, io.BytesIO()
-
-    def read(self, size: int = -1) -> bytes:
-        if not (data := self._block.read(size)):
-            self._block = io.BytesIO(next(self._blocks, b""))
-        return data or self._block.read(size)
-
-
-def tar_members(file: BinaryIO, name: str) -> Iterator[tuple[tarfile.TarInfo, "MemberData | None"]]:
-    """Yield each member but the folders, with its data if it is no link. That can be read until the next is yielded."""
-    is_at_end = False
-
-    class Header(tarfile.TarInfo):
-        """`tarfile` takes a damaged or missing header for the end, though only a block of zeros marks it."""
-
-        @classmethod
-        def fromtarfile(cls, tar: tarfile.TarFile, /) -> Self:
-            nonlocal is_at_end
-            try:
-                header, is_at_end = super().fromtarfile(tar), False
-            except tarfile.HeaderError as error:
-                is_at_end = isinstance(error, _ZEROS) or (is_at_end and isinstance(error, _NO_BYTES))
-                if is_at_end:
-                    raise
-                raise tarfile.ReadError(error) from error
-            return header
-
-    plain = _Blocks(decompressed(file, re.sub(r"(?i)\.tgz$", ".tar.gz", name)))
-    try:
-        with tarfile.open(None, "r|", plain, tarinfo=Header, ignore_zeros=True, encoding="utf-8") as tar:
-            for member in tar:
-                data = tar.extractfile(member) if member.isfile() else None
-                if not member.isdir():
-                    yield member, MemberData(data, name) if data else None
-    except tarfile.TarError as error:
-        raise _damaged(name, error) from error
-
-
-class MemberData:
-    def __init__(self, data: IO[bytes], tar: str) -> None:
-        self._data, self._tar = data, tar
-
-    def read(self, size: int = -1, /) -> bytes:
-        try:
-            return self._data.read(size)
-        except tarfile.TarError as error:
-            raise _damaged(self._tar, error) from error
-
-
-def _damaged(name: str, error: Exception) -> CorruptError:
-    return CorruptError(f"{name} is cut off or damaged, or is no tar ({error}). Copy or download it again.")

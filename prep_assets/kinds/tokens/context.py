@@ -1,9 +1,8 @@
 """Draws a row's context from the same split: a stretch of its parent, its artist's other tracks or its speaker."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.base import Rows
+from prep_assets.kinds.tokens.relations import FINDERS, TIMES, Keys, Places, Relation
 from prep_assets.records.names import split_stretch
 from prep_assets.records.record import finite_float
 from prep_assets.store.exclusions import whole_of
@@ -18,19 +18,12 @@ from prep_assets.store.hashing import hash64, splitmix64
 from prep_assets.store.index import CONTENT
 from prep_assets.store.tables import to_numpy
 
-Relation = Literal["parent", "artist", "speaker"]
-
-_Keys = NDArray[Any]
-"""A number for each row to sort it by: the hash of a name, or a time."""
-_Places = NDArray[np.intp]
-
 _VERSION = 2
 """Raise this when the same rows would give other candidates, since readers keep them in the cache."""
 _PART_ROWS = 1 << 16
 """How many rows are looked up at a time, which bounds the arrays made on the way."""
 _NONE = 0
 """The hash of a name that is absent."""
-_TIMES = ("start_s", "end_s")
 _END_OF_TIME_MS = 2**32 - 1
 
 
@@ -45,7 +38,7 @@ class Draws(NamedTuple):
 class _Remaining:
     """Counts the places of an order, and their frames, without the `places` of rows that were taken down."""
 
-    def __init__(self, frames_before: NDArray[np.int64], places: _Places) -> None:
+    def __init__(self, frames_before: NDArray[np.int64], places: Places) -> None:
         self._frames_before, self._places = frames_before, places
         self._lost = np.append(0, np.cumsum(frames_before[places + 1] - frames_before[places]))
         """The frames of the first so many of `places`."""
@@ -58,10 +51,10 @@ class _Remaining:
         frames: NDArray[np.int64] = self._frames_before[places] - self._lost[self._places.searchsorted(places)]
         return frames
 
-    def place_of(self, frames: NDArray[np.int64]) -> _Places:
+    def place_of(self, frames: NDArray[np.int64]) -> Places:
         """Find the place that holds each of these frames."""
         passed = self.frames_before(self._places).searchsorted(frames, "right")
-        places: _Places = self._frames_before.searchsorted(frames + self._lost[passed], "right") - 1
+        places: Places = self._frames_before.searchsorted(frames + self._lost[passed], "right") - 1
         return places
 
 
@@ -80,11 +73,11 @@ class Contexts:
             sorted(wanted.items()) if isinstance(wanted, Mapping) else [(None, wanted)]
         )
         """Each task's relation, where None stands for every task."""
-        if not self._relations or any(relation not in list(_FINDERS) for _, relation in self._relations):
+        if not self._relations or any(relation not in list(FINDERS) for _, relation in self._relations):
             raise ConfigError(
                 f"`context` is 'parent', 'artist' or 'speaker', or a dict from tasks to those, not {wanted!r}."
             )
-        self._finders = {relation: _FINDERS[relation] for relation in sorted({each for _, each in self._relations})}
+        self._finders = {relation: FINDERS[relation] for relation in sorted({each for _, each in self._relations})}
         if isinstance(frames, bool) or not isinstance(frames, int | np.integer) or frames < 1:
             raise ConfigError(f"`context_frames` is a whole number from 1 up, not {frames!r}.")
         self.frames, self._seed = int(frames), np.uint64(hash64(f"context {seed}"))
@@ -108,7 +101,7 @@ class Contexts:
         for number, (task, relation) in enumerate(self._relations):
             if not (served == number).any():
                 which = "row" if task is None else f"row of the task {task!r}"
-                cause = _FINDERS[relation].why_none
+                cause = FINDERS[relation].why_none
                 if not (self._asked == number).any():
                     cause = "this split has no such row"
                 warnings.warn(f"No {which} gets a context: {cause}.", stacklevel=6)
@@ -160,7 +153,7 @@ class Contexts:
 
     def _tabulate(self, rows: Rows) -> Iterator[bytes]:
         """Yield the arrays that `prepare` maps. Each relation sorts the rows in its own way, one after the other."""
-        keys: dict[str, _Keys] = {}
+        keys: dict[str, Keys] = {}
         asked = np.zeros(len(rows), np.int16)
         yield from self._scan(rows, keys, asked)
         orders, runs = list[NDArray[np.uint32]](), np.zeros((4, len(rows)), np.uint32)
@@ -178,11 +171,11 @@ class Contexts:
         for values in (*orders, *runs, asked):
             yield from (values[part].tobytes() for part in _parts(len(rows)))
 
-    def _scan(self, rows: Rows, keys: dict[str, _Keys], asked: NDArray[np.int16]) -> Iterator[bytes]:
+    def _scan(self, rows: Rows, keys: dict[str, Keys], asked: NDArray[np.int16]) -> Iterator[bytes]:
         """Yield each row's identity. On the way, fill in the keys that relations sort by, and each row's relation."""
         fields = [field for finder in self._finders.values() for field in finder.fields]
         for name in ("track", *fields):
-            keys[name] = np.empty(len(rows), np.uint32 if name in _TIMES else np.uint64)
+            keys[name] = np.empty(len(rows), np.uint32 if name in TIMES else np.uint64)
         tasks = {task: number for number, (task, _) in enumerate(self._relations) if task is not None}
         first = 0
         for batch in rows.fields(["uid", "segment", *fields, *(["task"] if tasks else [])]):
@@ -192,7 +185,7 @@ class Contexts:
             for name in fields:
                 if name == CONTENT:
                     keys[name][own] = _contents(batch[name])
-                elif name not in _TIMES:
+                elif name not in TIMES:
                     keys[name][own] = _hashes(_first_values(batch[name]))
             if "start_s" in fields:
                 times = map(_time_in_recording, uids, _first_values(batch["start_s"]), _first_values(batch["end_s"]))
@@ -202,117 +195,7 @@ class Contexts:
             first = own.stop
 
 
-class _SortedRun(NamedTuple):
-    """For each of some rows, the first place of a run in an order, and the place after its last."""
-
-    low: _Places
-    high: _Places
-
-
-class _SortedRows:
-    """The split's rows, sorted by some keys, of which the first counts most."""
-
-    def __init__(self, first: _Keys, *later: _Keys) -> None:
-        self.order = np.lexsort((*reversed(later), first)).astype(np.uint32)
-        self._first_sorted, self._later = first[self.order], later
-
-    def runs(self, first: _Keys, *later: _Keys) -> list[_SortedRun]:
-        """Find the run of rows that have each value of the first key, then the run within that for the next key..."""
-        runs = [_SortedRun(*(self._first_sorted.searchsorted(first, side) for side in ("left", "right")))]
-        for key, values in zip(self._later, later, strict=True):
-            low, high = (self._bisect(runs[-1], key, values, is_before) for is_before in (np.less, np.less_equal))
-            runs.append(_SortedRun(low, high))
-        return runs
-
-    def _bisect(self, within: _SortedRun, key: _Keys, values: _Keys, is_before: np.ufunc) -> _Places:
-        low, high = within.low.copy(), within.high.copy()
-        while len(pending := np.flatnonzero(low < high)):
-            middle = (low[pending] + high[pending]) // 2
-            later = is_before(key[self.order[middle]], values[pending])
-            low[pending[later]], high[pending[~later]] = middle[later] + 1, middle[~later]
-        return low
-
-
-class _Finder(ABC):
-    """Finds one relation's candidates. It is made from the key of each row's track, and then those of `fields`."""
-
-    fields: ClassVar[tuple[str, ...]]
-    """`CONTENT` gives no key of its own, but makes one track of those whose contents are equal."""
-    order_count: ClassVar[int] = 1
-    why_none: ClassVar[str]
-    """The likely cause if no row has a candidate."""
-
-    def __init__(self, tracks: _Keys, names: _Keys, *others: _Keys) -> None:
-        self.tracks, self.names, self.others = tracks, names, others
-        self.sorted = self._sort()
-        self.orders = [each.order for each in self.sorted]
-
-    @abstractmethod
-    def _sort(self) -> list[_SortedRows]: ...
-
-    @abstractmethod
-    def candidates(self, rows: _Places) -> list[_Places]:
-        """Return where each row's run starts and stops, and where its gap does, in `orders` laid end to end."""
-
-
-class _Parents(_Finder):
-    """The rows of a row's parent: in its own bundle, or else in all others. No track is its own parent."""
-
-    fields = ("parent_id", "bundle")
-    why_none = "no row's `parent_id` leads to another track in this split"
-
-    def _sort(self) -> list[_SortedRows]:
-        return [_SortedRows(self.tracks, *self.others)]
-
-    def candidates(self, rows: _Places) -> list[_Places]:
-        parents, (bundles,) = self.names[rows], self.others
-        anywhere, in_bundle = self.sorted[0].runs(parents, bundles[rows])
-        low, high = np.where(in_bundle.low < in_bundle.high, in_bundle, anywhere)
-        return [low, np.where(parents == self.tracks[rows], low, high), low, low]
-
-
-class _SameArtist(_Finder):
-    """The rows of a row's artist, less those of its own track in whichever bundle."""
-
-    fields = ("artist",)
-    why_none = "no row's `artist` leads to another track in this split"
-
-    def _sort(self) -> list[_SortedRows]:
-        return [_SortedRows(self.names, self.tracks)]
-
-    def candidates(self, rows: _Places) -> list[_Places]:
-        artist, own_track = self.sorted[0].runs(self.names[rows], self.tracks[rows])
-        return [*artist, *own_track]
-
-
-class _SameSpeaker(_Finder):
-    """The rows of a row's speaker, less those that overlap it in its own recording, under whichever name.
-
-    Rows may lie within each other, so no one order keeps those that overlap together. The run therefore starts in an
-    order by end time, and takes the rows that have ended when this row starts. Its gap reaches into an order by start
-    time, where the run goes on with the rows that start once this row has ended.
-    """
-
-    fields = ("speaker", *_TIMES, CONTENT)
-    order_count = 2
-    why_none = "no row's `speaker` leads to another utterance in this split. A tokens bundle needs it in `keep_fields`"
-
-    def _sort(self) -> list[_SortedRows]:
-        starts, ends = self.others
-        return [_SortedRows(self.names, self.tracks, ends), _SortedRows(self.names, self.tracks, starts)]
-
-    def candidates(self, rows: _Places) -> list[_Places]:
-        (by_end, by_start), (starts, ends) = self.sorted, self.others
-        speaker, _, just_before = by_end.runs(self.names[rows], self.tracks[rows], starts[rows])
-        _, _, just_after = by_start.runs(self.names[rows], self.tracks[rows], ends[rows])
-        second_order = len(self.tracks)
-        return [speaker.low, second_order + speaker.high, just_before.high, second_order + just_after.low]
-
-
-_FINDERS: dict[Relation, type[_Finder]] = {"parent": _Parents, "artist": _SameArtist, "speaker": _SameSpeaker}
-
-
-def _united(tracks: _Keys, contents: _Keys) -> _Keys:
+def _united(tracks: Keys, contents: Keys) -> Keys:
     """Return `tracks` with one key for all those that equal contents link, directly or through others."""
     order, links = np.argsort(contents), [np.empty((2, 0), np.uint64)]
     for part in _parts(len(order) - 1):

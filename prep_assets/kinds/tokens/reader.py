@@ -13,12 +13,13 @@ from prep_assets.errors import ConfigError
 from prep_assets.kinds import collate
 from prep_assets.kinds.base import Reader, RowAccess, Rows, Sound
 from prep_assets.kinds.tokens.blocks import BlockWriter, FrameWriter, RowParts
-from prep_assets.kinds.tokens.context import Contexts, Relation
+from prep_assets.kinds.tokens.context import Contexts
 from prep_assets.kinds.tokens.decoding import NO_CODEC, Decoder
 from prep_assets.kinds.tokens.flat import FlatWriter
 from prep_assets.kinds.tokens.frames import most_frames
 from prep_assets.kinds.tokens.metadata import is_speech
 from prep_assets.kinds.tokens.mixing import join_layouts
+from prep_assets.kinds.tokens.relations import Relation
 from prep_assets.kinds.tokens.vocabulary import Vocabulary
 
 
