@@ -1,4 +1,4 @@
 """Decoding and signal processing, shared by the kinds that start from sound.
 
-`decibels`, `warp` and `names` need only NumPy. The rest needs the `audio` extra, and gives its install hint on import.
+A module that needs the `audio` extra gives its install hint on import. `names`, `chunking` and `source` need no extra.
 """

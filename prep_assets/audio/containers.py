@@ -18,6 +18,7 @@ from prep_assets.audio.source import AudioFile, DecoderInput, Recording, Unreada
 _SLACK_BYTES = 1024
 """How far a size may be off before sound is lost. Some writers count the header in, or leave a few bytes behind."""
 _EBML, _SEGMENT, _CLUSTER = map(bytes.fromhex, ("1a45dfa3", "18538067", "1f43b675"))
+_ASF = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -62,8 +63,8 @@ def find_recordings(file: AudioFile) -> list[Recording]:
         return _split(file, start, _mp4)
     if head.startswith(b"fLaC"):
         return _flac(file, start)
-    if head == ASF:
-        return _split_at(file, start, re.escape(ASF))
+    if head == _ASF:
+        return _split_at(file, start, re.escape(_ASF))
     return mp3.recordings(file, start) or [Recording([(0, file.size)])]
 
 
@@ -82,7 +83,8 @@ def _split_at(file: AudioFile, start: int, signature: bytes) -> list[Recording]:
 def _pcm(file: AudioFile, start: int) -> Recording:
     """Return the WAV, AIFF, CAF or AU file that starts here, with the chunks and tags that follow its samples."""
     magic = file.read(start, 4)
-    if not (samples := _find_samples(file, start, magic)):
+    samples = _find_samples(file, start, magic)
+    if not samples:
         return Recording([(start, file.size)])  # The decoder says what is wrong.
     first, size = samples
     if not size:
@@ -100,7 +102,8 @@ def _pcm(file: AudioFile, start: int) -> Recording:
 
 def _find_samples(file: AudioFile, start: int, magic: bytes) -> tuple[int, int] | None:
     """Return where the samples start, and their size by the header."""
-    if not (layout := _CHUNKED.get(magic)):
+    layout = _CHUNKED.get(magic)
+    if not layout:  # An AU file has one header, and no chunks.
         return start + max(int.from_bytes(file.read(start + 4, 4)), 24), int.from_bytes(file.read(start + 8, 4))
     name, position = b"", start + layout.first
     while name != layout.samples:
@@ -117,9 +120,9 @@ def _is_placeholder(size: int) -> bool:
 
 
 def _is_chunk(file: AudioFile, position: int, magic: bytes) -> bool:
-    if not (layout := _CHUNKED.get(magic)):
+    if magic not in _CHUNKED:
         return False
-    name, first, size = layout.read(file, position)
+    name, first, size = _CHUNKED[magic].read(file, position)
     return re.fullmatch(rb"[\w (){}+.-]{4}", name) is not None and first + size <= file.size
 
 
@@ -142,7 +145,9 @@ def _ogg(file: AudioFile, start: int) -> Recording:
     """Return the link of a chain that starts here. The next begins with a stream's first page."""
     position, has_begun = start, False
     while (page := file.read(position, 27 + 255)).startswith(b"OggS"):
-        if len(page) < 27 or (stop := position + 27 + page[26] + sum(page[27 : 27 + page[26]])) > file.size:
+        segments = int.from_bytes(page[26:27])  # The header ends with their number, and their sizes follow it.
+        stop = position + 27 + segments + sum(page[27 : 27 + segments])
+        if stop > file.size:
             raise UnreadableError("it is cut off in the middle of a page", "cut_off")
         file.read(position, stop - position)  # A bucket reads ahead only while nothing is skipped.
         is_first_page = page[5] & 2
@@ -155,7 +160,7 @@ def _ogg(file: AudioFile, start: int) -> Recording:
 
 
 def is_intact(source: DecoderInput) -> bool:
-    """Return whether all of an Ogg or Matroska file's framing is sound. Any other format passes.
+    """Return whether all of an Ogg or Matroska file's framing is undamaged. Any other format passes.
 
     Their decoders skip what is damaged without a word, which looks like a gap in the timestamps.
     """
@@ -164,11 +169,11 @@ def is_intact(source: DecoderInput) -> bool:
     magic = source.read(4)
     source.seek(0)
     if magic == b"OggS":
-        return _has_sound_pages(source)
-    return magic != _EBML or _has_sound_elements(source, size)
+        return _has_intact_pages(source)
+    return magic != _EBML or _has_intact_elements(source, size)
 
 
-def _has_sound_pages(source: DecoderInput) -> bool:
+def _has_intact_pages(source: DecoderInput) -> bool:
     while (head := source.read(27)).startswith(b"OggS"):
         sizes = source.read(head[-1])
         page = head[:22] + bytes(4) + head[26:] + sizes + source.read(sum(sizes))
@@ -179,7 +184,7 @@ def _has_sound_pages(source: DecoderInput) -> bool:
     return True
 
 
-def _has_sound_elements(source: DecoderInput, stop: int) -> bool:
+def _has_intact_elements(source: DecoderInput, stop: int) -> bool:
     """Return whether each of Matroska's elements starts where the last one ends, up to the end of the segment."""
     while source.tell() < stop:
         name, field = _ebml_number(source), _ebml_number(source)
@@ -212,7 +217,9 @@ def _mp4(file: AudioFile, start: int) -> Recording:
         if box[4:8] == b"ftyp" and position > start:
             return Recording([(start, position)])
         size = int.from_bytes(box[:4])
-        if (size := int.from_bytes(box[8:]) if size == 1 else size) < 8:
+        if size == 1:  # The size follows, in 64 bits.
+            size = int.from_bytes(box[8:])
+        if size < 8:
             break
         position += size
     return Recording([(start, file.size)])
@@ -228,9 +235,6 @@ def _flac(file: AudioFile, start: int) -> list[Recording]:
 def _before_id3v1(file: AudioFile, stop: int) -> int:
     start = max(stop - mp3.ID3V1_BYTES, 0)
     return start if file.read(start, 3) == b"TAG" else stop
-
-
-ASF = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 
 
 class _Format(NamedTuple):
@@ -251,7 +255,7 @@ _FORMATS = (
     _Format("Monkey's Audio", rb"MAC ", (".ape",)),
     _Format("Ogg", rb"OggS", (".ogg", ".oga", ".opus")),
     _Format("Matroska", _EBML, (".webm", ".mka", ".mkv")),
-    _Format("WMA", re.escape(ASF), (".wma",)),
+    _Format("WMA", re.escape(_ASF), (".wma",)),
     _Format("AMR", rb"#!AMR", (".amr",)),
     _Format("MP4", rb"....ftyp", (".m4a", ".mp4", ".m4b", ".mov"), always_starts_so=False),
     _Format("AC-3", rb"\x0b\x77", (".ac3",), always_starts_so=False),

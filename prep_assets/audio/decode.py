@@ -15,15 +15,12 @@ __all__ = ["AudioStream", "Samples", "UnreadableError", "audio_in", "open_audio"
 
 
 @contextmanager
-def open_audio(
-    location: Location, version: str | None = None, *, whole: bool = False, stream: int = 0
-) -> Iterator[AudioStream]:
+def open_audio(location: Location, version: str | None = None, *, stream: int = 0) -> Iterator[AudioStream]:
     """Open one audio stream of a file. Its format is told by its bytes, and files joined end to end are read as one.
 
-    `whole` says that all of it will be read, so that it is best transferred at once. Only a fault of the data raises
-    `UnreadableError`, here or on reading.
+    Only a fault of the data raises `UnreadableError`, here or on reading.
     """
-    with (location.fetch if whole else location.open)(version) as opened, audio_in(opened, location, stream) as audio:
+    with location.open(version) as opened, audio_in(opened, location, stream) as audio:
         yield audio
 
 
@@ -73,11 +70,12 @@ class _Joined(AudioStream):
 
     def _decode_blocks(self, start: int, stop: int) -> Iterator[Samples]:
         for opener, length in zip(self._openers, self._lengths, strict=True):
-            if (position := max(start, 0)) < (end := min(stop, length)):
+            position, end = max(start, 0), min(stop, length)
+            if position < end:
                 with opener() as audio:
                     for block in audio._decode_blocks(position, end):
                         yield block
                         position += len(block)
-                if position < end:  # Or all that follows would come too early.
+                if position < end:  # It ended early, so the next recording would be out of place.
                     return
             start, stop = start - length, stop - length

@@ -127,7 +127,8 @@ class FFmpeg(AudioStream):
         return self._source.call(lambda: is_intact(self._source), ())
 
     def _decode_next(self) -> bool:
-        if (block := next(self._blocks, None)) is None:
+        block = next(self._blocks, None)
+        if block is None:
             return False
         self._kept.append((self._decoded, block))
         self._decoded += len(block)
@@ -154,7 +155,8 @@ class FFmpeg(AudioStream):
             self._container.seek(int((start - WARM_UP_S * self.rate) / self._tick) + self._origin, stream=self._stream)
             return next(frames, None)
 
-        if (head := self._source.call(seek, _ERRORS)) is None:
+        head = self._source.call(seek, _ERRORS)
+        if head is None:
             return
         position = round(((head.pts or 0) - self._origin) * self._tick)
         for block in self._in_blocks(_covering(chain([head], frames), stop - position)):
@@ -209,5 +211,6 @@ def _covering(frames: Iterator[av.AudioFrame], samples: int) -> Iterator[av.Audi
     """Yield the next frames, until they hold this many samples."""
     for frame in frames:
         yield frame
-        if (samples := samples - frame.samples) <= 0:
+        samples -= frame.samples
+        if samples <= 0:
             break

@@ -66,7 +66,7 @@ class Meter:
         self._filter_state = np.zeros((len(self._filter), channels, 2))
         self._energies: list[NDArray[np.float64]] = []
         self._silent, self._spectra = np.zeros(2, int), np.zeros((2, self._step // 2 + 1))
-        """Each of the mean, and then of the loudest channel where the mean cancels. Only the end tells which counts."""
+        """Two of each: for the channels' mean, and for the loudest channel where that cancels. `finish` picks one."""
 
     def add(self, samples: Samples) -> None:
         """Add finite samples of shape (frames, channels)."""

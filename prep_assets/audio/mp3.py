@@ -54,7 +54,8 @@ def recordings(file: AudioFile, start: int) -> list[Recording] | None:
     """Split the frames from `start` on at each Xing header, leaving out tags. Return None if this is no MP3."""
     if start and file.read(start, 1) == b"\0":  # Padding that the tag does not count.
         start = next(file.search(rb"[^\0]", start), start)
-    if not _starts_frames(file, start) or not (first := _frame(file, start)):
+    first = _frame(file, start)
+    if not (first and _starts_frames(file, start)):
         return None
     frames, size = first.xing or (None, None)
     if frames and size and skip_tags(file, start + size) == file.size:  # The header accounts for every byte.
@@ -91,7 +92,7 @@ def _next_frame(file: AudioFile, start: int) -> int:
 
 
 def _starts_frames(file: AudioFile, position: int) -> bool:
-    """Return whether three frames follow each other here, as chance alone does not bring about."""
+    """Return whether three frames follow each other here, which is unlikely to happen by chance."""
     for _ in range(3):
         if not (frame := _frame(file, position)):
             return False
@@ -113,7 +114,8 @@ def _frame(file: AudioFile, position: int) -> _Frame | None:
 
 @lru_cache(1024)
 def _header(data: bytes) -> _Header | None:
-    if len(data) < 4 or not (divisor := _VERSIONS.get(data[:2])):
+    divisor = _VERSIONS.get(data[:2])
+    if len(data) < 4 or not divisor:
         return None
     kbits = (_MPEG1_KBITS if divisor == 1 else _MPEG2_KBITS)[data[2] >> 4]
     rate = (44_100, 48_000, 32_000, 0)[data[2] >> 2 & 3] // divisor

@@ -40,6 +40,7 @@ def is_hidden(path: str) -> bool:
 
 
 def preference(path: str) -> tuple[int, str]:
+    """Return a sort key that puts first the file to use, of several that differ only in extension."""
     return _RANKS[extension(path)], path
 
 

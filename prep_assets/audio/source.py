@@ -22,7 +22,7 @@ _LONGEST_MATCH = 64
 
 
 class UnreadableError(Exception):
-    """The bytes are not sound. The message gives the cause, and leaves the file for the caller to name."""
+    """The bytes cannot be decoded. The message gives the cause, and leaves the file for the caller to name."""
 
     def __init__(self, cause: str, reason: str = "unreadable") -> None:
         super().__init__(cause)
@@ -94,7 +94,8 @@ class DecoderInput:
                 span = bisect_right(self._starts, self._position) - 1
                 start, stop = self._spans[span]
                 start += self._position - self._starts[span]
-                if not (more := self._file.read(start, min(size - len(data), stop - start))):
+                more = self._file.read(start, min(size - len(data), stop - start))
+                if not more:
                     break
                 data += more
                 self._position += len(more)

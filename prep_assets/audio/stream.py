@@ -59,7 +59,8 @@ class AudioStream(ABC):
 
     def blocks(self, rate: int) -> Iterator[Samples]:
         """Yield exactly what `read` returns for the whole file, a few minutes at a time."""
-        if not (left := self.frames_at(rate)):
+        left = self.frames_at(rate)
+        if not left:
             return
         decoded = self._decode_blocks(0, self.frames)
         for block in decoded if rate == self.rate else self._resample_blocks(decoded, rate):

@@ -36,7 +36,8 @@ class Checkpoint:
 def find_checkpoint(options: CodecOptions, project: Path) -> Checkpoint:
     """Find the model that `options` name. A folder, which may be relative to `project`, comes before the hub."""
     model, folder = options.model, project / Path(options.model).expanduser()
-    if is_on_hub := not folder.is_dir():
+    is_on_hub = not folder.is_dir()
+    if is_on_hub:
         if not HUB_NAME.fullmatch(model):
             raise ConfigError(
                 f"The codec {model!r} is not a folder in {project}, a hub name such as kyutai/mimi, or `module:Class`."
@@ -86,8 +87,11 @@ def _shape(model: str, config: dict[str, Any]) -> tuple[int, list[CodecStream]]:
 
 
 def _context_frames(config: dict[str, Any]) -> int | None:
-    """EnCodec's LSTM forgets nothing for certain. Each layer of Mimi looks back a window, of two steps a frame."""
-    if config["model_type"] != "mimi":
-        return _CONVOLVED_FRAMES if config["model_type"] == "dac" else None
+    """Return how many frames to each side can affect a frame's tokens, or None if there is no limit."""
+    if config["model_type"] == "encodec":  # Its LSTM may remember anything.
+        return None
+    if config["model_type"] == "dac":
+        return _CONVOLVED_FRAMES
+    # Each layer of Mimi looks back one window, which counts two steps for each frame.
     window = config.get("sliding_window", _MIMI_WINDOW)
     return int(config.get("num_hidden_layers", _MIMI_LAYERS) * window // 2 + _CONVOLVED_FRAMES) if window else None

@@ -18,6 +18,9 @@ from prep_assets.errors import ConfigError, MissingError, needs_extra
 from prep_assets.models.devices import CPU, best_device
 from prep_assets.models.weights import CONFIG, HUB_NAME, WEIGHTS, download
 
+DEMO_CODEC = "prep_assets.codecs.demo:DemoCodec"
+
+_FOLDER_REVISION = re.compile(r"[0-9a-f]{32}")
 _LOADING = threading.Lock()
 
 
@@ -62,13 +65,9 @@ def _load(spec: CodecSpec, checkpoint: Checkpoint | None, device: str, folder: P
         return NeuralCodec(checkpoint, device)
 
 
-DEMO_CODEC = "prep_assets.codecs.demo:DemoCodec"
-_FOLDER_REVISION = re.compile(r"[0-9a-f]{32}")
-
-
 @dataclass(frozen=True)
 class Playback:
-    """Where codecs may come from. They run on the CPU, so that listening takes no memory from a trainer's GPU."""
+    """Loads the codecs that releases name, to decode rows. They run on the CPU, and leave a trainer's GPU alone."""
 
     folder: Path
     """Where a model's relative path starts, and where a class's module may lie."""

@@ -122,7 +122,7 @@ def _with_skip(lstm: nn.LSTM) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
 
 
 def _transformer(layers: nn.Module) -> Step:
-    """The cache keeps only the attention's sliding window, so it does not grow."""
+    """Return the step for Mimi's transformer. Its cache keeps only the sliding window, so it does not grow."""
 
     def advance(chunk: Tensor, cache: Any) -> tuple[Tensor, Any]:
         output = layers(chunk.transpose(0, 1), cache=cache, use_cache=True)

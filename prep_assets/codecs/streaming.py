@@ -66,7 +66,8 @@ class Convolutions:
             result = self._apply(values)
             for item, end in enumerate(stream.ends if self._after else ()):
                 # A signal that ends here has seen the batch's padding, and not the layers' own. Do its end again.
-                if start < (end := end - done + start) < len(values):
+                end += start - done  # Now counted from the start of `values`.
+                if start < end < len(values):
                     first, kept = max(end - self._after - self._before, 0), max(end - self._after, 0)
                     alone = self._apply(values[first:end, item : item + 1])
                     result[kept // self._jump : end // self._jump, item] = alone[(kept - first) // self._jump :, 0]
@@ -78,7 +79,7 @@ class Convolutions:
         return result.permute(2, 0, 1)
 
 
-def stateful(function: Callable[[Tensor, Any], tuple[Tensor, Any]], size: int = _LEAST_STEPS) -> Step:
+def stateful(function: Callable[[Tensor, Any], tuple[Tensor, Any]]) -> Step:
     """Return a step that calls `function` with each chunk, and with the state that it last returned, or None."""
 
     def chunks(given: Iterator[Window]) -> Iterator[Tensor]:
@@ -87,7 +88,7 @@ def stateful(function: Callable[[Tensor, Any], tuple[Tensor, Any]], size: int = 
             result, state = function(window.values, state)
             yield result
 
-    return lambda stream: LayerStream(chunks(windows(stream.chunks, size, join=torch.cat)), stream.ends)
+    return lambda stream: LayerStream(chunks(windows(stream.chunks, _LEAST_STEPS, join=torch.cat)), stream.ends)
 
 
 def framewise(function: Callable[[Tensor], Tensor]) -> Step:

@@ -15,7 +15,7 @@ ENTRY_POINT_GROUP = "prep_assets.kinds"
 
 
 def kind_named(name: str) -> type[Kind[Any]]:
-    """Find a kind by a name that may come from a store, which is never a reason to import a module."""
+    """Find a kind by its name. That may come from a store, so `module:Class` must be imported or an entry point."""
     if name in NAMES:
         return _checked(name, pkgutil.resolve_name(f"{__name__}.{name}.kind:{name.title()}"))
     module, is_path, attribute = name.partition(":")
@@ -51,6 +51,7 @@ def _checked(name: str, found: object) -> type[Kind[Any]]:
     if not (isinstance(found, type) and issubclass(found, Kind)):
         raise ConfigError(f"{name} is not a kind. Name a subclass of `Kind` or `UidwiseKind`.")
     missing = [each for each in ("options_type", "reader", "code_version", "arrays_stored") if not hasattr(found, each)]
-    if missing := [*missing, *sorted(found.__abstractmethods__)]:
+    missing += sorted(found.__abstractmethods__)
+    if missing:
         raise ConfigError(f"The kind {name} lacks {', '.join(missing)}. Define them.")
     return found

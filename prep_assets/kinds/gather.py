@@ -71,9 +71,9 @@ class Gatherer:
             if isinstance(found, Drop):
                 self._drop(found.uid, None, _TAKEN_DOWN if self._filter and self._filter.takes_drop(found) else found)
             elif self._filter:
-                yield from self._follow_filtered(number, found, self._filter)
+                yield from self._add_filtered(number, found, self._filter)
             else:
-                yield from self._follow(number, found, self._candidates(found))
+                yield from self._add_item(number, found, self._candidates(found))
             if self._batch.seen == UIDS_PER_BATCH:
                 yield self._finish_batch()
         self._batch.sightings = self._filter.sightings if self._filter else []
@@ -82,10 +82,10 @@ class Gatherer:
     def _candidates(self, item: Item[Any]) -> Iterable[Segment | Drop]:
         return () if self._job.through == "uids" else self._kind.cut(item)
 
-    def _follow_filtered(self, number: int, item: Item[Any], takedowns: TakedownFilter) -> Iterator[OutputBatch]:
-        """Follow what takedowns leave of a uid."""
-        is_settled = item.uid in self._job.excluded and item.content is not None
-        candidates, pieces = [] if is_settled else list(self._candidates(item)), None
+    def _add_filtered(self, number: int, item: Item[Any], takedowns: TakedownFilter) -> Iterator[OutputBatch]:
+        """Add what takedowns leave of a uid."""
+        is_gone_by_name = item.uid in self._job.excluded and item.content is not None
+        candidates, pieces = [] if is_gone_by_name else list(self._candidates(item)), None
         segments = [each for each in candidates if isinstance(each, Segment)]
         if item.content is not None:
             item.content = _content_hash(item.content)
@@ -93,7 +93,7 @@ class Gatherer:
             pieces = self._held_pieces(item, segments)
 
         unused = [each.segment for each in candidates if isinstance(each, Drop) and each.segment]
-        times, gone, words = takedowns.judge(item, segments, unused)
+        times, gone, words = takedowns.decide(item, segments, unused)
         self._kind.forget(item, times, [each for each in segments if each not in gone])
         if ALL_OF_IT in times:
             self._drop(item.uid, None, _TAKEN_DOWN)
@@ -106,10 +106,10 @@ class Gatherer:
                 _taken_down(item.uid, each, gone[each]) if isinstance(each, Segment) and each in gone else each
                 for each in candidates
             ]
-        yield from self._follow(number, item, candidates, pieces)
+        yield from self._add_item(number, item, candidates, pieces)
 
     def _held_pieces(self, item: Item[Any], segments: list[Segment]) -> list[Piece | Drop]:
-        """Hold back the data of a uid that is known only by that, and give the uid its `content`."""
+        """Give a uid its `content` by hashing its pieces. Return copies of them, to store if it is not taken down."""
         pieces = list[Piece | Drop]()
         for piece in self._kind.arrays(item, segments):
             if isinstance(piece, Piece):
@@ -119,13 +119,14 @@ class Gatherer:
         item.content = array_hash(arrays) if arrays else None
         return pieces
 
-    def _follow(
+    def _add_item(
         self,
         number: int,
         item: Item[Any],
         candidates: Iterable[Segment | Drop],
         pieces: Iterable[Piece | Drop] | None = None,
     ) -> Iterator[OutputBatch]:
+        """Add a uid to the tables, and yield its arrays. `pieces` are given if the kind has been asked for them."""
         drops_before = len(self._drops)
         segments = self._number(number, item, candidates)
         self._uids.append((number, item.uid, dumps(self._kind.facts_to_store(item, segments))))
@@ -142,6 +143,7 @@ class Gatherer:
             self._batch.notes.append((code, f"{item.uid}: {message}"))
 
     def _number(self, number: int, item: Item[Any], candidates: Iterable[Segment | Drop]) -> dict[Segment, int]:
+        """Add a uid's segments and their drops to the tables. Return each segment's number among the candidates."""
         segments = {}
         for index, found in enumerate(candidates):
             self._batch.cut += 1
@@ -157,6 +159,7 @@ class Gatherer:
     def _store(
         self, number: int, item: Item[Any], segments: dict[Segment, int], pieces: Iterable[Piece | Drop]
     ) -> Iterator[OutputBatch]:
+        """Yield a uid's arrays, and add its rows in the order of `segments`, whichever order the pieces come in."""
         given = None if item.content is None else _content_hash(item.content)
         content, rows, waiting, lengths = xxhash.xxh3_64(), {}, segments.copy(), self._lengths
         for piece in pieces:

@@ -16,7 +16,9 @@ from prep_assets.store.hashing import fingerprint
 from prep_assets.store.takedown_format import Identity, NearCopy, Sighting, Times
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
+    """What takedowns remove from one uid."""
+
     times: list[Times]
     """All that is gone of the recording. With `ALL_OF_IT` among them, the uid is left out."""
     rows: dict[Segment, Times]
@@ -26,7 +28,7 @@ class Verdict(NamedTuple):
 
 
 class TakedownFilter:
-    """One part's filter. Its `sightings` list what it left out, unless a takedown knows both its name and content."""
+    """Applies takedowns to one part. `sightings` lists each uid left out whose name or content the takedown lacked."""
 
     def __init__(self, kind: UidwiseKind[Any, Any], job: Job) -> None:
         self._kind, self._excluded = kind, job.excluded
@@ -37,11 +39,12 @@ class TakedownFilter:
         self.sightings: list[Sighting] = []
 
     def needs_content(self, uid: str) -> bool:
+        """Say whether a uid's data must be hashed before `decide`: to compare it, or to record what a name held."""
         excluded = self._excluded
         return excluded.is_unidentified(uid) or (uid not in excluded and bool(excluded.contents or self._find_original))
 
     def takes_drop(self, drop: Drop) -> bool:
-        """Say whether a uid that its kind has left out is one that was taken down."""
+        """Say whether a uid that the kind dropped was also taken down, which is then the reason to record."""
         before = self._before.get(drop.uid)
         if before and ALL_OF_IT in before.rows and drop.reason in INVALID_REASONS:
             self.sightings.append(before)  # Its record may be unusable only because it was redacted.
@@ -52,7 +55,7 @@ class TakedownFilter:
             self._note(drop.uid, identity, [ALL_OF_IT])
         return is_taken
 
-    def judge(self, item: Item[Any], segments: Sequence[Segment], unused: Sequence[Segment]) -> Verdict:
+    def decide(self, item: Item[Any], segments: Sequence[Segment], unused: Sequence[Segment]) -> Decision:
         """Decide what goes of a uid whose `content`, if it has any, is a hash. `unused` are too short or too long."""
         uid, identity = item.uid, (item.content if isinstance(item.content, int) else None, item.file_hash)
         matched = tuple(self._times_with_values(uid, segments))
@@ -60,27 +63,31 @@ class TakedownFilter:
         times += self._times_of_voices(item, [*segments, *unused])
         if _takes_all_of(uid, times):
             self._note(uid, identity, [ALL_OF_IT], matched)
-            return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
+            return Decision([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
 
         places = {each: times_of_row(uid, each.meta) for each in segments} if times else {}
         gone = {each: place for each, place in places.items() if any(overlap(place, other) for other in times)}
         kept = [each for each in segments if each not in gone]
         if copy := self._as_near_copy(item, identity, kept):
             self.sightings.append(Sighting(uid, identity, (ALL_OF_IT,), copy))
-            return Verdict([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
+            return Decision([ALL_OF_IT], dict.fromkeys(segments, ALL_OF_IT))
         lost = [*gone.values(), *self._unused_that_go(uid, unused, times)]
         words = told_apart(lost, [times_of_row(uid, each.meta) for each in kept]) if lost else []
         if lost or (times and self._excluded.is_unidentified(uid)):
             self._note(uid, identity, words, matched)
-        return Verdict([*times, *lost], gone, words)
+        return Decision([*times, *lost], gone, words)
 
     def _times_of_voices(self, item: Item[Any], segments: Sequence[Segment]) -> Iterator[Times]:
-        """Yield the times of each voice that was taken down by a label, which it may no longer have.
+        """Yield all the times of each voice that was taken down by its label, such as `ep1/137`.
 
-        Other options may find more of its speech. It is known by most of that having gone.
+        With other options, a step may number the voices differently and find more of their speech. So a voice counts as
+        taken down if more than half of its speech lies in times that were.
         """
-        taken, by_voice = self._excluded.voices.get(item.file_hash or 0, ()), defaultdict[int, list[Segment]](list)
-        for segment in segments if taken else ():
+        taken = self._excluded.voices.get(item.file_hash or 0)
+        if not taken:
+            return
+        by_voice = defaultdict[int, list[Segment]](list)
+        for segment in segments:
             if VOICE_NUMBER in segment.columns:
                 by_voice[segment.columns[VOICE_NUMBER]].append(segment)
         for own in by_voice.values():
@@ -90,7 +97,7 @@ class TakedownFilter:
                 yield from places
 
     def _unused_that_go(self, uid: str, unused: Sequence[Segment], times: Sequence[Times]) -> Iterator[Times]:
-        """Yield the segments that are no rows, but whose words and tokens must go. They take no row along."""
+        """Yield the times of dropped segments whose words and tokens must go too. Rows that overlap them stay."""
         for segment in unused:
             place = times_of_row(uid, segment.meta)
             is_taken = any(overlap(place, each) for each in times) or any(self._times_with_values(uid, [segment]))
@@ -127,6 +134,7 @@ class TakedownFilter:
     def _note(
         self, uid: str, identity: Identity, rows: Sequence[Times], matched: tuple[tuple[str, Times], ...] = ()
     ) -> None:
+        """Add a sighting, unless the takedown already has the uid's name and there is no new content to record."""
         if uid not in self._excluded or (any(identity) and self._excluded.is_unidentified(uid)):
             self.sightings.append(Sighting(uid, identity, tuple(dict.fromkeys(rows)), matched=matched))
 

@@ -15,11 +15,12 @@ Shape = tuple[int, ...]
 
 MOST_CODEBOOKS = 128
 """More than any codec has, so a longer axis is time."""
+_BLOCK_TOKENS = 1 << 14
 
 
-def drop_batch_axes(shape: Shape) -> Shape:
-    """Remove the leading axes of one that an encoder's batch leaves, down to two axes."""
-    while len(shape) > 2 and shape[0] == 1:
+def drop_batch_axes(shape: Shape, dimensions: int = 2) -> Shape:
+    """Remove the leading axes of length 1 that encoders often leave, down to `dimensions` axes."""
+    while len(shape) > dimensions and shape[0] == 1:
         shape = shape[1:]
     return shape
 
@@ -38,9 +39,6 @@ def frame_axis(shapes: Iterable[Shape]) -> int | None:
         return None
     steady = commonest.index(max(commonest))
     return steady if mode(shape[steady] for shape in flat) > MOST_CODEBOOKS else 1 - steady
-
-
-_BLOCK_TOKENS = 1 << 14
 
 
 def first_out_of_range(tokens: NDArray[Any], size: int) -> tuple[int, ...] | None:
@@ -62,7 +60,7 @@ def first_out_of_range(tokens: NDArray[Any], size: int) -> tuple[int, ...] | Non
 
 
 def whole_numbers(values: Any, what: str) -> NDArray[np.int64]:
-    """Return what a user gave as a list, an array, or a tensor on any device."""
+    """Convert a user's list, array or tensor, on any device, to int64. `what` names it in the error."""
     array = np.asarray(values.cpu() if hasattr(values, "cpu") else values)
     if array.size and array.dtype.kind not in "iu":
         raise ConfigError(f"{what} are whole numbers, and these are {array.dtype}.")
@@ -76,7 +74,8 @@ def checked_frames(tokens: Any, sizes: Sequence[int]) -> NDArray[np.int64]:
         raise ConfigError(
             f"Tokens have the shape (frames, {len(sizes)}), not {frames.shape}. `unflatten` makes them of flat ids."
         )
-    if len(outside := np.argwhere((frames < 0) | (frames >= sizes))):
+    outside = np.argwhere((frames < 0) | (frames >= sizes))
+    if len(outside):
         frame, codebook = outside[0]
         raise ConfigError(
             f"Frame {frame:,} has {frames[frame, codebook]} in codebook {codebook}, whose tokens are from 0 to "

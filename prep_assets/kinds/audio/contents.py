@@ -97,7 +97,7 @@ class PartContents:
                     f"If it is not wanted, give the bundle {ignore_setting(pattern)}."
                 )
 
-    def said_beside(self, uid: str, complain: Complain) -> dict[str, Any]:
+    def sidecar_fields(self, uid: str, complain: Complain) -> dict[str, Any]:
         """Return the fields that a uid's sidecars give. A bad file raises `CorruptError`."""
         return read_sidecars(self.sidecars.get(uid, []), self._schema, complain)
 
@@ -135,6 +135,7 @@ class PartContents:
         return replace(recording, stretches=tuple(sorted(set(_stretches(recording.uid, records)), key=repr)))
 
     def _drop(self, recording: AudioSource) -> Drop | None:
+        """Return the reason not to encode a recording, if there is one."""
         uid, lines = recording.uid, self._listed.get(recording.uid, [])
         if uid in self._job.excluded:
             return Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, uid, file_hash=self._hash_if_unidentified(recording))
@@ -159,13 +160,16 @@ class PartContents:
         return short_hash(hashed(recording).content) if is_needed and recording.size else None
 
     def _is_named(self, name: str) -> bool:
+        """Say whether a record names this very file, with its extension."""
         return any(extension(record.path) == extension(name) for record in self._listed.get(uid_of(name), ()))
 
 
 def _rival_paths(lines: list[Record]) -> list[str]:
-    """Tables may each spell a file in their own way. Within one, a line for each caption repeats it."""
+    """Return different paths by which one table names a file. Separate tables may each spell it in their own way."""
+    if len(lines) < 2:
+        return []
     by_table = defaultdict[str, list[Record]](list)
-    for line in lines if len(lines) > 1 else ():
+    for line in lines:
         by_table[line.source].append(line)
     return next(filter(None, (rival_paths([line for line in own if line.path]) for own in by_table.values())), [])
 

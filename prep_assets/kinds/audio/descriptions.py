@@ -30,9 +30,9 @@ def describe(
     seconds: float,
     fits_a_row: bool,
 ) -> Description:
-    """A bad sidecar raises `CorruptError`, and words that contradict each other `UnreadError`."""
+    """Return a recording's fields and notes. A bad sidecar raises `CorruptError`, and two texts `UnreadError`."""
     found = Description()
-    found.fields = part.said_beside(uid, lambda message: found.notes.update(sidecar=message))
+    found.fields = part.sidecar_fields(uid, lambda message: found.notes.update(sidecar=message))
     # An overlay's stretch only names a row. It is in no build key, so nothing here may depend on it.
     records = [each for each in part.records.get(uid, ()) if each.layer == MANIFEST or not each.is_stretch]
     _expect_one_text(uid, found.fields.get("text_segments"), records)
@@ -55,7 +55,7 @@ def describe(
 
 
 def _of_lyrics(lyrics: str, notes: dict[str, str], *, fits_a_row: bool) -> dict[str, Any]:
-    """Nobody asked for embedded lyrics, so they never cost a song its rows."""
+    """Return the fields of embedded lyrics. Nobody asked for them, so unusable ones give a note and not a drop."""
     try:
         words = lyrics_fields(lyrics, "its tag of lyrics")
     except CorruptError as error:
@@ -69,7 +69,9 @@ def _of_lyrics(lyrics: str, notes: dict[str, str], *, fits_a_row: bool) -> dict[
 
 def _expect_one_text(uid: str, cues: Any, records: list[Record]) -> None:
     """Refuse a table's text for a whole recording that is cut by timed text of other words, which would replace it."""
-    for line in records if cues else ():
+    if not cues:
+        return
+    for line in records:
         text = line.fields.get("text") or REDACTED
         if line.layer == MANIFEST and not line.is_stretch and text != REDACTED and not has_words_of(cues, text):
             raise UnreadError(

@@ -28,7 +28,7 @@ class Finder:
         self._files, self._count = sorted(self.entries), count
         self._archives = {archive_folder(part.key): part.key for part in parts if is_archive(part.key)}
         self.files = {uid_of(name): name for name in self._files}
-        """Of each uid that is in no archive."""
+        """The file of each uid that is in no archive."""
         self._location, self._tars = root, [part for part in parts if is_tar(part.key)]
         self._shards = defaultdict[str, list[str]](list)
         for folder in self._archives:
@@ -57,7 +57,7 @@ class Finder:
 
     @cached_property
     def leaves(self) -> set[str]:
-        """The `leaf_key` of each recording. Its user adds those of the ids that tables give."""
+        """The `leaf_key` of each recording. `CorpusRecords` adds those of the ids that tables give."""
         return set(map(leaf_key, self._files))
 
     @property

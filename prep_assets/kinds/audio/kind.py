@@ -97,7 +97,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
 
     @classmethod
     def own_split(cls, name: str, options: Mapping[str, Any], seed: int) -> OwnSplit:
-        """To ignore a corpus's splits frees what they have held out."""
+        """With `split` in `ignore`, the rows that a corpus's splits held out before may be trained on."""
         is_ignored = name != cls.training_split and Ignored(options.get("ignore", ())).has_column("split")
         return OwnSplit("ignored" if is_ignored else None)
 
@@ -106,10 +106,11 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         return Tokens.soundtrack(layout)
 
     def manifests(self, survey: Survey) -> list[Manifest]:
-        """List all as one: a line's file depends on which files there are, and an overlay may use a manifest's ids."""
+        """Return all the tables and overlays as one stream, since one may use the ids that another gives."""
         assert isinstance(survey, AudioSurvey)
         overlays = self.options.overlay_files(survey, self.schema, self.locate)
-        # Only the names of recordings count, unless an archive may be listed, or times are at each file's own rate.
+        # What a line names depends on which files there are. A file's bytes matter too if it is an archive, whose
+        # members may be listed, or if times count its samples.
         counts_samples = self.options.manifest and self.options.manifest.time_unit == "samples"
         opened = [part for part in survey.parts if counts_samples or is_archive(part.key)]
         read = [part.inputs[name].version for part in opened for name in part.listings]
@@ -143,7 +144,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             wanted = list(wanted)
             part.match_sidecars()
         elif self.annotate:  # A member's sidecar may come after it, and says whether it is to be cut.
-            deque(wanted, 0)
+            deque(wanted, 0)  # Reads the archive to its end.
             part.match_sidecars()
             wanted = self.contents(job).wanted(())
         else:
@@ -183,7 +184,7 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
         copies = [recording for recording in wanted if recording.is_taken_down(job.excluded)]
         kept = (recording for recording in wanted if not recording.is_taken_down(job.excluded))
         wanted = [self._placed(part, recording, members_tags.get(recording.uid)) for recording in kept]
-        spoilt, by_content = list[str](), defaultdict[str, Tracks](dict)
+        invalidated, by_content = list[str](), defaultdict[str, Tracks](dict)
         last_copies = {recording.content: recording for recording in wanted}
         for recording, results in zip(wanted, job.results.of(wanted), strict=True):
             tracks = by_content[recording.content]
@@ -193,12 +194,13 @@ class Audio(UidwiseKind[AudioOptions, Tracks], HasManifests, HasSteps):
             if isinstance(found, Item):  # The first carries the notes of the whole part.
                 found.notes, notes = found.notes | notes, {}
             yield found
-            spoilt += [recording.name] * any(track.is_spoilt for track in tracks.values())
+            if any(track.is_invalidated for track in tracks.values()):
+                invalidated.append(recording.name)
             if recording is last_copies[recording.content]:
                 for track in by_content.pop(recording.content).values():
                     track.erase(self._token_layout.rate_hz)
-        if spoilt:
-            raise ErasedError(f"A takedown erased tokens of {abbreviate(spoilt)} that rows now need. Build again.")
+        if invalidated:
+            raise ErasedError(f"A takedown erased tokens of {abbreviate(invalidated)} that rows now need. Build again.")
         yield from (
             Drop(TAKEN_DOWN, TAKEN_DOWN_DETAIL, each.uid, file_hash=short_hash(each.content)) for each in copies
         )

@@ -40,7 +40,7 @@ def label_facts(results: Results) -> dict[str, Any]:
 
 
 def with_labels_of(facts: Mapping[str, Any], is_kept: Callable[[Stretch], bool]) -> dict[str, Any]:
-    """Return a uid's facts with no words or voices but those of some stretches. It is cut into the same rows.
+    """Return a uid's facts with words and voices only for the stretches that are kept. They still give the same rows.
 
     A purge finds words by their row, so the store keeps none that are in no row.
     """
@@ -83,23 +83,19 @@ class Labelled:
         return bool(self._cuts) or not self.is_cut
 
     def with_cuts(self, records: Sequence[Record]) -> list[Record]:
-        """Add a line for each cut, as a manifest would have. Beside those, a `duration` would pass for a stretch."""
+        """Return the records with one more for each cut, as if a manifest listed it."""
         if not self.is_cut:
             return list(records)
+        # Beside other stretches, a record with a `duration` would be taken for a stretch too.
         wholes = [
             replace(each, fields=each.fields | {"duration": None}) if each.layer == MANIFEST else each
             for each in records
         ]
-        texts = (
-            (stretch, REDACTED if cut.is_erased else cut.fields.get("text")) for stretch, cut in self._cuts.items()
-        )
-        return [
-            *wholes,
-            *(
-                Record(self._uid, {"text": text} if text else {}, *stretch[:2], where=BY_A_STEP)
-                for stretch, text in texts
-            ),
-        ]
+        cuts = []
+        for stretch, cut in self._cuts.items():
+            text = REDACTED if cut.is_erased else cut.fields.get("text")
+            cuts.append(Record(self._uid, {"text": text} if text else {}, stretch.start, stretch.end, where=BY_A_STEP))
+        return wholes + cuts
 
     def apply(self, row: Segment, piece: Record, heard: Stretch, said: Fields) -> tuple[str, str] | None:
         """Give a row the fields of its labels, other than those that its records have `said`. Returns any drop."""
@@ -138,8 +134,10 @@ class Labelled:
 
     def gaps(self) -> Iterator[Drop]:
         """Account for the time that is in no cut."""
+        if not self.is_cut:
+            return
         reached, pauses = 0.0, []
-        for start, end, _ in [*self._cuts, Stretch(self._seconds)] if self.is_cut else ():
+        for start, end, _ in [*self._cuts, Stretch(self._seconds)]:
             if start - reached >= _NAMED_GAP_S or not self._cuts:
                 name = str(Target(self._uid, Stretch(reached, round(start, 3))))
                 yield Drop(

@@ -26,8 +26,8 @@ def source_files(root: Location, locate: Locator) -> list[Entry]:
 def files_beside(root: Location, locate: Locator, *, is_raw: bool) -> list[Entry]:
     """List the files in the folder above, and in those of its folders that are named for text, as `../txt/a.txt`.
 
-    The project's own folder holds lists of all sorts, so there only a corpus's usual names count. So it is above
-    a bundle that `is_raw`, whose words are to come from a model, but for the lists of splits.
+    If the folder above is the project's own, it may hold lists of any sort, so only the names that corpora use count.
+    A bundle that `is_raw` gets its words from a model, so above it only those names and the lists of splits count.
     """
     above = root.parent
     if str(above) == str(root) or str(root) == str(locate(".")):
@@ -70,11 +70,14 @@ def _reserved_in(root: Location, locate: Locator) -> Iterator[str]:
 
 
 def _files(root: Location, folder: str, reserved: Collection[str]) -> list[Entry]:
+    """List all that lies below a folder of `root`, by paths from `root`, without entering a reserved place."""
     place, prefix = (root / folder, f"{folder}/") if folder else (root, "")
     holds_reserved = any(name.startswith(prefix) for name in reserved)
     files = place.files(recursive=not holds_reserved)
     found = [entry._replace(name=prefix + entry.name) for entry in files] if folder else files
-    for child in place.folders() if holds_reserved else ():
-        if (name := posixpath.join(folder, child)) not in reserved and not is_hidden(name):
-            found += _files(root, name, reserved)
+    if holds_reserved:
+        for child in place.folders():
+            name = posixpath.join(folder, child)
+            if name not in reserved and not is_hidden(name):
+                found += _files(root, name, reserved)
     return [entry for entry in found if entry.name not in reserved]

@@ -25,13 +25,13 @@ from prep_assets.records.record import Record, Stretch
 from prep_assets.records.splits import REJECTED, TRAIN, settled
 
 UNLISTED = "unlisted"
-"""The `fault` of a record that only says that the tables which stand for a file have no line of it."""
+"""The `fault` of a placeholder record, for a file that is missing from the tables of its folder."""
 
 _Row = tuple[str, Stretch | None]
 
 
 class CorpusRecords:
-    """One pass. It holds a few names for each recording or stretch, and no words."""
+    """One pass over a bundle's tables. It keeps a few names for each recording or stretch in memory, and no text."""
 
     def __init__(
         self, root: Location, options: AudioOptions, survey: AudioSurvey, schema: Columns, warn: Complain
@@ -53,7 +53,7 @@ class CorpusRecords:
         self._with_ids = defaultdict[str, list[Record]](list)
         self._held_out_speakers: set[str] = set()
         self._covered: set[str] = set()
-        """The folders whose own files the tables stand for. With a slash at its end, all that lies below one."""
+        """The folders in which a file is used only if a table lists it. A final slash takes in the folders below."""
 
     def read(self, overlays: Sequence[ManifestFile] = ()) -> Iterator[Record]:
         lists = []
@@ -144,7 +144,9 @@ class CorpusRecords:
                 )
             if not targets and is_own:
                 self._warn(f"{line.where} names {line.uid!r:.100}, which is no recording of the bundle")
-            for uid, stretch in targets if len(targets) == 1 or table.split != TRAIN else ():
+            if len(targets) > 1 and table.split == TRAIN:  # A list that holds out takes all that a name may mean.
+                continue
+            for uid, stretch in targets:
                 if self._has_manifest and uid not in self._listed:
                     continue
                 record = Record(uid, {"split": line.fields.get("split", table.split)}, source=table.name)
@@ -157,7 +159,10 @@ class CorpusRecords:
                     self._divided.add(posixpath.dirname(uid))
 
     def _unlisted(self) -> Iterator[Record]:
-        for uid in self._finder.files if (self._covered or self._divided) and not self._has_manifest else ():
+        """Yield a record for each file that the tables of its folder leave out."""
+        if self._has_manifest or not (self._covered or self._divided):
+            return
+        for uid in self._finder.files:
             folder = posixpath.dirname(uid)
             is_left_out = folder in self._divided and uid not in self._in_splits
             if not (is_left_out or uid in self._listed or uid in self._survey.described):

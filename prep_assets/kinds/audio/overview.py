@@ -43,7 +43,7 @@ class Overview(NamedTuple):
 
 
 def overview_of(kind: Audio) -> Overview:
-    """Raises what `build` would for a file or a column that is not accounted for."""
+    """Look over a bundle. For a file or a column that is not accounted for, this raises what `build` would."""
     survey = kind.survey()
     corpus, keys, lines = kind.corpus_records(survey, lambda _: None), set[str](), list[Record]()
     for record in corpus.read():
@@ -61,21 +61,24 @@ def overview_of(kind: Audio) -> Overview:
     speaker = min(speakers, default=None) if has_words and "speaker" not in keys else None
     is_by_sidecar = any("split" in beside for beside, _ in sample)
     splits = set() if is_by_sidecar else set(_splits(survey, lines)) - {REJECTED}
-    named = [kind.training_split] * (TRAIN in splits) + sorted(splits - {TRAIN})
-    return Overview(
-        tuple(named) if splits - {TRAIN} else (), has_words, is_music, speaker, [*corpus.unread, *survey.opaque]
-    )
+    held_out = sorted(splits - {TRAIN})
+    named = [kind.training_split, *held_out] if held_out and TRAIN in splits else held_out
+    return Overview(tuple(named), has_words, is_music, speaker, [*corpus.unread, *survey.opaque])
 
 
 def _splits(survey: AudioSurvey, lines: list[Record]) -> Iterator[str]:
     listed, listed_parts = by_uid(lines), {line.part for line in lines}
     by_place = {part.key: part.info["splits"] for part in survey.parts}
     for part in survey.parts:
-        uids = [""] * (part.key not in listed_parts) if is_archive(part.key) else map(uid_of, part.listings)
-        yield from (by_place[part.key].get(uid, TRAIN) for uid in uids if uid not in listed)
+        if not is_archive(part.key):
+            yield from (by_place[part.key].get(uid, TRAIN) for uid in map(uid_of, part.listings) if uid not in listed)
+        elif part.key not in listed_parts:
+            yield by_place[part.key].get("", TRAIN)
     for uid, own in listed.items():
+        if any(line.fault == UNLISTED for line in own):
+            continue
         places = by_place.get(str(own[0].part), {})
-        for line in combined(own) if all(line.fault != UNLISTED for line in own) else ():
+        for line in combined(own):
             yield settled(split_of_value(line.fields.get("split")), places.get(uid) or places.get("")) or TRAIN
 
 
@@ -89,7 +92,7 @@ def _sample(kind: Audio, survey: AudioSurvey) -> Iterator[tuple[set[str], dict[s
         contents.match_sidecars()
         for uid, own in tags.items():
             try:
-                keys = set(contents.said_beside(uid, lambda _: None))
+                keys = set(contents.sidecar_fields(uid, lambda _: None))
             except UnreadError:
                 raise
             except CorruptError:

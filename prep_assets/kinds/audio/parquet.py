@@ -51,7 +51,7 @@ def holds_sound(file: BinaryIO, name: str) -> bool:
 
 
 def _free_name(path: str | None, fields: dict[str, Any], data: bytes, taken: set[str]) -> str:
-    """A row's number would pass to another clip when a row is removed, and a takedown with it."""
+    """Name a clip by its path, id or bytes. Its row's number would pass a takedown to another clip if a row went."""
     written = path or name_in(fields, PATH_KEYS)[1] or name_in(fields, ID_KEYS[1:])[1]
     name = printable(posixpath.basename(tidy(written))).lstrip(".") or digest(data)[:16]
     stem, ending = uid_of(name), extension(name) if is_audio(name) else ""
@@ -66,7 +66,7 @@ def _holds_bytes(field: pa.Field) -> bool:
 
 
 def _may_be_sound(field: pa.Field) -> bool:
-    """Hugging Face's pictures are stored as its sounds are."""
+    """Say whether a column may hold audio files. Hugging Face stores pictures in the same way, so names must tell."""
     is_like_sound = pa.types.is_struct(field.type) and not re.search("image|picture|photo|video|pdf", field.name)
     return _holds_bytes(field) and (is_like_sound or field.name in _NAMES_OF_SOUND)
 

@@ -19,7 +19,7 @@ from prep_assets.records.accounting import UnreadError
 
 @dataclass
 class Recording:
-    """It is the `Cutting` of its source, so steps are asked about the very rows that building will cut."""
+    """One recording with its records. As its source's `Cutting`, it tells steps the rows that building will cut."""
 
     part: PartContents
     source: AudioSource
@@ -57,5 +57,8 @@ class Recording:
 
     def rows(self, earlier: Results) -> list[Row]:
         item = self.item(earlier)
-        kept = [each for each in self.cutter.rows(item) if isinstance(each, Segment)] if isinstance(item, Item) else []
-        return list({row.stretch: row for row in map(as_asked, reversed(kept))}.values())[::-1]
+        if isinstance(item, Drop):
+            return []
+        kept = [as_asked(each) for each in self.cutter.rows(item) if isinstance(each, Segment)]
+        first_of_each_stretch = {row.stretch: row for row in reversed(kept)}
+        return list(reversed(first_of_each_stretch.values()))

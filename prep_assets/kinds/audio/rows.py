@@ -61,10 +61,6 @@ class AudioCutter(Cutter):
         for_cutting = {"sidecar": beside, "split": split, "stretches": stretches, "names": names}
         return self._described(WHOLE, measured) | {key: value for key, value in for_cutting.items() if value}
 
-    @property
-    def row_frames(self) -> int:
-        return self._row_frames
-
     def rows(self, item: Item[Any]) -> Iterator[Segment | Drop]:
         facts, labelled = item.facts, Labelled(item.uid, item.facts)
         of_whole = {key: value for key, value in facts.items() if key not in _NOT_MEASURED}
@@ -97,8 +93,9 @@ class AudioCutter(Cutter):
             elif cause:
                 unusable[row] = Drop(*cause, segment=row, stretch=name, seconds=row.duration_s)
 
-        for found in self.cut(item, labelled.with_cuts(_records_of(item)), finish) if labelled.has_rows else ():
-            yield unusable.get(found, found) if isinstance(found, Segment) else found
+        if labelled.has_rows:
+            for found in self.cut(item, labelled.with_cuts(_records_of(item)), finish):
+                yield unusable.get(found, found) if isinstance(found, Segment) else found
         yield from labelled.gaps()
         item.labelled = {model: labelled.given.intersection(own) for model, own in item.labelled.items()}
 
@@ -114,9 +111,8 @@ class AudioCutter(Cutter):
             return self._min_seconds
         if piece.where == BY_A_STEP:
             return 0
-        is_described = span.text or (
-            piece.fields.get("caption") and span.start == round((piece.start or 0) * self._rate)
-        )
+        is_first = span.start == round((piece.start or 0) * self._rate)
+        is_described = span.text or (is_first and piece.fields.get("caption"))
         return 0 if is_described else super()._least_seconds(span, piece)
 
     def _too_long(self, span: Span) -> str:
@@ -127,11 +123,9 @@ class AudioCutter(Cutter):
 
     def _windows(self, uid: str, piece: Record, covered: range, times: Times | None) -> list[Span]:
         text = text_in(piece.fields)
-        return (
-            [Span(covered.start, covered.stop, text, NO_TIMING, times)]
-            if text
-            else super()._windows(uid, piece, covered, times)
-        )
+        if text:
+            return [Span(covered.start, covered.stop, text, NO_TIMING, times)]
+        return super()._windows(uid, piece, covered, times)
 
     def _timed(self, segment: Any, frames: int) -> Span | Drop:
         """A segment may have its own speaker, and one whose `end_s` is null lasts to the recording's end."""

@@ -91,7 +91,7 @@ def member_names(root: Location, part: Part) -> Iterator[str]:
 
 
 def _rows(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Iterator[AudioSource]:
-    """A row's other columns are its sidecar."""
+    """Yield the recordings in a Parquet file. A row's other columns go into `others`, as its sidecar."""
     from prep_assets.kinds.audio.parquet import clips_in
 
     location, entry = root / part.key, part.inputs[part.key]
@@ -105,7 +105,7 @@ def _rows(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Ite
 
 
 def _members(root: Location, part: Part, others: Sidecars, ignored: Ignored) -> Iterator[AudioSource]:
-    """A file that is no sidecar comes with its bytes too, since it may be a table."""
+    """Yield the recordings in a tar. Any other small text goes into `others` with its bytes, as it may be a table."""
     location, tar, has_audio = root / part.key, part.inputs[part.key], False
     source = partial(AudioSource, is_member=True, change_id=tar.change_id)
     with location.open(tar.version) as file:

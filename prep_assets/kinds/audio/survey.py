@@ -54,7 +54,7 @@ def survey_folder(root: Location, options: AudioOptions, locate: Locator) -> Aud
     beside = [entry for entry in beside if not options.ignored.has_file(entry.name)]
     corpus.refuse_unread_sidecars(beside, options.path)
     folders = Folders(entry.name for entry in (*corpus.audio, *corpus.archives, *corpus.others))
-    beside = _of_interest([entry for entry in beside if entry.name.count("/") == 1])
+    beside = _possible_tables([entry for entry in beside if entry.name.count("/") == 1])
     tables, entries = choose_tables(root, options, locate, [*corpus.others, *beside], folders)
 
     parts = list(corpus.parts(options, folders))
@@ -83,10 +83,12 @@ class _Corpus:
         self._owners = Owners(self.uids)
         self.sidecars, rest = defaultdict[str, list[Entry]](list), []
         for entry in entries:
-            owner = None if is_audio(entry.name) else self._owners.sidecar_of(entry.name)
-            for uid in owner.uids if owner else ():
-                self.sidecars[uid].append(entry)
-            if not (owner or is_audio(entry.name)):
+            if is_audio(entry.name):
+                continue
+            if owner := self._owners.sidecar_of(entry.name):
+                for uid in owner.uids:
+                    self.sidecars[uid].append(entry)
+            else:
                 rest.append(entry)
         names = {name.lower() for name in (*named, *(entry.name for entry in entries))} if rest else set()
         rest = [entry for entry in rest if not files.is_companion(entry.name, names)]
@@ -97,7 +99,7 @@ class _Corpus:
         self.opaque = [
             entry.name for entry in rest if files.is_opaque(entry.name) and not files.is_paperwork(entry.name)
         ]
-        self.others = _of_interest(rest)
+        self.others = _possible_tables(rest)
         """Tables, and whatever else may speak of the recordings."""
 
     def refuse_unread_sidecars(self, beside: list[Entry], path: str) -> None:
@@ -147,14 +149,15 @@ def _is_archive(name: str, holds_parquet_alone: bool) -> bool:
     return files.is_tar(name) or (is_shard and not files.is_metadata(name))
 
 
-def _of_interest(entries: list[Entry]) -> list[Entry]:
+def _possible_tables(entries: list[Entry]) -> list[Entry]:
     names = {entry.name.lower() for entry in entries}
     tests = (is_audio, files.is_paperwork, files.is_opaque, lambda name: files.is_companion(name, names))
     return [entry for entry in entries if not any(test(entry.name) for test in tests)]
 
 
 def _large_parts(parts: list[Part], count: int) -> Iterator[str]:
-    if (most := max((len(part.listings) for part in parts), default=0)) > _LARGE_PART_FILES:
+    most = max((len(part.listings) for part in parts), default=0)
+    if most > _LARGE_PART_FILES:
         yield f"a part has {most:,} files, and is cut again when one changes. Raise `parts`, which is {count:,}."
 
 
@@ -162,9 +165,13 @@ def _unpacked_tars(root: Location, archives: list[Entry], uids: Collection[str])
     """Refuse two archives whose members would share uids, and warn of loose files that may."""
     by_folder: dict[str, str] = {}
     for archive in archives:
-        if (first := by_folder.setdefault(files.archive_folder(archive.name), archive.name)) != archive.name:
+        first = by_folder.setdefault(files.archive_folder(archive.name), archive.name)
+        if first != archive.name:
             raise CorruptError(f"{root} has both {first} and {archive.name}, which give the same uids. Remove one.")
-    if by_folder and (both := by_folder.keys() & {folder for uid in uids for folder in folders_above(uid)}):
+    if not by_folder:
+        return
+    both = by_folder.keys() & {folder for uid in uids for folder in folders_above(uid)}
+    if both:
         yield (
             f"a folder has the name of a tar beside it, and both are used: {abbreviate(sorted(both), 3)}. "
             "If it is that tar unpacked, remove one of them."

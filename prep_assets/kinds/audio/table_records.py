@@ -83,7 +83,10 @@ class TableRecords:
         return line
 
     def _expect_no_list(self, file: BinaryIO) -> None:
-        """Refuse a file that names no recording and is called `transcripts.txt`, or `test.txt` and lists no others."""
+        """Refuse a file that names no recording, though its own name, such as `transcripts.txt`, says that it should.
+
+        A list of a split, such as `test.txt`, passes if it names other audio files.
+        """
         table = self.table
         if table.is_beside and not is_wrapper(self._root.name):
             return
@@ -120,12 +123,10 @@ class TableRecords:
         is_named = is_of_split or files.is_named_for_words(table.name) or (self._options and self._options.columns)
         may_be_notes = format and format.delimiter != "|" and not is_named
         if not says or may_be_notes or files.is_named_for_other_words(table.name):
-            as_list = (
-                manifest_setting(table.label, "[file, text]", format.delimiter)
-                if format and format.columns[1:]
-                else None
-            )
-            raise unread(f"nothing says what it is. To read it, {as_list or 'name it as `manifest`'}.")
+            remedy = "name it as `manifest`"
+            if format and format.columns[1:]:
+                remedy = manifest_setting(table.label, "[file, text]", format.delimiter)
+            raise unread(f"nothing says what it is. To read it, {remedy}.")
         return Use.GUESSED
 
     def named(self, warn: Complain) -> Iterator[Record]:
@@ -231,7 +232,9 @@ class TableRecords:
         """
         finder, above = self._finder, self.table.location.parent
         inside = finder.path_from(above)
-        paths = (tidy_name(record.uid) for record in self.named(lambda _: None)) if inside else ()
+        if not inside:
+            return ""
+        paths = (tidy_name(record.uid) for record in self.named(lambda _: None))
         for number, path in enumerate(filter(_is_relative, paths)):
             if path.startswith(inside):
                 return "" if finder.has(path) else inside

@@ -81,20 +81,22 @@ def choose_tables(
     partners = {str(table.location.parent / name) for table in tables for name in table.partners}
     tables = [table for table in tables if str(table.location) not in partners]
     _expect_kaldi_splits(tables)
-    return sorted(tables, key=_turn), entries
+    return sorted(tables, key=_reading_order), entries
 
 
-def _turn(table: Table) -> tuple[bool, bool]:
-    """A file of no known name may speak of the ids that the others give, and a list of a split of any table's."""
+def _reading_order(table: Table) -> tuple[bool, bool]:
+    """Sort known tables first, since other files may use their ids, and lists of splits last, which may use any."""
     if table.use in (Use.GIVEN, Use.KNOWN):
         return False, posixpath.basename(table.name) == VALIDATED
     return True, table.split is not None
 
 
 def _expect_kaldi_splits(tables: list[Table]) -> None:
-    """Beside Kaldi's `train`, a folder such as `cv` or `rt03` is more likely held out than not."""
+    """Refuse a Kaldi folder such as `cv` or `rt03` beside `train`. It names no split, and is probably held out."""
     folders = [table for table in tables if table.use is Use.KNOWN and posixpath.basename(table.name) == WAV_SCP]
-    for table in folders if any(each.split for each in folders) else ():
+    if not any(table.split for table in folders):
+        return
+    for table in folders:
         folder = posixpath.dirname(table.name)
         if not table.split and posixpath.basename(folder) not in ("", "all", "full", "combined", "data"):
             raise UnreadError(

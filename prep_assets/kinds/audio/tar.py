@@ -19,7 +19,8 @@ class _Blocks(io.RawIOBase):
         self._blocks, self._block = blocks, io.BytesIO()
 
     def read(self, size: int = -1) -> bytes:
-        if not (data := self._block.read(size)):
+        data = self._block.read(size)
+        if not data:
             self._block = io.BytesIO(next(self._blocks, b""))
         return data or self._block.read(size)
 

@@ -32,8 +32,8 @@ class Track:
     source: SourceFile
     step: Step
     results: PartResults
-    is_spoilt: bool = False
-    """Set if a row needed erased frames, as after a corrected label. The result is then removed, to be made again."""
+    is_invalidated: bool = False
+    """Whether a row needed erased frames, as after a corrected label. The cached result has then been removed."""
     uses: list[tuple[Sequence[Times], set[_Span]]] = field(default_factory=list)
     """For each of its files, the times that were taken down, and the frames of the rows that stay."""
 
@@ -43,20 +43,21 @@ class Track:
         return self.encoding.fields.get("content") or array_hash([self.encoding.array])
 
     def tokens_for(self, segments: Sequence[Segment]) -> NDArray[Any]:
+        """Return all the tokens. If these segments need erased ones, the next build is made to encode them again."""
         erased = self.encoding.fields.get("erased", ())
         if any(start < each.stop and each.start < stop for start, stop in erased for each in segments):
             self._rewrite(None)
-            self.is_spoilt = True
+            self.is_invalidated = True
         return self.encoding.array
 
     def erase(self, rate_hz: float) -> None:
-        """Erase what was taken down, but for the frames of the rows that stay, and the times that a copy still uses."""
+        """Erase what was taken down, except the frames of rows that stay, and times that a copy of the file uses."""
         before, frames = self.encoding.fields, len(self.encoding.array)
         kept, times = {span for _, own in self.uses for span in own}, list[Times]()
         for gone, own in self.uses:
             others = [(start / rate_hz, stop / rate_hz) for start, stop in kept - own] if gone else []
             times += [each for each in gone if not any(overlap(each, other) for other in others)]
-        if self.is_spoilt or not times:
+        if self.is_invalidated or not times:
             return
         spans = [(int(start * rate_hz), frames if end is None else round(end * rate_hz)) for start, end in times]
         mask = _mask(spans, frames) & ~_mask(kept, frames)

@@ -35,6 +35,7 @@ _FILES_AT_ONCE, _BYTES_AT_ONCE = 20, 16 << 20
 _TOLERANCE_S = 0.1
 """How far a lossy file may fall short of its header's length before it counts as cut off."""
 _GROWTH = {".wav": 1, ".aif": 1, ".aiff": 1, ".sph": 1, ".flac": 2}
+"""About how many times larger a file is once it is decoded."""
 _LOSSY_GROWTH = 8
 
 

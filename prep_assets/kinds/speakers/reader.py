@@ -83,7 +83,8 @@ class SpeakersReader(Reader):
 
 
 def _samples(rows: RowAccess, row: int, start: int, stop: int, gain: float) -> NDArray[np.float32]:
-    if len(stored := rows.array(row)):
+    stored = rows.array(row)
+    if len(stored):
         gain /= 2**15
     else:
         stored = rows.array(row, "floats")

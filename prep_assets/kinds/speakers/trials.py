@@ -14,7 +14,7 @@ from prep_assets.records.names import Names, comparable, stem_of
 
 LAYOUT = "<speaker>/<video>/<utterance>.wav or <speaker>/<utterance>.wav"
 
-# Any whitespace. The others come first, for paths that hold spaces and for lists that a spreadsheet has saved.
+# Plain white space is tried last, since paths may hold spaces and a spreadsheet may have saved the list.
 _SEPARATORS = (r"\s*\t\s*", r"\s*,\s*", r"\s*;\s*", r"\s*\|\s*", r"\s+")
 _PADDING = ",;|\t "
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's `#REF!` starts no comment.
@@ -24,6 +24,8 @@ _HEADING = re.compile(
     r"(?:(?:labels?|enroll?(?:ment)?|test|model|segment|target|type|path|file|wav|audio|utt(?:erance)?|id)[-_ ]?\d?)+",
     re.IGNORECASE,
 )
+_WORD_BREAK = re.compile(r"[-_/.]")
+_LONGEST_PATH = 1024
 _EXPECTED = "Expected `<label> <enrol> <test>` or `<enrol> <test> <label>`, with utterances as paths or ids"
 
 
@@ -69,7 +71,8 @@ def read_trials(data: bytes, name: str) -> Trials:
     bad, columns = list[tuple[int, str]](), None
     for number, line in _lines(read_text(data, name)):
         header = _Columns.of(line)
-        if not header and (pair := (columns and columns.pair(line)) or _pair_in(line)):
+        pair = None if header else (columns and columns.pair(line)) or _pair_in(line)
+        if pair:
             enroll.add(pair[0])
             test.add(pair[1])
             lines.setdefault(pair[0], number)
@@ -97,7 +100,9 @@ class _Columns(NamedTuple):
 
     @classmethod
     def of(cls, line: str) -> "_Columns | None":
-        for separator in _SEPARATORS if "enrol" in line.lower() else ():
+        if "enrol" not in line.lower():
+            return None
+        for separator in _SEPARATORS:
             headings = [each.lower() if _HEADING.fullmatch(each) else "" for each in _split(line, separator)]
             enroll, test = ([at for at, each in enumerate(headings) if word in each] for word in ("enrol", "test"))
             if len(enroll) == len(test) == 1 and enroll != test:
@@ -113,7 +118,8 @@ class _Columns(NamedTuple):
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = raw.strip("\ufeff ")
-        if (content := line.strip(_PADDING).strip()) and not _COMMENT.match(content):
+        content = line.strip(_PADDING).strip()
+        if content and not _COMMENT.match(content):
             yield number, line
 
 
@@ -127,7 +133,8 @@ def _splittings(line: str) -> Iterator[list[str]]:
     plain = line.split()
     is_plain = len(plain) == 3 and plain[0].isalnum()
     for separator in _SEPARATORS[-1:] if is_plain else _SEPARATORS:
-        if len(fields := _split(line, separator)) in (2, 3):
+        fields = _split(line, separator)
+        if len(fields) in (2, 3):
             yield fields
 
 
@@ -162,10 +169,6 @@ def _is_path(text: str) -> bool:
     return "/" in text or "\\" in text or is_audio(text)
 
 
-_LONGEST_PATH = 1024
-_WORD_BREAK = re.compile(r"[-_/.]")
-
-
 def resolve_trials(trials: Trials, files: Iterable[str], name: str) -> Trials:
     """Replace each name by its path among `files`, or by the path that it would have if the file is missing.
 
@@ -175,7 +178,8 @@ def resolve_trials(trials: Trials, files: Iterable[str], name: str) -> Trials:
     enrolled = sorted(corpus.speakers.intersection(trials.enroll))
     enroll = set(trials.enroll).difference(enrolled)
     found = {written: corpus.paths_for(written) for written in {*enroll, *trials.test}}
-    if unresolved := sorted((trials.lines[written], written) for written, paths in found.items() if len(paths) != 1):
+    unresolved = sorted((trials.lines[written], written) for written, paths in found.items() if len(paths) != 1)
+    if unresolved:
         line, written = unresolved[0]
         cause = f"may be any of {abbreviate(found[written], 3)}" if found[written] else "is no file of the corpus"
         others = f" So it is for {len(unresolved) - 1:,} more names." if unresolved[1:] else ""

@@ -69,7 +69,8 @@ def read_manifest(data: bytes, name: str, settings: StemsSettings) -> Table:
     except CorruptError:
         for key in others:
             with suppress(CorruptError):
-                if instruments_listed(table := read_table(data, name, key), settings.mix_name):
+                table = read_table(data, name, key)
+                if instruments_listed(table, settings.mix_name):
                     return table
         raise
 
@@ -114,7 +115,7 @@ def songs_listed(
             songs.append(song._replace(duration=_duration(line)))
         except ValueError as fault:
             songs.append(song._replace(fault=f"{posixpath.basename(name)}, line {line.number} {fault}"))
-    return songs and songs + unnamed
+    return songs + unnamed if songs else []
 
 
 def _columns(table: Table, name: str, settings: StemsSettings) -> list[str]:
@@ -144,7 +145,8 @@ def _uid(paths: Sequence[str], tracks: Sequence[str], root: str) -> str:
 def _unused(name: str, taken: set[str]) -> str:
     uid, number = name, 1
     while uid in taken:
-        uid = f"{name} ({(number := number + 1)})"
+        number += 1
+        uid = f"{name} ({number})"
     return uid
 
 
@@ -225,14 +227,14 @@ def songs_found(folders: Folders, tracks: Sequence[str], sum_stems: bool = False
     songs = []
     for folder, files in folders.items():
         found = [mix_in(files, tracks[0]), *(files.get(track.lower()) or _packed_in(files) for track in tracks[1:])]
-        if model := next(filter(None, found), None):
-            paths = [path or f"{folder}/{track}{extension(model)}" for path, track in zip(found, tracks, strict=True)]
+        if first := next(filter(None, found), None):
+            paths = [path or f"{folder}/{track}{extension(first)}" for path, track in zip(found, tracks, strict=True)]
             songs.append(Song(folder, "train", ("" if sum_stems and not found[0] else paths[0], *paths[1:])))
     return songs
 
 
 def check_folders(found: list[Song], paths: Iterable[str], warn: Callable[[str], None]) -> list[Song]:
-    """Fault the songs that have two equal claims to a track, and warn of audio that was passed over."""
+    """Give a `fault` to each song with two files whose names differ only in case, and warn of audio that is unused."""
     by_folder, checked, passed_over, unsummed = defaultdict[str, list[str]](list), [], [], []
     for path in _audio(paths):
         by_folder[packed.song_name(path) if packed.is_packed(path) else posixpath.dirname(path)].append(path)
@@ -242,8 +244,10 @@ def check_folders(found: list[Song], paths: Iterable[str], warn: Callable[[str],
         rivals = [path for path in others if without_extension(path).lower() in names or packed.is_packed(path)]
         twins = [f"both {used} and {path}" for used in song.files for path in rivals if path.lower() == used.lower()]
         checked.append(song._replace(fault=f"There are {twins[0]}. Remove one") if twins else song)
-        passed_over += [] if twins else rivals
-        unsummed += [] if song.paths[0] else [path for path in others if path not in rivals]
+        if not twins:
+            passed_over += rivals
+        if not song.paths[0]:
+            unsummed += [path for path in others if path not in rivals]
     if passed_over:
         warn(f"These files are not used, since their tracks are there in another format: {abbreviate(passed_over)}")
     if unsummed:

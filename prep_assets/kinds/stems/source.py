@@ -74,7 +74,8 @@ class StemsSource:
 
     def _check(self, settings: StemsSettings, splits: list[str]) -> None:
         problems = [Chunking(settings, split).problem() for split in splits]
-        if (most := settings.frame_length // 2 + 1) < settings.F:
+        most = settings.frame_length // 2 + 1
+        if most < settings.F:
             problems.append(f"`F` is {settings.F}, and a `frame_length` of {settings.frame_length} allows {most}")
         if len({track.lower() for track in settings.tracks}) < len(settings.tracks):
             problems.append(f"the tracks {', '.join(settings.tracks)} need different names")
@@ -151,7 +152,7 @@ class StemsSource:
                 f"{', '.join(settings.tracks)}, or <song>{packed.SUFFIX}. {contents}. Check `path` and "
                 "`instrument_list`, or set `train_csv`."
             )
-        held_out = {match[0] for song in found if (match := _HELD_OUT.match(song.uid))}
+        held_out = {match[0] for match in map(_HELD_OUT.match, (song.uid for song in found)) if match}
         if held_out:
             raise ConfigError(
                 f"Bundle {self._name!r} would train on the songs in {abbreviate(sorted(held_out))}, as on all below "
@@ -165,7 +166,8 @@ class StemsSource:
 
 
 def _lacks_only_its_mix(song: Song, entries: dict[str, Entry]) -> bool:
-    return not song.fault and [path for path in song.files if path not in entries] == [song.paths[0]] != song.files
+    missing = [path for path in song.files if path not in entries]
+    return not song.fault and missing == [song.paths[0]] and len(song.files) > 1
 
 
 def _part(own: list[Song], entries: dict[str, Entry], settings: StemsSettings) -> Part:
@@ -199,7 +201,7 @@ class AudioRoot:
     def locate(self, path: str) -> Location:
         return self._locate(path) if is_absolute(path) else self._root / path
 
-    def find(self, paths: Iterable[str]) -> dict[str, dict[str, Entry]]:
+    def find(self, paths: Iterable[str]) -> Matches:
         """Return the files that each path may name: the one spelled so, or else all that differ only in case."""
         paths = list(dict.fromkeys(paths))
         return dict(zip(paths, concurrently(self._find, paths, when=any("://" in path for path in paths)), strict=True))
@@ -210,7 +212,8 @@ class AudioRoot:
             return {path: alike[path]} if path in alike else alike
         if entry := self.locate(path).stat():
             return {path: entry}
-        return {other: entry for other in self._spellings(path) if (entry := self.locate(other).stat())}
+        entries = {other: self.locate(other).stat() for other in self._spellings(path)}
+        return {other: entry for other, entry in entries.items() if entry}
 
     @cached_property
     def _bucket(self) -> dict[str, dict[str, Entry]]:

@@ -56,6 +56,8 @@ def open_tracks(song: Song, names: Sequence[str], open_stream: Callable[[str, in
 
 
 class Tracks:
+    """One song's tracks, whose files are open."""
+
     def __init__(self, song: Song, tracks: list[Track], settings: StemsSettings) -> None:
         self.song, self._tracks, self._settings = song, tracks, settings
         self._files = list(dict.fromkeys(source for track in tracks for source in track.sources))

@@ -35,7 +35,7 @@ Keys = NDArray[np.uint64]
 _STRAY_SHARE = 0.05
 """With more bad lines than this, a file is in another encoding, and the lines left would be no fair sample of it."""
 _SPECIAL = np.zeros(1 << 16, bool)
-"""By code point. Filled in by `_learn`, a page of 256 at a time, as each is first met."""
+"""Whether each code point makes its line special. `_classify` fills in a page of 256 when it is first met."""
 _UID_DIGITS = 16
 
 
@@ -181,7 +181,7 @@ def special_lines(lines: Lines) -> NDArray[np.bool_]:
     codes = (first & 0x1F) << 6 | second & 0x3F
     codes = np.where(first < 0xE0, codes, codes << 6 | third & 0x3F)
     for page in np.flatnonzero(np.bincount(codes >> 8)).tolist():
-        _learn(page)
+        _classify(page)
     overlong = codes < np.where(first < 0xE0, 0x80, 0x800)
     special = starts[_SPECIAL[codes] | overlong | (first < 0x20) | (first >= 0xF0)]
 
@@ -197,7 +197,7 @@ def special_lines(lines: Lines) -> NDArray[np.bool_]:
 
 
 @cache
-def _learn(page: int) -> None:
+def _classify(page: int) -> None:
     for code in range(page << 8, (page + 1) << 8):
         character = chr(code)
         _SPECIAL[code] = (
@@ -210,6 +210,8 @@ def _learn(page: int) -> None:
 
 @dataclass
 class Scan:
+    """What one pass over a file found."""
+
     keys: bytearray = field(default_factory=bytearray)
     """Of the lines that are UTF-8. Unlike an array, this grows without being copied."""
     invalid: "array[int]" = field(default_factory=lambda: array("q"))

@@ -59,7 +59,7 @@ class _Remaining:
 
 
 class Contexts:
-    """A draw is a pure function of the split, the seed, the epoch and the row's uid and segment.
+    """Draws contexts. A draw is a pure function of the split, the seed, the epoch and the row's uid and segment.
 
     The split's rows are sorted so that each row's candidates are one run of them, less a gap within that run, such as
     the row's own track. One candidate is drawn, in proportion to its frames, and then a window of it.

@@ -54,7 +54,8 @@ class Joiner:
         if not self._has_one_rate:
             named = zip(self._layout.arrays, streams, strict=True)
             return {name: tokens.astype(self._layout.dtype, "C") for name, tokens in named}
-        if (frames := len(streams[0])) > len(self._joined):
+        frames = len(streams[0])
+        if frames > len(self._joined):
             self._joined = np.empty((frames, self._joined.shape[1]), self._joined.dtype)
         for tokens, columns in zip(streams, self._columns, strict=True):
             _copy_frames(self._joined[:frames, columns], tokens.view(unsigned(tokens.dtype)))
@@ -106,12 +107,15 @@ def _ratio(rate_hz: float, other_hz: float) -> Fraction:
 
 @dataclass(frozen=True)
 class Orientation:
+    """Which way round the arrays of one stream lie in a part."""
+
     stream: Stream
     time_axis: int
-    """As the settings have it, but for arrays of one codebook, which cannot be mistaken."""
+    """The layout's, unless the arrays have one codebook, which shows the axis beyond doubt."""
     width: int | None = None
     """How many codebooks most of the arrays have, whichever axis holds them."""
     is_transposed: bool = False
+    """Whether the arrays contradict the layout's `time_axis`. They are then dropped, with that hint."""
 
     @classmethod
     def of(cls, shapes: Iterable[Shape], stream: Stream, layout: Layout) -> "Orientation":
@@ -119,7 +123,8 @@ class Orientation:
         if not flat:
             return cls(stream, layout.time_axis)
         usual = [mode(lengths) for lengths in zip(*flat, strict=True)]
-        if (axis := frame_axis(flat)) is None:
+        axis = frame_axis(flat)
+        if axis is None:
             axis = _by_size(usual, stream, layout)
         if usual[1 - axis] == 1:
             return cls(stream, axis, 1)

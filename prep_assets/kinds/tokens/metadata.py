@@ -32,7 +32,7 @@ class TrackFields(NamedTuple):
 
 
 def is_speech(meta: dict[str, Any], layout: dict[str, Any]) -> bool:
-    """Say whether a stored row may be speech. Recordings are unless they say otherwise, and given tokens are not."""
+    """Say whether a stored row may be speech. Unless the row says, one of `audio` may be, and one of `tokens` not."""
     if meta.get("speaker") is not None or meta.get("task") in ("speech", "tts"):
         return True
     has_recordings = "delays" in layout
@@ -42,6 +42,8 @@ def is_speech(meta: dict[str, Any], layout: dict[str, Any]) -> bool:
 
 
 class Describer:
+    """Writes the metadata of one bundle's rows: `of_track` once for each record, and then `row` for each row."""
+
     def __init__(self, options: CutOptions, kept: Iterable[str], rate_hz: float, bundle: str) -> None:
         self._task, self._is_music, self.rate_hz, self.bundle = options.task, options.is_music, rate_hz, bundle
         self._kept = ("audio_quality", *kept)

@@ -24,7 +24,8 @@ from prep_assets.kinds.tokens.vocabulary import Vocabulary
 
 
 def expect_one_rate(layout: dict[str, Any], needed_by: str) -> None:
-    if rates := [f"{each['name']} has {each['rate_hz']:g} Hz" for each in layout["streams"] if "rate_hz" in each]:
+    rates = [f"{each['name']} has {each['rate_hz']:g} Hz" for each in layout["streams"] if "rate_hz" in each]
+    if rates:
         raise ConfigError(
             f"{needed_by} needs streams of one rate, and {', '.join(rates)}. "
             "Leave it out: `open_dataset` gives each stream as an array of its own."
@@ -145,14 +146,15 @@ class TokensReader(Reader):
             if not self.keeps_whole(rows, row):
                 return writer.cut_song(whole, block_size)
             shorter = writer.cut_context(whole, block_size)
-            if (needed := writer.length(shorter)) > block_size:
+            needed = writer.length(shorter)
+            if needed > block_size:
                 raise ConfigError(
                     f"{_name(rows.meta(row))} does not fit a block of {block_size:,}, and is never served with part of "
                     f"its prompt or its sound. `block_size={needed}` holds it. A `BlockSampler` leaves such rows out."
                 )
             return shorter
 
-        writer.room(block_size)
+        writer.room(block_size)  # Refuses a size that no row could fit.
         return writer.write([[fitted(row, next(parts)) for row, _ in block] for block in blocks], block_size)
 
     def item(self, rows: Rows, row: int, epoch: int) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Cutter:
     """Cuts the tracks of one bundle."""
 
     def __init__(self, options: CutOptions, describer: Describer, row_frames: int, seed: int) -> None:
-        self._describer, self._rate, self._row_frames, self._seed = describer, describer.rate_hz, row_frames, seed
+        self._describer, self._rate, self.row_frames, self._seed = describer, describer.rate_hz, row_frames, seed
         self._is_offset = options.has_random_offsets
         self._defaults = options.fields
 
@@ -72,7 +72,7 @@ class Cutter:
                     row.columns["is_stretch"] = True
                 if finish:
                     finish(row, piece, span)
-                fits = self._least_seconds(span, piece) * rate <= span.stop - span.start <= self._row_frames
+                fits = self._least_seconds(span, piece) * rate <= span.stop - span.start <= self.row_frames
                 yield row if fits else self._drop(item.uid, frames, piece, span, row)
 
     def _correct(self, spans: list[tuple[Record, Span]], joined: Joined) -> None:
@@ -88,7 +88,7 @@ class Cutter:
         name = None if piece.start is None else str(Target(uid, piece.stretch))
         if isinstance(span, Drop):
             return Drop(span.reason, span.detail, stretch=name)
-        if span.stop - span.start > self._row_frames:
+        if span.stop - span.start > self.row_frames:
             return Drop("too_long", self._too_long(span), segment=row, stretch=name)
         least = max(self._least_seconds(span, piece), 1 / self._rate)
         cause = f"frames {span.start} to {span.stop} of {frames} last under {least:g} s"
@@ -98,7 +98,7 @@ class Cutter:
         return 1
 
     def _too_long(self, span: Span) -> str:
-        return f"frames {span.start} to {span.stop} are more than layout.row_frames, {self._row_frames}"
+        return f"frames {span.start} to {span.stop} are more than layout.row_frames, {self.row_frames}"
 
     def _spans(self, item: Item[Any], frames: int, piece: Record, is_alone: bool) -> Sequence[Span | Drop]:
         try:
@@ -120,7 +120,7 @@ class Cutter:
 
     def _windows(self, uid: str, piece: Record, covered: range, times: Times | None) -> list[Span]:
         """Cut consecutive windows, with the record's text on the first."""
-        text, size, last = text_in(piece.fields), self._row_frames, covered.stop
+        text, size, last = text_in(piece.fields), self.row_frames, covered.stop
         second = covered.start + (size if text or piece.is_stretch else self._first_window(uid))
         later = [Span(start, min(start + size, last), None, NO_TIMING, times) for start in range(second, last, size)]
         return [Span(covered.start, min(second, last), text, NO_TIMING, times), *later]
@@ -128,11 +128,11 @@ class Cutter:
     def _first_window(self, uid: str) -> int:
         """Return the first window's length. Half of the tracks get a shorter one, to vary where rows start."""
         least = round(LEAST_OFFSET_S * self._rate)
-        if self._is_offset and least < self._row_frames:
+        if self._is_offset and least < self.row_frames:
             draw = seeded(self._seed, self._describer.bundle, uid)
             if draw.random() < 0.5:
-                return draw.randrange(max(least, 1), self._row_frames)
-        return self._row_frames
+                return draw.randrange(max(least, 1), self.row_frames)
+        return self.row_frames
 
     def _timed(self, segment: Any, frames: int) -> Span | Drop:
         rate = self._rate

@@ -51,7 +51,8 @@ def list_parts(root: Location, options: TokensOptions) -> list[Part]:
     keys = {number // stream.files_per_part for stream in streams for number, _ in files[stream]}
     if not keys:
         expected = " and ".join(f"{stream.folder}/part_<number>.npz" for stream in streams)
-        found = f" Its folders are {abbreviate(others)}." if (others := root.folders()) else ""
+        others = root.folders()
+        found = f" Its folders are {abbreviate(others)}." if others else ""
         raise MissingError(f"{root} has no parts: expected {expected}.{found} Check `path` and `layout.streams`.")
     hint, parts = _remedy(files, options.metas), []
     for key in keys:

@@ -64,7 +64,8 @@ class Vocabulary:
         audio = sequence[first:]
         audio = audio[: np.flatnonzero(audio == self.end_id).min(initial=len(audio))]
         found, wanted = self._codebook_of(audio), np.arange(self.codebooks)
-        if len(wrong := np.flatnonzero(found != np.resize(wanted, len(audio)))) and not skip_invalid:
+        wrong = np.flatnonzero(found != np.resize(wanted, len(audio)))
+        if len(wrong) and not skip_invalid:
             frame, codebook = divmod(int(wrong[0]), self.codebooks)
             raise ConfigError(
                 f"The id at position {first + wrong[0]:,}, {audio[wrong[0]]}, is {self._describe(audio[wrong[0]])}. "

@@ -141,7 +141,9 @@ class ClipReader:
         return {turn: self._with_extension(posixpath.join(folder, name)) for turn, name in turns.items()}
 
     def _with_extension(self, name: str) -> str:
-        candidates = () if is_audio(name) else (stem_of(name) + extension for extension in EXTENSIONS)
+        if is_audio(name):
+            return name
+        candidates = (stem_of(name) + extension for extension in EXTENSIONS)
         return next(filter(self._part.inputs.__contains__, candidates), name)
 
     def _covered(self, record: Record, frames: int) -> tuple[range, Stretch]:
@@ -181,7 +183,7 @@ class ClipReader:
 
     @cached_property
     def _time_axis(self) -> int:
-        """As all of the part's clips tell it. That reads them, so it waits for a clip that may be transposed."""
+        """The part's time axis. Finding it reads every clip, so it is asked for only if one may be transposed."""
         samples = {}
         for record in self._records:
             file = posixpath.dirname(record.source), stem_of(whole_of(key_of(record)))

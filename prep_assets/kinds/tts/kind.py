@@ -27,7 +27,7 @@ from prep_assets.kinds.tts.manifest import INLINE_CODES, SCHEMA, ClipManifest, j
 from prep_assets.kinds.tts.options import USUAL_MARKERS, WITHOUT_EFFECT, TtsOptions
 from prep_assets.kinds.tts.reader import TtsReader, export_split
 from prep_assets.kinds.tts.source import SpeechCorpus, token_files
-from prep_assets.kinds.tts.turns import UnusableError, doubt_length
+from prep_assets.kinds.tts.turns import UnusableError, length_warning
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.records.join import by_uid, with_defaults
 from prep_assets.records.manifest import Manifest
@@ -129,7 +129,7 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
             try:
                 clip = clips.read(record, embedded)
             except UnusableError as error:
-                yield Drop(error.args[0], error.args[1], record.uid)
+                yield Drop(error.reason, error.detail, record.uid)
                 continue
             facts = {"frames": len(clip.tokens), "manifest": record.source, "sources": clip.sources}
             facts |= {"seconds": clip.seconds, "key": clip.key}
@@ -141,15 +141,15 @@ class Tts(UidwiseKind[TtsOptions, Clip], HasManifests, HasSteps):
         frames, seconds, manifest = item.facts["frames"], item.facts["seconds"], item.facts["manifest"]
         record = next(each for each in item.records if each.source == manifest)
         fields = {name: value for name, value in sorted(record.fields.items()) if name not in INLINE_CODES}
-        if "speaker" not in fields and (speaker := first_text(fields, SPEAKER_KEYS)):
-            fields["speaker"] = speaker
-        lacking = {
-            key: value for key, value in self.options.fields.items() if key != "lang" or not fields.get("language")
-        }
-        fields = with_defaults(fields, lacking)
+        if speaker := first_text(fields, SPEAKER_KEYS):
+            fields.setdefault("speaker", speaker)
+        defaults = dict(self.options.fields)
+        if fields.get("language"):  # It is this kind's usual name for `lang`.
+            defaults.pop("lang", None)
+        fields = with_defaults(fields, defaults)
         meta = fields | {"id": item.uid, "dataset": self.name, "duration": seconds}
-        if doubt := doubt_length(fields, frames / self.options.frame_rate):
-            item.notes["duration_differs"] = doubt
+        if warning := length_warning(fields, frames / self.options.frame_rate):
+            item.notes["duration_differs"] = warning
         if frames > self.options.max_length:
             item.notes["cut"] = f"its {frames} frames were cut to the `max_length` of {self.options.max_length}"
             frames = self.options.max_length

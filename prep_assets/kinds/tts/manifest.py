@@ -44,8 +44,8 @@ class TokenFiles:
     def name(self, record: Record) -> Record:
         """Set a record's `path` to the name that counts, and its `uid` to that file below `audios/`, with any times."""
         written = record.uid
-        if _rival_names(record):
-            written, is_cut_already = self._choose(*_rival_names(record))
+        if rivals := _rival_names(record):
+            written, is_cut_already = self._choose(*rivals)
             if is_cut_already:
                 record.start, record.end, record.fault = None, None, ""
         written = tidy_name(written)
@@ -84,13 +84,13 @@ class TokenFiles:
         return f"/{written}".rpartition("/audios/")[2].lstrip("/")
 
 
-def _rival_names(record: Record) -> tuple[str, list[str]] | tuple[()]:
+def _rival_names(record: Record) -> tuple[str, list[str]] | None:
     """Return a line's id and the names of its audio, if the files that exist decide which of them counts."""
     if not record.path or name_in(record.fields, AUDIO_KEYS)[1]:
-        return ()
+        return None
     own = tidy_name(name_in(record.fields, ID_KEYS)[1])
     sources = list(dict.fromkeys([record.path, *recording_names(record.fields)]))
-    return (own, sources) if len(sources) + bool(own) > 1 else ()
+    return (own, sources) if len(sources) + bool(own) > 1 else None
 
 
 @dataclass

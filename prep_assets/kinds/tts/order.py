@@ -18,13 +18,13 @@ from prep_assets.store.tables import among
 
 
 def arrange(rows: pa.Table, survey: Survey, source: SpeechCorpus, options: TtsOptions) -> Arrangement:
-    arranged, names, cap, kept = Arrangement({}), _Names(), options.max_dataset_samples, {}
-    listed = {}
+    arranged, names, listed = Arrangement({}), _Names(), {}
     for manifest, entry in survey.manifests.items():
         files = token_files(manifest, survey.parts)
         listed[manifest] = names.note(manifest, named_records(source.at(manifest), entry.version, files), files)
     arranged.warnings += names.warnings()
 
+    cap, kept = options.max_dataset_samples, {}
     for manifest, uids in listed.items():
         own = rows.filter(pc.equal(rows["manifest"], manifest))
         is_contested = among(own["uid"], [uid for uid in uids if _file_of(uid) in names.contested])
@@ -55,16 +55,19 @@ class _Names:
         """The files that different paths lead to, each with two of those."""
         self._ambiguous: dict[str, list[str]] = {}
         self._fullest: dict[str, str] = {}
+        """For each token file, the path with the most folders among those that have named it."""
 
     def note(self, manifest: str, records: Iterable[Record], files: TokenFiles) -> list[str]:
         """Take in a manifest's entries, and return their uids in order."""
         uids = dict[str, None]()
         for record in records:
             written, uid = record.path, uid_of(manifest, record.uid)
-            uids[uid], file, found = None, _file_of(uid), files.matches(written)
+            uids[uid] = None
+            file, found = _file_of(uid), files.matches(written)
             if len(found) > 1:
                 self._ambiguous[written] = found
-            elif found and (other := self._fullest.setdefault(file, written)) != written:
+            elif found and self._fullest.setdefault(file, written) != written:
+                other = self._fullest[file]
                 self._fullest[file] = max(other, written, key=lambda path: path.count("/"))
                 if not may_be_one_file(other, written):
                     self.contested[file] = f"{other} and {written}"

@@ -62,7 +62,8 @@ class SpeechCorpus:
     def manifests(self) -> dict[str, Entry]:
         found = {}
         for name in self._options.manifests:
-            if (entry := self.at(name).stat()) is None:
+            entry = self.at(name).stat()
+            if entry is None:
                 raise MissingError(f"{self.at(name)} does not exist. Manifests are named relative to `path`.")
             found[name] = entry
         return found
@@ -113,7 +114,8 @@ class SpeechCorpus:
         folder = posixpath.join(posixpath.dirname(self._options.manifests[0]), SEMANTIC_FOLDER)
         semantic = {entry.name: entry for entry in listed[folder]}
         for name, shape in self._acoustic_shapes(listed, semantic):
-            if len(shape := drop_batch_axes(shape)) == 2:
+            shape = drop_batch_axes(shape)
+            if len(shape) == 2:
                 frames = 0
                 with suppress(BadArrayError):
                     frames = self.array(f"{folder}/{name}", semantic[name]).size if name in semantic else 0

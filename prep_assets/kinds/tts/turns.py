@@ -8,14 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_assets.kinds.token_arrays import Shape, first_out_of_range, frame_axis
+from prep_assets.kinds.token_arrays import Shape, drop_batch_axes, first_out_of_range, frame_axis
 from prep_assets.kinds.tts.manifest import SPAN_KEYS
 from prep_assets.kinds.tts.options import TtsOptions
 from prep_assets.records.record import END_SLACK_S, BadStretchError, Record, finite_float
 
+_SAME_RATE = 0.1
+"""By what share the streams' lengths may differ before their rates are taken to differ."""
+
 
 class UnusableError(Exception):
-    """An entry must be dropped: raised with the reason and the detail."""
+    """An entry must be dropped."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
 
 
 class NamedArray(NamedTuple):
@@ -77,7 +84,7 @@ def stretch_of(record: Record, frames: int, rate: float, *, is_alone: bool) -> r
     return range(frames) if is_whole else covered
 
 
-def doubt_length(fields: dict[str, Any], measured_s: float) -> str | None:
+def length_warning(fields: dict[str, Any], measured_s: float) -> str | None:
     """Return a warning if a record speaks of much more or less time than its tokens last."""
     spans = ([finite_float(fields.get(key)) for key in pair] for pair in SPAN_KEYS)
     lengths = (stop - start for start, stop in spans if start is not None and stop is not None)
@@ -100,10 +107,7 @@ def turn_starts(tokens: NDArray[Any], markers: Sequence[int]) -> list[int]:
 
 
 def _unbatched(array: NDArray[Any], dimensions: int) -> NDArray[Any]:
-    """Remove the leading batch axes of length one that encoders often leave."""
-    while array.ndim > dimensions and len(array) == 1:
-        array = array[0]
-    return array
+    return array.reshape(drop_batch_axes(array.shape, dimensions))
 
 
 def _check_codes(name: str, codes: NDArray[Any], setting: str, count: int) -> None:
@@ -114,11 +118,9 @@ def _check_codes(name: str, codes: NDArray[Any], setting: str, count: int) -> No
         raise UnusableError("bad_value", f"{found}; `{setting}` allows whole numbers from 0 to {count - 1}")
 
 
-_SAME_RATE = 0.1
-"""How far the streams' lengths may differ, as a share, before it is their rates that differ."""
-
-
 class Sample(NamedTuple):
+    """The shapes of one clip, from which a corpus's time axis and number of codebooks are told."""
+
     frames: int
     """Of the semantic tokens, or 0 if they cannot be read."""
     shape: Shape
@@ -157,11 +159,11 @@ def usual_codebooks(samples: Sequence[Sample]) -> int | None:
 
 
 def shape_warnings(samples: Sequence[Sample]) -> list[str]:
-    warnings, pairs = [], zip(samples, _frames_and_codebooks(samples), strict=True)
+    pairs = zip(samples, _frames_and_codebooks(samples), strict=True)
     ratio = median([frames / sample.frames for sample, (frames, _) in pairs if sample.frames] or [1])
-    if abs(ratio - 1) > _SAME_RATE:
-        warnings.append(
-            f"its acoustic tokens have {ratio:.3g} frames for each semantic one, and the `tts` kind needs one rate "
-            "for both, so those clips are dropped. The `tokens` kind takes a `rate_hz` for each stream"
-        )
-    return warnings
+    if abs(ratio - 1) <= _SAME_RATE:
+        return []
+    return [
+        f"its acoustic tokens have {ratio:.3g} frames for each semantic one, and the `tts` kind needs one rate "
+        "for both, so those clips are dropped. The `tokens` kind takes a `rate_hz` for each stream"
+    ]
