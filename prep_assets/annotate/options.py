@@ -190,7 +190,9 @@ def names_of(steps: Sequence[StepOptions]) -> list[str]:
     names: list[str] = []
     for step in steps:
         name = base = re.sub(r"[^A-Za-z0-9]", "_", step.use)
+        number = sum(each.startswith(base) for each in names)
         while name in names:
-            name = f"{base}_{sum(each.startswith(base) for each in names) + 1}"
+            number += 1
+            name = f"{base}_{number}"
         names.append(name)
     return names

@@ -98,7 +98,9 @@ def class_attributes(model: type[M], found: object, name: str) -> M:
 
 def import_object(name: str, folder: Path) -> Any:
     """Import `module:attribute`. The module is installed, or is in `folder`, which only this call searches."""
-    sys.path.append(str(folder))
+    is_added = str(folder) not in sys.path
+    if is_added:
+        sys.path.append(str(folder))
     try:
         with redirect_stdout(sys.stderr):
             return pkgutil.resolve_name(name)
@@ -107,4 +109,5 @@ def import_object(name: str, folder: Path) -> Any:
     except Exception as error:
         raise ConfigError(f"{name} cannot be imported: {type(error).__name__}: {error}. Correct its module.") from error
     finally:
-        sys.path.remove(str(folder))
+        if is_added:
+            sys.path.remove(str(folder))

@@ -1,3 +1,4 @@
+import sys
 import uuid
 
 import numpy as np
@@ -77,3 +78,12 @@ def test_the_demo_codec_gives_back_a_tone_at_its_pitch_and_level(tmp_path):
     sound = codec.decode(codec.encode([tone]))
     assert np.abs(np.fft.rfft(sound)).argmax() == pytest.approx(1000, abs=150)
     assert 20 * np.log10(sound.std() / tone.std()) == pytest.approx(0, abs=4)
+
+
+@pytest.mark.parametrize("is_on_the_path", [True, False])
+def test_loading_a_class_leaves_the_import_path_as_it_was(tmp_path, monkeypatch, is_on_the_path):
+    if is_on_the_path:
+        monkeypatch.syspath_prepend(tmp_path)
+    before = list(sys.path)
+    mine(tmp_path)
+    assert sys.path == before
