@@ -20,7 +20,8 @@ _ANY_SPLIT = re.compile("|".join(pattern.pattern for pattern in _SPLITS.values()
 _NEUTRAL = re.compile(rf"{_FILLERS}|[a-z]|of|all|split|subset|wavs?|audios?|clips|flac|aac|mp|xs|xl|hours?")
 _CHIME = {"tr": TRAIN, "dt": "dev", "et": "test"}
 """Before a number, as in `dt05_real`."""
-_NAMES_TOO = frozenset({"Dev", "Val", "Unseen"})
+_NAMES_TOO = frozenset({"Dev", "Val", "Unseen", "VA"})
+"""Names of people and bands too. Libraries of music keep their various artists in `VA`."""
 _WRAPPER = re.compile(
     r"wavs?(\d\d\w*)?|waves?|aac|flacs?|mp3s?|audios?|clips|dr[1-8]",  # The last are TIMIT's regions.
     re.IGNORECASE,

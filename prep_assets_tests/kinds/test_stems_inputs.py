@@ -87,10 +87,17 @@ def test_two_files_for_one_track(site):
 
 
 @pytest.mark.parametrize("above", ["", "musdb/"])
-def test_songs_in_a_held_out_folder_are_not_trained_on(site, above):
-    for name in ("train/a", "test/b"):
+@pytest.mark.parametrize("held_out", ["test", "Val", "test_set", "Testing", "holdout"])
+def test_songs_in_a_held_out_folder_are_not_trained_on(site, above, held_out):
+    for name in ("train/a", f"{held_out}/b"):
         song(site, above + name, 2)
-    assert f"would train on the songs in {above}test/" in bundle(site, **SMALL).run("build", code=2).err
+    assert f"would train on the songs in {above}{held_out}/" in bundle(site, **SMALL).run("build", code=2).err
+
+
+def test_an_artist_or_a_song_that_is_named_like_a_split_trains(site):
+    for name in ("Val Rivers/a", "Testament/b", "Testament/test"):
+        song(site, name, 2)
+    assert bundle(site, **SMALL).run("build", "-j", 1).out.count("published release 1") == 1
 
 
 def test_a_variant_of_a_song_does_not_take_the_name_of_another(site):

@@ -240,6 +240,7 @@ def test_a_word_within_a_name_is_no_split():
         "Other",
         "Night Train",
         "Dev",
+        "VA",
     ]
     held_out = ["vox1_test_wav", "Test Set 2", "dev-clean", "test/train"]
     rows = built({f"music/{folder}/{number:02}.wav": 1 for number, folder in enumerate(artists)})

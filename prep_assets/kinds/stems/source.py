@@ -1,7 +1,6 @@
 """Reads a bundle's config, manifests and listing, and makes a part of each song."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from prep_assets.kinds.stems import packed, songs
 from prep_assets.kinds.stems.chunks import Chunking
 from prep_assets.kinds.stems.options import SPLIT_KEYS, StemsOptions, StemsSettings, read_config
 from prep_assets.kinds.stems.songs import SUM_HINT, Matches, Song
-
-_HELD_OUT = re.compile(r"(.*?/)??(test|val|valid|validation|dev|eval)/", re.IGNORECASE)
+from prep_assets.records.splits import TRAIN, splits_among
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,8 +150,7 @@ class StemsSource:
                 f"{', '.join(settings.tracks)}, or <song>{packed.SUFFIX}. {contents}. Check `path` and "
                 "`instrument_list`, or set `train_csv`."
             )
-        held_out = {match[0] for match in map(_HELD_OUT.match, (song.uid for song in found)) if match}
-        if held_out:
+        if held_out := _held_out_folders(song.uid for song in found):
             raise ConfigError(
                 f"Bundle {self._name!r} would train on the songs in {abbreviate(sorted(held_out))}, as on all below "
                 "`path`. Give each split's folder a bundle of its own, or list the training songs in `train_csv`."
@@ -239,3 +236,19 @@ class AudioRoot:
             place = self._root / folder
             self._names[folder] = [*place.folders(), *(entry.name for entry in place.files())]
         return self._names[folder]
+
+
+def _held_out_folders(uids: Iterable[str]) -> list[str]:
+    """Find the folders above these songs that are named for a split other than training, such as `musdb/test/`."""
+    children = defaultdict[str, set[str]](set)
+    for uid in uids:
+        parent = ""
+        for name in uid.split("/")[:-1]:
+            children[parent].add(name)
+            parent += f"{name}/"
+    return [
+        f"{parent}{name}/"
+        for parent, names in children.items()
+        for name, split in splits_among(names).items()
+        if split != TRAIN
+    ]
