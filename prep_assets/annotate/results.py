@@ -18,12 +18,11 @@ from prep_assets.records.record import Stretch
 from prep_assets.store import Store, paths
 from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
 from prep_assets.store.format import Document, File
-from prep_assets.store.hashing import file_digest, fingerprint
+from prep_assets.store.hashing import fingerprint, stream_digest
 from prep_assets.store.takedown_format import Times
 
 S = TypeVar("S", bound=SourceFile)
 
-_CHUNK_BYTES = 1 << 20
 _WHOLE_KEY = Row().key
 DECODER_VERSION = 1
 """Raise this, and the kinds' `code_version`, when files that were `cut_off` may decode. Only those are tried again."""
@@ -96,7 +95,7 @@ def listed_content(entries: Entries, source: SourceFile) -> str:
 
 def content_hash(file: BinaryIO) -> str:
     file.seek(0)
-    return file_digest("", iter(lambda: file.read(_CHUNK_BYTES), b""))
+    return stream_digest("", file)
 
 
 def hashed(source: S) -> S:

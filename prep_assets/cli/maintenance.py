@@ -58,7 +58,8 @@ def verify(
 
     It lists each file that is missing or damaged, with the releases that need it, and exits with 1 if any is left so.
     """
-    from prep_assets.maintenance.verify import Audit, RepairReport, repair_store
+    from prep_assets.maintenance.repair import RepairReport, repair_store
+    from prep_assets.maintenance.verify import Audit
     from prep_assets.store import paths
 
     if repair and store is not None:

@@ -239,7 +239,7 @@ def _change(store: Store, release: Release, unit: str, now: Amount) -> str:
 
 
 def _histogram(store: Store, contents: Contents) -> Any:
-    pieces = [piece for split in contents.splits.values() for piece in split.pieces]
+    pieces = contents.pieces
     batches = [
         np.unique(tables.to_numpy(rows["duration_s"].drop_null()), return_counts=True)
         for rows in read_pieces(store, pieces, ["duration_s"])

@@ -7,7 +7,7 @@ from prep_assets.config.project import Project
 from prep_assets.engine.replaced import InputCheck
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Cache, File
-from prep_assets.store.hashing import file_digest
+from prep_assets.store.hashing import stream_digest
 
 
 class ScoreCopy(Cache):
@@ -60,7 +60,7 @@ class ScoreSource:
         if copy and copy.version == self.entry.version:
             return copy.hash
         with self.location.open(self.entry.version) as file:
-            return file_digest("", iter(lambda: file.read(8 << 20), b""))
+            return stream_digest("", file)
 
     def change(self) -> str | None:
         """Say why the store's copy of the table will not do, if it will not. This reads no table."""

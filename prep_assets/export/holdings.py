@@ -111,7 +111,7 @@ def _open_list(file: Location) -> pq.ParquetFile:
 def _rows_in_use(store: Store, contents: Contents) -> dict[int, NDArray[np.bool_]]:
     """Mark, by shard, the rows that the index has."""
     used = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(0, bool))
-    pieces = [piece for split in contents.splits.values() for piece in split.pieces if piece.rows]
+    pieces = [piece for piece in contents.pieces if piece.rows]
     for batch in read_pieces(store, pieces, ["shard", "row"]):
         rows = to_numpy(batch["row"])
         for number, places in places_by_shard(batch).items():

@@ -16,9 +16,9 @@ from prep_assets.kinds import kind_named
 from prep_assets.loading.files import OpenFiles
 from prep_assets.store import Store
 from prep_assets.store.format import Contents, Shard
-from prep_assets.store.hashing import NPY_HEADER_BYTES, fingerprint
+from prep_assets.store.hashing import fingerprint
 from prep_assets.store.index import SCORES, added_columns, read_pieces
-from prep_assets.store.tables import open_parquet, to_numpy
+from prep_assets.store.tables import open_parquet, to_numpy, view_array
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class StoredScan:
 
     def _read_spans(self, shard: Shard, rows: pa.Table) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         array = shard.arrays[self._main]
-        whole: NDArray[Any] = np.ndarray(array.shape, array.dtype, self._files.read(array.file), NPY_HEADER_BYTES)
+        whole = view_array(array, self._files.read(array.file))
         return whole, to_numpy(rows["start"]), to_numpy(rows["stop"])
 
     def metas(self) -> Iterator[pa.ChunkedArray]:

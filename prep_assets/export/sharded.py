@@ -35,9 +35,9 @@ from prep_assets.loading.index import places_by_shard
 from prep_assets.loading.metadata_table import with_scored_quality
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, Shard
-from prep_assets.store.hashing import NPY_HEADER_BYTES, digest, fingerprint
+from prep_assets.store.hashing import digest, fingerprint
 from prep_assets.store.index import SCORES
-from prep_assets.store.tables import ROWS, to_parquet
+from prep_assets.store.tables import ROWS, to_parquet, view_array
 
 if TYPE_CHECKING:
     from prep_assets.export.writer import FolderWriter
@@ -237,7 +237,7 @@ class _GroupRows:
         name = name or self._main
         if name not in self._arrays:
             array = self._shard.arrays[name]
-            self._arrays[name] = np.ndarray(array.shape, array.dtype, self._files.read(array.file), NPY_HEADER_BYTES)
+            self._arrays[name] = view_array(array, self._files.read(array.file))
         prefix = "" if name == self._main else f"{name}_"
         return self._arrays[name][self.cell(f"{prefix}start", row) : self.cell(f"{prefix}stop", row)]
 

@@ -15,7 +15,6 @@ from prep_assets.backends.local import map_os_errors
 from prep_assets.errors import ConfigError, MissingError, PrepError, StorageError
 from prep_assets.export.folder import LAYOUT, ExportMark, Files, MarkedFolder, Stamps
 from prep_assets.export.registry import note_export
-from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.export.targets import target_at
 from prep_assets.kinds import kind_named
 from prep_assets.kinds.exporting import SplitScan
@@ -23,6 +22,7 @@ from prep_assets.kinds.reading import Reader, Rows
 from prep_assets.store import Store
 from prep_assets.store.format import VERSION, Contents, Release
 from prep_assets.store.hashing import fingerprint
+from prep_assets.store.taken_down import describe_taken_down
 
 _BUFFER_BYTES = 1 << 20
 _MOST_EARLIER_FOLDERS = 8

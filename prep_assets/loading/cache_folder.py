@@ -6,6 +6,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from prep_assets.backends.local import user_cache
+
 _NETWORK_TYPES = (
     *("nfs", "cifs", "smb", "afs", "9p", "virtiofs", "lustre", "gpfs", "beegfs", "ceph"),
     *("glusterfs", "panfs", "wekafs", "gfs2", "ocfs2", "fuse."),
@@ -21,7 +23,7 @@ def default_folder() -> Path:
     `flock` may not reach other machines, or not tell threads apart.
     """
     with suppress(RuntimeError):  # A container's user may have no home.
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "prep-assets").expanduser()
+        usual = user_cache("prep-assets")
         if not _is_on_network(usual):
             return usual
     name = f"prep-assets-{os.getuid()}"

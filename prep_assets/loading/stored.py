@@ -18,6 +18,7 @@ from prep_assets.store import Store
 from prep_assets.store.format import Contents
 from prep_assets.store.hashing import NPY_HEADER_BYTES, fingerprint
 from prep_assets.store.index import SCORES, added_columns
+from prep_assets.store.tables import view_array
 
 _SMALL_ROWS = 250_000
 """Up to this many rows, each process keeps its own copy of the index's columns, and writes nothing."""
@@ -133,7 +134,7 @@ class StoredSplit:
 
     def whole(self, shard: int, name: str | None = None) -> NDArray[Any]:
         array = self.shards[shard].arrays[name or self._main]
-        whole = self.files.get(array.file, lambda data: np.ndarray(array.shape, array.dtype, data, NPY_HEADER_BYTES))
+        whole = self.files.get(array.file, lambda data: view_array(array, data))
         if (following := self._next_shard.pop(shard, None)) is not None:
             self.files.read_ahead(self.shards[following].arrays[self._main].file)
         return whole

@@ -27,10 +27,10 @@ from prep_assets.release.stretches import stretch_of
 from prep_assets.store import Store
 from prep_assets.store.exclusions import STRETCH, stretch_uid
 from prep_assets.store.format import Contents, File, IndexPiece, Release, Shard
-from prep_assets.store.hashing import NPY_HEADER_BYTES, fingerprint, hash64
+from prep_assets.store.hashing import fingerprint, hash64
 from prep_assets.store.index import SCORES, read_files, read_pieces
 from prep_assets.store.sql import Database, database, load
-from prep_assets.store.tables import ROWS, conform, to_numpy
+from prep_assets.store.tables import ROWS, conform, to_numpy, view_array
 
 Row = dict[str, Any]
 OpenDatabase = Callable[[], AbstractContextManager[Database]]
@@ -305,7 +305,7 @@ def _stored_rows(store: Store, shard: Shard, number: int, reads_tokens: bool) ->
     columns["end_s"] = [stretch and stretch.end for stretch in stretches]
     if reads_tokens:
         array = next(iter(shard.arrays.values()))
-        tokens = np.ndarray(array.shape, array.dtype, store.get(array.file), NPY_HEADER_BYTES)
+        tokens = view_array(array, store.get(array.file))
         spans = zip(rows["start"].to_pylist(), rows["stop"].to_pylist(), strict=True)
         columns["tokens"] = [xxhash.xxh3_64_intdigest(tokens[start:stop].data) for start, stop in spans]
     return conform(columns, _STORED)

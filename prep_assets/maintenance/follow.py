@@ -11,7 +11,6 @@ from prep_assets.config.project import Project
 from prep_assets.engine.identities import released_bundles
 from prep_assets.engine.takedowns import Takedowns, for_bundle
 from prep_assets.errors import CorruptError, MissingError
-from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT, Exclusions, whole_of
 from prep_assets.store.format import Contents, Release, Shard
@@ -20,7 +19,7 @@ from prep_assets.store.known_bundles import load_known_bundles, save_known_bundl
 from prep_assets.store.purges import add_purge, load_purges
 from prep_assets.store.tables import open_parquet
 from prep_assets.store.takedown_format import BundleId, Takedown, Times
-from prep_assets.store.taken_down import covered_rows, rows_at
+from prep_assets.store.taken_down import covered_rows, describe_taken_down, rows_at
 from prep_assets.takedown.exports import ExportSearch, search_exports
 
 

@@ -17,13 +17,13 @@ from prep_assets.backends.local import TEMPORARY_PREFIX
 from prep_assets.config.project import Project
 from prep_assets.errors import CorruptError, MissingError, PrepError, abbreviate
 from prep_assets.export.registry import known_exports, origin_of
-from prep_assets.export.taken_down import describe_taken_down
 from prep_assets.maintenance.follow import Follower, copy_takedowns
 from prep_assets.store import Store, paths
 from prep_assets.store.format import Contents, File, Pulled, Release
 from prep_assets.store.hashing import file_digest
 from prep_assets.store.inventory import Inventory, ListedRelease
 from prep_assets.store.leases import LeaseHandle, lease
+from prep_assets.store.taken_down import describe_taken_down
 from prep_assets.takedown.removal import Removal
 
 _WAIT_S = 24 * 3600

@@ -10,14 +10,14 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from prep_assets.backends.local import LocalLocation
 from prep_assets.errors import ConfigError, StorageError, needs_extra
-from prep_assets.store.hashing import file_digest
+from prep_assets.store.hashing import stream_digest
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -88,7 +88,7 @@ def saved_digest(path: Path) -> str:
 @lru_cache(64)
 def _digest_version(path: Path, *version: int) -> str:
     with LocalLocation(str(path.absolute())).open() as file:
-        return file_digest(path.name, iter(partial(file.read, 1 << 20), b""))
+        return stream_digest(path.name, file)
 
 
 class Packaged(NamedTuple):

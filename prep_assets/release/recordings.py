@@ -15,7 +15,7 @@ from prep_assets.similar.keys import laid_out
 from prep_assets.store import Store, paths
 from prep_assets.store.encodings import Encoding, load_encoding, save_encoding
 from prep_assets.store.format import Array, File, Shard
-from prep_assets.store.hashing import NPY_HEADER_BYTES, file_digest, fingerprint
+from prep_assets.store.hashing import NPY_HEADER_BYTES, fingerprint, stream_digest
 from prep_assets.store.tables import to_numpy
 
 _SHARDS_HELD = 256
@@ -138,7 +138,7 @@ def _make_keys(store: Store, shard: TokenShard) -> similar.Keys:
     spans, stored = _spans_of(store, shard), shard.tokens.file
     items = np.unique(spans.items)
     with store.explaining_absence(stored), (store.root / stored.path).fetch() as file:
-        if file_digest(stored.path, iter(partial(file.read, 8 << 20), b"")) != stored.hash:
+        if stream_digest(stored.path, file) != stored.hash:
             raise _damaged(stored)
         keys = similar.part_keys(_read(file, shard, spans.of_item(item)) for item in items.tolist())
     keys["recording"] = items[keys["recording"]]

@@ -88,6 +88,14 @@ class Note(Struct):
 
 
 class Check(Struct):
+    """The result of one test of a dataset, which Dagster shows as an asset check.
+
+    Attributes:
+        name: What was tested, such as `no_empty_split`.
+        passed: Whether it held.
+        detail: What was found, in a sentence for the user.
+    """
+
     name: str
     passed: bool
     detail: str

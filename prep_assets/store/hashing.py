@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 import xxhash
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 NPY_HEADER_BYTES = 128
+_CHUNK_BYTES = 8 << 20
 
 
 def digest(data: Buffer) -> str:
@@ -60,6 +61,11 @@ def file_digest(name: str, chunks: Iterable[bytes]) -> str:
         hasher.update(memoryview(chunk)[wanted:])
     hasher.update(header)
     return hasher.hexdigest()
+
+
+def stream_digest(name: str, file: BinaryIO) -> str:
+    """Give the `file_digest` of a file that is open at its start, in bounded memory."""
+    return file_digest(name, iter(lambda: file.read(_CHUNK_BYTES), b""))
 
 
 def splitmix64(values: "NDArray[np.uint64]") -> "NDArray[np.uint64]":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from itertools import accumulate, chain
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from prep_assets.store.exclusions import STRETCH, STRETCH_MARK, Exclusions
+from prep_assets.store.format import Array
+from prep_assets.store.hashing import NPY_HEADER_BYTES
 
 UIDS = pa.schema(
     {
@@ -164,3 +167,8 @@ def _text_buffers(values: Sequence[Any]) -> list[Any]:
 
 def _offsets(values: Sequence[Sequence[Any]]) -> Any:
     return np.array([0, *accumulate(map(len, values))], np.int32)
+
+
+def view_array(array: Array, data: bytes | memoryview | mmap) -> NDArray[Any]:
+    """View the bytes of a stored `.npy` file as its array, without a copy."""
+    return np.ndarray(array.shape, array.dtype, data, NPY_HEADER_BYTES)

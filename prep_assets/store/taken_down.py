@@ -11,10 +11,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from prep_assets.backends import concurrently
+from prep_assets.errors import abbreviate
 from prep_assets.store import Store, paths
 from prep_assets.store.exclusions import ALL_OF_IT, FILE_HASH, Exclusions, stretch_uid, times_of_row, whole_of
 from prep_assets.store.format import Contents, File, Release
-from prep_assets.store.tables import among, open_parquet, to_numpy
+from prep_assets.store.tables import among, from_parquet, open_parquet, to_numpy
 from prep_assets.store.takedown_format import Identity, Takedown, Times
 
 _IDENTITIES = ("content", FILE_HASH)
@@ -121,3 +122,17 @@ def _excluded_from(bundle: str, takedowns: Sequence[Takedown]) -> Exclusions:
     """Combine the takedowns that found something in a bundle. Another bundle's names count only if no content does."""
     by_name = [each for each in takedowns if each.bundle in (None, bundle) or not each.marks]
     return Exclusions.from_takedowns(by_name, takedowns)
+
+
+def describe_taken_down(
+    store: Store, release: Release, contents: Contents, read: Callable[[File], bytes] | None = None
+) -> str | None:
+    """Say which uids of a release have been taken down since it was published, if any have."""
+    get, uids = read or store.for_release(release).get, set[str]()
+    for shard, rows in taken_down_rows(store, release, contents, read).items():
+        uids.update(from_parquet(get(contents.shards[shard].rows), ["uid"])["uid"].take(rows).to_pylist())
+    if not uids:
+        return None
+    return (
+        f"Release {release.number} of {release.dataset!r} holds uids that were taken down: {abbreviate(sorted(uids))}."
+    )

@@ -28,9 +28,8 @@ from prep_assets.release.pieces import put_piece
 from prep_assets.store import Store, paths, tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL, Exclusions, overlap
 from prep_assets.store.format import Amount, Contents, File, IndexPiece, Shard, Split, StepCounts, Tally
-from prep_assets.store.hashing import NPY_HEADER_BYTES
 from prep_assets.store.index import INDEX_DROPS, read_files, read_pieces
-from prep_assets.store.tables import ROWS, among, to_numpy
+from prep_assets.store.tables import ROWS, among, to_numpy, view_array
 from prep_assets.store.takedown_format import Times
 from prep_assets.store.taken_down import StoredRow, covered_rows
 from prep_assets.store.writers import ArrayWriter, ContentFile, TableWriter, put_together
@@ -321,7 +320,7 @@ def _cut_shard(
             if name in arrays:
                 continue
             if len(rows):
-                array = np.ndarray(stored.shape, stored.dtype, store.get(stored.file), NPY_HEADER_BYTES)
+                array = view_array(stored, store.get(stored.file))
             else:
                 array = np.empty((0, *stored.shape[1:]), stored.dtype)
             writer = ArrayWriter(name, new_file(".npy"), array)

@@ -1,4 +1,4 @@
-"""What a build and `pull` ask of S3, and when. `docs/reference/performance.md` works out its costs from these counts."""
+"""What a build and `pull` ask of S3, and when. `docs/reference/performance.md` gives these counts."""
 
 import random
 import threading

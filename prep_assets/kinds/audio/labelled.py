@@ -147,6 +147,4 @@ class Labelled:
                 pauses.append(start - reached)
             reached = max(reached, end or 0)
         if pauses:
-            yield Drop(
-                NO_SPEECH, f"{len(pauses):,} short pauses between rows last {sum(pauses):.2f} s", seconds=sum(pauses)
-            )
+            yield Drop(NO_SPEECH, f"the short pauses between rows last {sum(pauses):.2f} s in all", seconds=sum(pauses))

@@ -17,8 +17,9 @@ from prep_assets.backends import Entry, concurrently
 from prep_assets.kinds.base import Arrangement, ExportFolder, Job, OwnSplit, Part, Rows, Survey
 from prep_assets.kinds.speakers.export import export
 from prep_assets.kinds.speakers.mono import mix_down, peak_of
+from prep_assets.kinds.speakers.options import SpeakersOptions
 from prep_assets.kinds.speakers.reader import SpeakersReader
-from prep_assets.kinds.speakers.source import SpeakersOptions, SpeakersSurvey, files_of, survey_corpus
+from prep_assets.kinds.speakers.source import SpeakersSurvey, files_of, survey_corpus
 from prep_assets.kinds.speakers.trials import speaker_of, uid_of
 from prep_assets.kinds.uidwise import Drop, Item, Piece, Segment, UidwiseKind
 from prep_assets.store.exclusions import FILE_HASH

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from prep_assets.errors import abbreviate
 from prep_assets.kinds.arranging import is_training
 from prep_assets.kinds.base import Arrangement, dropping
-from prep_assets.kinds.speakers.source import SpeakersOptions
+from prep_assets.kinds.speakers.options import SpeakersOptions
 from prep_assets.kinds.speakers.trials import Trials, uid_of
 from prep_assets.store.format import Check
 from prep_assets.store.tables import among, to_numpy

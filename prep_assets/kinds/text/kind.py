@@ -19,16 +19,8 @@ from prep_assets.kinds.base import (
     Rows,
     Survey,
 )
-from prep_assets.kinds.text.options import (
-    OutputNames,
-    TextFile,
-    TextOptions,
-    base_of,
-    is_same_file,
-    matching,
-    parallel_source,
-    table_warnings,
-)
+from prep_assets.kinds.text.options import OutputNames, TextOptions
+from prep_assets.kinds.text.source import TextFile, base_of, is_same_file, matching, parallel_source, table_warnings
 from prep_assets.store.format import Contents
 
 if TYPE_CHECKING:

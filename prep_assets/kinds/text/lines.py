@@ -24,7 +24,7 @@ from xxhash import xxh3_64_digest
 from prep_assets.backends import Locator
 from prep_assets.errors import ConfigError, CorruptError
 from prep_assets.inputs.text import MAX_LINE_BYTES, utf8_blocks
-from prep_assets.kinds.text.options import TextFile, check_head, check_name, table_warnings
+from prep_assets.kinds.text.source import TextFile, check_head, check_name, table_warnings
 from prep_assets.store.hashing import hash64
 
 BLOCK_BYTES = 512 << 10

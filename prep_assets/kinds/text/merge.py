@@ -16,16 +16,9 @@ from prep_assets.backends.processes import ordered_map
 from prep_assets.errors import ConfigError
 from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
 from prep_assets.kinds.text.lines import Scan, read_chunks, scan
-from prep_assets.kinds.text.options import (
-    OutputNames,
-    TextFile,
-    TextOptions,
-    check_name,
-    is_same_file,
-    matching,
-    parallel_source,
-)
+from prep_assets.kinds.text.options import OutputNames, TextOptions
 from prep_assets.kinds.text.outputs import DuplicateCounts, PlacedLines, Shuffle, SpillFile, shuffling, write_outputs
+from prep_assets.kinds.text.source import TextFile, check_name, is_same_file, matching, parallel_source
 
 
 @dataclass

@@ -16,7 +16,8 @@ from prep_assets.inputs.json import dumps
 from prep_assets.kinds.base import Arrangement, Job, OutputBatch, dropping
 from prep_assets.kinds.text.choose import CAPPED, IN_PARALLEL, REPEATED, distinct_ranks, place_lines, rank_in_place
 from prep_assets.kinds.text.lines import HashedChunk, scan, uids_of
-from prep_assets.kinds.text.options import TextFile, TextOptions
+from prep_assets.kinds.text.options import TextOptions
+from prep_assets.kinds.text.source import TextFile
 from prep_assets.store import tables
 from prep_assets.store.exclusions import TAKEN_DOWN, TAKEN_DOWN_DETAIL
 from prep_assets.store.hashing import digest

@@ -33,22 +33,7 @@ def expect_one_rate(layout: dict[str, Any], needed_by: str) -> None:
 
 
 class TokensReader(Reader):
-    """Reads token rows. Its keywords are the read options of `tokens` and `audio`, which `open_dataset` passes on.
-
-    Args:
-        pad_to: Whether a batch is padded to the layout's `row_frames`, or to its longest row, as `audio` is by default.
-        delays: Frames to delay each codebook by. True is the layout's, or else 0 for the first stream, then 50, 55...
-        tokenizer: Gives the ids for a row's text. It is the short form of `prompt`.
-        prompt: Gives the ids for a row's metadata.
-        text_length: The length to which a batch's prompts are padded. None pads to the longest. A song's longer prompt
-            is cut, and any other is refused.
-        text_pad: The id that pads prompts.
-        context: Adds a stretch of a related row. To do so for one task only, pass a dict: `{"cover": "parent"}`.
-        context_frames: The most frames that a context takes. By default `row_frames`.
-        seed: Decides, with the epoch, which context is drawn.
-        end_frame: Adds a frame of pad tokens after each row, under the loss mask, so that a model learns to stop.
-        audio_offset: Gives each row as one stream of ids, in which the audio's follow this many of the text.
-    """
+    """Reads token rows. Its keywords are the read options of `tokens` and `audio`, which `open_dataset` describes."""
 
     mixes_kinds = True
 
