@@ -1,6 +1,6 @@
 """Writes a small library of synthesized songs, with tags, timed lyrics and a few faults, for the walk-through of music.
 
-    python examples/make_library.py library
+python examples/make_library.py library
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Writes a few short recordings of synthetic voices, with no text, for the walk-through of speech. Needs espeak-ng.
 
-    python examples/make_talks.py talks
+python examples/make_talks.py talks
 """
 
 import io
