@@ -162,10 +162,16 @@ def explain(
         )
 
 
+def _fact(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(round(value, 6) if isinstance(value, float) else value)
+
+
 def _print_explanation(found: "Explanation", dataset: str) -> None:
     say(f"{found.name} in release {found.release} of {dataset}: rows {len(found.rows)}, drops {len(found.drops)}", "")
     for source in found.sources:
-        say("; ".join(f"{key} {', '.join(map(str, v)) if isinstance(v, list) else v}" for key, v in source.items()), "")
+        say("; ".join(f"{key} {_fact(value)}" for key, value in source.items()), "")
     if found.scores:
         scores = [(found.name_of(each), each["bundle"], each["score"], str(each["value"])) for each in found.scores]
         table(("uid", "bundle", "score", "value"), scores)
