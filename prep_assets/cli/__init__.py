@@ -15,7 +15,7 @@ from prep_assets.cli.output import complain
 from prep_assets.errors import PrepError
 
 # Within a topic, `--help` lists the commands in this order.
-for _module in ("build", "dagster", "start", "browse", "read", "releases", "maintenance", "merge_mono"):
+for _module in ("build", "dagster", "start", "browse", "explain", "export", "releases", "maintenance", "merge_mono"):
     import_module(f"{__name__}.{_module}")
 
 

@@ -47,6 +47,13 @@ WorkersOption = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, metavar="N", help="How many workers to run. By default one for each core."),
 ]
+AllowTakenDownOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-taken-down",
+        help="Take the release as it is stored, even if it holds rows that have been taken down since.",
+    ),
+]
 CodecOption = Annotated[
     str | None,
     typer.Option(
