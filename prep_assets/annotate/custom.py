@@ -36,7 +36,8 @@ class StepClass(Protocol):
     `annotate_batch`, to add fields to rows, or else `cut`, to make the rows.
 
     Results are kept by the recording's content, the step's `version` and options, and the fields that it looked at. If
-    a method raises, its part fails. All that was finished is kept, and the next build goes on from there.
+    a method raises, its part fails with the names of the step and the recording. All that was finished is kept, and the
+    next build goes on from there.
 
     Args:
         device: Where to run. By default, a GPU if there is one and the class has `annotate_batch`, or else the CPU.

@@ -1,4 +1,4 @@
-"""The store's on-disk format, shared by writers and readers. `docs/store-format.md` describes it in prose.
+"""The store's on-disk format, shared by writers and readers. `docs/reference/store-format.md` describes it.
 
 Data files are immutable and named by their content. Build keys, times and release numbers live only in the small
 JSON documents defined here, each of which carries the format version and its own checksum.

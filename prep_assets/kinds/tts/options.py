@@ -90,8 +90,8 @@ class TtsOptions(Options):
     speaker_embedder: str | None = None
     """A function that makes the speaker vectors, as `module:function`. The module may lie beside `prep.yaml`. A build
     calls it with the mono samples of `audios/<name>`, peak-scaled to 0.95, and their rate, which needs the `audio`
-    extra. Each clip is embedded once, and again if the module is edited. After a change elsewhere, such as to its
-    weights, use `build --force`.
+    extra. A vector is kept by its audio's content, so each clip is embedded once, and again if the module is edited.
+    After a change elsewhere, such as to its weights, use `build --force`.
     """
     speaker_size: PositiveInt = 512
     """The length that every speaker vector must have."""
