@@ -3,7 +3,6 @@
 import os
 import socket
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from prep_assets.backends.local import user_cache
@@ -22,10 +21,10 @@ def default_folder() -> Path:
     On a network file system another machine's eviction takes a file from under its mapping, which kills the reader, and
     `flock` may not reach other machines, or not tell threads apart.
     """
-    with suppress(RuntimeError):  # A container's user may have no home.
-        usual = user_cache("prep-assets")
-        if not _is_on_network(usual):
-            return usual
+    usual = user_cache("prep-assets")
+    has_home = not usual.parts[0].startswith("~")  # A container's user may have none.
+    if has_home and not _is_on_network(usual):
+        return usual
     name = f"prep-assets-{os.getuid()}"
     for parent in filter(None, (os.environ.get("TMPDIR"), *_SYSTEM_FOLDERS)):
         if not _is_on_network(Path(parent)) and _claim(Path(parent, name)):
