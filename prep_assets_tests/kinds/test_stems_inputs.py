@@ -94,6 +94,13 @@ def test_songs_in_a_held_out_folder_are_not_trained_on(site, above, held_out):
     assert f"would train on the songs in {above}{held_out}/" in bundle(site, **SMALL).run("build", code=2).err
 
 
+@pytest.mark.parametrize("held_out", ["Val", "Dev"])
+def test_a_held_out_folder_counts_whatever_lies_beside_it(site, held_out):
+    for name in ("Train/a", "Extra/b", f"{held_out}/c"):
+        song(site, name, 2)
+    assert f"would train on the songs in {held_out}/" in bundle(site, **SMALL).run("build", "-j", 1, code=2).err
+
+
 def test_an_artist_or_a_song_that_is_named_like_a_split_trains(site):
     for name in ("Val Rivers/a", "Testament/b", "Testament/test"):
         song(site, name, 2)

@@ -246,9 +246,9 @@ def _held_out_folders(uids: Iterable[str]) -> list[str]:
         for name in uid.split("/")[:-1]:
             children[parent].add(name)
             parent += f"{name}/"
-    return [
-        f"{parent}{name}/"
-        for parent, names in children.items()
-        for name, split in splits_among(names).items()
-        if split != TRAIN
-    ]
+    found = []
+    for parent, names in children.items():
+        held_out = {name for name, split in splits_among(names).items() if split != TRAIN}
+        held_out |= names & {"Dev", "Val"}  # These may be artists, but a wrong refusal costs less than a leak.
+        found += [f"{parent}{name}/" for name in held_out]
+    return found
