@@ -32,6 +32,7 @@ def demo(
 
     No file of yours is replaced. If DIR holds an earlier demo, that one is built, with any edits that you have made.
     """
+    from prep_assets.cli.summary import warn_of_notes
     from prep_assets.defs.backfill import BackfillConfig
     from prep_assets.defs.session import open_session
     from prep_assets.scaffold.demo import write_demo
@@ -41,17 +42,23 @@ def demo(
     show_progress(
         f"Building {counted(len(project.bundles), 'bundles')} of made-up data in {folder}, through Dagster..."
     )
+    earlier = {name: project.store.release_numbers(name) for name in project.config.datasets}
     with open_session(project, lambda progress: None) as session:
         for bundle in project.bundles:
             session.build(BackfillConfig(bundle=bundle), workers=1)
         for dataset in project.config.datasets:
             session.publish(dataset)
     report, store = session.report, project.store
-    if as_json or report.causes or report.errors or report.held:
-        report_runs(project, report, {}, as_json)
+    releases = [store.release(name, number) for name, number in report.releases.items()]
+    has_warnings = report.warnings or any(release.warnings for release in releases)
+    if as_json or report.causes or report.errors or report.held or report.waiting or has_warnings:
+        report_runs(project, report, earlier, as_json)
         return
-    _print_datasets({name: store.contents(store.release(name, number)) for name, number in report.releases.items()})
-    _print_next_steps(folder, has_sound="interviews" in report.releases)
+    datasets = {release.dataset: store.contents(release) for release in releases}
+    _print_datasets(datasets)
+    _print_next_steps(folder, has_sound="interviews" in datasets)
+    for contents in datasets.values():
+        warn_of_notes(contents)
 
 
 def _print_datasets(datasets: "dict[str, Contents]") -> None:

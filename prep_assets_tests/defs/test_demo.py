@@ -96,6 +96,15 @@ def test_kinds_show_their_own_unit_picture_and_checks(demo):
     assert demo.instance.checks("verification")[name].passed
 
 
+def test_an_edited_demo_shows_its_warnings_and_says_which_releases_are_new(site):
+    site.tokens(parts=1).put(".prep-assets-demo", b"")
+    site.put("mos.csv", b"id,mos\nsongs-0-0,4\nghost,1\n")
+    site.settings["bundles"]["songs"]["scores"] = ["mos.csv"]
+    site.save()
+    assert "such as 'ghost'" in run("demo", site.folder).err
+    assert run("demo", site.folder).out.startswith("music: release 1 is up to date")
+
+
 def test_it_replaces_nothing_of_the_users(tmp_path):
     (tmp_path / "prep.yaml").write_text("mine")
     assert "already holds prep.yaml" in run("demo", tmp_path, code=2).err
