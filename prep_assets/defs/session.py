@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import dagster as dg
@@ -41,6 +42,12 @@ class Home:
         """Copy the project's settings into the home, since Dagster reads them nowhere else."""
         if self.is_shared and not self.path.is_dir():
             raise ConfigError(f"${HOME_VARIABLE} is {self.path}, which is not a folder. Create it, or unset that.")
+        settings = str(self.path / "dagster.yaml")
+        if not self.is_shared and not fnmatchcase(settings, settings):
+            raise ConfigError(
+                f"Dagster takes the brackets in {self.path.parent} for a pattern, and would miss its settings there. "
+                "Rename the folder, or use `prep-assets build`."
+            )
         folder = LocalLocation(str(self._folder))
         (folder / ".gitignore").write(b"*\n")
         (folder / self.workspace.name).write(WORKSPACE.encode())

@@ -16,7 +16,7 @@ from prep_assets.kinds import NAMES, kind_named
 from prep_assets.scaffold import project_files
 from prep_assets.scaffold.demo import SHOWS, write_demo
 from prep_assets_tests.support.instance import Instance
-from prep_assets_tests.support.site import run
+from prep_assets_tests.support.site import Site, run
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -120,3 +120,9 @@ def test_the_checkouts_dagster_files_are_those_that_projects_get():
 def test_a_faulty_dagster_yaml_is_a_wrong_config(site, text, cause):
     site.tokens(parts=1).put("dagster.yaml", text.encode())
     assert cause in site.run("backfill", "songs", code=2).err
+
+
+def test_a_folder_in_which_dagster_would_miss_its_settings_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("dagster.DagsterInstance.from_config", None)  # It would have telemetry on.
+    site = Site(tmp_path / "songs [2024]").tokens(parts=1)
+    assert "Rename the folder" in site.run("backfill", "songs", code=2).err
