@@ -225,7 +225,7 @@ def _print_build(project: "Project", result: "BuildResult") -> None:
     annotated = [f"{count:,} by {use}" for use, count in result.annotated.items() if count]
     if annotated:
         say(f"Files annotated: {', '.join(annotated)}.")
-    summary.print_parts(result.counts)
+    summary.print_parts(result.counts, has_results=bool(result.datasets))
     summary.point_to_drops(each.contents for each in result.published.values() if each.is_new)
     for each in result.published.values():
         summary.warn_of_notes(each.contents)

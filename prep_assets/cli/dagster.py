@@ -118,7 +118,7 @@ def report_runs(project: "Project", report: "Report", earlier: dict[str, list[in
             say(f"{name}: {reason}")
         for name in report.waiting:
             say(f"{name} is not published yet: `prep-assets plan {shlex.quote(name)}` shows the parts that it lacks.")
-        summary.print_parts(report.counts)
+        summary.print_parts(report.counts, has_results=bool(releases))
         summary.point_to_drops(new.values())
         for name, release in releases.items():
             summary.warn_of_notes(contents[name])

@@ -110,10 +110,10 @@ def print_unpublished(dataset: str, numbers: Sequence[int]) -> None:
     say(f"{dataset}: not published, for the error below.{stays}")
 
 
-def print_parts(counts: Mapping[str, int]) -> None:
-    """Say how many parts were built, reused and failed, unless all were reused."""
-    if counts["built"] or counts["failed"]:
-        say(f"Parts: {', '.join(f'{count:,} {fate}' for fate, count in counts.items() if count)}.")
+def print_parts(counts: Mapping[str, int], *, has_results: bool) -> None:
+    """Say how many parts were built, reused and failed, unless all were reused and a dataset's result says enough."""
+    if counts["built"] or counts["failed"] or not has_results:
+        say(f"Parts: {', '.join(f'{count:,} {fate}' for fate, count in counts.items() if count) or 'none'}.")
 
 
 def point_to_drops(published: Iterable[Contents]) -> None:

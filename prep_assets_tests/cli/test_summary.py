@@ -25,6 +25,12 @@ def test_the_result_leads_and_a_second_build_is_one_line(site, command):
     assert printed(site, *command) == ["music: release 1 is up to date (15 rows, 2.1 min)"]
 
 
+def test_a_backfill_with_nothing_to_build_or_publish_says_so(site):
+    site.tokens().settings["datasets"] = {}
+    printed(site, "backfill", "songs")
+    assert printed(site, "backfill", "songs") == ["Parts: 3 reused."]
+
+
 def test_progress_goes_to_stderr(site):
     assert "Building parts: 3/3" in site.tokens().run("build", "-j", 1).err
 
