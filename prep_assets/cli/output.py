@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -40,15 +41,21 @@ def show_progress(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def _flush_reports() -> None:
+    """Put what was said so far before a message on stderr. That message is wanted even if a pipe's reader has left."""
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+
+
 def warn(*texts: str) -> None:
-    sys.stdout.flush()
+    _flush_reports()
     for text in texts:
         print(plain(f"warning: {text}"), file=sys.stderr)
 
 
 def warn_with_list(text: str) -> None:
     """Print a bundle's warning, which may end in an indented list of files."""
-    sys.stdout.flush()
+    _flush_reports()
     heading, colon, entries = text.partition(":\n  ")
     lines = [f"warning: {heading}:", *entries.split("\n  ")] if colon else [f"warning: {text}"]
     print("\n  ".join(map(plain, lines)), file=sys.stderr)
@@ -56,7 +63,7 @@ def warn_with_list(text: str) -> None:
 
 def complain(message: str) -> None:
     """Print the message of a `PrepError`, whose line breaks are all its own."""
-    sys.stdout.flush()
+    _flush_reports()
     print("\n".join(map(plain, f"error: {message}".split("\n"))), file=sys.stderr)
 
 

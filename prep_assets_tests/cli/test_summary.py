@@ -1,5 +1,9 @@
 """What `build` and `backfill` print."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from prep_assets_tests.support.site import track
@@ -29,6 +33,18 @@ def test_a_backfill_with_nothing_to_build_or_publish_says_so(site):
     site.tokens().settings["datasets"] = {}
     printed(site, "backfill", "songs")
     assert printed(site, "backfill", "songs") == ["Parts: 3 reused."]
+
+
+def test_an_error_is_shown_although_the_reader_of_a_pipe_has_left(site, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    site.tokens(parts=1).put("bundles/songs/coarse/part_0.npz", b"damaged")
+    site.save()
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "prep_assets", "build", "-j", "1", "-c", site.config]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode and "error: 'music' was not published" in done.stderr
 
 
 def test_progress_goes_to_stderr(site):
