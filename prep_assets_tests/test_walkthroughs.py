@@ -94,4 +94,4 @@ def test_a_walk_through_prints_what_it_shows(name, varying, tmp_path, monkeypatc
     [("5 rows in 1.5 s\nand so on\n", True), ("5  rows in 2.25 s\n", True), ("6 rows in 1.5 s\n", False), ("", False)],
 )
 def test_only_what_varies_may_differ(printed, expected):
-    assert agrees("5 rows in 1.5 s ...", printed, BY_THE_PROCESSOR) is expected
+    assert agrees("5 rows in 1.5 s...", printed, BY_THE_PROCESSOR) is expected
