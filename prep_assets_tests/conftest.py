@@ -1,5 +1,9 @@
+import gc
 import os
 import secrets
+import shutil
+import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,6 +13,7 @@ from prep_assets.backends import Locator
 from prep_assets_tests.support.bucket import served_bucket
 from prep_assets_tests.support.servers import seaweedfs
 from prep_assets_tests.support.site import Site
+from prep_assets_tests.support.startup import STARTUP
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "DAGSTER_", "PREP_ASSETS_CONFIG"))]:
     del os.environ[name]
@@ -20,7 +25,13 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DAGSTER_DISABLE_TELEMETRY="1",
     PREP_ASSETS_RETRY_S="0",
+    # By default the idle threads of OpenMP and BLAS spin, on cores that other tests need.
+    OMP_WAIT_POLICY="PASSIVE",
+    OPENBLAS_THREAD_TIMEOUT="4",
 )
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+
+MEMORY, LEAST_MEMORY_BYTES = "/dev/shm", 8 << 30
 
 HF_HOME = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")
 """Taken before each test gets a cache of its own, so that the models are downloaded once."""
@@ -29,6 +40,48 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Keep the tests' files in memory where there is room, which spares every fsync. `--basetemp` overrides this."""
+    if config.option.basetemp or not os.access(MEMORY, os.W_OK):
+        return
+    if shutil.disk_usage(MEMORY).free >= LEAST_MEMORY_BYTES and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+        folder = config.option.basetemp = tempfile.mkdtemp(prefix="pytest-", dir=MEMORY)
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hide what the test modules import from the garbage collector, which would walk through it all every few tests."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(700)  # Undoes `sitecustomize`: the tests call the library as a user's process would.
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start with the files whose tests ask for the most time, so that no worker is left alone with one at the end."""
+    seconds = Counter()
+    for item in items:
+        if timeout := item.get_closest_marker("timeout"):
+            seconds[item.path] += timeout.args[0]
+    items.sort(key=lambda item: -seconds[item.path])
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    """Pytest's own folder, or one on a real disk for a test marked `disk`."""
+    if not request.node.get_closest_marker("disk"):
+        yield tmp_path
+        return
+    with tempfile.TemporaryDirectory(prefix="pytest-", dir="/var/tmp") as folder:
+        yield Path(folder).resolve()
 
 
 @pytest.fixture(autouse=True)

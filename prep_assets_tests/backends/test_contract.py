@@ -9,6 +9,8 @@ import pytest
 from prep_assets.backends import Locator, concurrently
 from prep_assets.errors import ChangedError, ConfigError, MissingError
 
+pytestmark = pytest.mark.disk
+
 LARGE = random.Random(0).randbytes((13 << 20) + 17)
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from prep_assets_tests.support.site import track
 
+pytestmark = pytest.mark.disk
+
 
 @dataclass
 class Call:

@@ -77,6 +77,7 @@ def test_whichever_operation_fails_readers_see_a_whole_release_and_a_rerun_is_cl
     assert saboteur.count >= LEAST_POINTS[site.root.remote]
 
 
+@pytest.mark.disk
 def test_a_full_disk_is_named_and_blames_no_input(long_update, monkeypatch):
     site, write = long_update.site, os.pwrite
     for budget in range(0, 8_000_000, 700_000):

@@ -13,6 +13,8 @@ from prep_assets_tests.support.dev import PREP
 from prep_assets_tests.support.maintenance import result_of
 from prep_assets_tests.support.servers import running, wait_for
 
+pytestmark = pytest.mark.disk
+
 
 def building(site, name="build"):
     return running([*PREP, "build", "-j", 2, "-c", site.config], site.folder.parent / f"{name}.log")

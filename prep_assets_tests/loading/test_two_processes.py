@@ -7,7 +7,7 @@ import torch
 from prep_assets_tests.support import two_ranks
 from prep_assets_tests.support.training import flat, on_two_processes, trained, utterances, weights
 
-pytestmark = [pytest.mark.servers, pytest.mark.filterwarnings("ignore:The run goes on")]
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(600), pytest.mark.filterwarnings("ignore:The run goes on")]
 
 
 def together(first, second):

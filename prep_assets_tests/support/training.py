@@ -75,7 +75,8 @@ def on_two_processes(function, folder, *values):
     folder.mkdir()
     (folder / "call").write_bytes(pickle.dumps((function, values)))
     job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "9", "PYTHONPATH": str(Path(__file__).parents[2])}
+    path = os.pathsep.join([str(Path(__file__).parents[2]), os.environ["PYTHONPATH"]])
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "9", "PYTHONPATH": path}
     command, shared = [sys.executable, "-m", __name__], os.environ | job
     ranks = [subprocess.Popen(command, cwd=folder, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
     try:
