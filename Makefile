@@ -2,6 +2,10 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that go through every dependency but the optional ones for training and clusters.
 CORE := $(addprefix prep_assets_tests/,audio browse/test_server.py cli/test_commands.py defs/test_takedowns.py defs/test_internals.py \
@@ -20,10 +24,11 @@ ui: .venv/.base  ## Show that work in Dagster's UI
 	$(BIN)/prep-assets dev -c demo/prep.yaml
 
 test: .venv/.all  ## The tests that need nothing but Python
-	$(BIN)/pytest -n auto -m "not servers"
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not servers"
 
+# More workers than cores, since many of these tests spend their time waiting for a daemon.
 test-servers: .venv/.all  ## The slow tests, and those against servers, a browser and real models
-	$(BIN)/pytest -n 2 --dist loadfile -m servers
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m servers
 
 test-lowest:  ## The core tests and those of codecs and trainers, with each dependency at its lower bound
 	$(PYTHON) -m venv .venvs/lowest
@@ -31,11 +36,13 @@ test-lowest:  ## The core tests and those of codecs and trainers, with each depe
 	.venvs/lowest/bin/pip install --quiet --constraint .venvs/lowest/bounds.txt $(CORE_TOOLS) \
 		--editable ".[codec,huggingface,torch]"
 	.venvs/lowest/bin/pytest -n auto -m "not servers" $(CORE) $(MODELS)
+	$(PYTHON) .ci/stamp.py write lowest
 
 test-newest:  ## The core tests, on the newest Python that Dagster supports, and the newest of each dependency
 	$(NEWEST_PYTHON) -m venv .venvs/newest
 	.venvs/newest/bin/pip install --quiet --upgrade --editable ".[audio]" $(CORE_TOOLS)
 	.venvs/newest/bin/pytest -n auto -m "not servers" $(CORE)
+	$(PYTHON) .ci/stamp.py write newest
 
 check: .venv/.all  ## Format, lint, types and import rules
 	$(BIN)/ruff format --check .
@@ -57,7 +64,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[audio]"
 	touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
