@@ -27,8 +27,9 @@ test: .venv/.all  ## The tests that need nothing but Python
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not servers"
 
 # More workers than cores, since many of these tests spend their time waiting for a daemon.
+# Tests that share a deployment or a browser have an `xdist_group`, which keeps them on one worker and in order.
 test-servers: .venv/.all  ## The slow tests, and those against servers, a browser and real models
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m servers
+	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder -m servers
 
 test-lowest:  ## The core tests and those of codecs and trainers, with each dependency at its lower bound
 	$(PYTHON) -m venv .venvs/lowest

@@ -3,7 +3,6 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -66,12 +65,8 @@ def pytest_collection():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Start with the files whose tests ask for the most time, so that no worker is left alone with one at the end."""
-    seconds = Counter()
-    for item in items:
-        if timeout := item.get_closest_marker("timeout"):
-            seconds[item.path] += timeout.args[0]
-    items.sort(key=lambda item: -seconds[item.path])
+    """Start with the tests that ask for the most time, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: -item.get_closest_marker("timeout", pytest.mark.timeout(0)).args[0])
 
 
 @pytest.fixture

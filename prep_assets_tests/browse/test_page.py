@@ -14,7 +14,7 @@ from prep_assets_tests.support.maintenance import furnish
 from prep_assets_tests.support.recordings import clip
 from prep_assets_tests.support.servers import wait_for
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("page")]
 expect.set_options(timeout=30_000)
 
 NOTE_PLAYS = """

@@ -12,7 +12,7 @@ from prep_assets_tests.support.instance import STAGES, Instance, between, corrup
 from prep_assets_tests.support.servers import wait_for
 from prep_assets_tests.support.site import Site, track
 
-pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(900), pytest.mark.xdist_group("ui")]
 
 LOCATION, REPOSITORY = "prep_assets", "__repository__"
 TALK = dg.AssetKey(["talk", "info_index"])

@@ -8,7 +8,7 @@ from prep_assets_tests.support.instance import Instance
 from prep_assets_tests.support.servers import wait_for
 from prep_assets_tests.support.site import SMALL_LAYOUT, Site, track
 
-pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(600), pytest.mark.xdist_group("unattended")]
 
 
 @pytest.fixture(scope="module")
