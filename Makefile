@@ -8,13 +8,13 @@ WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that go through every dependency but the optional ones for training and clusters.
-CORE := $(addprefix prep_assets_tests/,audio browse/test_server.py cli/test_commands.py defs/test_takedowns.py defs/test_internals.py \
-	inputs kinds/test_tokens_golden.py maintenance/test_every_kind.py release test_stored_versions.py)
+CORE := $(addprefix prep_assets_tests/,audio browse/test_server.py cli/test_commands.py cli/test_help.py defs/test_takedowns.py \
+	defs/test_internals.py inputs kinds/test_tokens_golden.py maintenance/test_every_kind.py release test_stored_versions.py)
 # Those that go through torch, transformers, Accelerate and Lightning.
 MODELS := $(addprefix prep_assets_tests/,codecs loading/test_huggingface.py loading/test_lightning.py)
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 
-.PHONY: demo ui test test-servers test-lowest test-newest check bench bench-scale
+.PHONY: demo ui test test-servers test-lowest test-newest check reference bench bench-scale
 
 demo: .venv/.base  ## Write sample bundles to ./demo and materialize them through Dagster
 	$(BIN)/prep-assets demo demo
@@ -50,6 +50,9 @@ check: .venv/.all  ## Format, lint, types and import rules
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+reference: .venv/.all  ## Write the reference of commands, settings and the API from the code
+	$(BIN)/python -m reference
 
 bench: .venv/.all  ## The main job beside its baseline; needs 20 GB of free disk
 	$(BIN)/python -m benchmarks.tokens $(ARGS)
