@@ -2,6 +2,7 @@ import gc
 import os
 import secrets
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,9 @@ os.environ.update(
     OPENBLAS_THREAD_TIMEOUT="4",
 )
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+
+# A job in the background ignores SIGINT. Dagster would copy that to SIGTERM, and later processes would inherit both.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 MEMORY, LEAST_MEMORY_BYTES = "/dev/shm", 8 << 30
 

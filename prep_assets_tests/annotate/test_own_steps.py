@@ -94,7 +94,8 @@ def test_an_option_that_the_class_lacks_and_a_second_cutter_are_refused_before_a
 def test_steps_get_distinct_names_even_if_a_class_has_a_numbered_one(mine):
     body = "def annotate(self, s, row): return {f'f{self.floor}': 1}\nclass Step_3(Step): pass"
     site = mine(body, {"use": "mine:Step", "floor": 1}, {"use": "mine:Step_3", "floor": 2})
-    assert set(site.build()["annotated"]) == {"mine_Step", "mine_Step_3", "mine_Step_4"}
+    site.build()
+    assert rows_of(site, "f0", "f1", "f2") == [(1, 1, 1)]
 
 
 def test_what_a_step_prints_does_not_spoil_the_json(mine):

@@ -216,10 +216,6 @@ def test_ctrl_c_in_a_decoders_callback_is_not_taken_for_the_end_of_the_file(form
     read, signals = DecoderInput.read, []
     monkeypatch.setattr(DecoderInput, "read", interrupted)
     with opened(WRITERS[format](np.tile(FIRST, (4, 1)))) as audio:
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
         signals.append(signal.SIGINT)
-        try:
-            with pytest.raises(KeyboardInterrupt):
-                audio.read()
-        finally:
-            signal.signal(signal.SIGINT, previous)
+        with pytest.raises(KeyboardInterrupt):
+            audio.read()

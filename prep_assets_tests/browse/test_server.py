@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -216,8 +215,7 @@ def test_the_command_serves_a_store_alone_and_leaves_nothing_behind(site, stop, 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     (port,), log = free_ports(1), tmp_path / "log"
-    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits it ignored.
-    with running([*PREP, "browse", "--store", site.store, "--port", port], log, preexec_fn=as_in_a_terminal) as process:
+    with running([*PREP, "browse", "--store", site.store, "--port", port], log) as process:
         client = Client(f"http://127.0.0.1:{port}")
         assert wait_for(lambda: client.ask("sound", row="r0").any(), "the page", 60, [OSError])
         process.send_signal(stop)

@@ -117,6 +117,6 @@ def test_a_copy_of_a_project_builds_nothing_and_is_hashed_once(site, kind, tmp_p
 def test_building_a_part_again_reads_no_recording_that_is_unchanged(site, monkeypatch):
     talks(site, "ab").build()
     site.settings["bundles"]["talks"]["layout"] = {"row_frames": 64}
-    for module in ("engine.replaced", "annotate.results"):
-        monkeypatch.setattr(f"prep_assets.{module}.file_digest", None)
+    for function in ("engine.replaced.file_digest", "annotate.results.stream_digest"):
+        monkeypatch.setattr(f"prep_assets.{function}", None)
     assert site.build()["built"] == 1
