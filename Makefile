@@ -14,7 +14,7 @@ CORE := $(addprefix prep_assets_tests/,audio browse/test_server.py cli/test_comm
 MODELS := $(addprefix prep_assets_tests/,codecs loading/test_huggingface.py loading/test_lightning.py)
 CORE_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 
-.PHONY: demo ui test test-servers test-lowest test-newest check reference bench bench-scale
+.PHONY: demo ui test test-servers test-faults test-lowest test-newest check reference bench bench-scale
 
 demo: .venv/.base  ## Write sample bundles to ./demo and materialize them through Dagster
 	$(BIN)/prep-assets demo demo
@@ -29,7 +29,11 @@ test: .venv/.all  ## The tests that need nothing but Python
 # More workers than cores, since many of these tests spend their time waiting for a daemon.
 # Tests that share a deployment or a browser have an `xdist_group`, which keeps them on one worker and in order.
 test-servers: .venv/.all  ## The slow tests, and those against servers, a browser and real models
-	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder -m servers
+	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder -m "servers and not exhaustive"
+
+test-faults: .venv/.all  ## A fault at every storage operation of a build. The two targets above take every 13th
+	$(BIN)/pytest -n 6 -m exhaustive prep_assets_tests/faults
+	$(PYTHON) .ci/stamp.py write faults
 
 test-lowest:  ## The core tests and those of codecs and trainers, with each dependency at its lower bound
 	$(PYTHON) -m venv .venvs/lowest

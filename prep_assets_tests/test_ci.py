@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[1]
-ALWAYS, SOMETIMES = {".venv/.all", "check", "test", "test-servers"}, {"test-lowest", "test-newest"}
+ALWAYS, SOMETIMES = {".venv/.all", "check", "test", "test-servers"}, {"test-faults", "test-lowest", "test-newest"}
 MAKE = f"""
 [ "$1" = --dry-run ] && exec {shutil.which("make")} "$@"
 echo "$1" >> targets
@@ -25,12 +25,14 @@ def clone(tmp_path, monkeypatch):
     shutil.copytree(CHECKOUT / ".ci", ".ci")
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy(CHECKOUT / name, name)
+    for folder in ("prep_assets", "prep_assets_tests/faults"):
+        shutil.copytree(CHECKOUT / folder, folder, ignore=shutil.ignore_patterns("__pycache__"))
     Path("bin").mkdir()
     for name, script in {"make": MAKE, "apt-get": "", "micromamba": '[ "$FAILING" != micromamba ]'}.items():
         Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.defpath]))
-    for name in ("lowest", "newest"):
+    for name in ("faults", "lowest", "newest"):
         subprocess.run([sys.executable, ".ci/stamp.py", "write", name], check=True)
 
 
@@ -46,7 +48,7 @@ def targets():
 def test_targets_that_passed_with_these_dependencies_are_skipped_unless_all_are_asked_for():
     done = ci()
     assert (done.returncode, targets()) == (0, ALWAYS)
-    assert "Skipping test-lowest" in done.stdout and "Skipping test-newest" in done.stdout
+    assert all(f"Skipping {target}" in done.stdout for target in SOMETIMES)
     assert (ci("--all").returncode, targets()) == (0, ALWAYS | SOMETIMES)
 
 
@@ -59,8 +61,21 @@ def test_targets_that_passed_with_these_dependencies_are_skipped_unless_all_are_
         ("constraints.txt", "numpy==", "numpy==1", SOMETIMES),
         ("Makefile", "MODELS := ", "MODELS := more ", {"test-lowest"}),
         (".ci/passed/newest", "20", "19", {"test-newest"}),
+        ("prep_assets/store/writers.py", "import ", "import  ", {"test-faults"}),
+        ("prep_assets/publish.py", "import ", "import  ", {"test-faults"}),
+        ("prep_assets/browse/api.py", "import ", "import  ", set()),
     ],
-    ids=["bound", "extra", "other setting", "pin", "recipe", "age"],
+    ids=[
+        "bound",
+        "extra",
+        "other setting",
+        "pin",
+        "recipe",
+        "age",
+        "a writing package",
+        "a writing module",
+        "other code",
+    ],
 )
 def test_a_change_or_age_has_them_run_again(file, old, new, again):
     Path(file).write_text(Path(file).read_text().replace(old, new, 1))

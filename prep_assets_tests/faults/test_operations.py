@@ -59,7 +59,9 @@ class Saboteur:
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("when", ["before", "after", "from then on"])
-@pytest.mark.parametrize("step", [13, pytest.param(1, marks=pytest.mark.servers)], ids=["some", "all"])
+@pytest.mark.parametrize(
+    "step", [13, pytest.param(1, marks=[pytest.mark.servers, pytest.mark.exhaustive])], ids=["some", "all"]
+)
 def test_whichever_operation_fails_readers_see_a_whole_release_and_a_rerun_is_clean(update, step, when):
     site = update.site
     for target in count(0, step):
