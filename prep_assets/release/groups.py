@@ -4,7 +4,7 @@ Each entry of a split is a route: its `parts` and its `where` choose rows, and i
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class RoutedRows(NamedTuple):
     unplaced: list[pa.Table]
     """The rows that reach no split, marked as drops."""
     refused: list[pa.Table]
-    """The rows that entries' conditions keep out of a split, marked as drops, with that `split`."""
+    """The rows that entries' conditions keep out of every split, marked as drops, with the `split` that refused."""
     seen: list[ValuesSeen]
     """What each of the dataset's `entry_conditions` met."""
 
@@ -114,7 +114,7 @@ class PartGroup:
         refused = [
             _with_task(rows, self.bundle, task, served).append_column("split", pa.repeat(split, len(rows)))
             for (split, _, served), chooser in choosers.items()
-            for rows in chooser.refused()
+            for rows in chooser.refused([each for (*_, its), each in choosers.items() if its == served])
         ]
         unplaced = [rows for rows in arrangement.drops if len(rows)]
         for own, rows in arrangement.splits.items():
@@ -324,7 +324,7 @@ def _with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) -
 class _Chooser:
     """Applies the `where` of entries that serve one task in one split.
 
-    A row goes to the first entry that it passes, and is a drop, once, only if it passes none.
+    A row goes to the first entry that it passes. It is a drop, once, only if no split takes it for that task.
     """
 
     def __init__(self) -> None:
@@ -344,9 +344,9 @@ class _Chooser:
         self._taken = np.append(self._taken, row_keys(rows, "row"))
         return rows
 
-    def refused(self) -> list[pa.Table]:
-        """Return the rows that no entry took, marked as drops."""
-        found, settled = [], self._taken
+    def refused(self, of_task: Iterable["_Chooser"]) -> list[pa.Table]:
+        """Return the rows that none of the task's choosers took, this one included, marked as drops."""
+        found, settled = [], np.concatenate([each._taken for each in of_task])
         for rows in self._refused:
             keys = row_keys(rows, "row")
             found.append(rows.filter(~np.isin(keys, settled)))

@@ -136,3 +136,14 @@ def test_bundles_own_tasks_part_their_copies_only_once_an_entry_names_a_task(sit
     music["splits"]["tr"][1] = {"bundle": "covers", "task": "cover"}
     site.build()
     assert served(site)[-2:] == [(uid, "cover", "covers") for uid in "az"]
+
+
+def test_a_row_that_another_split_takes_is_no_drop(site, music):
+    music["splits"] = {
+        "tr": [{"bundle": "songs", "where": {"language": {"none": ["ja"]}}}],
+        "val": [{"bundle": "songs", "where": {"language": "ja"}}],
+    }
+    steps = site.build()["datasets"]["music"]["steps"]
+    assert site.uids(split="val") == ["c"]
+    assert details(site, "a") == details(site, "c") == []
+    assert "where of entries" not in [step["name"] for step in steps]
