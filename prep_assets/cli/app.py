@@ -78,8 +78,19 @@ _Function = TypeVar("_Function", bound=Callable[..., None])
 _global_config: list[Path | None] = [None]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"prep-assets {version('prep-assets')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command(config: ConfigOption = None) -> None:
+def _before_any_command(
+    config: ConfigOption = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     """Turn raw dataset bundles into versioned, memory-mapped training sets.
 
     A bundle is one source of raw data, and is built a part at a time. A uid is one recording, clip or line in a bundle.

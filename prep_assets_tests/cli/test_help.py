@@ -1,6 +1,7 @@
 """The help, from which the manual's reference is made."""
 
 import shlex
+from importlib.metadata import version
 
 import pytest
 from typer.main import get_command
@@ -28,3 +29,7 @@ def test_a_command_explains_its_parameters_and_has_examples_that_parse(name):
         program, given, *arguments = shlex.split(example)
         assert (program, given) == ("prep-assets", name)
         command.make_context(name, arguments)
+
+
+def test_the_version_is_that_of_the_package(site):
+    assert site.run("--version").out == f"prep-assets {version('prep-assets')}\n"
