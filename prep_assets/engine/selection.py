@@ -18,7 +18,7 @@ from prep_assets.store import Store, paths
 from prep_assets.store.format import Release
 from prep_assets.store.hashing import fingerprint
 
-INDEX_VERSION = "3"
+INDEX_VERSION = "4"
 """Raise this when the same parts and settings would give another index."""
 
 

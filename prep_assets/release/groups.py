@@ -324,7 +324,7 @@ def _with_task(rows: pa.Table, bundle: str, own: str | None, task: str | None) -
 class _Chooser:
     """Applies the `where` of entries that serve one task in one split.
 
-    A row goes to the first entry that it passes. It is a drop, once, only if no split takes it for that task.
+    A row goes to the first entry that it passes. It is a drop of this split only if no split takes it for the task.
     """
 
     def __init__(self) -> None:
