@@ -44,6 +44,7 @@ test-lowest:  ## The core tests and those of codecs and trainers, with each depe
 	$(PYTHON) .ci/stamp.py write lowest
 
 test-newest:  ## The core tests, on the newest Python that Dagster supports, and the newest of each dependency
+	$(NEWEST_PYTHON) -c 'import sys; assert sys.version_info >= (3, 14), "NEWEST_PYTHON is older than 3.14"'
 	$(NEWEST_PYTHON) -m venv .venvs/newest
 	.venvs/newest/bin/pip install --quiet --upgrade --editable ".[audio]" $(CORE_TOOLS)
 	.venvs/newest/bin/pytest -n auto -m "not servers" $(CORE)

@@ -17,7 +17,10 @@ CHECKOUT = Path(__file__).parents[1]
 LIFETIME_DAYS = 30
 """Our code and the newest releases of our dependencies change even when the lists of dependencies do not."""
 
-WRITING = ("backends", "cli/pipeline.py", "engine", "export", "kinds/tokens", "publish.py", "release", "store")
+WRITING = (
+    *("backends", "engine", "export", "inputs", "records", "release", "store", "errors.py", "publish.py"),
+    *("cli/build.py", "cli/pipeline.py", "kinds/exporting.py", "kinds/gather.py", "kinds/tokens"),
+)
 CODE = {"faults": [*(f"prep_assets/{name}" for name in WRITING), "prep_assets_tests/faults"]}
 """The code that a target is about, besides the dependencies. For `faults`, it is how a build reads and writes."""
 

@@ -33,7 +33,7 @@ def test_the_demo_and_a_build_work_from_a_wheel_and_from_a_git_url(site, tmp_pat
     site.tokens().build()
     expected = str([row["tokens"].tolist() for row in site.open()])
     source, programs = tmp_path / "source", tmp_path / "venv/bin"
-    shutil.copytree(CHECKOUT / "prep_assets", source / "prep_assets")
+    shutil.copytree(CHECKOUT / "prep_assets", source / "prep_assets", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / name, source)
     for command in (["init"], ["add", "."], ["commit", "-m", "Add the source"]):

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import soundfile
 
 from prep_assets_tests.support.dev import dev
 
@@ -21,8 +22,8 @@ INSTALLING = ("sudo apt-get install", "python3 -m venv", "pip install")
 """The tests' own environment stands in for these."""
 
 BY_THE_RUN = (r"\d{4}-\d\d-\d\d[ T][\d:.]+", r"127\.0\.0\.1:\d+", r"─+")
-BY_THE_PROCESSOR = (r"\d+\.\d+", r"(?<=[a-z]/)\d+", r"[.,]")
-"""A model's times, scores, speakers' labels and punctuation."""
+BY_THE_PROCESSOR = (r"[\d.]+(?= s\b)", r"(?<=#t=)[\d.,]+", r"\d+\.\d+", r"[.,]")
+"""A model's times, scores and punctuation."""
 
 
 def steps(page):
@@ -40,6 +41,8 @@ def steps(page):
 
 def agrees(shown, printed, varying):
     def steady(text):
+        labels = {}  # A speaker's label holds a time, so only which rows share one must agree.
+        text = re.sub(r"(?<=\s)[a-z]+/\d+(?=\s)", lambda found: labels.setdefault(found[0], f"<{len(labels)}>"), text)
         return "...".join(re.sub("|".join(varying), "", piece) for piece in text.split("..."))
 
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -87,11 +90,18 @@ def test_a_walk_through_prints_what_it_shows(name, varying, tmp_path, monkeypatc
                 assert done.returncode == 0 and "warning:" not in done.stderr, f"$ {command}\n{done.stderr}"
                 printed = done.stdout
             assert agrees(text, printed, varying), f"$ {command}\n{printed}"
+    if name == "speech":  # A model that has learnt its sentence stops at the end of it.
+        assert soundfile.info("run/speech.wav").duration == pytest.approx(2.56, abs=0.2)
 
 
 @pytest.mark.parametrize(
     ("printed", "expected"),
-    [("5 rows in 1.5 s\nand so on\n", True), ("5  rows in 2.25 s\n", True), ("6 rows in 1.5 s\n", False), ("", False)],
+    [
+        ("5 rows in 1.5 s by a/1 a/7 a/1 today and so on", True),
+        ("5  rows in 2 s by a/2 a/8 a/2 today", True),
+        ("6 rows in 1.5 s by a/1 a/7 a/1 today", False),
+        ("5 rows in 1.5 s by a/1 a/1 a/1 today", False),
+    ],
 )
 def test_only_what_varies_may_differ(printed, expected):
-    assert agrees("5 rows in 1.5 s...", printed, BY_THE_PROCESSOR) is expected
+    assert agrees("5 rows in 1.5 s by a/1 a/7 a/1 today...", printed, BY_THE_PROCESSOR) is expected

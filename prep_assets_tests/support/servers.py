@@ -1,14 +1,16 @@
 """Real servers on 127.0.0.1, for as long as a test or a benchmark needs them."""
 
 import os
+import random
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import boto3
@@ -18,9 +20,15 @@ TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    """Ports of this pytest worker's own range. One that the system picks may be taken before a server binds it."""
+    first = 10_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 40)
+    return list(islice(filter(_is_free, random.SystemRandom().sample(range(first, first + 400), 400)), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind(("127.0.0.1", port))
+        return True
 
 
 def wait_for(condition, what, seconds=60, errors=()):
