@@ -18,7 +18,7 @@ class Topic(StrEnum):
     MAINTAIN = "Check and remove data"
 
 
-# Contexts and formatters are `Any`, since Typer takes their classes from Click or from a private copy, by its version.
+# Contexts and formatters are `Any`, since their classes are in Typer's private copy of Click.
 class Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return sorted(self.commands, key=lambda name: list(Topic).index(self._topic_of(name)))
