@@ -177,6 +177,14 @@ def test_a_score_that_has_filtered_a_row_counts_though_an_older_release_kept_it(
     assert not holding(site, traces_of("b")) and site.uids() == ["a", "c"]
 
 
+def expect_a_purge_to_need_a_forced_build(site):
+    command = ("takedown", "--where", "licence=revoked", "--future", "--purge", "--yes", "-j", 1)
+    assert "build --force" in site.run(*command, code=1).err and holding(site, traces_of("b"))
+    site.build("--force")
+    site.run(*command)
+    assert not holding(site, traces_of("b"))
+
+
 @pytest.mark.parametrize(
     "loss", [["gc", "--keep", 1, "--yes"], ["takedown", "c", "--purge", "--yes"]], ids=["gc", "purge"]
 )
@@ -184,22 +192,14 @@ def test_a_takedown_fails_if_the_scores_of_filtered_rows_are_gone(site, loss):
     licensed(site, "revoked")
     site.run("takedown", "c", "-j", 1)
     site.run(*loss)
-    command = ("takedown", "--where", "licence=revoked", "--future", "--purge", "--yes", "-j", 1)
-    assert "build --force" in site.run(*command, code=1).err and holding(site, traces_of("b"))
-    site.build("--force")
-    site.run(*command)
-    assert not holding(site, traces_of("b"))
+    expect_a_purge_to_need_a_forced_build(site)
 
 
 def test_a_takedown_fails_if_the_scores_of_filtered_rows_are_damaged(site):
     licensed(site, "revoked")
     (scores,) = site.folder.glob("store/datasets/music/index/*.scores.parquet")
     flip(site.store / "datasets/music/index" / scores.name)
-    command = ("takedown", "--where", "licence=revoked", "--future", "--purge", "--yes", "-j", 1)
-    assert "build --force" in site.run(*command, code=1).err and holding(site, traces_of("b"))
-    site.build("--force")
-    site.run(*command)
-    assert not holding(site, traces_of("b"))
+    expect_a_purge_to_need_a_forced_build(site)
 
 
 def test_the_older_scores_of_another_dataset_do_not_hide_a_row(site):
